@@ -1,0 +1,41 @@
+"""Gradient-boosted trees for Polars. Importing this registers `.boost` on DataFrame and LazyFrame."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, OptionError
+from plboost.namespace import boost, register
+
+if TYPE_CHECKING:
+    from plboost.api.dataset import Dataset, fit
+    from plboost.api.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "BoostError",
+    "DataError",
+    "Dataset",
+    "DeviceError",
+    "Model",
+    "ModelFileError",
+    "OptionError",
+    "boost",
+    "fit",
+    "load",
+]
+
+# These bring Numba with them, so they are imported on first use.
+_HOMES = {"Dataset": "api.dataset", "fit": "api.dataset", "Model": "api.model", "load": "api.model"}
+
+register()
+del register
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'plboost' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"plboost.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public objects. This is the only layer that knows Polars."""

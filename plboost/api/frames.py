@@ -1,0 +1,96 @@
+"""Any supported input as a Polars frame, and finding columns in one."""
+
+import difflib
+import sys
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from plboost.errors import DataError, OptionError, listing
+
+Frame = pl.DataFrame | pl.LazyFrame
+
+
+def as_frame(data: Any, argument: str = "data") -> Frame:
+    if isinstance(data, Frame):
+        return data
+    if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(data, datasets.Dataset):
+        return pl.scan_pyarrow_dataset(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
+        except pa.ArrowException as error:
+            raise DataError(f"`{argument}` could not be read as an Arrow table: {error}") from error
+        # pandas exports its index as a column, which would become a feature.
+        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        table = table.drop_columns([name for name in index if name in table.column_names])
+        return pl.DataFrame(pl.from_arrow(table, rechunk=False))
+    raise DataError(
+        f"`{argument}` is a {type(data).__name__}, not a table\n\n"
+        "Pass a Polars frame, a pyarrow Dataset, or an object with `__arrow_c_stream__`."
+    )
+
+
+def read(
+    frame: Frame, names: Iterable[str], expressions: dict[str, pl.Expr]
+) -> tuple[list[pl.Series], dict[str, pl.Series]]:
+    """Some columns as they are, and the values of some expressions.
+
+    A lazy query runs once for all of them: another run could give its rows in another order.
+    """
+    names = list(names)
+    aliased = [expression.alias(f"\0{key}") for key, expression in expressions.items()]
+    if isinstance(frame, pl.LazyFrame):
+        computed = frame = frame.select(*map(column, names), *aliased).collect()
+    else:
+        computed = (
+            frame.lazy().with_columns(aliased).select(f"\0{key}" for key in expressions).collect(engine="in-memory")
+        )
+    return [frame.get_column(name) for name in names], {key: computed.get_column(f"\0{key}") for key in expressions}
+
+
+def column(name: str) -> pl.Expr:
+    """`pl.col`, except that no name is taken for a pattern."""
+    if name == "*" or (name.startswith("^") and name.endswith("$")):
+        return pl.col(f"^{pl.escape_regex(name)}$")
+    return pl.col(name)
+
+
+def require_columns(wanted: Iterable[str], present: Collection[str], reader: str) -> None:
+    if absent := [name for name in wanted if name not in present]:
+        close = difflib.get_close_matches(absent[0], present, n=1, cutoff=0.8)
+        fix = f"Did you mean {close[0]!r}?" if close else f"It has {listing(present, 20)}."
+        raise DataError(f"{reader} reads {listing(absent)}, which the frame does not have\n\n{fix}")
+
+
+def columns_read(expression: pl.Expr, schema: pl.Schema) -> list[str]:
+    """Unlike `meta.root_names`, this sees through selectors and patterns."""
+    if expression.meta.is_column():
+        return [expression.meta.output_name()]
+    if expression.meta.is_column_selection():
+        return pl.LazyFrame(schema=schema).select(expression).collect_schema().names()
+    inner = [name for part in expression.meta.pop() for name in columns_read(part, schema)]
+    return list(dict.fromkeys([*expression.meta.root_names(), *inner]))
+
+
+def select_names(selection: Any, schema: pl.Schema, option: str) -> list[str]:
+    """The columns that names or selectors stand for."""
+    names = []
+    is_several = isinstance(selection, Iterable) and not isinstance(selection, str | pl.Expr)
+    for item in selection if is_several else [selection]:
+        if isinstance(item, str):
+            names.append(item)
+        elif isinstance(item, pl.Expr) and item.meta.is_column_selection():
+            try:
+                names += columns_read(item, schema)
+            except pl.exceptions.ColumnNotFoundError as error:
+                raise DataError(f"`{option}` names a column that the frame does not have: {error}") from error
+        else:
+            raise OptionError(
+                f"`{option}` takes column names or a selector, not {item!r}\n\n"
+                "Compute new columns first, with `with_columns`."
+            )
+    require_columns(names, schema, f"`{option}`")
+    return names

@@ -1,0 +1,86 @@
+"""The backend protocol, on the CPU's kernels."""
+
+import numpy as np
+
+from plboost.backends.cpu import gradients, histogram, shards, splits
+from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Totals, Tree
+from plboost.backends.workload import Workload
+from plboost.objectives.elementwise import Loss
+from plboost.runtime.team import Team
+
+
+class CpuBackend:
+    def __init__(self, workload: Workload, team: Team) -> None:
+        self._team, self._objective, self._targets = team, workload.objective, workload.train.targets
+        parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
+        self._scores = {name: rows.scores for name, rows in parts.items()}
+        self._shards = {name: shards.make_shards(rows.index.columns, team.size) for name, rows in parts.items()}
+
+        index, train = workload.train.index, self._shards["train"]
+        self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
+        self._builder = histogram.make_builder(index, MOST_JOBS, team.size)
+        self._finder = splits.make_finder(index, MOST_JOBS, team.size)
+        self._gradients = gradients.Gradients(
+            np.empty(index.n_rows, np.int64),
+            np.empty(0) if self._targets.weights is None else self._targets.weights,
+            self._targets.weights_are_counts,
+            train.length,
+            np.zeros((len(train.spans) + 1, 8), np.int64),
+            np.empty((team.size, 2, gradients.TILE)),
+        )
+        self._normalisers = np.empty(index.n_rows if self._objective.loss == Loss.SOFTMAX else 0)
+        train.n_grown[:] = np.diff(np.minimum(np.arange(len(train.spans) + 1) * train.length, index.n_rows))
+        train.spans[:, 0, 1] = train.n_grown
+
+    def scores(self, part: Part) -> np.ndarray:
+        return self._scores[part]
+
+    def start_round(self) -> None:
+        if self._objective.loss == Loss.SOFTMAX:
+            gradients.log_sum_exp(
+                self._team.board, self._scores["train"], self._normalisers, self._gradients.scratch
+            )
+
+    def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
+        objective = self._objective
+        gradients.quantize(
+            self._team.board,
+            self._gradients,
+            int(objective.loss),
+            objective.parameter(output),
+            self._targets.values,
+            self._scores["train"][output],
+            self._normalisers,
+            grad_scale,
+            hess_scale,
+        )
+        stats = self._gradients.stats[-1]
+        maxima = stats.view(np.float64)[gradients.GRAD_MAX :].tolist()
+        return Magnitudes(
+            (int(stats[gradients.GRAD_MAGNITUDE]), int(stats[gradients.HESS])), (maxima[0], maxima[1])
+        )
+
+    def start_tree(self) -> Totals:
+        stats = self._gradients.stats[-1].tolist()
+        return Totals(stats[gradients.GRAD], stats[gradients.HESS], len(self._gradients.packed))
+
+    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        train, packed = self._shards_for("train", tree), self._gradients.packed
+        histogram.build_histograms(
+            self._team.board, self._builder, train, packed, self._histograms, tree, choice.features, jobs
+        )
+
+    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        splits.find_splits(self._team.board, self._finder, self._histograms, tree, choice, jobs)
+
+    def partition(self, tree: Tree, parents: np.ndarray) -> None:
+        shards.partition(self._team.board, self._shards_for("train", tree), tree, parents)
+
+    def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
+        for part, scores in self._scores.items():
+            shards.add_tree(self._team.board, self._shards_for(part, tree), tree, kept, scores[output])
+
+    def _shards_for(self, part: str, tree: Tree) -> shards.Shards:
+        if self._shards[part].spans.shape[1] < len(tree.nodes):
+            self._shards[part] = shards.with_room(self._shards[part], len(tree.nodes))
+        return self._shards[part]

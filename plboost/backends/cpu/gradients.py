@@ -1,0 +1,120 @@
+"""Gradients, rounded to integers and packed.
+
+A row's pair is one int64, `(gradient << 32) + hessian`, so that a histogram update is a single addition.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plboost.objectives.elementwise import derivatives
+from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.jit import inline, kernel
+from plboost.runtime.maths import scalar_exp, scalar_log
+from plboost.runtime.team import run, task
+
+TILE = 512  # rows whose float derivatives exist at a time
+_LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
+GRAD, HESS, GRAD_MAGNITUDE, GRAD_MAX, HESS_MAX = range(5)
+
+
+class Gradients(NamedTuple):
+    packed: np.ndarray
+    weights: np.ndarray  # empty if there are none
+    weights_are_counts: bool
+    length: int  # of a shard
+    stats: np.ndarray  # (shards + 1, 8): the names above, per shard and then for all
+    scratch: np.ndarray  # (threads, 2, TILE)
+
+
+@inline
+def _pack(grad: float, hess: float) -> int:
+    # NaN fails both comparisons and becomes a bound: it is reported through the maxima.
+    grad = grad if grad > -_LIMIT else -_LIMIT
+    grad = grad if grad < _LIMIT else _LIMIT
+    hess = hess if hess < _LIMIT else _LIMIT
+    return (np.int64(np.int32(grad)) << 32) + np.int32(hess)
+
+
+@task
+def _quantize_shard(
+    shard: int,
+    thread: int,
+    gradients: Gradients,
+    loss: int,
+    parameter: float,
+    target: np.ndarray,
+    raw: np.ndarray,
+    extra: np.ndarray,
+    grad_scale: float,
+    hess_scale: float,
+) -> None:
+    g, h = gradients.scratch[thread][0], gradients.scratch[thread][1]
+    grad = hess = magnitude = grad_max = hess_max = 0
+    end = min(len(raw), (shard + 1) * gradients.length)
+    for start in range(shard * gradients.length, end, TILE):
+        packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
+        derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
+        if not len(weights):
+            for i in range(len(packed)):
+                packed[i] = _pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
+        else:
+            for i in range(len(packed)):
+                # Rounding before a count is applied makes weight k exactly k copies.
+                before, after = (1.0, weights[i]) if gradients.weights_are_counts else (weights[i], 1.0)
+                rounded = np.rint(g[i] * before * grad_scale), max(np.rint(h[i] * before * hess_scale), 1.0)
+                packed[i] = _pack(rounded[0] * after, rounded[1] * after)
+                g[i] *= weights[i]
+                h[i] *= weights[i]
+        for i in range(len(packed)):
+            row_grad = np.int64(np.int32(packed[i] >> 32))
+            grad, hess, magnitude = grad + row_grad, hess + (packed[i] & 0xFFFFFFFF), magnitude + abs(row_grad)
+            grad_max, hess_max = max(grad_max, bits_of(abs(g[i]))), max(hess_max, bits_of(abs(h[i])))
+    stats = gradients.stats[shard]
+    stats[GRAD], stats[HESS], stats[GRAD_MAGNITUDE] = grad, hess, magnitude
+    stats[GRAD_MAX], stats[HESS_MAX] = grad_max, hess_max
+
+
+@kernel
+def quantize(
+    board: np.ndarray,
+    gradients: Gradients,
+    loss: int,
+    parameter: float,
+    target: np.ndarray,
+    raw: np.ndarray,
+    extra: np.ndarray,
+    grad_scale: float,
+    hess_scale: float,
+) -> None:
+    stats, n_shards = gradients.stats, len(gradients.stats) - 1
+    run(board, n_shards, _quantize_shard(gradients, loss, parameter, target, raw, extra, grad_scale, hess_scale))
+    for k in range(HESS_MAX + 1):
+        merged = 0
+        for shard in range(n_shards):
+            merged = merged + stats[shard, k] if k < GRAD_MAX else max(merged, stats[shard, k])
+        stats[n_shards, k] = merged
+
+
+@task
+def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+    start = number * TILE
+    top, total, out = scratch[thread][0], scratch[thread][1], out[start : start + TILE]
+    for i in range(len(out)):
+        top[i], total[i] = -np.inf, 0.0
+    for output in range(len(scores)):
+        raw = scores[output][start:]
+        for i in range(len(out)):
+            top[i] = max(top[i], raw[i])
+    for output in range(len(scores)):
+        raw = scores[output][start:]
+        for i in range(len(out)):
+            total[i] += scalar_exp(raw[i] - top[i])
+    for i in range(len(out)):
+        out[i] = top[i] + scalar_log(total[i])
+
+
+@kernel
+def log_sum_exp(board: np.ndarray, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+    """What softmax subtracts from each row's scores."""
+    run(board, (len(out) + TILE - 1) // TILE, _normalise_tile(scores, out, scratch))

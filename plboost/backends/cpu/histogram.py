@@ -1,0 +1,283 @@
+"""Building histograms.
+
+A task takes one node, one group of features and a range of shards. It adds packed pairs into its thread's
+own cells, and flushes them into the node's int64 histogram before a 32-bit half could overflow. An outlier
+only brings a flush forward, so gradients keep 30 bits at the cost of one addition per update.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plboost.backends.cpu.shards import Shards, rows_of
+from plboost.backends.protocol import Tree
+from plboost.index.gradient_index import GROUP, GradientIndex
+from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch
+from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.team import run, task, wait
+
+_TILE = 4096  # rows gathered at a time
+_AHEAD = 16  # rows between a prefetch and its use
+_NARROW_STRIDE = 264  # cells per feature; 256 would put equal bins of all features in one cache set
+_CAPACITY = 2**31 - 1
+_DENSE = 8  # a node with at least this fraction of the rows reads the column matrix
+_FEWEST_ROWS = 2048  # in a task that shares its node with others
+_EMPTY, _BUSY, _FILLED = range(3)
+
+
+class Histograms(NamedTuple):
+    sums: np.ndarray  # (slots, 2 * bins): the gradient and the Hessian of each bin
+    counts: np.ndarray  # (slots, bins), or no slots
+    offsets: np.ndarray
+
+
+class Builder(NamedTuple):
+    by_row: np.ndarray
+    stride: int
+    cells: np.ndarray  # (threads, (GROUP + 1) * stride), zero between tasks; the last stride is a sink
+    rows: np.ndarray  # (threads, tile)
+    pairs: np.ndarray  # (threads, tile)
+    first_task: np.ndarray  # per job
+    locks: np.ndarray  # (jobs, features): the state of a histogram that several tasks fill
+
+
+class _Destination(NamedTuple):
+    histogram: np.ndarray
+    offsets: np.ndarray
+    is_counting: bool
+    locks: np.ndarray
+    is_shared: bool
+    thread: int
+
+
+def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Histograms:
+    """Slots cost memory only once they are used."""
+    n_bins = index.offsets[-1]
+    counts = np.empty((n_slots if counts_rows else 0, n_bins), np.int64)
+    return Histograms(np.empty((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
+
+
+def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
+    stride = _NARROW_STRIDE if index.columns.itemsize == 1 else int(np.diff(index.offsets).max()) + 8
+    return Builder(
+        index.by_row(n_threads),
+        stride,
+        np.zeros((n_threads, (GROUP + 1) * stride), np.int64),
+        np.zeros((n_threads, _TILE + _AHEAD), np.uint32),
+        np.empty((n_threads, _TILE), np.int64),
+        np.empty(n_jobs + 1, np.int64),
+        np.empty((n_jobs, len(index.cuts)), np.int64),
+    )
+
+
+@inline
+def _add_columns(
+    columns: np.ndarray,
+    features: np.ndarray,
+    first: int,
+    rows: np.ndarray,
+    pairs: np.ndarray,
+    cells: np.ndarray,
+    stride: int,
+) -> None:
+    """Four features at a time: their cells stay in the first-level cache, and share each load of a pair."""
+    is_run = rows[len(pairs) - 1] - rows[0] == len(pairs) - 1
+    start, last = np.int64(rows[0]) if is_run else 0, len(features) - 1
+    for k in range(0, len(features), 4):
+        fa, fb, fc, fd = (
+            features[k],
+            features[min(k + 1, last)],
+            features[min(k + 2, last)],
+            features[min(k + 3, last)],
+        )
+        a, b, c, d = columns[fa][start:], columns[fb][start:], columns[fc][start:], columns[fd][start:]
+        ha = cells[(fa - first) * stride :]
+        hb = cells[(fb - first if k + 1 <= last else GROUP) * stride :]
+        hc = cells[(fc - first if k + 2 <= last else GROUP) * stride :]
+        hd = cells[(fd - first if k + 3 <= last else GROUP) * stride :]
+        if is_run:
+            for i in range(len(pairs)):
+                pair, p, q, r, s = pairs[i], a[i], b[i], c[i], d[i]
+                ha[p] += pair
+                hb[q] += pair
+                hc[r] += pair
+                hd[s] += pair
+        else:
+            for i in range(len(pairs)):
+                row = rows[i]
+                pair, p, q, r, s = pairs[i], a[row], b[row], c[row], d[row]
+                ha[p] += pair
+                hb[q] += pair
+                hc[r] += pair
+                hd[s] += pair
+
+
+@inline
+def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int) -> None:
+    width, step = by_row.shape[1], np.uint64(stride)
+    for i in range(min(_AHEAD, len(pairs))):
+        prefetch(by_row, rows[i] * width)
+    for i in range(len(pairs)):
+        prefetch(by_row, rows[i + _AHEAD] * width)
+        prefetch(by_row, rows[i + _AHEAD] * width + width - 1)
+        row, pair = rows[i], pairs[i]
+        for quad in range(width >> 2):
+            k = np.uint64(4 * quad)
+            p, q = by_row[row, k], by_row[row, k + np.uint64(1)]
+            r, s = by_row[row, k + np.uint64(2)], by_row[row, k + np.uint64(3)]
+            cells[k * step + p] += pair
+            cells[k * step + step + q] += pair
+            cells[k * step + np.uint64(2) * step + r] += pair
+            cells[k * step + np.uint64(3) * step + s] += pair
+
+
+@inline
+def _load(pairs: np.ndarray) -> int:
+    """How much of a cell's capacity these pairs can take, at most."""
+    load = 0
+    for i in range(len(pairs)):
+        load += np.uint32(abs(np.int32(pairs[i] >> 32))) + (pairs[i] & 0xFFFFFFFF)
+    return load
+
+
+@helper
+def _flush(
+    cells: np.ndarray, stride: int, features: np.ndarray, first: int, into: _Destination, state: int
+) -> None:
+    """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
+    histogram, offsets, is_counting, locks, is_shared, thread = into
+    for k in range(len(features)):
+        feature = features[(k + 5 * thread) % len(features)]  # threads start apart
+        if is_shared:
+            spins, state = np.int64(0), atomic_swap(locks, feature, _BUSY)
+            while state == _BUSY:
+                spins = wait(spins)
+                state = atomic_swap(locks, feature, _BUSY)
+        keep = 0 if state == _EMPTY else -1
+        own = cells[(feature - first) * stride :][: offsets[feature + 1] - offsets[feature]]
+        if is_counting:
+            out = histogram[offsets[feature] :]
+            for i in range(len(own)):
+                out[i] = (out[i] & keep) + own[i]
+        else:
+            out = histogram[2 * offsets[feature] :]
+            for i in range(len(own)):
+                out[2 * i] = (out[2 * i] & keep) + (own[i] >> 32)
+                out[2 * i + 1] = (out[2 * i + 1] & keep) + (own[i] & 0xFFFFFFFF)
+        if is_shared:
+            atomic_swap(locks, feature, _FILLED)
+        for i in range(len(own)):
+            own[i] = 0
+
+
+@inline
+def _gather_rows(
+    shards: Shards, node: int, shard: int, end: int, done: int, out: np.ndarray
+) -> tuple[int, int, int]:
+    """The next tile of a node's rows: how many there are, and the shard and place to go on from."""
+    count = 0
+    while shard < end and count < _TILE:
+        rows, into = rows_of(shards, shard, node)[done:], out[count:_TILE]
+        taken, first = min(len(rows), len(into)), shard * shards.length
+        for i in range(taken):
+            into[i] = first + rows[i]
+        count += taken
+        shard, done = (shard + 1, 0) if taken == len(rows) else (shard, done + taken)
+    return count, shard, done
+
+
+@task
+def _build_part(
+    number: int,
+    thread: int,
+    builder: Builder,
+    shards: Shards,
+    packed: np.ndarray,
+    offsets: np.ndarray,
+    histograms: np.ndarray,
+    nodes: np.ndarray,
+    features: np.ndarray,
+    jobs: np.ndarray,
+    is_counting: bool,
+) -> None:
+    job = 0
+    while builder.first_task[job + 1] <= number:
+        job += 1
+    node, (n_groups, n_rows, width) = jobs[job].built, builder.by_row.shape
+    n_parts = (builder.first_task[job + 1] - builder.first_task[job]) // n_groups
+    part, group = divmod(number - builder.first_task[job], n_groups)
+    first, low, high = group * width, 0, 0
+    for k in range(len(features)):
+        low, high = low + (features[k] < first), high + (features[k] < first + width)
+    if low == high:
+        return
+    features, cells, tile = features[low:high], builder.cells[thread], builder.rows[thread]
+    stride = _NARROW_STRIDE if is_narrow(builder.by_row) else builder.stride
+    by_column = nodes[node].size * _DENSE * width >= n_rows * len(features)
+    into = _Destination(histograms[nodes[node].slot], offsets, is_counting, builder.locks[job], n_parts > 1, thread)
+
+    shard, end = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts
+    done, room, state = np.int64(0), _CAPACITY, np.int64(_EMPTY)
+    while shard < end:
+        count, shard, done = _gather_rows(shards, node, shard, end, done, tile)
+        pairs = builder.pairs[thread][:count]
+        if is_counting:
+            for i in range(count):
+                pairs[i] = 1
+        elif count and tile[count - 1] - tile[0] == count - 1:
+            pairs = packed[tile[0] : tile[0] + count]
+        else:
+            for i in range(count):
+                prefetch(packed, tile[i + _AHEAD])
+                pairs[i] = packed[tile[i]]
+        rows = tile[:]
+        while len(pairs):
+            count, load = len(pairs), _load(pairs)
+            while load > _CAPACITY:
+                count >>= 1
+                load = _load(pairs[:count])
+            if load > room:
+                _flush(cells, stride, features, first, into, state)
+                room, state = _CAPACITY, _FILLED
+            if by_column:
+                _add_columns(shards.columns, features, first, rows, pairs[:count], cells, stride)
+            else:
+                _add_rows(builder.by_row[group], rows, pairs[:count], cells, stride)
+            rows, pairs, room = rows[count:], pairs[count:], room - load
+    _flush(cells, stride, features, first, into, state)
+    if not by_column and len(features) < width:  # whole rows were added, with features that nobody asked for
+        for feature in range(first, first + width):
+            n_bins = offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1
+            own = cells[(feature - first) * stride :]
+            for i in range(n_bins):
+                own[i] = 0
+
+
+@kernel
+def build_histograms(
+    board: np.ndarray,
+    builder: Builder,
+    shards: Shards,
+    packed: np.ndarray,
+    histograms: Histograms,
+    tree: Tree,
+    features: np.ndarray,
+    jobs: np.ndarray,
+) -> None:
+    """Only large nodes are shared between tasks, so merging grows with the threads and not with the nodes."""
+    nodes, n_groups, n_threads, work = tree.nodes, len(builder.by_row), len(builder.cells), 0
+    for job in range(len(jobs)):
+        work += nodes[jobs[job].built].size * n_groups
+    grain = max(_FEWEST_ROWS, work // (4 * n_threads)) if n_threads > 1 else work + 1
+    for is_counting in (False, True):
+        out = histograms.counts if is_counting else histograms.sums
+        if not len(out):
+            continue
+        builder.first_task[0] = 0
+        for job in range(len(jobs)):
+            n_parts = min(max(1, nodes[jobs[job].built].size // grain), len(shards.spans))
+            builder.first_task[job + 1] = builder.first_task[job] + n_parts * n_groups
+            for feature in range(builder.locks.shape[1] if n_parts > 1 else 0):
+                builder.locks[job, feature] = _EMPTY
+        part = _build_part(builder, shards, packed, histograms.offsets, out, nodes, features, jobs, is_counting)
+        run(board, builder.first_task[len(jobs)], part)

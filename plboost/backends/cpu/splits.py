@@ -1,0 +1,247 @@
+"""Finding each node's best split in its histogram.
+
+A task takes one job and a run of features. For each feature it subtracts, sums the bins from the left, and
+scores all cuts in one vectorised loop. Labels are first sorted by their gradient over their Hessian: the
+best partition is then a cut of that order (Fisher, 1958), and the same loop finds it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plboost.backends.cpu.histogram import Histograms
+from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split
+from plboost.index.gradient_index import GradientIndex
+from plboost.runtime.intrinsics import bits_of, float_of
+from plboost.runtime.jit import helper, inline, kernel, view
+from plboost.runtime.maths import as_float
+from plboost.runtime.team import run, task
+
+_FEWEST_BINS = 512  # in a task
+_NOISE = 1e-12  # a gain below this share of the node's own score is rounding error
+_GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
+
+
+class Finder(NamedTuple):
+    is_label: np.ndarray
+    splits: np.ndarray  # the best of each task's two nodes
+    sets: np.ndarray
+    scratch: np.ndarray  # (threads, the six rows named above, bins)
+
+
+def make_finder(index: GradientIndex, n_jobs: int, n_threads: int) -> Finder:
+    is_label = np.array([cuts.feature.kind == "label" for cuts in index.cuts])
+    n_splits = 2 * (n_jobs + 4 * n_threads)
+    sets = np.zeros((n_splits, index.set_words), np.uint64)
+    scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + 8), np.int64)
+    return Finder(is_label, np.zeros(n_splits, SPLIT), sets, scratch)
+
+
+@inline
+def _score(grad: float, hess: float, step: float, rule: Any) -> float:
+    """Twice the loss that a step saves."""
+    return -(2.0 * (grad * step + rule.l1 * abs(step)) + (hess + rule.l2) * step * step)
+
+
+@helper
+def _scan(
+    scratch: np.ndarray,
+    first: int,
+    last: int,
+    extra: tuple[int, int, int],
+    node: Any,
+    rule: Any,
+    sign: int,
+    best: Any,
+) -> int:
+    """Try the cuts from `first` to `last`, with `extra` on their left. If one beats `best`, note it there.
+
+    Returns that cut, or -1.
+    """
+    grads, hessians, counts, gains = scratch[_GRADS], scratch[_HESSIANS], scratch[_COUNTS], scratch[_GAINS]
+    # The sums only grow, so the least sizes of the children just narrow the range.
+    least, most = rule.min_hess - extra[1], node.hess - rule.min_hess - extra[1]
+    while first <= last and hessians[first] < least:
+        first += 1
+    while first <= last and hessians[last] > most:
+        last -= 1
+    if rule.min_count:
+        while first <= last and counts[first] + extra[2] < rule.min_count:
+            first += 1
+        while first <= last and counts[last] + extra[2] > node.count - rule.min_count:
+            last -= 1
+    grads, hessians, top = grads[first : last + 1], hessians[first:], 0
+    grad, hess, l2, lower, upper = float(node.grad), float(node.hess), rule.l2, node.lower, node.upper
+    own = _score(grad, hess, best_step(grad, hess, rule, lower, upper), rule)
+    if sign == 0 and rule.l1 == 0 and lower == -np.inf and upper == np.inf:
+        for i in range(len(grads)):
+            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
+            right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
+            both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
+            gains[i] = bits_of(both - own)
+            top = max(top, bits_of(both - own))
+    else:
+        for i in range(len(grads)):
+            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
+            right_grad, right_hess = grad - left_grad, hess - left_hess
+            left = best_step(left_grad, left_hess, rule, lower, upper)
+            right = best_step(right_grad, right_hess, rule, lower, upper)
+            both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
+            bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
+            gains[i], top = bits, max(top, bits)
+    gain = float_of(top)
+    if not (gain > best.gain and gain > _NOISE * abs(own) and gain >= rule.min_gain):
+        return -1
+    at = 0
+    while gains[at] != top:
+        at += 1
+    best.gain, best.left_grad, best.left_hess = gain, grads[at] + extra[0], hessians[at] + extra[1]
+    best.left_count = counts[first + at] + extra[2] if rule.min_count else 0
+    # Where this node has no rows in the next bins, cut in the middle of the gap.
+    end = at
+    while end + 1 < len(grads) and hessians[end + 1] == hessians[at]:
+        end += 1
+    return first + (at + end) // 2 if hessians[at] else 0
+
+
+@inline
+def _search_numbers(
+    sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, sign: int, best: Any
+) -> bool:
+    n_bins, grads, hessians, found = len(sums) >> 1, scratch[_GRADS], scratch[_HESSIANS], False
+    grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    for i in range(1, n_bins):
+        grad, hess = grad + sums[2 * i], hess + sums[2 * i + 1]
+        grads[i], hessians[i] = grad, hess
+    for i in range(1, len(counts)):
+        count += counts[i]
+        scratch[_COUNTS, i] = count
+    if sums[1]:
+        missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
+        cut = _scan(scratch, np.int64(0), n_bins - 2, missing, node, rule, sign, best)
+        if cut >= 0:
+            best.bin, best.missing_left, found = cut, True, True
+    nothing = (np.int64(0), np.int64(0), np.int64(0))
+    cut = _scan(scratch, np.int64(1), n_bins - 2, nothing, node, rule, sign, best)
+    if cut >= 0:
+        # With no missing values to learn from, they follow the heavier child.
+        best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
+    return found
+
+
+@view
+def _sort(keys: np.ndarray, spare: np.ndarray, count: int) -> np.ndarray:
+    """A merge sort, which ends in either array."""
+    width = 1
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, end = np.uint64(min(start + width, count)), np.uint64(min(start + 2 * width, count))
+            a, b = np.uint64(start), middle
+            for out in range(start, np.int64(end)):
+                x, y = keys[a] if a < middle else 2**63 - 1, keys[b] if b < end else 2**63 - 1
+                spare[out] = min(x, y)
+                a, b = a + np.uint64(x < y), b + np.uint64(x >= y)
+        keys, spare, width = spare, keys, 2 * width
+    return keys
+
+
+@inline
+def _search_labels(
+    sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, best: Any, words: np.ndarray
+) -> bool:
+    n_seen = 0
+    for i in range(len(sums) >> 1):
+        bits = bits_of(sums[2 * i] / (sums[2 * i + 1] + rule.l2))
+        # The ratio as an ordered integer, with the bin in its last 16 bits.
+        scratch[_ORDER, n_seen] = ((bits ^ (2**63 - 1 if bits < 0 else 0)) & ~0xFFFF) | i
+        n_seen += sums[2 * i + 1] > 0
+    order = _sort(scratch[_ORDER], scratch[_SPARE], n_seen)
+    grad = hess = count = 0
+    missing_at = -1
+    for k in range(n_seen):
+        i = order[k] & 0xFFFF
+        grad, hess, count = grad + sums[2 * i], hess + sums[2 * i + 1], count + (counts[i] if len(counts) else 0)
+        scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
+        missing_at = k if i == 0 else missing_at
+    nothing = (np.int64(0), np.int64(0), np.int64(0))
+    cut = _scan(scratch, np.int64(0), n_seen - 2, nothing, node, rule, np.int64(0), best)
+    if cut < 0:
+        return False
+    # The right child takes missing values and the labels that this node has not seen. If there are no
+    # missing values to learn from, it is the heavier one.
+    start, stop = 0, cut + 1
+    if missing_at <= cut if missing_at >= 0 else 2 * best.left_hess > node.hess:
+        start, stop = cut + 1, n_seen
+        best.left_grad, best.left_hess = node.grad - best.left_grad, node.hess - best.left_hess
+        best.left_count = node.count - best.left_count if rule.min_count else 0
+    for k in range(len(words)):
+        words[k] = 0
+    for k in range(start, stop):
+        words[(order[k] & 0xFFFF) >> 6] |= np.uint64(1) << np.uint64(order[k] & 63)
+    best.bin, best.missing_left = 0, False
+    return True
+
+
+@task
+def _search(
+    number: int,
+    thread: int,
+    finder: Finder,
+    histograms: Histograms,
+    tree: Tree,
+    choice: Choice,
+    jobs: np.ndarray,
+    n_runs: int,
+) -> None:
+    job, part = divmod(number, n_runs)
+    offsets, rule, scratch, n_features = (
+        histograms.offsets,
+        tree.rule[0],
+        finder.scratch[thread],
+        len(choice.features),
+    )
+    built = tree.nodes[jobs[job].built]
+    for side in range(2):
+        finder.splits[2 * number + side].feature, finder.splits[2 * number + side].gain = -1, 0.0
+    for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
+        feature = choice.features[k]
+        start, stop = offsets[feature], offsets[feature + 1]
+        for side in range(2 if jobs[job].derived >= 0 else 1):
+            node, best = (
+                tree.nodes[jobs[job].derived if side else jobs[job].built],
+                finder.splits[2 * number + side],
+            )
+            sums = histograms.sums[node.slot][2 * start : 2 * stop]
+            counts = histograms.counts[node.slot][start:stop] if rule.min_count else sums[:0]
+            if side:
+                sibling = histograms.sums[built.slot][2 * start :]
+                for i in range(len(sums)):
+                    sums[i] -= sibling[i]
+                for i in range(len(counts)):
+                    counts[i] -= histograms.counts[built.slot, start + i]
+            if not can_split(node, rule) or (len(choice.allowed) and not choice.allowed[2 * job + side, feature]):
+                continue
+            if finder.is_label[feature]:
+                found = _search_labels(sums, counts, scratch, node, rule, best, finder.sets[2 * number + side])
+            else:
+                found = _search_numbers(sums, counts, scratch, node, rule, np.int64(choice.monotone[feature]), best)
+            if found:
+                best.feature, best.is_set = feature, finder.is_label[feature]
+
+
+@kernel
+def find_splits(
+    board: np.ndarray, finder: Finder, histograms: Histograms, tree: Tree, choice: Choice, jobs: np.ndarray
+) -> None:
+    wanted = (4 * len(finder.scratch) + len(jobs) - 1) // len(jobs)
+    n_runs = max(1, min(wanted, len(choice.features), histograms.offsets[-1] // _FEWEST_BINS))
+    run(board, len(jobs) * n_runs, _search(finder, histograms, tree, choice, jobs, n_runs))
+    for job in range(len(jobs)):
+        for side in range(2 if jobs[job].derived >= 0 else 1):
+            best = 2 * job * n_runs + side
+            for other in range(best + 2, 2 * (job + 1) * n_runs, 2):
+                best = other if finder.splits[other].gain > finder.splits[best].gain else best
+            node = jobs[job].derived if side else jobs[job].built
+            tree.splits[node] = finder.splits[best]
+            for word in range(tree.sets.shape[1]):
+                tree.sets[node, word] = finder.sets[best, word]

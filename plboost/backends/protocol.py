@@ -1,0 +1,133 @@
+"""What the grower and a backend say to each other.
+
+The grower decides which nodes grow. A backend owns all that has the size of the data (bins, gradients,
+scores, the rows of each node, histograms) and does the arithmetic, for a batch of nodes at a time.
+Gradients and Hessians are integers, so every sum is exact and all backends must agree to the bit.
+"""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from plboost.runtime.jit import inline
+
+Part = Literal["train", "valid"]
+
+NODE = np.dtype(
+    [
+        ("grad", "i8"),
+        ("hess", "i8"),
+        ("count", "i8"),  # rows, over all shards; kept only under `min_child_samples`
+        ("size", "i8"),  # picks the sibling to build: its Hessian, unless the backend puts its rows here
+        ("lower", "f8"),  # bounds on the step, in integer units
+        ("upper", "f8"),
+        ("value", "f8"),  # what the node adds to the score if it is a leaf
+        ("priority", "f8"),
+        ("key", "u8"),  # a hash of the path from the root
+        ("left", "i4"),  # -1 without a split; the right child is left + 1
+        ("depth", "i4"),
+        ("slot", "i4"),  # of its histogram, or -1
+        ("batch", "i4"),  # the last that it was part of
+        ("number", "i4"),  # its place in the finished tree
+        ("is_ready", "?"),  # its children's best splits are known, or not needed
+        ("is_partitioned", "?"),
+        ("is_kept", "?"),  # its split is part of the finished tree
+    ],
+    align=True,
+)
+
+# Numbers: bins 1 to `bin` go left. Labels: the bins in the node's set go left, and missing never does.
+SPLIT = np.dtype(
+    [
+        ("gain", "f8"),
+        ("left_grad", "i8"),
+        ("left_hess", "i8"),
+        ("left_count", "i8"),
+        ("feature", "i4"),  # -1 if no split is worth making
+        ("bin", "i4"),
+        ("is_set", "?"),
+        ("missing_left", "?"),
+    ],
+    align=True,
+)
+
+# The regularisation of one tree, in its integer units.
+RULE = np.dtype([("l2", "f8"), ("l1", "f8"), ("min_gain", "f8"), ("min_hess", "i8"), ("min_count", "i8")])
+
+# Build the histogram of one node. If `derived` is not -1, that node is its sibling and holds their
+# parent's histogram, from which the built one is to be subtracted.
+JOB = np.dtype([("built", "i4"), ("derived", "i4")])
+MOST_JOBS = 1024  # in a batch
+
+
+class Tree(NamedTuple):
+    """The tree that is being grown. It may have nodes that were tried ahead of time and are not kept."""
+
+    nodes: np.ndarray
+    splits: np.ndarray  # each node's best
+    sets: np.ndarray  # (nodes, words) uint64: a bit for each bin of a label feature
+    rule: np.ndarray  # one RULE
+
+
+class Choice(NamedTuple):
+    """Which splits may be chosen."""
+
+    features: np.ndarray  # those that this tree may use; only theirs are in the histograms
+    allowed: np.ndarray  # (2 * jobs, features): for each job's built and derived node; no rows if all are
+    monotone: np.ndarray  # per feature: -1, 0 or 1
+
+
+class Totals(NamedTuple):
+    """Of the rows that a tree is grown on."""
+
+    grad: int
+    hess: int
+    count: int
+
+
+class Magnitudes(NamedTuple):
+    """Of the gradients and of the Hessians: the sum of the integers, and the largest before scaling."""
+
+    sums: tuple[int, int]
+    maxima: tuple[float, float]
+
+
+class Backend(Protocol):
+    def scores(self, part: Part) -> np.ndarray:
+        """The raw scores, (outputs, rows). The caller must not change them."""
+
+    def start_round(self) -> None:
+        """Do what the gradients of all outputs share, before any of their scores changes."""
+
+    def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
+        """Compute one output's weighted gradients and Hessians, scale them and round them to integers."""
+
+    def start_tree(self) -> Totals:
+        """Put the rows in the root."""
+
+    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        """Fill the slot of each job's built node."""
+
+    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        """Subtract, then write the best split of each job's nodes.
+
+        Equal gains go to the first feature, then to missing values on the left, then to the lowest bin.
+        """
+
+    def partition(self, tree: Tree, parents: np.ndarray) -> None:
+        """Divide each parent's rows between its children."""
+
+    def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
+        """Add the leaves' values to the scores of all rows. `kept` lists the nodes, parents first."""
+
+
+@inline
+def best_step(grad: float, hess: float, rule: Any, lower: float, upper: float) -> float:
+    """The step that minimises a node's regularised loss, within bounds."""
+    shrunk = grad - min(max(grad, -rule.l1), rule.l1)
+    return min(max(-shrunk / (hess + rule.l2), lower), upper)
+
+
+@inline
+def can_split(node: Any, rule: Any) -> bool:
+    return node.hess >= 2 * rule.min_hess and node.count >= 2 * rule.min_count

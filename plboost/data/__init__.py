@@ -1,0 +1,1 @@
+"""Columns of Arrow data, read in place, and what a model remembers of them."""

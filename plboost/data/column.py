@@ -1,0 +1,128 @@
+"""A view of one feature's Arrow buffers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+# Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
+Kind = Literal["number", "label", "datetime", "instant", "duration", "time", "empty"]
+TIME_KINDS = ("datetime", "instant", "duration", "time")
+
+_DTYPES = {
+    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
+    for dtype in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+}
+
+
+@dataclass(slots=True)
+class Column:
+    """Row `i` is element `i * stride + phase` of `array`. Only the elements of an Array have a stride.
+
+    Times are integers, of `tick` nanoseconds each. Labels are text, or codes with a `dictionary`.
+    """
+
+    name: str
+    kind: Kind
+    array: pa.ChunkedArray
+    source: str = ""  # the frame's column that this one is, or is a part of
+    tick: int = 1
+    zone: str | None = None
+    dictionary: dict[int, str] | None = None
+    stride: int = 1
+    phase: int = 0
+
+    def __len__(self) -> int:
+        return len(self.array) // self.stride
+
+    @property
+    def dtype(self) -> np.dtype:
+        return _DTYPES[self.array.type.id]
+
+    def chunks(self) -> list[tuple[int, int, int, int]]:
+        """Per chunk: its rows, the addresses of its values and validity (or 0), and its first element."""
+        chunks = []
+        for chunk in self.array.chunks:
+            if rows := len(chunk) // self.stride:
+                validity, values = chunk.buffers()
+                nulls = validity.address if chunk.null_count else 0
+                chunks.append((rows, values.address, nulls, chunk.offset + self.phase))
+        return chunks
+
+    def read(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """A copy of the values, and a mask of those that are not missing. `rows` is a mask too."""
+        if self.kind == "empty":
+            values, present = np.zeros(len(self), np.int8), np.zeros(len(self), bool)
+        else:
+            values, present = np.empty(len(self), self.dtype), np.ones(len(self), bool)
+            start = 0
+            for chunk in filter(len, self.array.chunks):
+                part = slice(start, start := start + len(chunk) // self.stride)
+                own = slice(chunk.offset + self.phase, chunk.offset + len(chunk), self.stride)
+                validity, buffer = chunk.buffers()
+                values[part] = _elements(buffer, self.dtype, own)
+                if chunk.null_count:
+                    present[part] = _elements(validity, np.dtype(bool), own)
+        if values.dtype.kind == "f":
+            present &= values == values
+        return (values, present) if rows is None else (values[rows], present[rows])
+
+    def count_missing(self) -> int:
+        if self.kind == "empty":
+            return len(self)
+        if self.stride == 1 and not pa.types.is_floating(self.array.type):
+            return self.array.null_count
+        return len(self) - int(np.count_nonzero(self.read()[1]))
+
+    def as_codes(self) -> "Column":
+        """Text or numbers as labels: codes with a dictionary."""
+        if self.dictionary is not None or self.kind == "empty":
+            return self
+        array = self.array
+        if self.kind == "number":
+            values, present = self.read()
+            array = pa.chunked_array([pa.array(values, mask=~present)])
+        chunks = array.dictionary_encode().chunks  # they share one dictionary
+        labels = chunks[-1].dictionary.to_pylist() if chunks else []
+        return replace(
+            self,
+            kind="label",
+            array=pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()),
+            dictionary=dict(enumerate(map(number_label, labels) if self.kind == "number" else labels)),
+            stride=1,
+            phase=0,
+        )
+
+    def lookup(self, numbers: dict[str, int], default: int = 0) -> np.ndarray:
+        """A table from this column's codes to the number that each label is given."""
+        assert self.dictionary is not None
+        table = np.zeros(max(self.dictionary, default=0) + 1, np.int64)
+        table[list(self.dictionary)] = [numbers.get(label, default) for label in self.dictionary.values()]
+        return table
+
+    def labels(self, rows: np.ndarray | None = None) -> list[str]:
+        """The labels that occur, sorted."""
+        assert self.dictionary is not None
+        codes, present = self.read(rows)
+        used = np.flatnonzero(np.bincount(codes[present]))
+        return sorted({self.dictionary[code] for code in used.tolist()})
+
+
+def number_label(number: float) -> str:
+    """The text of a number that is read as a label. 5 and 5.0 have the same."""
+    return repr(number) if isinstance(number, float) and not number.is_integer() else str(int(number))
+
+
+def in_name_order(columns: Sequence[Column]) -> list[Column]:
+    """The order of features everywhere inside plboost, so that the frame's order decides nothing."""
+    return sorted(columns, key=lambda column: column.name)
+
+
+def _elements(buffer: pa.Buffer, dtype: np.dtype, part: slice) -> np.ndarray:
+    if dtype.kind != "b":
+        return np.frombuffer(buffer, dtype, part.stop)[part]
+    packed = np.frombuffer(buffer, np.uint8)[part.start // 8 : (part.stop + 7) // 8]
+    bits = np.unpackbits(packed, bitorder="little").view(bool)
+    return bits[part.start % 8 : part.stop - part.start // 8 * 8 : part.step]

@@ -1,0 +1,101 @@
+"""What a model remembers of its columns, and the rules for matching new ones to it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from plboost.data.column import Column, Kind
+from plboost.errors import DataError, listing
+
+_DESCRIPTIONS = {
+    "number": "numbers",
+    "label": "labels (String, Categorical or Enum)",
+    "datetime": "dates or datetimes without a time zone",
+    "instant": "datetimes with a time zone",
+    "duration": "durations",
+    "time": "times of day",
+}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the trees, as it was at training."""
+
+    name: str
+    source: str
+    kind: Kind
+    has_missing: bool
+    tick: int = 1
+    zone: str | None = None
+    labels: list[str] = field(default_factory=list)  # every label seen, sorted
+    takes_numbers: bool = False  # its labels were numbers, named by `categorical`
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.labels)
+
+    def match(self, column: Column) -> Column:
+        """The column if it can stand for this feature, or an empty one if there is nothing to read."""
+        if column.kind == self.kind or (column.kind == "number" and self.takes_numbers):
+            return column
+        if self.kind == "empty" or column.count_missing() == len(column):
+            return Column(column.name, "empty", column.array, stride=column.stride)
+        zones = {self.kind, column.kind} == {"datetime", "instant"}
+        fix = "Use `dt.replace_time_zone` to make them agree." if zones else "Cast it as it was at training."
+        raise DataError(
+            f"column {self.name!r} holds {_DESCRIPTIONS[column.kind]}, "
+            f"but the model was trained on {_DESCRIPTIONS[self.kind]}\n\n{fix}"
+        )
+
+    def require_familiar(self, column: Column) -> None:
+        """Refuse what training never saw: a missing value where there was none, or a new label."""
+        advice = "\n\nWith `strict=False`, such rows take the side of missing values at each split."
+        if not self.has_missing and (count := column.count_missing()):
+            raise DataError(f"column {self.name!r} has {count} missing values, but had none at training{advice}")
+        if self.kind == "label" and column.kind != "empty":
+            unseen = [label for label in column.as_codes().labels() if label not in self._known]
+            if unseen:
+                raise DataError(
+                    f"column {self.name!r} has {len(unseen)} labels not seen at training: {listing(unseen)}{advice}"
+                )
+
+
+def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> list[Column]:
+    """For each feature, the column that stands for it."""
+    by_name = {column.name: column for column in columns}
+    matched = []
+    for feature in features:
+        column = by_name.get(feature.name)
+        if column is None:
+            column = by_name.get(feature.source)  # a Struct or Array that is all null may have any dtype
+            if column is None or column.count_missing() < len(column):
+                raise DataError(
+                    f"the model reads {feature.name!r}, which column {feature.source!r} does not have\n\n"
+                    "Give the column the fields or the width that it had at training."
+                )
+        matched.append(feature.match(column))
+    return matched
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """How a feature's values become bins. Bin 0 is for missing values.
+
+    Numbers and times: `points` are ascending thresholds, and a value's bin is 1 plus the number of
+    thresholds below it. They are float64, or int64 or uint64 where float64 would round.
+    Labels: `points` are ascending positions in `Feature.labels`, and the label at `points[i]` has bin
+    `i + 1`. Every other label shares bin 0.
+    """
+
+    feature: Feature
+    points: np.ndarray
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.points) + (1 if self.feature.kind == "label" else 2)
+
+    @cached_property
+    def label_bins(self) -> dict[str, int]:
+        return {self.feature.labels[at]: number for number, at in enumerate(self.points.tolist(), start=1)}

@@ -1,0 +1,1 @@
+"""The gradient index: each value of each feature as the number of its bin."""

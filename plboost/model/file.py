@@ -1,0 +1,163 @@
+"""The model file. docs/model-file.md gives its layout."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from plboost.data.column import TIME_KINDS
+from plboost.data.schema import Cuts, Feature
+from plboost.errors import ModelFileError
+from plboost.model.container import pack, unpack
+from plboost.model.ensemble import Ensemble, Record
+from plboost.model.forest import NODE, Forest
+from plboost.objectives.objective import Classification
+from plboost.objectives.targets import TargetSchema
+from plboost.options import check_options
+
+MAGIC = b"plboostM"
+VERSION = 1
+
+_POINT_TYPES = ("<f8", "<i8", "<u8")
+_LONGEST_TICK = 86_400 * 10**9
+
+
+def to_bytes(ensemble: Ensemble) -> bytes:
+    forest = ensemble.forest
+    points = [cuts.points.astype(cuts.points.dtype.newbyteorder("<")) for cuts in forest.cuts]
+    header = {
+        "features": [
+            _fields(cuts.feature) | {"point_type": own.dtype.str, "n_points": len(own)}
+            for cuts, own in zip(forest.cuts, points, strict=True)
+        ],
+        "feature_order": ensemble.feature_names,
+        "target": asdict(ensemble.target),
+        "options": ensemble.options,
+        "history": [record[:3] for record in ensemble.history],
+    }
+    sections = {
+        "base_scores": ensemble.base_scores.astype("<f8").tobytes(),
+        "points": b"".join(own.tobytes() for own in points),
+        "tree_starts": forest.tree_starts.astype("<i8").tobytes(),
+        "nodes": forest.nodes.tobytes(),
+        "set_starts": forest.set_starts.astype("<i8").tobytes(),
+        "set_bins": forest.set_bins.astype("<i4").tobytes(),
+        "history_values": np.array([record.value for record in ensemble.history], "<f8").tobytes(),
+    }
+    return pack(MAGIC, VERSION, header, sections)
+
+
+def from_bytes(data: bytes) -> Ensemble:
+    header, sections = unpack(data, MAGIC, VERSION, "model")
+    try:
+        ensemble = _read(header, sections)
+        _check_forest(ensemble.forest)
+        _check_ensemble(ensemble)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as error:
+        raise ModelFileError(f"the model's contents are not valid: {error}\n\nSave the model again.") from error
+    return ensemble
+
+
+def _fields(feature: Feature) -> dict[str, Any]:
+    return {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
+
+
+def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
+    def array(name: str, dtype: Any) -> np.ndarray:
+        return np.frombuffer(sections[name], dtype).copy()
+
+    cuts, start = [], 0
+    for fields in header["features"]:
+        point_type, count = fields.pop("point_type"), fields.pop("n_points")
+        _require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
+        cuts.append(Cuts(Feature(**fields), np.frombuffer(sections["points"], point_type, count, start).copy()))
+        start += 8 * count
+    sets = array("set_starts", "<i8"), array("set_bins", "<i4")
+    forest = Forest(cuts, array("nodes", NODE), array("tree_starts", "<i8"), *sets)
+    values = array("history_values", "<f8").tolist()
+    history = [Record(*key, value) for key, value in zip(header["history"], values, strict=True)]  # type: ignore[call-arg]
+    target = TargetSchema(**header["target"])
+    return Ensemble(
+        forest, array("base_scores", "<f8"), header["feature_order"], target, header["options"], history
+    )
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _is_list_of(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and all(type(value) is kind for value in values)
+
+
+def _ascends(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).all() and (values == values).all())
+
+
+def _divides(starts: np.ndarray, length: int) -> bool:
+    return len(starts) > 0 and starts[0] == 0 and starts[-1] == length and _ascends(starts)
+
+
+def _check_cuts(cuts: Cuts) -> None:
+    feature, points = cuts.feature, cuts.points
+    _require(_is_list_of([feature.name, feature.source, feature.zone or ""], str), "a name is not text")
+    _require(_is_list_of([feature.has_missing, feature.takes_numbers], bool), "a flag is not true or false")
+    _require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
+    _require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
+    _require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
+    _require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
+    if feature.kind == "label":
+        is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
+        _require(is_in_range, "a label is out of range")
+
+
+def _check_forest(forest: Forest) -> None:
+    """Kernels check no bounds, so every index that they will follow is checked here."""
+    for cuts in forest.cuts:
+        _check_cuts(cuts)
+    nodes = forest.nodes
+    _require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")
+    _require(((nodes["feature"] >= -1) & (nodes["feature"] < len(forest.cuts))).all(), "a feature is out of range")
+    _require(np.isfinite(nodes["value"]).all() and (nodes["missing_left"] <= 1).all(), "a value is out of range")
+
+    is_split, is_set = nodes["feature"] >= 0, forest.is_set
+    ends, left = np.repeat(forest.tree_starts[1:], np.diff(forest.tree_starts)), forest.left
+    _require(((left > np.arange(len(nodes))) & (left + 1 < ends))[is_split].all(), "a child is out of range")
+    entries = np.concatenate([forest.tree_starts[:-1], left[is_split], left[is_split] + 1])
+    _require((np.bincount(entries, minlength=len(nodes)) == 1).all(), "a node has no parent, or several")
+
+    n_bins = forest.n_bins[nodes["feature"]]
+    _require(
+        ((nodes["cut"] >= 0) & (nodes["cut"] <= n_bins - 2))[is_split & ~is_set].all(), "a cut is out of range"
+    )
+    _require(_divides(forest.set_starts, len(forest.set_bins)), "the sets do not divide their bins")
+    _require(np.array_equal(nodes["cut"][is_set], np.arange(len(forest.set_starts) - 1)), "a set is out of order")
+    sets, bins = forest.set_members()
+    is_in_range = ((bins >= 1) & (bins < n_bins[is_set][sets])).all() and _ascends(sets << 32 | bins)
+    _require(is_in_range and not nodes["missing_left"][is_set].any(), "a set's bins are out of range")
+
+
+def _check_ensemble(ensemble: Ensemble) -> None:
+    names, target = [feature.name for feature in ensemble.features], ensemble.target
+    is_list = _is_list_of(ensemble.feature_names, str)
+    _require(
+        is_list and names == sorted(ensemble.feature_names) == sorted(set(names)), "the features' names disagree"
+    )
+    _require(check_options(ensemble.options) == ensemble.options, "an option is not in its plain form")
+    _require(isinstance(target.name, str | None) and isinstance(target.dtype, dict), "the target is misdescribed")
+    objective = ensemble.objective
+    if isinstance(objective, Classification):
+        classes = target.classes or []
+        _require(_is_list_of(classes, type(classes[0])) and len(set(classes)) == len(classes), "the classes repeat")
+        _require(len(classes) == max(2, objective.n_outputs), "the classes do not fit the objective")
+    else:
+        _require(target.classes is None, "the classes do not fit the objective")
+    base_scores = ensemble.base_scores
+    _require(len(base_scores) == objective.n_outputs and np.isfinite(base_scores).all(), "a base score is wrong")
+    _require(
+        ensemble.forest.n_trees == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete"
+    )
+    for record in ensemble.history:
+        is_round = type(record.round) is int and 0 < record.round < 2**31
+        _require(is_round and _is_list_of([record.set, record.metric], str), "the history is misdescribed")

@@ -1,0 +1,55 @@
+"""The trees of a model, in flat arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plboost.data.schema import Cuts
+
+# Packed and little-endian: this is also the layout in the file.
+NODE = np.dtype(
+    [
+        ("value", "<f8"),  # what the node adds to the raw score if it is a leaf
+        ("gain", "<f8"),
+        ("cover", "<f8"),  # the sum of its training rows' Hessians
+        ("feature", "<i4"),  # -1 at a leaf
+        ("left", "<i4"),  # counted from the tree's root, and after the node itself; the right child follows
+        ("cut", "<i4"),  # numbers: bins 1 to `cut` go left; labels: the number of the set that goes left
+        ("missing_left", "u1"),  # never for labels
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Tree `t` adds to output `t % outputs`."""
+
+    cuts: list[Cuts]  # in name order, with only the points that some split uses
+    nodes: np.ndarray
+    tree_starts: np.ndarray  # of each tree's nodes, and the end of the last
+    set_starts: np.ndarray  # likewise of each set's bins
+    set_bins: np.ndarray
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.tree_starts) - 1
+
+    @cached_property
+    def n_bins(self) -> np.ndarray:
+        return np.array([cuts.n_bins for cuts in self.cuts])
+
+    @cached_property
+    def is_set(self) -> np.ndarray:
+        """Which nodes split on labels. Their sets are numbered in this order."""
+        is_label = np.array([cuts.feature.kind == "label" for cuts in self.cuts] + [False])
+        return is_label[self.nodes["feature"]]
+
+    @cached_property
+    def left(self) -> np.ndarray:
+        """Each node's left child, counted from the start of the forest; meaningless at a leaf."""
+        return self.nodes["left"] + np.repeat(self.tree_starts[:-1], np.diff(self.tree_starts))
+
+    def set_members(self) -> tuple[np.ndarray, np.ndarray]:
+        """All pairs of a set and one of its bins."""
+        return np.repeat(np.arange(len(self.set_starts) - 1), np.diff(self.set_starts)), self.set_bins

@@ -1,0 +1,72 @@
+"""Scoring columns with a forest, on as many threads as are worth starting."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from plboost.data.column import Column
+from plboost.index.binning import Binner
+from plboost.model.forest import Forest
+from plboost.model.sweep import LANES, Sweep
+from plboost.model.walk import Walk
+from plboost.runtime.threads import default_threads, parallel_map
+
+_LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: about a millisecond
+_MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
+_MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
+
+_running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
+
+
+class Scorer:
+    """Holds nothing that a call changes, so any number of threads can use it at once."""
+
+    def __init__(self, forest: Forest, base_scores: np.ndarray) -> None:
+        self._forest, self._base_scores = forest, base_scores
+        features = forest.nodes["feature"]
+        self._used = np.unique(features[features >= 0])
+        self._binner = Binner([forest.cuts[feature] for feature in self._used])
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return Walk(self._forest, self._used)
+
+    @cached_property
+    def _fastest(self) -> Sweep | Walk:
+        return Sweep(self._forest, self._used) if Sweep.suits(self._forest) else self._walk
+
+    def scores(
+        self, columns: Sequence[Column], link: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """The (outputs, rows) scores of one matched column per feature."""
+        method, scores = self._fastest, np.empty((len(self._base_scores), len(columns[0])))
+        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
+
+        def score(start: int, stop: int) -> None:
+            scores[:, start:stop] = self._base_scores[:, None]
+            method.add_scores(readers, start, stop, scores)
+            if link:
+                scores[:, start:stop] = link(scores[:, start:stop])
+
+        self._in_parts(score, scores.shape[1])
+        return scores
+
+    def leaves(self, columns: Sequence[Column]) -> np.ndarray:
+        """The (rows, trees) leaves, each as its node's number in its tree."""
+        walk, leaves = self._walk, np.empty((len(columns[0]), self._forest.n_trees), np.int32)
+        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
+        self._in_parts(lambda start, stop: walk.find_leaves(readers, start, stop, leaves), len(leaves))
+        return leaves
+
+    def _in_parts(self, work: Callable[[int, int], None], n_rows: int) -> None:
+        cost = len(self._forest.nodes) + 100 * len(self._used)
+        _running.append(None)
+        try:
+            worthwhile = n_rows * cost // _LEAST_WORK
+            n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
+            even = n_rows // (4 * n_threads) if n_threads > 1 else n_rows
+            step = (min(even, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
+            parallel_map(lambda start: work(start, min(start + step, n_rows)), range(0, n_rows, step), n_threads)
+        finally:
+            _running.pop()

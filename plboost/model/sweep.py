@@ -1,0 +1,202 @@
+"""Scoring by sweeping 256 rows through all of a tree's splits at once, a byte per row.
+
+Number a tree's leaves from left to right. A row starts at leaf 0, the leftmost below the root. Each split,
+parents first, moves the rows that are at its leftmost leaf and go right to the leftmost leaf of its right
+child. That visits every split instead of one path, but takes five vector instructions per 32 rows, with no
+branch and no load that depends on another.
+
+A split reads one *plane*: a byte per row, made from a feature's bins. A plane of a number covers 254 cuts and
+has missing values at one end. A plane of a label holds the answers to seven splits.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from plboost.index.binning import BLOCK, Readers, read_bins
+from plboost.model.forest import Forest
+from plboost.runtime.intrinsics import I8, I32, I64, element_pointer
+from plboost.runtime.jit import inline, kernel
+
+LANES = 256
+_MOST_LEAVES = 256
+_MOST_SETS = 200_000  # their planes take 150 bytes each, per thread
+_WINDOW, _SETS_PER_PLANE = 254, 7  # bytes are compared with their sign, so the top bit holds no answer
+
+# A row goes right if `byte & mask > threshold`.
+_STEP = np.dtype([("plane", "i4"), ("mask", "i1"), ("threshold", "i1"), ("here", "u1"), ("right", "u1")])
+# For labels, `table` is where the plane's byte for each bin starts. For numbers it is -1.
+_PLANE = np.dtype([(name, "i4") for name in ("feature", "table", "first_cut", "missing")])
+
+
+class _Program(NamedTuple):
+    planes: np.ndarray  # ordered by feature
+    tables: np.ndarray
+    steps: np.ndarray
+    step_starts: np.ndarray  # per tree; tree `t` has one leaf more, so its values start at `step_starts[t] + t`
+    values: np.ndarray
+
+
+class Sweep:
+    @staticmethod
+    def suits(forest: Forest) -> bool:
+        return np.diff(forest.tree_starts).max() < 2 * _MOST_LEAVES and len(forest.set_starts) <= _MOST_SETS
+
+    def __init__(self, forest: Forest, used: np.ndarray) -> None:
+        nodes, n_nodes = forest.nodes, len(forest.nodes)
+        is_split = nodes["feature"] >= 0
+        leftmost = np.zeros(n_nodes, np.int64)
+        _number_leaves(np.where(is_split, forest.left, 0), np.ones(n_nodes, np.int64), leftmost)
+        step_starts = (forest.tree_starts - np.arange(forest.n_trees + 1)) // 2
+        first_values = np.repeat(step_starts[:-1] + np.arange(forest.n_trees), np.diff(forest.tree_starts))
+        values = np.empty(n_nodes - step_starts[-1])
+        values[(first_values + leftmost)[~is_split]] = nodes["value"][~is_split]
+
+        steps = np.empty(step_starts[-1], _STEP)
+        steps["here"], steps["right"] = leftmost[is_split], leftmost[forest.left[is_split] + 1]
+        planes, tables = _assign_planes(forest, is_split, steps)
+        planes["feature"] = used.searchsorted(planes["feature"])
+        self._program = _Program(planes, tables, steps, step_starts, values)
+
+    def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
+        n_runs = min(BLOCK, stop - start + LANES - 1) // LANES
+        size = n_runs * len(self._program.planes) * LANES
+        room = np.empty(size + 64, np.int8)
+        planes = room[-room.ctypes.data % 64 :][:size].reshape(n_runs, len(self._program.planes) * LANES)
+        scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32), np.empty((4, LANES), np.uint8)
+        _sweep(self._program, readers, start, stop, *scratch, planes, scores)
+
+
+def _assign_planes(forest: Forest, is_split: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in each step's test, and return the planes and tables that they need."""
+    features, cuts, missing_left = (forest.nodes[name][is_split] for name in ("feature", "cut", "missing_left"))
+    is_set = forest.is_set[is_split]
+    by_feature = np.argsort(features[is_set], kind="stable")
+    ordered, rank = features[is_set][by_feature], np.empty(len(by_feature), np.int64)
+    rank[by_feature] = np.arange(len(ordered)) - ordered.searchsorted(ordered)  # among its feature's sets
+    bits = 1 << rank % _SETS_PER_PLANE
+
+    within = 2 * (cuts // _WINDOW) + missing_left
+    within[is_set] = rank // _SETS_PER_PLANE
+    _, first_user, plane = np.unique(
+        features.astype(np.int64) << 32 | within, return_index=True, return_inverse=True
+    )
+    steps["plane"], steps["mask"], steps["threshold"] = plane * LANES, -1, cuts % _WINDOW - 128
+    steps["mask"][is_set], steps["threshold"][is_set] = bits, 0
+
+    planes = np.empty(len(first_user), _PLANE)
+    sizes = forest.n_bins[features[first_user]] * is_set[first_user]
+    planes["feature"], planes["table"] = features[first_user], np.where(sizes, np.cumsum(sizes) - sizes, -1)
+    planes["first_cut"] = cuts[first_user] // _WINDOW * _WINDOW
+    planes["missing"] = np.where(missing_left[first_user], -128, 127)
+    tables, (sets, bins) = np.full(sizes.sum(), 127, np.int8), forest.set_members()
+    np.subtract.at(tables, planes["table"][plane[is_set]][sets] + bins, bits.astype(np.int8)[sets])
+    return planes, tables
+
+
+@kernel
+def _number_leaves(left: np.ndarray, n_leaves: np.ndarray, leftmost: np.ndarray) -> None:
+    for node in range(len(left) - 1, -1, -1):
+        if left[node]:
+            n_leaves[node] = n_leaves[left[node]] + n_leaves[left[node] + 1]
+    for node in range(len(left)):
+        if left[node]:
+            leftmost[left[node]] = leftmost[node]
+            leftmost[left[node] + 1] = leftmost[node] + n_leaves[left[node]]
+
+
+@intrinsic
+def _find_leaves(_: Any, steps: Any, planes: Any, leaves: Any) -> Any:
+    """Run one tree's steps. As one generic vector, the rows' leaves stay in registers throughout."""
+    lanes = ir.VectorType(I8, LANES)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(number: int, index: Any, kind: Any) -> Any:
+            element = element_pointer(context, builder, signature.args[number], args[number], index)
+            return builder.bitcast(element, kind.as_pointer())
+
+        def spread(step: Any, name: str) -> Any:
+            byte = builder.load(builder.gep(step, [I64(_STEP.fields[name][1])]))  # type: ignore[index]
+            first = builder.insert_element(lanes(None), byte, I32(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(I32, LANES)(None))
+
+        at = cgutils.alloca_once_value(builder, lanes(None))
+        with cgutils.for_range(builder, context.make_array(steps)(context, builder, args[0]).nitems) as loop:
+            step = address(0, loop.index, I8)
+            plane = builder.sext(builder.load(address(0, loop.index, I32)), I64)
+            tested = builder.and_(builder.load(address(1, plane, lanes), align=1), spread(step, "mask"))
+            is_here = builder.icmp_signed("==", builder.load(at), spread(step, "here"))
+            moves = builder.and_(is_here, builder.icmp_signed(">", tested, spread(step, "threshold")))
+            builder.store(builder.select(moves, spread(step, "right"), builder.load(at)), at)
+        builder.store(builder.load(at), address(2, I64(0), lanes), align=1)
+
+    return types.void(steps, planes, leaves), build
+
+
+@inline
+def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarray) -> None:
+    if plane.table >= 0:
+        table = tables[plane.table :]
+        for i in range(len(bins)):
+            out[i] = table[np.uint32(bins[i])]
+    else:
+        shift, missing = np.int32(plane.first_cut + 128), plane.missing
+        for i in range(len(bins)):
+            out[i] = min(max(np.int32(bins[i] - shift), np.int32(-128)), np.int32(127)) if bins[i] else missing
+
+
+@inline
+def _add_trees(
+    program: _Program, output: int, n_outputs: int, planes: np.ndarray, leaves: np.ndarray, out: np.ndarray
+) -> None:
+    """Four trees share each load and store of a score. They are still added one by one, in order."""
+    starts, values = program.step_starts, program.values
+    for tree in range(output, len(starts) - 1, 4 * n_outputs):
+        count = min(4, (len(starts) - 2 - tree) // n_outputs + 1)
+        for k in range(count):
+            each = tree + k * n_outputs
+            _find_leaves(program.steps[starts[each] : starts[each + 1]], planes, leaves[k])
+        if count == 4:
+            b, c, d = tree + n_outputs, tree + 2 * n_outputs, tree + 3 * n_outputs
+            va, vb = values[starts[tree] + tree :], values[starts[b] + b :]
+            vc, vd = values[starts[c] + c :], values[starts[d] + d :]
+            la, lb, lc, ld = leaves[0], leaves[1], leaves[2], leaves[3]
+            for i in range(len(out)):
+                out[i] = out[i] + va[la[i]] + vb[lb[i]] + vc[lc[i]] + vd[ld[i]]
+        else:
+            for k in range(count):
+                each = tree + k * n_outputs
+                for i in range(len(out)):
+                    out[i] += values[starts[each] + each + leaves[k, i]]
+
+
+@kernel
+def _sweep(
+    program: _Program,
+    readers: Readers,
+    start: int,
+    stop: int,
+    keys: np.ndarray,
+    bins: np.ndarray,
+    leaves: np.ndarray,
+    planes: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    for first in range(start, stop, BLOCK):
+        block, feature = bins[: stop - first], -1
+        n_runs = (len(block) + LANES - 1) // LANES
+        for number in range(len(program.planes)):
+            plane = program.planes[number]
+            if plane.feature != feature:
+                feature = np.int64(plane.feature)
+                read_bins(readers, feature, first, keys, block)
+            for run in range(n_runs):
+                _fill_plane(plane, program.tables, block[run * LANES :][:LANES], planes[run][number * LANES :])
+        for run in range(n_runs):
+            for output in range(len(scores)):
+                out = scores[output][first + run * LANES : stop][:LANES]
+                _add_trees(program, output, len(scores), planes[run], leaves, out)

@@ -1,0 +1,94 @@
+"""Scoring by walking from the root. It serves trees of any size."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plboost.index.binning import BLOCK, Readers, read_bins
+from plboost.model.forest import Forest
+from plboost.runtime.jit import inline, kernel
+
+# A row goes left if `bin - low < width`, unsigned, or if its bit is set. Numbers point at an empty word,
+# and labels have no width, so that one test without branches serves both.
+_STEP = np.dtype([(name, "u4") for name in ("bins", "left", "low", "width", "word", "word_mask")])
+
+
+class _Program(NamedTuple):
+    steps: np.ndarray  # per node; a leaf's `left` is 0
+    words: np.ndarray
+    values: np.ndarray
+    roots: np.ndarray
+
+
+class Walk:
+    def __init__(self, forest: Forest, used: np.ndarray) -> None:
+        nodes, is_set = forest.nodes, forest.is_set
+        is_split = nodes["feature"] >= 0
+        word_starts = np.cumsum([1, *((forest.n_bins[nodes["feature"][is_set]] + 63) // 64)])
+        words, (sets, bins) = np.zeros(word_starts[-1], np.uint64), forest.set_members()
+        np.bitwise_or.at(words, word_starts[sets] + bins // 64, np.uint64(1) << (bins % 64).astype(np.uint64))
+
+        steps = np.zeros(len(nodes), _STEP)
+        steps["bins"], steps["left"] = used.searchsorted(nodes["feature"]) * BLOCK, forest.left * is_split
+        steps["low"] = 1 - nodes["missing_left"]
+        steps["width"] = (nodes["cut"] + nodes["missing_left"]) * ~is_set
+        steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1], 2**32 - 1
+        self._program = _Program(steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64))
+        self._n_used = len(used)
+
+    def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
+        _walk(self._program, readers, start, stop, *self._scratch(), scores, np.empty((0, 0), np.int32))
+
+    def find_leaves(self, readers: Readers, start: int, stop: int, leaves: np.ndarray) -> None:
+        _walk(self._program, readers, start, stop, *self._scratch(), np.empty((0, 0)), leaves)
+
+    def _scratch(self) -> tuple[np.ndarray, ...]:
+        return np.empty(BLOCK, np.int64), np.empty(self._n_used * BLOCK, np.int32), np.empty((2, BLOCK), np.uint32)
+
+
+@inline
+def _descend(program: _Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
+    """Move a block of rows down a level at a time. The rows are independent, so their loads overlap."""
+    steps = program.steps
+    for i in range(len(at)):
+        at[i], moving[i] = root, i
+    n_moving = len(at) if steps[root].left else 0
+    while n_moving:
+        still = np.uint64(0)
+        for k in range(n_moving):
+            row = moving[k]
+            step = steps[at[row]]
+            bin = np.uint64(bins[step.bins + row])
+            word = program.words[step.word + ((bin >> np.uint64(6)) & step.word_mask)]
+            goes_left = np.uint64(bin - step.low < step.width) | (word >> (bin & np.uint64(63)))
+            child = step.left + (~goes_left & np.uint64(1))
+            at[row], moving[still] = child, row
+            still += np.uint64(steps[child].left != 0)
+        n_moving = np.int64(still)
+
+
+@kernel
+def _walk(
+    program: _Program,
+    readers: Readers,
+    start: int,
+    stop: int,
+    keys: np.ndarray,
+    bins: np.ndarray,
+    places: np.ndarray,
+    scores: np.ndarray,
+    leaves: np.ndarray,
+) -> None:
+    for first in range(start, stop, BLOCK):
+        at = places[0][: stop - first]
+        for feature in range(len(readers.columns)):
+            read_bins(readers, feature, first, keys, bins[feature * BLOCK :][: len(at)])
+        for tree in range(len(program.roots)):
+            _descend(program, program.roots[tree], bins, at, places[1])
+            if len(scores):
+                out = scores[tree % len(scores)][first:]
+                for i in range(len(at)):
+                    out[i] += program.values[at[i]]
+            else:
+                for i in range(len(at)):
+                    leaves[first + i, tree] = at[i] - program.roots[tree]

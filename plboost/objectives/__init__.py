@@ -1,0 +1,1 @@
+"""What is learned: targets, losses and metrics."""

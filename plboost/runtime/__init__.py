@@ -1,0 +1,1 @@
+"""Compilation, threads and arithmetic: what every kernel stands on."""

@@ -1,0 +1,58 @@
+"""How many threads to use, and a parallel map for work that is coarse enough to go through Python."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def default_threads() -> int:
+    """The least of the cores that this process may use, its CPU quota and `POLARS_MAX_THREADS`."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits += [math.ceil(quota) for quota in cpu_quotas()]
+    if (asked := os.environ.get("POLARS_MAX_THREADS", "").strip()).isdecimal() and int(asked) > 0:
+        limits.append(int(asked))
+    return min(limits)
+
+
+def cpu_quotas(root: Path = Path("/")) -> list[float]:
+    """The quotas, in cores, of this process's control groups and of their ancestors."""
+    quotas = []
+    for folder in _control_groups(root):
+        words = _read(folder / "cpu.max").split() or [  # version 2, or else version 1
+            _read(folder / "cpu.cfs_quota_us"),
+            _read(folder / "cpu.cfs_period_us"),
+        ]
+        if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
+            quotas.append(int(words[0]) / int(words[1]))
+    return quotas
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    mount = root / "sys/fs/cgroup"
+    yield from (mount, mount / "cpu")  # a container sees its own group at the top
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (mount / controllers / part for part in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
+    """`function` of each item, in order. An error or Ctrl-C drops the items that were not begun."""
+    if min(n_threads, len(items)) <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(n_threads, len(items)), thread_name_prefix="plboost") as pool:
+        return list(pool.map(function, items))

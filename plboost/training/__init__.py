@@ -1,0 +1,1 @@
+"""Training: from examples to an ensemble. `fit.py` is the place to start."""

@@ -1,0 +1,1 @@
+"""Growing one tree: which nodes, in which order, under which constraints."""

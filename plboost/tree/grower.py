@@ -1,0 +1,125 @@
+"""The one grower, for every policy and every backend."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Choice, Tree
+from plboost.index.gradient_index import GradientIndex
+from plboost.options import Options
+from plboost.runtime.jit import kernel
+from plboost.tree.cache import count_slots, make_cache
+from plboost.tree.frontier import STATE, Frontier, advance, plan_jobs, plant
+from plboost.tree.scale import Scale
+
+_UNLIMITED = 2**30
+
+GROWN = np.dtype(
+    [("value", "f8"), ("gain", "f8"), ("cover", "f8"), ("feature", "i4"), ("left", "i4"), ("bin", "i4")]
+    + [("is_set", "?"), ("missing_left", "?")],
+    align=True,
+)
+
+
+class GrownTree(NamedTuple):
+    """A finished tree, in terms of the index that it was grown on."""
+
+    nodes: np.ndarray
+    sets: np.ndarray  # one for each node with `is_set`, in order
+
+
+class Grower:
+    def __init__(self, index: GradientIndex, options: Options) -> None:
+        self._options = options
+        max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
+        most_leaves = min(max_leaves, 1 << min(max_depth, 30), index.n_rows)
+        self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
+        self._cache = make_cache(self.n_slots)
+
+        state = np.zeros(1, STATE)
+        state["max_depth"], state["max_leaves"] = min(max_depth, _UNLIMITED), min(max_leaves, _UNLIMITED)
+        state["is_best_first"] = options["grow_policy"] == "lossguide"
+        lists, parents = np.empty(0, np.int32), np.empty(min(self.n_slots, MOST_JOBS) // 2, np.int32)
+        self._frontier = Frontier(state, lists, lists, lists, parents, np.empty(MOST_JOBS, JOB))
+        self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]
+        sets = np.empty((0, index.set_words), np.uint64)
+        self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, RULE))
+        self._make_room(256)
+
+        varies = np.add.reduceat(index.hits > 0, index.offsets[:-1]) > 1
+        self._choice = Choice(np.flatnonzero(varies), np.empty((0, 0), bool), np.zeros(len(varies), np.int8))
+
+    def grow(self, backend: Backend, output: int, scale: Scale) -> GrownTree:
+        """Grow a tree on the backend's current gradients, and add it to one output's scores."""
+        cache, choice = self._cache, self._choice
+        bound = self._set_rule(scale)
+        plant(self._frontier, cache, self._tree, *backend.start_tree(), bound, 0)
+        n_jobs = 1
+        while n_jobs:
+            self._make_room(self._n_nodes[0] + 4 * n_jobs)
+            frontier, tree = self._frontier, self._tree
+            jobs = frontier.jobs[:n_jobs]
+            backend.build_histograms(tree, choice, jobs)
+            backend.find_splits(tree, choice, jobs)
+            n_jobs = 0
+            if n_parents := advance(frontier, cache, tree, choice.monotone, len(jobs)):
+                backend.partition(tree, frontier.parents[:n_parents])
+                n_jobs = plan_jobs(frontier, cache, tree, n_parents)
+        kept = frontier.kept[: self._n_kept[0]]
+        backend.add_tree(tree, kept, output)
+        return _finish(tree, kept, scale)
+
+    def _set_rule(self, scale: Scale) -> float:
+        """Put the options in this tree's integer units. Returns the bound on a step."""
+        options, grad, hess = self._options, 2.0**scale.grad, 2.0**scale.hess
+        self._tree.rule[0] = (
+            min(options["reg_lambda"] * hess, 1e140),
+            options["reg_alpha"] * grad,
+            options["min_split_loss"] * grad / hess * grad,
+            max(1, math.ceil(min(options["min_child_weight"] * hess, 2.0**60))),
+            min(options["min_child_samples"], 2**60) if counts_rows(options) else 0,
+        )
+        self._rate[0] = options["learning_rate"] * hess / grad
+        return options["max_delta_step"] * grad / hess or math.inf
+
+    def _make_room(self, n_nodes: int) -> None:
+        if n_nodes > len(self._tree.nodes):
+            tree, frontier = self._tree, self._frontier
+            self._tree = Tree(*(_extended(array, 2 * n_nodes) for array in tree[:3]), tree.rule)  # type: ignore[call-arg]
+            kept, queue, trial = (_extended(array, 2 * n_nodes) for array in frontier[1:4])
+            self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
+
+
+def counts_rows(options: Options) -> bool:
+    """Children are never empty, so a minimum of one row needs no counting."""
+    return options["min_child_samples"] > 1
+
+
+def _extended(array: np.ndarray, length: int) -> np.ndarray:
+    extended = np.zeros((length, *array.shape[1:]), array.dtype)
+    extended[: len(array)] = array
+    return extended
+
+
+def _finish(tree: Tree, kept: np.ndarray, scale: Scale) -> GrownTree:
+    nodes, sets = np.zeros(len(kept), GROWN), np.empty((len(kept) // 2, tree.sets.shape[1]), np.uint64)
+    n_sets = _copy_kept(tree, kept, 2.0**-scale.grad, 2.0**-scale.hess, nodes, sets)
+    return GrownTree(nodes, sets[:n_sets].copy())
+
+
+@kernel
+def _copy_kept(tree: Tree, kept: np.ndarray, grad: float, hess: float, nodes: np.ndarray, sets: np.ndarray) -> int:
+    n_sets = 0
+    for number in range(len(kept)):
+        node, split, out = tree.nodes[kept[number]], tree.splits[kept[number]], nodes[number]
+        out.value, out.cover, out.feature, out.left = node.value, node.hess * hess, -1, -1
+        if node.is_kept:
+            out.gain, out.left = split.gain * grad / hess * grad, tree.nodes[node.left].number
+            out.feature, out.bin = split.feature, split.bin
+            out.is_set, out.missing_left = split.is_set, split.missing_left
+            if split.is_set:
+                for word in range(sets.shape[1]):
+                    sets[n_sets, word] = tree.sets[kept[number], word]
+                n_sets += 1
+    return n_sets
