@@ -12,7 +12,7 @@ import numpy as np
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
-from plboost.runtime.intrinsics import bits_of, pointer
+from plboost.runtime.intrinsics import bits_of, choose, pointer
 from plboost.runtime.jit import helper, inline
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
@@ -157,7 +157,7 @@ def _float_key(value: float) -> int:
     return _MIN if value != value else bits ^ (_MAX if bits < 0 else 0)
 
 
-@inline
+@helper
 def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: int) -> None:
     load, mask, flip, stride = reader.load, reader.mask, reader.flip, reader.stride
     if load == _FLOAT32:
@@ -183,7 +183,7 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
             keys[i] = _bit(pointer(address, np.uint8), first + i * stride)
 
 
-@inline
+@helper
 def _find_bins(reader: Any, keys: np.ndarray, bins: np.ndarray) -> None:
     table, size, base = pointer(reader.table, np.int64), reader.table_size, reader.base
     if reader.is_lookup:
@@ -201,13 +201,16 @@ def _find_bins(reader: Any, keys: np.ndarray, bins: np.ndarray) -> None:
                 key = keys[i]
                 bins[i] += np.int64(a < key) + np.int64(b < key) + np.int64(c < key) + np.int64(d < key)
     else:
-        # One halving for all rows at a time: the searches are independent, so their loads overlap.
+        for i in range(0, len(bins), 4):  # four searches side by side hide each other's latency
+            ka, kb, kc, kd = keys[i], keys[i + 1], keys[i + 2], keys[i + 3]
+            a = b = c = d = 0
+            left = size
+            while left > 1:
+                half = left >> 1
+                a, b = choose(table[a + half - 1] < ka, a + half, a), choose(table[b + half - 1] < kb, b + half, b)
+                c, d = choose(table[c + half - 1] < kc, c + half, c), choose(table[d + half - 1] < kd, d + half, d)
+                left -= half
+            keys[i], keys[i + 1] = a + (table[a] < ka), b + (table[b] < kb)
+            keys[i + 2], keys[i + 3] = c + (table[c] < kc), d + (table[d] < kd)
         for i in range(len(bins)):
-            bins[i] = 0
-        while size > 1:
-            half = size >> 1
-            for i in range(len(bins)):
-                bins[i] += half * (table[bins[i] + half - 1] < keys[i])
-            size -= half
-        for i in range(len(bins)):
-            bins[i] += base + (table[bins[i]] < keys[i])
+            bins[i] = base + keys[i]

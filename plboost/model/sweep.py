@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
 from plboost.runtime.intrinsics import I8, I32, I64, element_pointer
-from plboost.runtime.jit import inline, kernel
+from plboost.runtime.jit import helper, kernel
 
 LANES = 256
 _MOST_LEAVES = 256
@@ -137,7 +137,7 @@ def _find_leaves(_: Any, steps: Any, planes: Any, leaves: Any) -> Any:
     return types.void(steps, planes, leaves), build
 
 
-@inline
+@helper
 def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarray) -> None:
     if plane.table >= 0:
         table = tables[plane.table :]
@@ -149,7 +149,7 @@ def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarra
             out[i] = min(max(np.int32(bins[i] - shift), np.int32(-128)), np.int32(127)) if bins[i] else missing
 
 
-@inline
+@helper
 def _add_trees(
     program: _Program, output: int, n_outputs: int, planes: np.ndarray, leaves: np.ndarray, out: np.ndarray
 ) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
-from plboost.runtime.jit import inline, kernel
+from plboost.runtime.jit import helper, kernel
 
 # A row goes left if `bin - low < width`, unsigned, or if its bit is set. Numbers point at an empty word,
 # and labels have no width, so that one test without branches serves both.
@@ -46,7 +46,7 @@ class Walk:
         return np.empty(BLOCK, np.int64), np.empty(self._n_used * BLOCK, np.int32), np.empty((2, BLOCK), np.uint32)
 
 
-@inline
+@helper
 def _descend(program: _Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
     """Move a block of rows down a level at a time. The rows are independent, so their loads overlap."""
     steps = program.steps

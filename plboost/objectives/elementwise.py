@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from plboost.runtime.jit import inline
+from plboost.runtime.jit import helper
 from plboost.runtime.maths import scalar_exp
 
 _LEAST_HESSIAN = 1e-16
@@ -16,7 +16,7 @@ class Loss(enum.IntEnum):
     SOFTMAX = enum.auto()  # the parameter is the class, and `extra` the log of each row's sum of exponentials
 
 
-@inline
+@helper
 def derivatives(
     loss: int,
     parameter: float,

@@ -33,6 +33,39 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def tail(_: Any, array: Any, start: Any) -> Any:
+    """`array[start:]` for a start that is known to be in range. A slice's clamping is too slow for inner loops."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.make_array(array)(context, builder, args[0])
+        result.data, result.nitems = builder.gep(result.data, [args[1]]), builder.sub(result.nitems, args[1])
+        result.shape = cgutils.pack_array(builder, [result.nitems])
+        return result._getvalue()
+
+    return array(array, types.int64), build
+
+
+@intrinsic
+def shuffle_into(_: Any, out: Any, at: Any, source: Any, start: Any, patterns: Any, pattern: Any) -> Any:
+    """Rearrange 16 bytes of `source` as a row of `patterns` says, and store them in `out`. It is one shuffle."""
+    kind = ir.VectorType(I8, 16)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(number: int, index: Any) -> Any:
+            element = element_pointer(context, builder, signature.args[number], args[number], index)
+            return builder.bitcast(element, kind.as_pointer())
+
+        values = builder.load(address(2, args[3]), align=1)
+        places, result = builder.load(address(4, builder.mul(args[5], I64(16))), align=1), kind(None)
+        for lane in map(I32, range(16)):
+            value = builder.extract_element(values, builder.extract_element(places, lane))
+            result = builder.insert_element(result, value, lane)
+        builder.store(result, address(0, args[1]), align=1)
+
+    return types.void(out, types.int64, source, types.int64, patterns, types.int64), build
+
+
+@intrinsic
 def bits_of(_: Any, value: Any) -> Any:
     """The bits of a float64. They order non-negative floats, and integer maxima vectorise."""
     return types.int64(types.float64), lambda _c, builder, _s, args: builder.bitcast(args[0], I64)
@@ -41,6 +74,18 @@ def bits_of(_: Any, value: Any) -> Any:
 @intrinsic
 def float_of(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), lambda _c, builder, _s, args: builder.bitcast(args[0], ir.DoubleType())
+
+
+@intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between integers that is marked as unpredictable, so that it never becomes a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), build
 
 
 @intrinsic

@@ -8,7 +8,7 @@ import numpy as np
 from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Choice, Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
-from plboost.runtime.jit import kernel
+from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
 from plboost.tree.frontier import STATE, Frontier, advance, plan_jobs, plant
 from plboost.tree.scale import Scale
@@ -46,6 +46,9 @@ class Grower:
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, RULE))
         self._make_room(256)
+        self._plant, self._advance, self._plan_jobs, self._copy_kept = map(
+            pinned, (plant, advance, plan_jobs, _copy_kept)
+        )
 
         varies = np.add.reduceat(index.hits > 0, index.offsets[:-1]) > 1
         self._choice = Choice(np.flatnonzero(varies), np.empty((0, 0), bool), np.zeros(len(varies), np.int8))
@@ -54,7 +57,7 @@ class Grower:
         """Grow a tree on the backend's current gradients, and add it to one output's scores."""
         cache, choice = self._cache, self._choice
         bound = self._set_rule(scale)
-        plant(self._frontier, cache, self._tree, *backend.start_tree(), bound, 0)
+        self._plant(self._frontier, cache, self._tree, *backend.start_tree(), bound, 0)
         n_jobs = 1
         while n_jobs:
             self._make_room(self._n_nodes[0] + 4 * n_jobs)
@@ -63,12 +66,12 @@ class Grower:
             backend.build_histograms(tree, choice, jobs)
             backend.find_splits(tree, choice, jobs)
             n_jobs = 0
-            if n_parents := advance(frontier, cache, tree, choice.monotone, len(jobs)):
+            if n_parents := self._advance(frontier, cache, tree, choice.monotone, len(jobs)):
                 backend.partition(tree, frontier.parents[:n_parents])
-                n_jobs = plan_jobs(frontier, cache, tree, n_parents)
+                n_jobs = self._plan_jobs(frontier, cache, tree, n_parents)
         kept = frontier.kept[: self._n_kept[0]]
         backend.add_tree(tree, kept, output)
-        return _finish(tree, kept, scale)
+        return self._finish(kept, scale)
 
     def _set_rule(self, scale: Scale) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""
@@ -82,6 +85,11 @@ class Grower:
         )
         self._rate[0] = options["learning_rate"] * hess / grad
         return options["max_delta_step"] * grad / hess or math.inf
+
+    def _finish(self, kept: np.ndarray, scale: Scale) -> GrownTree:
+        nodes, sets = np.zeros(len(kept), GROWN), np.empty((len(kept) // 2, self._tree.sets.shape[1]), np.uint64)
+        n_sets = self._copy_kept(self._tree, kept, 2.0**-scale.grad, 2.0**-scale.hess, nodes, sets)
+        return GrownTree(nodes, sets[:n_sets].copy())
 
     def _make_room(self, n_nodes: int) -> None:
         if n_nodes > len(self._tree.nodes):
@@ -100,12 +108,6 @@ def _extended(array: np.ndarray, length: int) -> np.ndarray:
     extended = np.zeros((length, *array.shape[1:]), array.dtype)
     extended[: len(array)] = array
     return extended
-
-
-def _finish(tree: Tree, kept: np.ndarray, scale: Scale) -> GrownTree:
-    nodes, sets = np.zeros(len(kept), GROWN), np.empty((len(kept) // 2, tree.sets.shape[1]), np.uint64)
-    n_sets = _copy_kept(tree, kept, 2.0**-scale.grad, 2.0**-scale.hess, nodes, sets)
-    return GrownTree(nodes, sets[:n_sets].copy())
 
 
 @kernel

@@ -6,6 +6,7 @@ from plboost.backends.cpu import gradients, histogram, shards, splits
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.objectives.elementwise import Loss
+from plboost.runtime.jit import pinned
 from plboost.runtime.team import Team
 
 
@@ -31,6 +32,9 @@ class CpuBackend:
         self._normalisers = np.empty(index.n_rows if self._objective.loss == Loss.SOFTMAX else 0)
         train.n_grown[:] = np.diff(np.minimum(np.arange(len(train.spans) + 1) * train.length, index.n_rows))
         train.spans[:, 0, 1] = train.n_grown
+        self._quantize, self._build = pinned(gradients.quantize), pinned(histogram.build_histograms)
+        self._find, self._partition = pinned(splits.find_splits), pinned(shards.partition)
+        self._add_tree = {part: pinned(shards.add_tree) for part in parts}
 
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
@@ -43,7 +47,7 @@ class CpuBackend:
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         objective = self._objective
-        gradients.quantize(
+        self._quantize(
             self._team.board,
             self._gradients,
             int(objective.loss),
@@ -66,19 +70,17 @@ class CpuBackend:
 
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         train, packed = self._shards_for("train", tree), self._gradients.packed
-        histogram.build_histograms(
-            self._team.board, self._builder, train, packed, self._histograms, tree, choice.features, jobs
-        )
+        self._build(self._team.board, self._builder, train, packed, self._histograms, tree, choice.features, jobs)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        splits.find_splits(self._team.board, self._finder, self._histograms, tree, choice, jobs)
+        self._find(self._team.board, self._finder, self._histograms, tree, choice, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        shards.partition(self._team.board, self._shards_for("train", tree), tree, parents)
+        self._partition(self._team.board, self._shards_for("train", tree), tree, parents)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         for part, scores in self._scores.items():
-            shards.add_tree(self._team.board, self._shards_for(part, tree), tree, kept, scores[output])
+            self._add_tree[part](self._team.board, self._shards_for(part, tree), tree, kept, scores[output])
 
     def _shards_for(self, part: str, tree: Tree) -> shards.Shards:
         if self._shards[part].spans.shape[1] < len(tree.nodes):

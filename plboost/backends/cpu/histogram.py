@@ -12,7 +12,7 @@ import numpy as np
 from plboost.backends.cpu.shards import Shards, rows_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GROUP, GradientIndex
-from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch
+from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch, tail
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.team import run, task, wait
 
@@ -34,7 +34,7 @@ class Histograms(NamedTuple):
 class Builder(NamedTuple):
     by_row: np.ndarray
     stride: int
-    cells: np.ndarray  # (threads, (GROUP + 1) * stride), zero between tasks; the last stride is a sink
+    cells: np.ndarray  # (threads, GROUP * stride), zero between tasks
     rows: np.ndarray  # (threads, tile)
     pairs: np.ndarray  # (threads, tile)
     first_task: np.ndarray  # per job
@@ -62,7 +62,7 @@ def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
     return Builder(
         index.by_row(n_threads),
         stride,
-        np.zeros((n_threads, (GROUP + 1) * stride), np.int64),
+        np.zeros((n_threads, GROUP * stride), np.int64),
         np.zeros((n_threads, _TILE + _AHEAD), np.uint32),
         np.empty((n_threads, _TILE), np.int64),
         np.empty(n_jobs + 1, np.int64),
@@ -70,68 +70,60 @@ def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
     )
 
 
-@inline
-def _add_columns(
-    columns: np.ndarray,
-    features: np.ndarray,
-    first: int,
-    rows: np.ndarray,
-    pairs: np.ndarray,
-    cells: np.ndarray,
-    stride: int,
+@helper
+def _add_four(
+    columns: tuple[np.ndarray, ...], rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int
 ) -> None:
     """Four features at a time: their cells stay in the first-level cache, and share each load of a pair."""
-    is_run = rows[len(pairs) - 1] - rows[0] == len(pairs) - 1
-    start, last = np.int64(rows[0]) if is_run else 0, len(features) - 1
-    for k in range(0, len(features), 4):
-        fa, fb, fc, fd = (
-            features[k],
-            features[min(k + 1, last)],
-            features[min(k + 2, last)],
-            features[min(k + 3, last)],
-        )
-        a, b, c, d = columns[fa][start:], columns[fb][start:], columns[fc][start:], columns[fd][start:]
-        ha = cells[(fa - first) * stride :]
-        hb = cells[(fb - first if k + 1 <= last else GROUP) * stride :]
-        hc = cells[(fc - first if k + 2 <= last else GROUP) * stride :]
-        hd = cells[(fd - first if k + 3 <= last else GROUP) * stride :]
-        if is_run:
-            for i in range(len(pairs)):
-                pair, p, q, r, s = pairs[i], a[i], b[i], c[i], d[i]
-                ha[p] += pair
-                hb[q] += pair
-                hc[r] += pair
-                hd[s] += pair
-        else:
-            for i in range(len(pairs)):
-                row = rows[i]
-                pair, p, q, r, s = pairs[i], a[row], b[row], c[row], d[row]
-                ha[p] += pair
-                hb[q] += pair
-                hc[r] += pair
-                hd[s] += pair
+    a, b, c, d = columns
+    step = np.uint64(_NARROW_STRIDE if is_narrow(a) else stride)
+    if rows[len(pairs) - 1] - rows[0] == len(pairs) - 1:
+        a, b, c, d = a[rows[0] :], b[rows[0] :], c[rows[0] :], d[rows[0] :]
+        for i in range(len(pairs)):
+            _add(cells, step, pairs[i], a[i], b[i], c[i], d[i])
+    else:
+        for i in range(len(pairs)):
+            row = rows[i]
+            _add(cells, step, pairs[i], a[row], b[row], c[row], d[row])
 
 
 @inline
+def _add(cells: np.ndarray, step: int, pair: int, a: int, b: int, c: int, d: int) -> None:
+    cells[a] += pair
+    cells[step + b] += pair
+    cells[step + step + c] += pair
+    cells[step + step + step + d] += pair
+
+
+@inline
+def _add_columns(
+    columns: np.ndarray, features: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int
+) -> None:
+    """The cells are in the order of `features`. The last feature fills up the last four."""
+    last = len(features) - 1
+    for k in range(0, len(features), 4):
+        a, b = columns[features[k]], columns[features[min(k + 1, last)]]
+        c, d = columns[features[min(k + 2, last)]], columns[features[min(k + 3, last)]]
+        _add_four((a, b, c, d), rows, pairs, cells[k * stride :], stride)
+
+
+@helper
 def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int) -> None:
-    width, step = by_row.shape[1], np.uint64(stride)
+    """The cells are in the order of the group's features, wanted or not."""
+    width, step = by_row.shape[1], np.uint64(_NARROW_STRIDE if is_narrow(by_row) else stride)
     for i in range(min(_AHEAD, len(pairs))):
         prefetch(by_row, rows[i] * width)
     for i in range(len(pairs)):
         prefetch(by_row, rows[i + _AHEAD] * width)
         prefetch(by_row, rows[i + _AHEAD] * width + width - 1)
-        row, pair = rows[i], pairs[i]
-        for quad in range(width >> 2):
-            k = np.uint64(4 * quad)
-            p, q = by_row[row, k], by_row[row, k + np.uint64(1)]
-            r, s = by_row[row, k + np.uint64(2)], by_row[row, k + np.uint64(3)]
-            cells[k * step + p] += pair
-            cells[k * step + step + q] += pair
-            cells[k * step + np.uint64(2) * step + r] += pair
-            cells[k * step + np.uint64(3) * step + s] += pair
+        row, pair = by_row[rows[i]], pairs[i]
+        for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
+            if k >= width:
+                break
+            _add(tail(cells, k * np.int64(step)), step, pair, row[k], row[k + 1], row[k + 2], row[k + 3])
 
 
-@inline
+@helper
 def _load(pairs: np.ndarray) -> int:
     """How much of a cell's capacity these pairs can take, at most."""
     load = 0
@@ -146,15 +138,17 @@ def _flush(
 ) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
     histogram, offsets, is_counting, locks, is_shared, thread = into
+    turn = 5 * thread % len(features)  # threads start apart
     for k in range(len(features)):
-        feature = features[(k + 5 * thread) % len(features)]  # threads start apart
+        at = k + turn if k + turn < len(features) else k + turn - len(features)
+        feature = features[at]
         if is_shared:
             spins, state = np.int64(0), atomic_swap(locks, feature, _BUSY)
             while state == _BUSY:
                 spins = wait(spins)
                 state = atomic_swap(locks, feature, _BUSY)
         keep = 0 if state == _EMPTY else -1
-        own = cells[(feature - first) * stride :][: offsets[feature + 1] - offsets[feature]]
+        own = cells[(at if first < 0 else feature - first) * stride :][: offsets[feature + 1] - offsets[feature]]
         if is_counting:
             out = histogram[offsets[feature] :]
             for i in range(len(own)):
@@ -170,7 +164,7 @@ def _flush(
             own[i] = 0
 
 
-@inline
+@helper
 def _gather_rows(
     shards: Shards, node: int, shard: int, end: int, done: int, out: np.ndarray
 ) -> tuple[int, int, int]:
@@ -184,6 +178,12 @@ def _gather_rows(
         count += taken
         shard, done = (shard + 1, 0) if taken == len(rows) else (shard, done + taken)
     return count, shard, done
+
+
+@helper
+def _gather_pairs(packed: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
+    for i in range(len(pairs)):
+        pairs[i] = packed[rows[i]]
 
 
 @task
@@ -212,7 +212,7 @@ def _build_part(
     if low == high:
         return
     features, cells, tile = features[low:high], builder.cells[thread], builder.rows[thread]
-    stride = _NARROW_STRIDE if is_narrow(builder.by_row) else builder.stride
+    stride = builder.stride
     by_column = nodes[node].size * _DENSE * width >= n_rows * len(features)
     into = _Destination(histograms[nodes[node].slot], offsets, is_counting, builder.locks[job], n_parts > 1, thread)
 
@@ -227,9 +227,7 @@ def _build_part(
         elif count and tile[count - 1] - tile[0] == count - 1:
             pairs = packed[tile[0] : tile[0] + count]
         else:
-            for i in range(count):
-                prefetch(packed, tile[i + _AHEAD])
-                pairs[i] = packed[tile[i]]
+            _gather_pairs(packed, tile, pairs)
         rows = tile[:]
         while len(pairs):
             count, load = len(pairs), _load(pairs)
@@ -237,19 +235,20 @@ def _build_part(
                 count >>= 1
                 load = _load(pairs[:count])
             if load > room:
-                _flush(cells, stride, features, first, into, state)
+                _flush(cells, stride, features, -1 if by_column else first, into, state)
                 room, state = _CAPACITY, _FILLED
             if by_column:
-                _add_columns(shards.columns, features, first, rows, pairs[:count], cells, stride)
+                _add_columns(shards.columns, features, rows, pairs[:count], cells, stride)
             else:
                 _add_rows(builder.by_row[group], rows, pairs[:count], cells, stride)
             rows, pairs, room = rows[count:], pairs[count:], room - load
-    _flush(cells, stride, features, first, into, state)
-    if not by_column and len(features) < width:  # whole rows were added, with features that nobody asked for
-        for feature in range(first, first + width):
-            n_bins = offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1
-            own = cells[(feature - first) * stride :]
-            for i in range(n_bins):
+    _flush(cells, stride, features, -1 if by_column else first, into, state)
+    # Empty the cells that were filled only to keep the loops simple.
+    if by_column or len(features) < width:
+        for at in range(len(features) if by_column else 0, (len(features) + 3) & ~3 if by_column else width):
+            feature = features[-1] if by_column else first + at
+            own = cells[at * stride :]
+            for i in range(offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1):
                 own[i] = 0
 
 

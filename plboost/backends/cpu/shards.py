@@ -13,10 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plboost.backends.protocol import Tree
+from plboost.runtime.intrinsics import shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
 from plboost.runtime.team import run, task
 
 _MOST_ROWS, _FEWEST_ROWS = 32768, 2048
+
+# For each byte of marks: how many are set, and the shuffle that brings those 16-bit rows to the front.
+_MARKS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_POPULATIONS = _MARKS.sum(axis=1, dtype=np.uint8)
+_TO_FRONT = (2 * np.argsort(1 - _MARKS, axis=1, kind="stable")[:, :, None] + [0, 1]).astype(np.uint8).reshape(-1)
 
 
 class Shards(NamedTuple):
@@ -26,6 +32,7 @@ class Shards(NamedTuple):
     spans: np.ndarray  # (shards, nodes, 2)
     n_grown: np.ndarray  # per shard: the tree is grown on the first so many of its order
     spare: np.ndarray  # (threads, length)
+    marks: np.ndarray  # (threads, length / 8): a bit for each row that goes left
 
 
 def make_shards(columns: np.ndarray, n_threads: int) -> Shards:
@@ -35,7 +42,15 @@ def make_shards(columns: np.ndarray, n_threads: int) -> Shards:
     n_shards = -(-n_rows // length)
     order = np.resize(np.arange(length, dtype=np.uint16), n_rows)
     spans, spare = np.zeros((n_shards, 1, 2), np.int32), np.empty((n_threads, length), np.uint16)
-    return Shards(columns, length, order, spans, np.zeros(n_shards, np.int32), spare)
+    return Shards(
+        columns,
+        length,
+        order,
+        spans,
+        np.zeros(n_shards, np.int32),
+        spare,
+        np.empty((n_threads, length // 8), np.uint8),
+    )
 
 
 def with_room(shards: Shards, n_nodes: int) -> Shards:
@@ -63,30 +78,64 @@ def _left_range(split: Any) -> tuple[Any, Any]:
 
 
 @helper
+def _mark_in_range(bins: np.ndarray, rows: np.ndarray, low: int, width: int, marks: np.ndarray) -> None:
+    for k in range(len(rows) >> 3):
+        eight, mark = tail(rows, 8 * k), np.uint64(0)
+        for i in range(7, -1, -1):
+            mark += mark + np.uint64(np.uint64(bins[eight[i]]) - low < width)
+        marks[k] = mark
+
+
+@helper
+def _mark_in_set(bins: np.ndarray, rows: np.ndarray, words: np.ndarray, marks: np.ndarray) -> None:
+    for k in range(len(rows) >> 3):
+        eight, mark = tail(rows, 8 * k), np.uint64(0)
+        for i in range(7, -1, -1):
+            mark += mark + _is_in_set(words, bins[eight[i]])
+        marks[k] = mark
+
+
+@helper
+def _separate(rows: np.ndarray, marks: np.ndarray, spare: np.ndarray) -> int:
+    """Eight rows at a time: the marked ones move to the front, the others to `spare`. Returns the former's count."""
+    n_left = 0
+    for k in range(len(rows) >> 3):
+        mark = marks[k]
+        shuffle_into(spare, 8 * k - n_left, rows, 8 * k, _TO_FRONT, 255 - mark)
+        shuffle_into(rows, n_left, rows, 8 * k, _TO_FRONT, mark)
+        n_left += _POPULATIONS[mark]
+    return n_left
+
+
+@helper
 def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> None:
-    """Without branches: each row is written to both sides, and one side moves on."""
-    rows, spare, split = rows_of(shards, shard, node), shards.spare[thread], tree.splits[node]
-    bins = shards.columns[split.feature][shard * shards.length :]
-    n_left = np.uint64(0)
+    """Marking comes first and apart, so that many of its cache misses are under way at once."""
+    rows, spare, marks, split = (
+        rows_of(shards, shard, node),
+        shards.spare[thread],
+        shards.marks[thread],
+        tree.splits[node],
+    )
+    bins, words, (low, width) = (
+        shards.columns[split.feature][shard * shards.length :],
+        tree.sets[node],
+        _left_range(split),
+    )
     if split.is_set:
-        words = tree.sets[node]
-        for i in range(len(rows)):
-            row = rows[i]
-            rows[n_left] = spare[np.uint64(i) - n_left] = row
-            n_left += _is_in_set(words, bins[row])
+        _mark_in_set(bins, rows, words, marks)
     else:
-        low, width = _left_range(split)
-        for i in range(len(rows)):
-            row = rows[i]
-            goes_left = np.uint64(np.uint64(bins[row]) - low < width)
-            rows[n_left] = spare[np.uint64(i) - n_left] = row
-            n_left += goes_left
-    right = rows[np.int64(n_left) :]
+        _mark_in_range(bins, rows, low, width, marks)
+    n_left = _separate(rows, marks, spare)
+    for i in range(len(rows) & ~7, len(rows)):
+        row = rows[i]
+        rows[n_left] = spare[i - n_left] = row
+        n_left += np.int64(_is_in_set(words, bins[row])) if split.is_set else np.uint64(bins[row]) - low < width
+    right = rows[n_left:]
     for i in range(len(right)):
         right[i] = spare[i]
     spans, left = shards.spans[shard], tree.nodes[node].left
     spans[left, 0], spans[left + 1, 1] = spans[node, 0], spans[node, 1]
-    spans[left, 1] = spans[left + 1, 0] = spans[node, 0] + np.int64(n_left)
+    spans[left, 1] = spans[left + 1, 0] = spans[node, 0] + n_left
 
 
 @task
@@ -106,7 +155,7 @@ def partition(board: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray
         tree.nodes[child].size = size
 
 
-@inline
+@helper
 def _add_pair(shards: Shards, shard: int, tree: Tree, node: int, scores: np.ndarray) -> None:
     """Two sibling leaves need no partition: each row picks its value."""
     rows, split, pair = rows_of(shards, shard, node), tree.splits[node], tree.nodes[tree.nodes[node].left :]

@@ -104,7 +104,7 @@ def _scan(
     return first + (at + end) // 2 if hessians[at] else 0
 
 
-@inline
+@helper
 def _search_numbers(
     sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, sign: int, best: Any
 ) -> bool:
@@ -145,7 +145,7 @@ def _sort(keys: np.ndarray, spare: np.ndarray, count: int) -> np.ndarray:
     return keys
 
 
-@inline
+@helper
 def _search_labels(
     sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, best: Any, words: np.ndarray
 ) -> bool:
