@@ -44,7 +44,7 @@ def read(
     aliased = [expression.alias(f"\0{key}") for key, expression in expressions.items()]
     if isinstance(frame, pl.LazyFrame):
         computed = frame = frame.select(*map(column, names), *aliased).collect()
-    else:
+    elif expressions:
         computed = (
             frame.lazy().with_columns(aliased).select(f"\0{key}" for key in expressions).collect(engine="in-memory")
         )

@@ -1,10 +1,9 @@
 """Turning Arrow buffers into bins, in place and a block of rows at a time, for training and prediction.
 
-Every value is loaded as an int64 key that orders like the value. The thresholds are rounded down to the
-column's type and made into keys as well, so one exact search serves all dtypes, and no value is rounded.
+Floats are compared where they lie. Integers of every width, and times, are widened to int64 keys first.
 """
 
-import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,34 +11,33 @@ import numpy as np
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
-from plboost.runtime.intrinsics import bits_of, choose, pointer
+from plboost.index.thresholds import FAN, FEW, LEAST_KEY, Table, search_tables
+from plboost.runtime.intrinsics import count_below, pointer, prefetch_at
 from plboost.runtime.jit import helper, inline
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
 
-_MIN, _MAX = -(2**63), 2**63 - 1
-_FEW_THRESHOLDS = 16  # up to here, comparing with all of them beats a binary search
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
-# Per dtype: how to load it, a mask that undoes sign extension, and bits to flip.
+# Per dtype: how to load it, a mask that undoes sign extension, bits to flip, and its width.
 _LOADS = {
-    np.dtype("?"): (_BITS, -1, 0),
-    np.dtype("i1"): (_INT8, -1, 0),
-    np.dtype("i2"): (_INT16, -1, 0),
-    np.dtype("i4"): (_INT32, -1, 0),
-    np.dtype("i8"): (_INT64, -1, 0),
-    np.dtype("u1"): (_INT8, 2**8 - 1, 0),
-    np.dtype("u2"): (_INT16, 2**16 - 1, 0),
-    np.dtype("u4"): (_INT32, 2**32 - 1, 0),
-    np.dtype("u8"): (_INT64, -1, _MIN),
-    np.dtype("f4"): (_FLOAT32, -1, 0),
-    np.dtype("f8"): (_FLOAT64, -1, 0),
+    np.dtype("?"): (_BITS, -1, 0, 1),
+    np.dtype("i1"): (_INT8, -1, 0, 8),
+    np.dtype("i2"): (_INT16, -1, 0, 16),
+    np.dtype("i4"): (_INT32, -1, 0, 32),
+    np.dtype("i8"): (_INT64, -1, 0, 64),
+    np.dtype("u1"): (_INT8, 2**8 - 1, 0, 8),
+    np.dtype("u2"): (_INT16, 2**16 - 1, 0, 16),
+    np.dtype("u4"): (_INT32, 2**32 - 1, 0, 32),
+    np.dtype("u8"): (_INT64, -1, LEAST_KEY, 64),
+    np.dtype("f4"): (_FLOAT32, -1, 0, 32),
+    np.dtype("f8"): (_FLOAT64, -1, 0, 64),
 }
 
 _READER = np.dtype(
     [
-        (name, np.int64)
-        for name in ("load", "mask", "flip", "stride", "first_chunk", "n_chunks")
-        + ("is_lookup", "table", "table_size", "base")
+        *((name, np.int64) for name in ("load", "mask", "flip", "bits")),
+        *((name, np.int64) for name in ("stride", "first_chunk", "n_chunks")),
+        *((name, np.int64) for name in ("is_lookup", "table", "table_size", "base")),
     ]
 )
 _CHUNK = np.dtype([(name, np.int64) for name in ("first_row", "rows", "values", "validity", "offset")])
@@ -53,68 +51,49 @@ class Readers(NamedTuple):
 
 
 class Binner:
-    """Bins columns by fixed cuts, and remembers the thresholds' keys for each type of column it has met."""
+    """Bins columns by fixed cuts, and remembers their search tables for each type of column that it has met."""
 
     def __init__(self, cuts: Sequence[Cuts]) -> None:
         self._cuts = cuts
-        self._searches: dict[tuple[int, np.dtype, int], tuple[np.ndarray, int, int]] = {}
+        self._tables: dict[tuple[int, np.dtype, int], Table] = {}
 
     def bind(self, columns: Sequence[Column]) -> tuple[Readers, object]:
         """Readers of one column per feature, and an object to hold for as long as they are used."""
+        are_labels = [cuts.feature.kind == "label" for cuts in self._cuts]
+        columns = [
+            column.as_codes() if is_label else column for column, is_label in zip(columns, are_labels, strict=True)
+        ]
+        tables = self._tables_for(columns)
         readers: list[tuple[int, ...]] = []
         chunks: list[tuple[int, ...]] = []
-        owners = []
-        for feature, column in enumerate(columns):
-            is_label = self._cuts[feature].feature.kind == "label"
-            if is_label:
-                column = column.as_codes()
-            if column.kind == "empty":
+        for column, table, is_label in zip(columns, tables, are_labels, strict=True):
+            if table is None:
                 readers.append((_EMPTY,) * len(_READER))
                 continue
-            table, address, base = self._lookup(feature, column) if is_label else self._search(feature, column)
             first_chunk, first_row = len(chunks), 0
             for chunk in column.chunks():
                 chunks.append((first_row, *chunk))
                 first_row += chunk[0]
             where = (column.stride, first_chunk, len(chunks) - first_chunk)
-            readers.append((*_LOADS[column.dtype], *where, is_label, address, len(table), base))
-            owners.append((column, table))
-        return Readers(np.array(readers, _READER), np.array(chunks, _CHUNK)), owners
+            readers.append((*_LOADS[column.dtype], *where, is_label, *table[1:]))
+        return Readers(np.array(readers, _READER), np.array(chunks, _CHUNK)), (columns, tables)
 
-    def _lookup(self, feature: int, column: Column) -> tuple[np.ndarray, int, int]:
-        table = column.lookup(self._cuts[feature].label_bins)
-        return table, table.ctypes.data, 0
-
-    def _search(self, feature: int, column: Column) -> tuple[np.ndarray, int, int]:
-        key = (feature, column.dtype, column.tick)
-        if (search := self._searches.get(key)) is None:
-            cuts = self._cuts[feature]
-            if column.dtype.kind == "f":
-                table, base = _float_keys(cuts.points), 0
-            else:
-                table, base = _integer_keys(cuts.points, cuts.feature.tick, column)
-            search = self._searches[key] = table, table.ctypes.data, base
-        return search
-
-
-def _float_keys(thresholds: np.ndarray) -> np.ndarray:
-    """Keys for a float column. The first is NaN's own, which puts NaN alone in bin 0."""
-    if thresholds.dtype.kind != "f":
-        below = [math.nextafter(t, -math.inf) if float(t) > t else t for t in thresholds.tolist()]
-        thresholds = np.array(below, np.float64)
-    bits = (thresholds + 0.0).view(np.int64)
-    keys = np.empty(len(bits) + 1, np.int64)
-    keys[0], keys[1:] = _MIN, bits ^ ((bits >> 63) & _MAX)
-    return keys
-
-
-def _integer_keys(thresholds: np.ndarray, tick: int, column: Column) -> tuple[np.ndarray, int]:
-    """Keys for an integer or time column, and the bin of the least integer."""
-    shift = _LOADS[column.dtype][2]
-    floors = (math.floor(min(max(t, -(2.0**65)), 2.0**65)) for t in thresholds.tolist())
-    keys = [floor * tick // column.tick + shift for floor in floors]
-    reachable = [min(key, _MAX) for key in keys if key >= _MIN]
-    return np.array(reachable, np.int64), 1 + len(keys) - len(reachable)
+    def _tables_for(self, columns: Sequence[Column]) -> list[Table | None]:
+        tables: list[Table | None] = [None] * len(columns)
+        new = defaultdict(list)
+        for feature, column in enumerate(columns):
+            if column.dictionary is not None:
+                lookup = column.lookup(self._cuts[feature].label_bins)
+                tables[feature] = Table(lookup, lookup.ctypes.data, len(lookup), 0)
+            elif column.kind != "empty":
+                tables[feature] = self._tables.get((feature, column.dtype, column.tick))
+                if tables[feature] is None:
+                    new[column.dtype, column.tick].append(feature)
+        for (dtype, tick), features in new.items():
+            made = search_tables([self._cuts[feature] for feature in features], dtype, tick)
+            for feature, table in zip(features, made, strict=True):
+                tables[feature] = self._tables[feature, dtype, tick] = table
+        return tables
 
 
 @helper
@@ -125,19 +104,13 @@ def read_bins(readers: Readers, feature: int, start: int, keys: np.ndarray, bins
         for i in range(len(bins)):
             bins[i] = 0
         return
-    at, count = reader.first_chunk, reader.n_chunks
-    while count > 1:
-        half = count >> 1
-        at += half if readers.chunks[at + half].first_row <= start else 0
-        count -= half
-    done = 0
+    at, done = _chunk_at(readers, reader, start), 0
     while done < len(bins):
         chunk = readers.chunks[at]
         skipped = start + done - chunk.first_row
         part = bins[done : done + chunk.rows - skipped]
         first = chunk.offset + skipped * reader.stride
-        _load_keys(reader, chunk.values, first, keys, len(part))
-        _find_bins(reader, keys, part)
+        _bin_chunk(reader, chunk.values, first, keys, part)
         if chunk.validity:
             validity, stride = pointer(chunk.validity, np.uint8), reader.stride
             for i in range(len(part)):
@@ -152,21 +125,25 @@ def _bit(bitmap: Any, index: int) -> int:
 
 
 @inline
-def _float_key(value: float) -> int:
-    bits = bits_of(value)
-    return _MIN if value != value else bits ^ (_MAX if bits < 0 else 0)
+def _bin_chunk(reader: Any, address: int, first: int, keys: np.ndarray, bins: np.ndarray) -> None:
+    table, size, base, stride = reader.table, reader.table_size, reader.base, reader.stride
+    if reader.load == _FLOAT32:
+        _search(pointer(address + 4 * first, np.float32), stride, pointer(table, np.float32), size, base, bins)
+    elif reader.load == _FLOAT64:
+        _search(pointer(address + 8 * first, np.float64), stride, pointer(table, np.float64), size, base, bins)
+    else:
+        _load_keys(reader, address, first, keys, len(bins))
+        if reader.is_lookup:
+            for i in range(len(bins)):  # the code under a null can be anything
+                bins[i] = pointer(table, np.int64)[min(max(keys[i], 0), size - 1)]
+        else:
+            _search(pointer(keys.ctypes.data, np.int64), np.int64(1), pointer(table, np.int64), size, base, bins)
 
 
 @helper
 def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: int) -> None:
     load, mask, flip, stride = reader.load, reader.mask, reader.flip, reader.stride
-    if load == _FLOAT32:
-        for i in range(count):
-            keys[i] = _float_key(np.float64(pointer(address, np.float32)[first + i * stride]))
-    elif load == _FLOAT64:
-        for i in range(count):
-            keys[i] = _float_key(pointer(address, np.float64)[first + i * stride])
-    elif load == _INT64:
+    if load == _INT64:
         for i in range(count):
             keys[i] = pointer(address, np.int64)[first + i * stride] ^ flip
     elif load == _INT32:
@@ -184,33 +161,43 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 
 
 @helper
-def _find_bins(reader: Any, keys: np.ndarray, bins: np.ndarray) -> None:
-    table, size, base = pointer(reader.table, np.int64), reader.table_size, reader.base
-    if reader.is_lookup:
+def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.ndarray) -> None:
+    """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN."""
+    if size == FEW:
+        a, b, c, d, e, f, g, h = tree[0], tree[1], tree[2], tree[3], tree[4], tree[5], tree[6], tree[7]
         for i in range(len(bins)):
-            bins[i] = table[min(max(keys[i], 0), size - 1)]  # the code under a null can be anything
-    elif size <= _FEW_THRESHOLDS:
+            x = values[i * stride]
+            below = (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
+            bins[i] = base + below if x == x else 0
+        return
+    for i in range(len(bins)):
+        bins[i] = count_below(tree, 0, values[i * stride])
+    level = width = FAN
+    while level < size:
         for i in range(len(bins)):
-            bins[i] = base
-        for k in range(0, size, 4):
-            a = table[k]
-            b = table[k + 1] if k + 1 < size else _MAX
-            c = table[k + 2] if k + 2 < size else _MAX
-            d = table[k + 3] if k + 3 < size else _MAX
-            for i in range(len(bins)):
-                key = keys[i]
-                bins[i] += np.int64(a < key) + np.int64(b < key) + np.int64(c < key) + np.int64(d < key)
-    else:
-        for i in range(0, len(bins), 4):  # four searches side by side hide each other's latency
-            ka, kb, kc, kd = keys[i], keys[i + 1], keys[i + 2], keys[i + 3]
-            a = b = c = d = 0
-            left = size
-            while left > 1:
-                half = left >> 1
-                a, b = choose(table[a + half - 1] < ka, a + half, a), choose(table[b + half - 1] < kb, b + half, b)
-                c, d = choose(table[c + half - 1] < kc, c + half, c), choose(table[d + half - 1] < kd, d + half, d)
-                left -= half
-            keys[i], keys[i + 1] = a + (table[a] < ka), b + (table[b] < kb)
-            keys[i + 2], keys[i + 3] = c + (table[c] < kc), d + (table[d] < kd)
-        for i in range(len(bins)):
-            bins[i] = base + keys[i]
+            bins[i] = bins[i] * FAN + count_below(tree, level + bins[i] * FAN, values[i * stride])
+        width *= FAN
+        level += width
+    for i in range(len(bins)):
+        bins[i] += base if values[i * stride] == values[i * stride] else 0
+
+
+@helper
+def prefetch_block(readers: Readers, feature: int, start: int) -> None:
+    """Start loading what `read_bins` will read. With many columns the processor cannot guess it."""
+    if feature < len(readers.columns) and readers.columns[feature].stride == 1:
+        reader = readers.columns[feature]
+        chunk = readers.chunks[_chunk_at(readers, reader, start)]
+        first = chunk.values + (chunk.offset + start - chunk.first_row) * reader.bits // 8
+        for line in range(0, BLOCK * reader.bits // 8, 64):
+            prefetch_at(first + line)
+
+
+@inline
+def _chunk_at(readers: Readers, reader: Any, row: int) -> int:
+    at, count = reader.first_chunk, reader.n_chunks
+    while count > 1:
+        half = count >> 1
+        at += half if readers.chunks[at + half].first_row <= row else 0
+        count -= half
+    return at

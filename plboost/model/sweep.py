@@ -17,9 +17,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.index.binning import BLOCK, Readers, read_bins
+from plboost.index.binning import BLOCK, Readers, prefetch_block, read_bins
 from plboost.model.forest import Forest
-from plboost.runtime.intrinsics import I8, I32, I64, element_pointer
+from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
 from plboost.runtime.jit import helper, kernel
 
 LANES = 256
@@ -119,19 +119,17 @@ def _find_leaves(_: Any, steps: Any, planes: Any, leaves: Any) -> Any:
             element = element_pointer(context, builder, signature.args[number], args[number], index)
             return builder.bitcast(element, kind.as_pointer())
 
-        def spread(step: Any, name: str) -> Any:
-            byte = builder.load(builder.gep(step, [I64(_STEP.fields[name][1])]))  # type: ignore[index]
-            first = builder.insert_element(lanes(None), byte, I32(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(I32, LANES)(None))
+        def field(step: Any, name: str) -> Any:
+            return spread(builder, builder.load(builder.gep(step, [I64(_STEP.fields[name][1])])), LANES)  # type: ignore[index]
 
         at = cgutils.alloca_once_value(builder, lanes(None))
         with cgutils.for_range(builder, context.make_array(steps)(context, builder, args[0]).nitems) as loop:
             step = address(0, loop.index, I8)
             plane = builder.sext(builder.load(address(0, loop.index, I32)), I64)
-            tested = builder.and_(builder.load(address(1, plane, lanes), align=1), spread(step, "mask"))
-            is_here = builder.icmp_signed("==", builder.load(at), spread(step, "here"))
-            moves = builder.and_(is_here, builder.icmp_signed(">", tested, spread(step, "threshold")))
-            builder.store(builder.select(moves, spread(step, "right"), builder.load(at)), at)
+            tested = builder.and_(builder.load(address(1, plane, lanes), align=1), field(step, "mask"))
+            is_here = builder.icmp_signed("==", builder.load(at), field(step, "here"))
+            moves = builder.and_(is_here, builder.icmp_signed(">", tested, field(step, "threshold")))
+            builder.store(builder.select(moves, field(step, "right"), builder.load(at)), at)
         builder.store(builder.load(at), address(2, I64(0), lanes), align=1)
 
     return types.void(steps, planes, leaves), build
@@ -193,6 +191,7 @@ def _sweep(
             plane = program.planes[number]
             if plane.feature != feature:
                 feature = np.int64(plane.feature)
+                prefetch_block(readers, feature + 1, first)
                 read_bins(readers, feature, first, keys, block)
             for run in range(n_runs):
                 _fill_plane(plane, program.tables, block[run * LANES :][:LANES], planes[run][number * LANES :])

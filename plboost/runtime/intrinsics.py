@@ -16,6 +16,11 @@ def element_pointer(context: Any, builder: Any, kind: Any, array: Any, index: An
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+
+
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -77,15 +82,17 @@ def float_of(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """A choice between integers that is marked as unpredictable, so that it never becomes a branch."""
+def count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
+    """How many of the 16 numbers at `table[start]` are less than a value, by one vector comparison."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
+        kind = ir.VectorType(args[2].type, 16)
+        numbers = builder.load(builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer()), align=1)
+        compare = builder.fcmp_ordered if isinstance(value, types.Float) else builder.icmp_signed
+        below = builder.bitcast(compare("<", numbers, spread(builder, args[2], 16)), ir.IntType(16))
+        return builder.ctpop(builder.zext(below, I64))
 
-    return types.int64(types.boolean, types.int64, types.int64), build
+    return types.int64(table, types.int64, table.dtype), build
 
 
 @intrinsic
@@ -96,14 +103,14 @@ def is_narrow(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading the element at a flat index. An index out of range is harmless."""
+def prefetch_at(_: Any, address: Any) -> Any:
+    """Start loading a cache line. Any address is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(element_pointer(context, builder, array, *args), I8.as_pointer())
+        at = builder.inttoptr(args[0], I8.as_pointer())
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, I32(0), I32(3), I32(1))
 
-    return types.void(array, types.int64), build
+    return types.void(types.int64), build
 
 
 def _atomic(operation: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from plboost.backends.cpu.shards import Shards, rows_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GROUP, GradientIndex
-from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch, tail
+from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch_at, tail
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.team import run, task, wait
 
@@ -111,11 +111,12 @@ def _add_columns(
 def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int) -> None:
     """The cells are in the order of the group's features, wanted or not."""
     width, step = by_row.shape[1], np.uint64(_NARROW_STRIDE if is_narrow(by_row) else stride)
+    start, length = np.int64(by_row.ctypes.data), by_row.strides[0]
     for i in range(min(_AHEAD, len(pairs))):
-        prefetch(by_row, rows[i] * width)
+        prefetch_at(start + rows[i] * length)
     for i in range(len(pairs)):
-        prefetch(by_row, rows[i + _AHEAD] * width)
-        prefetch(by_row, rows[i + _AHEAD] * width + width - 1)
+        prefetch_at(start + rows[i + _AHEAD] * length)
+        prefetch_at(start + rows[i + _AHEAD] * length + length - 1)
         row, pair = by_row[rows[i]], pairs[i]
         for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
             if k >= width:
