@@ -206,7 +206,7 @@ _PEER_NAMES = {
     "categorical": "categorical_feature categorical_features cat_features enable_categorical",
     "weight": "sample_weight weights weight_column",
     "objective": "loss loss_function application",
-    "n_estimators": "num_boost_round num_round num_rounds num_iterations num_trees n_iter iterations max_iter n_rounds",
+    "n_estimators": "num_boost_round num_round num_rounds num_iterations num_trees iterations max_iter n_rounds",
     "learning_rate": "eta shrinkage_rate",
     "metric": "eval_metric metrics scoring feval",
     "early_stopping_rounds": "early_stopping_round early_stopping n_iter_no_change od_wait",

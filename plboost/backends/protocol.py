@@ -82,7 +82,7 @@ class Totals(NamedTuple):
 
     grad: int
     hess: int
-    count: int
+    rows: int
 
 
 class Magnitudes(NamedTuple):

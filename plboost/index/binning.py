@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
@@ -68,7 +69,7 @@ class Binner:
         chunks: list[tuple[int, ...]] = []
         for column, table, is_label in zip(columns, tables, are_labels, strict=True):
             if table is None:
-                readers.append((_EMPTY,) * len(_READER))
+                readers.append((_EMPTY,) * (_READER.itemsize // 8))
                 continue
             first_chunk, first_row = len(chunks), 0
             for chunk in column.chunks():
@@ -137,7 +138,7 @@ def _bin_chunk(reader: Any, address: int, first: int, keys: np.ndarray, bins: np
             for i in range(len(bins)):  # the code under a null can be anything
                 bins[i] = pointer(table, np.int64)[min(max(keys[i], 0), size - 1)]
         else:
-            _search(pointer(keys.ctypes.data, np.int64), np.int64(1), pointer(table, np.int64), size, base, bins)
+            _search(pointer(keys.ctypes.data, np.int64), int64(1), pointer(table, np.int64), size, base, bins)
 
 
 @helper

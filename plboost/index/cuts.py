@@ -5,6 +5,7 @@ on the method that finds them.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,12 +49,12 @@ class _Ordered:
     """Values in ascending order with their weights. A position lies between two values."""
 
     def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
-        method = "stable" if values.itemsize <= 2 else "quicksort"  # radix, or vectorised
+        method: Any = "stable" if values.itemsize <= 2 else "quicksort"  # radix, or vectorised
         self._below = None
         if weights is None:
-            values.sort(kind=method)  # type: ignore[call-overload]
+            values.sort(kind=method)
         else:
-            order = values.argsort(kind=method)  # type: ignore[call-overload]
+            order = values.argsort(kind=method)
             values, self._below = values[order], np.concatenate([[0], np.cumsum(weights[order])])
         self.values = values
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numba import int64, uint32, uint64
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
@@ -104,7 +105,7 @@ def _fill(
 ) -> GradientIndex:
     """Work a column at a time, so that codes and sorted copies exist for only a few at once."""
     n_selected = n_rows if rows is None else np.count_nonzero(rows)
-    matrix = np.empty((n_features, n_selected), _bin_dtype(max_bin))
+    matrix: np.ndarray = np.empty((n_features, n_selected), _bin_dtype(max_bin))
     selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
 
     def fill(feature: int) -> tuple[Cuts, np.ndarray]:
@@ -133,15 +134,15 @@ def _bin_column(
     column: np.ndarray,
     hits: np.ndarray,
 ) -> None:
-    filled = np.uint64(0)
+    filled = uint64(0)
     for start in range(0, n_rows, BLOCK):
         bins = scratch[: n_rows - start]
-        read_bins(readers, np.int64(0), start, keys, bins)
+        read_bins(readers, int64(0), start, keys, bins)
         for i in range(len(bins)):
             if not len(selected) or selected[start + i]:
                 column[filled] = bins[i]
-                hits[np.uint32(bins[i])] += 1
-                filled += np.uint64(1)
+                hits[uint32(bins[i])] += 1
+                filled += uint64(1)
 
 
 @kernel
@@ -150,6 +151,6 @@ def _transpose(columns: np.ndarray, start: int, stop: int, by_row: np.ndarray) -
     for first in range(start, min(stop, columns.shape[1]), 512):
         for feature in range(len(columns)):
             bins = columns[feature][first : min(first + 512, stop)]
-            rows, place = by_row[feature // width][first:], np.uint64(feature % width)
+            rows, place = by_row[feature // width][first:], uint64(feature % width)
             for i in range(len(bins)):
                 rows[i, place] = bins[i]

@@ -29,7 +29,7 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
     if dtype.kind == "f":
         thresholds, bases = [_as_float64(each.points) for each in cuts], [1] * len(cuts)
     else:
-        thresholds, bases = zip(*(_as_keys(each, dtype, tick) for each in cuts), strict=True)  # type: ignore[assignment]
+        thresholds, bases = zip(*(_as_keys(each, dtype, tick) for each in cuts), strict=True)
     by_width = defaultdict(list)
     for feature, own in enumerate(thresholds):
         by_width[_width(len(own))].append(feature)

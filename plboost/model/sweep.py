@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import int32, int64, types, uint32
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -140,11 +140,11 @@ def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarra
     if plane.table >= 0:
         table = tables[plane.table :]
         for i in range(len(bins)):
-            out[i] = table[np.uint32(bins[i])]
+            out[i] = table[uint32(bins[i])]
     else:
-        shift, missing = np.int32(plane.first_cut + 128), plane.missing
+        shift, missing = int32(plane.first_cut + 128), plane.missing
         for i in range(len(bins)):
-            out[i] = min(max(np.int32(bins[i] - shift), np.int32(-128)), np.int32(127)) if bins[i] else missing
+            out[i] = min(max(int32(bins[i] - shift), int32(-128)), int32(127)) if bins[i] else missing
 
 
 @helper
@@ -190,7 +190,7 @@ def _sweep(
         for number in range(len(program.planes)):
             plane = program.planes[number]
             if plane.feature != feature:
-                feature = np.int64(plane.feature)
+                feature = int64(plane.feature)
                 prefetch_block(readers, feature + 1, first)
                 read_bins(readers, feature, first, keys, block)
             for run in range(n_runs):

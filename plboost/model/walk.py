@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
@@ -26,7 +27,7 @@ class Walk:
         is_split = nodes["feature"] >= 0
         word_starts = np.cumsum([1, *((forest.n_bins[nodes["feature"][is_set]] + 63) // 64)])
         words, (sets, bins) = np.zeros(word_starts[-1], np.uint64), forest.set_members()
-        np.bitwise_or.at(words, word_starts[sets] + bins // 64, np.uint64(1) << (bins % 64).astype(np.uint64))
+        np.bitwise_or.at(words, word_starts[sets] + bins // 64, uint64(1) << (bins % 64).astype(np.uint64))
 
         steps = np.zeros(len(nodes), _STEP)
         steps["bins"], steps["left"] = used.searchsorted(nodes["feature"]) * BLOCK, forest.left * is_split
@@ -54,17 +55,17 @@ def _descend(program: _Program, root: int, bins: np.ndarray, at: np.ndarray, mov
         at[i], moving[i] = root, i
     n_moving = len(at) if steps[root].left else 0
     while n_moving:
-        still = np.uint64(0)
+        still = uint64(0)
         for k in range(n_moving):
             row = moving[k]
             step = steps[at[row]]
-            bin = np.uint64(bins[step.bins + row])
-            word = program.words[step.word + ((bin >> np.uint64(6)) & step.word_mask)]
-            goes_left = np.uint64(bin - step.low < step.width) | (word >> (bin & np.uint64(63)))
-            child = step.left + (~goes_left & np.uint64(1))
+            bin = uint64(bins[step.bins + row])
+            word = program.words[step.word + ((bin >> uint64(6)) & step.word_mask)]
+            goes_left = uint64(bin - step.low < step.width) | (word >> (bin & uint64(63)))
+            child = step.left + (~goes_left & uint64(1))
             at[row], moving[still] = child, row
-            still += np.uint64(steps[child].left != 0)
-        n_moving = np.int64(still)
+            still += uint64(steps[child].left != 0)
+        n_moving = int64(still)
 
 
 @kernel

@@ -67,7 +67,8 @@ class TargetSchema:
             raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
         if objective == "binary" and len(classes) > 2:
             raise DataError(
-                f"objective 'binary' needs two classes, but target {name!r} has {len(classes)}: {listing(classes)}\n\n"
+                f"objective 'binary' needs two classes, but target {name!r} has {len(classes)}: "
+                f"{listing(classes)}\n\n"
                 "Use `objective='multiclass'`, or a Boolean expression as the target."
             )
         if len(classes) > min(_MOST_CLASSES, max(100, len(examples) // 2)):

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+from numba import uint64
 
 from plboost.runtime.jit import inline, kernel
 
@@ -10,10 +11,10 @@ from plboost.runtime.jit import inline, kernel
 @inline
 def mix(state: int, word: int) -> int:
     """Absorb a word into a state, both uint64, with the finaliser of SplitMix64."""
-    x = (state ^ word) + np.uint64(0x9E3779B97F4A7C15) + (state << np.uint64(7))
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    x = (state ^ word) + uint64(0x9E3779B97F4A7C15) + (state << uint64(7))
+    x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return x ^ (x >> uint64(31))
 
 
 @kernel

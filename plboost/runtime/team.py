@@ -18,7 +18,7 @@ from typing import Any, Self
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -86,7 +86,7 @@ class Team:
 
 def task(function: Compiled) -> Compiled:
     """Turn `function(number, thread, *args)` into one that a kernel calls with `*args` to get a job."""
-    body = helper(function)
+    body: Any = helper(function)
 
     @intrinsic
     def bind(typing: Any, *given: Any) -> Any:
@@ -132,7 +132,7 @@ def run(board: np.ndarray, n_tasks: int, job: tuple[int, int]) -> None:
         atomic_swap(board, _QUEUES + queue * _LINE, length)
     if n_tasks > 1:
         atomic_add(board, _JOBS, 1)
-    _drain(board, np.int64(0))
+    _drain(board, int64(0))
     spins = 0
     while atomic_load(board, _DONE) < n_tasks:
         spins = wait(spins)
@@ -171,7 +171,7 @@ def _drain(board: np.ndarray, thread: int) -> None:
 @kernel
 def _serve(board: np.ndarray, thread: int) -> None:
     """Work on jobs until none has come for a while."""
-    seen, spins = -1, np.int64(0)
+    seen, spins = -1, int64(0)
     while spins < _SPINS_BEFORE_SLEEP and not atomic_load(board, _STOP):
         latest = atomic_load(board, _JOBS)
         if latest == seen:

@@ -25,9 +25,7 @@ def split_examples(examples: Examples, fraction: float, seed: int) -> tuple[Exam
     strata = _strata(values, examples.target.kind == "label")
     held[slice(None) if examples.rows is None else examples.rows] = _choose(hashes, strata, fraction)
     if not held.any() or np.count_nonzero(held) == len(examples):
-        raise DataError(
-            f"`valid={fraction}` cannot divide {len(examples)} rows into two parts\n\nLeave it out, or pass more rows."
-        )
+        raise DataError(f"`valid={fraction}` cannot divide {len(examples)} rows into two parts\n\nPass more rows.")
     return examples.where(~held), examples.where(held)
 
 

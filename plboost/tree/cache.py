@@ -8,6 +8,7 @@ its children will be built. Sums are exact, so none of this changes the tree.
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from plboost.runtime.jit import helper
 
@@ -38,7 +39,7 @@ def acquire(cache: Cache, nodes: np.ndarray, node: int) -> None:
     cursors = cache.cursors
     while not cursors[_N_FREE]:
         cursors[_HAND] = (cursors[_HAND] + 1) % len(cache.owners)
-        owner = np.int64(cache.owners[cursors[_HAND]])
+        owner = int64(cache.owners[cursors[_HAND]])
         if nodes[owner].batch != nodes[node].batch:
             release(cache, nodes, owner)
     cursors[_N_FREE] -= 1
@@ -57,7 +58,7 @@ def release(cache: Cache, nodes: np.ndarray, node: int) -> None:
 @helper
 def plan_children(cache: Cache, nodes: np.ndarray, parent: int, jobs: np.ndarray, n_jobs: int) -> int:
     """Append the jobs that give a parent's children their histograms, and return the new count."""
-    left = np.int64(nodes[parent].left)
+    left = int64(nodes[parent].left)
     smaller, larger = (left, left + 1) if nodes[left].size <= nodes[left + 1].size else (left + 1, left)
     nodes[smaller].batch = nodes[larger].batch = nodes[parent].batch
     acquire(cache, nodes, smaller)

@@ -9,6 +9,7 @@ be needed is left out of the tree, which is the same as if nothing had been trie
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from plboost.backends.protocol import Tree, best_step, can_split
 from plboost.runtime.hashing import mix
@@ -58,10 +59,10 @@ def plant(
     for node in range(state.n_nodes):
         release(cache, tree.nodes, node)
     state.n_nodes = state.n_queued = state.batch = 0
-    _add_node(state, tree, (grad, hess, count), (-bound, bound), np.int64(0), np.uint64(key))
+    _add_node(state, tree, (grad, hess, count), (-bound, bound), int64(0), uint64(key))
     tree.nodes[0].size, tree.nodes[0].number, tree.nodes[0].batch = count, 0, 0
     frontier.kept[0], state.n_kept = 0, 1
-    acquire(cache, tree.nodes, np.int64(0))
+    acquire(cache, tree.nodes, int64(0))
     frontier.jobs[0].built, frontier.jobs[0].derived = 0, -1
 
 
@@ -76,9 +77,9 @@ def _add_children(state: Any, tree: Tree, parent: int, monotone: np.ndarray) -> 
     middle = (left_step + best_step(float(right[0]), float(right[1]), rule, lower, upper)) / 2
     node.left, depth = state.n_nodes, node.depth + 1
     bounds = (middle if sign < 0 else lower, middle if sign > 0 else upper)
-    _add_node(state, tree, left, bounds, depth, mix(node.key, np.uint64(1)))
+    _add_node(state, tree, left, bounds, depth, mix(node.key, uint64(1)))
     bounds = (middle if sign > 0 else lower, middle if sign < 0 else upper)
-    _add_node(state, tree, right, bounds, depth, mix(node.key, np.uint64(2)))
+    _add_node(state, tree, right, bounds, depth, mix(node.key, uint64(2)))
     node.priority = split.gain if state.is_best_first else -node.depth
     may_grow = can_split(tree.nodes[node.left], rule) or can_split(tree.nodes[node.left + 1], rule)
     node.is_ready = depth >= state.max_depth or not may_grow
@@ -88,7 +89,7 @@ def _add_children(state: Any, tree: Tree, parent: int, monotone: np.ndarray) -> 
 def _push_children(heap: np.ndarray, size: int, nodes: np.ndarray, parent: int) -> int:
     for child in range(nodes[parent].left, nodes[parent].left + 2):
         if nodes[child].left >= 0:
-            size = push(heap, size, nodes, np.int64(child))
+            size = push(heap, size, nodes, int64(child))
     return size
 
 
@@ -97,7 +98,7 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
     """Take in the splits of the last jobs, keep all that is settled, and return the size of the next batch."""
     state, nodes, queue = frontier.state[0], tree.nodes, frontier.queue
     for k in range(2 * n_jobs):
-        node = np.int64(frontier.jobs[k >> 1].derived if k & 1 else frontier.jobs[k >> 1].built)
+        node = int64(frontier.jobs[k >> 1].derived if k & 1 else frontier.jobs[k >> 1].built)
         if node >= 0:
             if tree.splits[node].feature >= 0:
                 _add_children(state, tree, node, monotone)
@@ -108,7 +109,7 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
 
     remaining = state.max_leaves - (state.n_kept + 1) // 2
     while state.n_queued and remaining and (nodes[queue[0]].is_ready or remaining == 1):
-        parent = np.int64(queue[0])
+        parent = int64(queue[0])
         nodes[parent].is_kept = True
         for child in range(nodes[parent].left, nodes[parent].left + 2):
             nodes[child].number, frontier.kept[state.n_kept] = state.n_kept, child
@@ -123,7 +124,7 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
     for _ in range((remaining + _CAUTION - 2) // _CAUTION if state.is_best_first else remaining - 1):
         if not n_trial or n_parents == len(frontier.parents):
             break
-        parent = np.int64(trial[0])
+        parent = int64(trial[0])
         n_trial = pop(trial, n_trial, nodes)
         if nodes[parent].is_ready:
             n_trial = _push_children(trial, n_trial, nodes, parent)
@@ -136,9 +137,9 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
 @kernel
 def plan_jobs(frontier: Frontier, cache: Cache, tree: Tree, n_parents: int) -> int:
     """Once a batch is partitioned, plan its children's histograms. Returns the number of jobs."""
-    n_jobs = np.int64(0)
+    n_jobs = int64(0)
     for k in range(n_parents):
-        parent = np.int64(frontier.parents[k])
+        parent = int64(frontier.parents[k])
         tree.nodes[parent].is_partitioned = tree.nodes[parent].is_ready = True
         n_jobs = plan_children(cache, tree.nodes, parent, frontier.jobs, n_jobs)
     return n_jobs

@@ -16,8 +16,11 @@ from plboost.tree.scale import Scale
 _UNLIMITED = 2**30
 
 GROWN = np.dtype(
-    [("value", "f8"), ("gain", "f8"), ("cover", "f8"), ("feature", "i4"), ("left", "i4"), ("bin", "i4")]
-    + [("is_set", "?"), ("missing_left", "?")],
+    [
+        *((name, "f8") for name in ("value", "gain", "cover")),
+        *((name, "i4") for name in ("feature", "left", "bin")),
+        *((name, "?") for name in ("is_set", "missing_left")),
+    ],
     align=True,
 )
 

@@ -1,6 +1,7 @@
 """A heap of nodes: the highest priority first, and among equals the one that entered the tree first."""
 
 import numpy as np
+from numba import int32
 
 from plboost.runtime.jit import helper, inline
 
@@ -16,7 +17,7 @@ def _precedes(nodes: np.ndarray, a: int, b: int) -> bool:
 def push(heap: np.ndarray, size: int, nodes: np.ndarray, node: int) -> int:
     """Returns the new size."""
     at = size
-    while at and _precedes(nodes, np.int32(node), heap[(at - 1) >> 1]):
+    while at and _precedes(nodes, int32(node), heap[(at - 1) >> 1]):
         heap[at] = heap[(at - 1) >> 1]
         at = (at - 1) >> 1
     heap[at] = node

@@ -6,6 +6,7 @@ A row's pair is one int64, `(gradient << 32) + hessian`, so that a histogram upd
 from typing import NamedTuple
 
 import numpy as np
+from numba import int32, int64
 
 from plboost.objectives.elementwise import derivatives
 from plboost.runtime.intrinsics import bits_of
@@ -33,7 +34,7 @@ def _pack(grad: float, hess: float) -> int:
     grad = grad if grad > -_LIMIT else -_LIMIT
     grad = grad if grad < _LIMIT else _LIMIT
     hess = hess if hess < _LIMIT else _LIMIT
-    return (np.int64(np.int32(grad)) << 32) + np.int32(hess)
+    return (int64(int32(grad)) << 32) + int32(hess)
 
 
 @task
@@ -67,7 +68,7 @@ def _quantize_shard(
                 g[i] *= weights[i]
                 h[i] *= weights[i]
         for i in range(len(packed)):
-            row_grad = np.int64(np.int32(packed[i] >> 32))
+            row_grad = int64(int32(packed[i] >> 32))
             grad, hess, magnitude = grad + row_grad, hess + (packed[i] & 0xFFFFFFFF), magnitude + abs(row_grad)
             grad_max, hess_max = max(grad_max, bits_of(abs(g[i]))), max(hess_max, bits_of(abs(h[i])))
     stats = gradients.stats[shard]

@@ -8,6 +8,7 @@ only brings a flush forward, so gradients keep 30 bits at the cost of one additi
 from typing import NamedTuple
 
 import numpy as np
+from numba import int32, int64, uint32, uint64
 
 from plboost.backends.cpu.shards import Shards, rows_of
 from plboost.backends.protocol import Tree
@@ -76,7 +77,7 @@ def _add_four(
 ) -> None:
     """Four features at a time: their cells stay in the first-level cache, and share each load of a pair."""
     a, b, c, d = columns
-    step = np.uint64(_NARROW_STRIDE if is_narrow(a) else stride)
+    step = uint64(_NARROW_STRIDE if is_narrow(a) else stride)
     if rows[len(pairs) - 1] - rows[0] == len(pairs) - 1:
         a, b, c, d = a[rows[0] :], b[rows[0] :], c[rows[0] :], d[rows[0] :]
         for i in range(len(pairs)):
@@ -110,8 +111,8 @@ def _add_columns(
 @helper
 def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int) -> None:
     """The cells are in the order of the group's features, wanted or not."""
-    width, step = by_row.shape[1], np.uint64(_NARROW_STRIDE if is_narrow(by_row) else stride)
-    start, length = np.int64(by_row.ctypes.data), by_row.strides[0]
+    width, step = by_row.shape[1], uint64(_NARROW_STRIDE if is_narrow(by_row) else stride)
+    start, length = int64(by_row.ctypes.data), by_row.strides[0]
     for i in range(min(_AHEAD, len(pairs))):
         prefetch_at(start + rows[i] * length)
     for i in range(len(pairs)):
@@ -121,7 +122,7 @@ def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np
         for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
             if k >= width:
                 break
-            _add(tail(cells, k * np.int64(step)), step, pair, row[k], row[k + 1], row[k + 2], row[k + 3])
+            _add(tail(cells, k * int64(step)), step, pair, row[k], row[k + 1], row[k + 2], row[k + 3])
 
 
 @helper
@@ -129,7 +130,7 @@ def _load(pairs: np.ndarray) -> int:
     """How much of a cell's capacity these pairs can take, at most."""
     load = 0
     for i in range(len(pairs)):
-        load += np.uint32(abs(np.int32(pairs[i] >> 32))) + (pairs[i] & 0xFFFFFFFF)
+        load += uint32(abs(int32(pairs[i] >> 32))) + (pairs[i] & 0xFFFFFFFF)
     return load
 
 
@@ -144,7 +145,7 @@ def _flush(
         at = k + turn if k + turn < len(features) else k + turn - len(features)
         feature = features[at]
         if is_shared:
-            spins, state = np.int64(0), atomic_swap(locks, feature, _BUSY)
+            spins, state = int64(0), atomic_swap(locks, feature, _BUSY)
             while state == _BUSY:
                 spins = wait(spins)
                 state = atomic_swap(locks, feature, _BUSY)
@@ -218,7 +219,7 @@ def _build_part(
     into = _Destination(histograms[nodes[node].slot], offsets, is_counting, builder.locks[job], n_parts > 1, thread)
 
     shard, end = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts
-    done, room, state = np.int64(0), _CAPACITY, np.int64(_EMPTY)
+    done, room, state = int64(0), _CAPACITY, int64(_EMPTY)
     while shard < end:
         count, shard, done = _gather_rows(shards, node, shard, end, done, tile)
         pairs = builder.pairs[thread][:count]

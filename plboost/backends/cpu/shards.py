@@ -11,6 +11,7 @@ Threads therefore partition without talking to each other, within their caches, 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from plboost.backends.protocol import Tree
 from plboost.runtime.intrinsics import shuffle_into, tail
@@ -67,29 +68,29 @@ def rows_of(shards: Shards, shard: int, node: int) -> np.ndarray:
 
 @inline
 def _is_in_set(words: np.ndarray, bin: int) -> Any:
-    return (words[np.uint64(bin) >> np.uint64(6)] >> (np.uint64(bin) & np.uint64(63))) & np.uint64(1)
+    return (words[uint64(bin) >> uint64(6)] >> (uint64(bin) & uint64(63))) & uint64(1)
 
 
 @inline
 def _left_range(split: Any) -> tuple[Any, Any]:
     """A bin goes left if `bin - low < width`, unsigned: one comparison serves missing values too."""
     low = 0 if split.missing_left else 1
-    return np.uint64(low), np.uint64(split.bin + 1 - low)
+    return uint64(low), uint64(split.bin + 1 - low)
 
 
 @helper
 def _mark_in_range(bins: np.ndarray, rows: np.ndarray, low: int, width: int, marks: np.ndarray) -> None:
     for k in range(len(rows) >> 3):
-        eight, mark = tail(rows, 8 * k), np.uint64(0)
+        eight, mark = tail(rows, 8 * k), uint64(0)
         for i in range(7, -1, -1):
-            mark += mark + np.uint64(np.uint64(bins[eight[i]]) - low < width)
+            mark += mark + uint64(uint64(bins[eight[i]]) - low < width)
         marks[k] = mark
 
 
 @helper
 def _mark_in_set(bins: np.ndarray, rows: np.ndarray, words: np.ndarray, marks: np.ndarray) -> None:
     for k in range(len(rows) >> 3):
-        eight, mark = tail(rows, 8 * k), np.uint64(0)
+        eight, mark = tail(rows, 8 * k), uint64(0)
         for i in range(7, -1, -1):
             mark += mark + _is_in_set(words, bins[eight[i]])
         marks[k] = mark
@@ -97,7 +98,7 @@ def _mark_in_set(bins: np.ndarray, rows: np.ndarray, words: np.ndarray, marks: n
 
 @helper
 def _separate(rows: np.ndarray, marks: np.ndarray, spare: np.ndarray) -> int:
-    """Eight rows at a time: the marked ones move to the front, the others to `spare`. Returns the former's count."""
+    """Eight at a time, marked rows move to the front and the others to `spare`. Returns the number marked."""
     n_left = 0
     for k in range(len(rows) >> 3):
         mark = marks[k]
@@ -129,7 +130,7 @@ def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> N
     for i in range(len(rows) & ~7, len(rows)):
         row = rows[i]
         rows[n_left] = spare[i - n_left] = row
-        n_left += np.int64(_is_in_set(words, bins[row])) if split.is_set else np.uint64(bins[row]) - low < width
+        n_left += int64(_is_in_set(words, bins[row])) if split.is_set else uint64(bins[row]) - low < width
     right = rows[n_left:]
     for i in range(len(right)):
         right[i] = spare[i]
@@ -141,7 +142,7 @@ def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> N
 @task
 def _partition_shard(shard: int, thread: int, shards: Shards, tree: Tree, parents: np.ndarray) -> None:
     for i in range(len(parents)):
-        _divide(shards, shard, thread, tree, np.int64(parents[i]))
+        _divide(shards, shard, thread, tree, int64(parents[i]))
 
 
 @kernel
@@ -163,11 +164,11 @@ def _add_pair(shards: Shards, shard: int, tree: Tree, node: int, scores: np.ndar
     if split.is_set:
         words = tree.sets[node]
         for i in range(len(rows)):
-            scores[rows[i]] += pair[_is_in_set(words, bins[rows[i]]) ^ np.uint64(1)].value
+            scores[rows[i]] += pair[_is_in_set(words, bins[rows[i]]) ^ uint64(1)].value
     else:
         low, width = _left_range(split)
         for i in range(len(rows)):
-            scores[rows[i]] += pair[np.uint64(np.uint64(bins[rows[i]]) - low >= width)].value
+            scores[rows[i]] += pair[uint64(uint64(bins[rows[i]]) - low >= width)].value
 
 
 @task
@@ -186,7 +187,7 @@ def _add_to_shard(
             for i in range(start, stop):
                 scores[order[i]] += nodes[0].value
         for k in range(len(kept)):
-            node, left = np.int64(kept[k]), nodes[kept[k]].left
+            node, left = int64(kept[k]), nodes[kept[k]].left
             if not nodes[node].is_kept:
                 continue
             if is_new or not nodes[node].is_partitioned:

@@ -8,6 +8,7 @@ best partition is then a cut of that order (Fisher, 1958), and the same loop fin
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from plboost.backends.cpu.histogram import Histograms
 from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split
@@ -118,11 +119,11 @@ def _search_numbers(
         scratch[_COUNTS, i] = count
     if sums[1]:
         missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
-        cut = _scan(scratch, np.int64(0), n_bins - 2, missing, node, rule, sign, best)
+        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, rule, sign, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
-    nothing = (np.int64(0), np.int64(0), np.int64(0))
-    cut = _scan(scratch, np.int64(1), n_bins - 2, nothing, node, rule, sign, best)
+    nothing = (int64(0), int64(0), int64(0))
+    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, rule, sign, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
         best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
@@ -135,12 +136,12 @@ def _sort(keys: np.ndarray, spare: np.ndarray, count: int) -> np.ndarray:
     width = 1
     while width < count:
         for start in range(0, count, 2 * width):
-            middle, end = np.uint64(min(start + width, count)), np.uint64(min(start + 2 * width, count))
-            a, b = np.uint64(start), middle
-            for out in range(start, np.int64(end)):
+            middle, end = uint64(min(start + width, count)), uint64(min(start + 2 * width, count))
+            a, b = uint64(start), middle
+            for out in range(start, int64(end)):
                 x, y = keys[a] if a < middle else 2**63 - 1, keys[b] if b < end else 2**63 - 1
                 spare[out] = min(x, y)
-                a, b = a + np.uint64(x < y), b + np.uint64(x >= y)
+                a, b = a + uint64(x < y), b + uint64(x >= y)
         keys, spare, width = spare, keys, 2 * width
     return keys
 
@@ -163,8 +164,8 @@ def _search_labels(
         grad, hess, count = grad + sums[2 * i], hess + sums[2 * i + 1], count + (counts[i] if len(counts) else 0)
         scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
         missing_at = k if i == 0 else missing_at
-    nothing = (np.int64(0), np.int64(0), np.int64(0))
-    cut = _scan(scratch, np.int64(0), n_seen - 2, nothing, node, rule, np.int64(0), best)
+    nothing = (int64(0), int64(0), int64(0))
+    cut = _scan(scratch, int64(0), n_seen - 2, nothing, node, rule, int64(0), best)
     if cut < 0:
         return False
     # The right child takes missing values and the labels that this node has not seen. If there are no
@@ -177,7 +178,7 @@ def _search_labels(
     for k in range(len(words)):
         words[k] = 0
     for k in range(start, stop):
-        words[(order[k] & 0xFFFF) >> 6] |= np.uint64(1) << np.uint64(order[k] & 63)
+        words[(order[k] & 0xFFFF) >> 6] |= uint64(1) << uint64(order[k] & 63)
     best.bin, best.missing_left = 0, False
     return True
 
@@ -224,7 +225,7 @@ def _search(
             if finder.is_label[feature]:
                 found = _search_labels(sums, counts, scratch, node, rule, best, finder.sets[2 * number + side])
             else:
-                found = _search_numbers(sums, counts, scratch, node, rule, np.int64(choice.monotone[feature]), best)
+                found = _search_numbers(sums, counts, scratch, node, rule, int64(choice.monotone[feature]), best)
             if found:
                 best.feature, best.is_set = feature, finder.is_label[feature]
 
