@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 import polars as pl
 
 from plboost.errors import DataError
-from plboost.options import Options
+from plboost.options import Metric, Options
 
 if TYPE_CHECKING:
     from plboost.api.dataset import Dataset
@@ -24,13 +24,13 @@ class BoostNamespace(Generic[FrameT]):
     def __init__(self, frame: FrameT) -> None:
         self._frame: FrameT = frame
 
-    def fit(self, target: str | pl.Expr, **options: Unpack[Options]) -> Model:
+    def fit(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Model:
         """Train a model to predict `target` from the other columns. See `plboost.fit`."""
         from plboost.api.dataset import fit
 
         return fit(self._frame, target, **options)
 
-    def dataset(self, target: str | pl.Expr, **options: Unpack[Options]) -> Dataset:
+    def dataset(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Dataset:
         """Bin the frame once, for several fits. The options are their defaults."""
         from plboost.api.dataset import Dataset
 
@@ -54,9 +54,9 @@ class BoostNamespace(Generic[FrameT]):
     def evaluate(
         self,
         model: Model,
-        metric: str | Sequence[str] | None = None,
+        metric: Metric | Sequence[Metric] | None = None,
         *,
-        target: str | pl.Expr | None = None,
+        target: str | pl.Expr | Sequence[str] | None = None,
         weight: str | pl.Expr | None = None,
     ) -> pl.DataFrame:
         """The model's metrics on this frame, as `metric` and `value`. By default, those of its fit.

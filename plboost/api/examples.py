@@ -1,47 +1,82 @@
 """Reading a frame's columns in their roles."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from plboost.api.frames import Frame, column, read, require_columns
-from plboost.api.series import feature_columns, scalar_column
+from plboost.api.frames import Frame, column, columns_read, read, require_columns
+from plboost.api.series import scalar_column
+from plboost.data.column import Column
 from plboost.data.examples import Examples
 from plboost.errors import DataError, OptionError, listing
 
 Role = str | pl.Expr
+Target = Role | Sequence[str]
+# From the source columns by name to the features.
+Expansion = Callable[[dict[str, pl.Series]], list[Column]]
+
+
+class Resolved(NamedTuple):
+    """A role, on one frame's schema."""
+
+    option: str
+    expression: pl.Expr
+    title: str  # for messages
+    reads: list[str]
+
+
+def resolve_roles(target: Any, others: Mapping[str, Any], schema: pl.Schema) -> list[Resolved]:
+    """The targets, and then the other roles that are given."""
+    targets = list(target) if isinstance(target, list | tuple) else [target]
+    if isinstance(target, list | tuple) and not (targets and all(isinstance(name, str) for name in targets)):
+        raise OptionError(f"a list as `target` must hold the names of columns, not {listing(targets) or 'nothing'}")
+    if len(targets) > 1 and len(set(targets)) < len(targets):
+        raise OptionError(f"`target` names a column twice: {listing(targets)}")
+    roles = [("target", each) for each in targets] + [pair for pair in others.items() if pair[1] is not None]
+    return [_resolve(option, role, schema) for option, role in roles]
 
 
 def read_examples(
-    frame: Frame, sources: Collection[str], roles: Mapping[str, Role | None]
+    frame: Frame, sources: Collection[str], roles: list[Resolved], expand: Expansion
 ) -> tuple[Examples, dict[str, pl.Series]]:
     """The examples, and each role's values as Polars has them."""
-    schema = frame.collect_schema()
-    require_columns(sources, schema, "the model")
-    expressions = {name: role_expression(role, name, schema) for name, role in roles.items() if role is not None}
-    features, computed = read(frame, sources, expressions)
-    series = {name: values.alias(_title(expressions[name], schema)) for name, values in computed.items()}
-    columns = {name: scalar_column(values, name) for name, values in series.items()}
-    return Examples(feature_columns(features), columns["target"], columns.get("weight")), series
+    require_columns(sources, frame.collect_schema(), "the model")
+    features, computed = read(frame, sources, [(role.option, role.expression) for role in roles])
+    series = [values.alias(role.title) for role, values in zip(roles, computed, strict=True)]
+    columns = [
+        (role.option, scalar_column(values, role.option)) for role, values in zip(roles, series, strict=True)
+    ]
+    examples = Examples(
+        expand(dict(zip(sources, features, strict=True))),
+        [each for option, each in columns if option == "target"],
+        {option: each for option, each in columns if option not in ("target", "valid")},
+    )
+    return examples, {role.option: values for role, values in zip(roles, series, strict=True)}
 
 
-def role_expression(role: Any, name: str, schema: pl.Schema) -> pl.Expr:
+def plain_name(role: Any) -> str | None:
+    """The column's name, if the role is no more than a column."""
+    if isinstance(role, pl.Expr):
+        role = role.meta.undo_aliases()
+        return role.meta.output_name() if role.meta.is_column() else None
+    return role if isinstance(role, str) else None
+
+
+def _resolve(option: str, role: Any, schema: pl.Schema) -> Resolved:
     if not isinstance(role, Role):
         raise OptionError(
-            f"`{name}` must be a column's name or an expression, not a {type(role).__name__}\n\n"
+            f"`{option}` must be a column's name or an expression, not a {type(role).__name__}\n\n"
             "Put the values in the frame first, with `with_columns`."
         )
-    expression = column(role) if isinstance(role, str) else role
-    require_columns([role] if isinstance(role, str) else role.meta.root_names(), schema, f"`{name}`")
+    if isinstance(role, str):
+        require_columns([role], schema, f"`{option}`")
+        return Resolved(option, column(role), role, [role])
+    require_columns(role.meta.root_names(), schema, f"`{option}`")
     try:
-        outputs = pl.LazyFrame(schema=schema).select(expression).collect_schema().names()
+        outputs = pl.LazyFrame(schema=schema).select(role).collect_schema().names()
     except pl.exceptions.PolarsError as error:
-        raise DataError(f"`{name}` cannot be computed from this frame: {error}") from error
+        raise DataError(f"`{option}` cannot be computed from this frame: {error}") from error
     if len(outputs) != 1:
-        raise OptionError(f"`{name}` must give one column, not {len(outputs)}: {listing(outputs)}")
-    return expression
-
-
-def _title(expression: pl.Expr, schema: pl.Schema) -> str:
-    return pl.LazyFrame(schema=schema).select(expression).collect_schema().names()[0]
+        raise OptionError(f"`{option}` must give one column, not {len(outputs)}: {listing(outputs)}")
+    return Resolved(option, role, outputs[0], columns_read(role, schema))

@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -21,12 +21,12 @@ def as_frame(data: Any, argument: str = "data") -> Frame:
     if hasattr(data, "__arrow_c_stream__"):
         try:
             table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
-        except pa.ArrowException as error:
+            # pandas exports its index as a column, which would become a feature.
+            index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+            table = table.drop_columns([name for name in index if name in table.column_names])
+            return pl.DataFrame(pl.from_arrow(table, rechunk=False))
+        except (pa.ArrowException, pl.exceptions.PolarsError, ValueError) as error:
             raise DataError(f"`{argument}` could not be read as an Arrow table: {error}") from error
-        # pandas exports its index as a column, which would become a feature.
-        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-        table = table.drop_columns([name for name in index if name in table.column_names])
-        return pl.DataFrame(pl.from_arrow(table, rechunk=False))
     raise DataError(
         f"`{argument}` is a {type(data).__name__}, not a table\n\n"
         "Pass a Polars frame, a pyarrow Dataset, or an object with `__arrow_c_stream__`."
@@ -34,21 +34,26 @@ def as_frame(data: Any, argument: str = "data") -> Frame:
 
 
 def read(
-    frame: Frame, names: Iterable[str], expressions: dict[str, pl.Expr]
-) -> tuple[list[pl.Series], dict[str, pl.Series]]:
-    """Some columns as they are, and the values of some expressions.
+    frame: Frame, names: Iterable[str], expressions: Sequence[tuple[str, pl.Expr]] = ()
+) -> tuple[list[pl.Series], list[pl.Series]]:
+    """Some columns as they are, and the values of some options' expressions.
 
     A lazy query runs once for all of them: another run could give its rows in another order.
     """
-    names = list(names)
-    aliased = [expression.alias(f"\0{key}") for key, expression in expressions.items()]
-    if isinstance(frame, pl.LazyFrame):
-        computed = frame = frame.select(*map(column, names), *aliased).collect()
-    elif expressions:
-        computed = (
-            frame.lazy().with_columns(aliased).select(f"\0{key}" for key in expressions).collect(engine="in-memory")
-        )
-    return [frame.get_column(name) for name in names], {key: computed.get_column(f"\0{key}") for key in expressions}
+    names, aliases = (
+        list(names),
+        [f"`{option}` #{number}" for number, (option, _) in enumerate(expressions, start=1)],
+    )
+    aliased = [expression.alias(alias) for alias, (_, expression) in zip(aliases, expressions, strict=True)]
+    try:
+        if isinstance(frame, pl.LazyFrame):
+            computed = frame = frame.with_columns(aliased).select(*map(column, names), *aliases).collect()
+        elif expressions:
+            computed = frame.lazy().with_columns(aliased).select(aliases).collect(engine="in-memory")
+    except pl.exceptions.PolarsError as error:
+        options = ", ".join(dict.fromkeys(f"`{option}`" for option, _ in expressions))
+        raise DataError(f"the rows could not be read{f' with their {options}' * bool(options)}: {error}") from error
+    return [frame.get_column(name) for name in names], [computed.get_column(alias) for alias in aliases]
 
 
 def column(name: str) -> pl.Expr:
@@ -78,8 +83,7 @@ def columns_read(expression: pl.Expr, schema: pl.Schema) -> list[str]:
 def select_names(selection: Any, schema: pl.Schema, option: str) -> list[str]:
     """The columns that names or selectors stand for."""
     names = []
-    is_several = isinstance(selection, Iterable) and not isinstance(selection, str | pl.Expr)
-    for item in selection if is_several else [selection]:
+    for item in selection if isinstance(selection, list) else [selection]:
         if isinstance(item, str):
             names.append(item)
         elif isinstance(item, pl.Expr) and item.meta.is_column_selection():

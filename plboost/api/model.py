@@ -1,17 +1,17 @@
 """The trained model, and loading one."""
 
-import copy
+import io
 import os
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
-from plboost.api.examples import read_examples
+from plboost.api.dtypes import class_labels
+from plboost.api.examples import Role, Target, read_examples, resolve_roles
 from plboost.api.frames import Frame, as_frame, column, read, require_columns
-from plboost.api.outputs import NAME, Output, Predictor
-from plboost.api.series import class_labels
+from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.errors import DataError, ModelFileError, OptionError, listing
 from plboost.model import file
 from plboost.model.container import write_atomically
@@ -26,7 +26,6 @@ class Model:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
-        self._sources = list(dict.fromkeys(feature.source for feature in ensemble.features))
 
     @property
     def features(self) -> list[str]:
@@ -36,16 +35,17 @@ class Model:
     @property
     def classes(self) -> list[Any] | None:
         """The target's labels, or None for regression."""
-        return copy.copy(self._ensemble.target.classes)
+        target = self._ensemble.target
+        return class_labels(target.classes, target.dtype).to_list() if target.classes else None
 
     @property
     def n_rounds(self) -> int:
-        return self._ensemble.options["n_estimators"]
+        return self._ensemble.n_rounds
 
     @property
     def options(self) -> dict[str, Any]:
         """Every learning option as it was resolved, ready to pass to `fit` again."""
-        return copy.deepcopy(self._ensemble.options)
+        return {name: _copied(value) for name, value in self._ensemble.options.items()}
 
     @property
     def history(self) -> pl.DataFrame:
@@ -64,7 +64,7 @@ class Model:
         [('fig', True)]
         """
         predictor = _Call(self, output, strict)
-        sources = [column(name) for name in self._sources]
+        sources = [column(name) for name in predictor.sources]
         return pl.map_batches(sources, predictor, predictor.dtype, is_elementwise=True).alias(NAME)
 
     def predict(self, data: Any, output: Output = "value", *, strict: bool = False) -> pl.Series:
@@ -75,8 +75,8 @@ class Model:
                 "a LazyFrame's rows have no fixed order, so a Series could not be matched to them\n\n"
                 "Use `frame.boost.predict(model)`, which adds the prediction as a column."
             )
-        self._require_sources(frame)
-        return predictor(read(frame, self._sources, {})[0])
+        _require_sources(frame, predictor)
+        return predictor(read(frame, predictor.sources)[0])
 
     def to_bytes(self) -> bytes:
         """The model file's contents. The same rows and options always give the same bytes."""
@@ -86,8 +86,12 @@ class Model:
         """Write the model file. A path is replaced atomically."""
         if isinstance(path_or_file, str | os.PathLike):
             write_atomically(path_or_file, self.to_bytes())
-        else:
+        elif hasattr(path_or_file, "write") and not isinstance(path_or_file, io.TextIOBase):
             path_or_file.write(self.to_bytes())
+        else:
+            raise OptionError(
+                f"cannot save to a {type(path_or_file).__name__}\n\nPass a path, or a file opened with 'wb'."
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self.to_bytes(),)
@@ -98,10 +102,6 @@ class Model:
         if classes:
             parts.append(f"positive={classes[1]!r}" if objective == "binary" else f"classes=[{listing(classes)}]")
         return f"Model({', '.join(parts)}, n_rounds={self.n_rounds}, features=[{listing(self.features)}])"
-
-    def _require_sources(self, frame: Frame) -> None:
-        names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
-        require_columns(self._sources, dict.fromkeys(names), "the model")
 
 
 # Pickles name this path, so it must be one that stays.
@@ -124,7 +124,7 @@ def load(path_or_file_or_bytes: str | os.PathLike[str] | IO[bytes] | bytes) -> M
     source = path_or_file_or_bytes
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser().read_bytes()
-    data = source.read() if hasattr(source, "read") else source
+    data = source.read() if hasattr(source, "read") and not isinstance(source, io.TextIOBase) else source
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ModelFileError(
             f"cannot load a model from a {type(source).__name__}\n\nPass a path, bytes, or a file opened with 'rb'."
@@ -142,33 +142,50 @@ load.__module__ = "plboost"
 
 
 def with_prediction(frame: Frame, model: Model, output: Output, name: str, strict: bool) -> Frame:
-    _require_model(model)
-    if name in model._sources:
+    ensemble = ensemble_of(model, "model")
+    if not isinstance(name, str):
+        raise OptionError(f"`name` must be text, not {name!r}")
+    if name in ensemble.sources or name in ensemble.target.offsets.values():
         raise OptionError(f"`name` is {name!r}, a column that the model reads\n\nChoose another name.")
     if isinstance(frame, pl.DataFrame):
         return frame.with_columns(model.predict(frame, output, strict=strict).alias(name))
-    model._require_sources(frame)
+    _require_sources(frame, Predictor(ensemble, output, strict))
     return frame.with_columns(model.expr(output, strict=strict).alias(name))
 
 
-def evaluate(
-    frame: Frame,
-    model: Model,
-    metric: str | Sequence[str] | None,
-    target: str | pl.Expr | None,
-    weight: str | pl.Expr | None,
-) -> pl.DataFrame:
-    _require_model(model)
-    check_options({"metric": metric})
-    if target is None and (target := model._ensemble.target.name) is None:
+def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, weight: Role | None) -> pl.DataFrame:
+    ensemble, metric = ensemble_of(model, "model"), check_options({"metric": metric}).get("metric")
+    trained = ensemble.target
+    if target is None and (target := trained.name) is None:
         raise OptionError("the model's target was an expression\n\nPass it again, as `target=`.")
-    examples, _ = read_examples(frame, model._sources, {"target": target, "weight": weight})
-    values = model._ensemble.evaluate(examples, metric)
+    if unnamed := [role for role, name in trained.roles.items() if name is None]:
+        raise OptionError(
+            f"the model's `{unnamed[0]}` was an expression, which it cannot compute again\n\n"
+            "Put it in a column, and fit with that column's name."
+        )
+    roles = resolve_roles(target, trained.roles | {"weight": weight}, frame.collect_schema())
+    examples, _ = read_examples(frame, ensemble.sources, roles, partial(model_columns, ensemble))
+    if len(examples.targets) != (n_targets := len(trained.name) if isinstance(trained.name, list) else 1):
+        raise OptionError(f"`target` gives {len(examples.targets)} columns, but the model has {n_targets}")
+    values = ensemble.evaluate(examples, metric)
     return pl.DataFrame({"metric": list(values), "value": list(values.values())})
 
 
-def _require_model(model: object) -> None:
+def ensemble_of(model: object, argument: str) -> Ensemble:
     if not isinstance(model, Model):
         raise OptionError(
-            f"`model` is a {type(model).__name__}, not a plboost model\n\nUse what `fit` or `load` returns."
+            f"`{argument}` is a {type(model).__name__}, not a plboost model\n\nUse what `fit` or `load` returns."
         )
+    return model._ensemble
+
+
+def _require_sources(frame: Frame, predictor: Predictor) -> None:
+    names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
+    require_columns(predictor.sources, dict.fromkeys(names), "the model")
+
+
+def _copied(value: Any) -> Any:
+    """Lists and dicts are copied all the way down. A user's function is not."""
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    return [_copied(each) for each in value] if isinstance(value, list) else value

@@ -1,102 +1,129 @@
 """From a frame and the options that name its columns to the input of a fit."""
 
-import numbers
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from plboost.api.examples import Role, read_examples, role_expression
-from plboost.api.frames import Frame, as_frame, columns_read, select_names
-from plboost.api.series import describe_dtype, scalar_column
+from plboost.api.dtypes import describe_dtype
+from plboost.api.examples import Expansion, Resolved, Role, Target, plain_name, read_examples, resolve_roles
+from plboost.api.frames import Frame, as_frame, select_names
+from plboost.api.series import columns_at, feature_columns, scalar_column
 from plboost.data.column import Column
-from plboost.data.examples import Examples, read_complete
+from plboost.data.examples import Examples, refuse
 from plboost.errors import DataError, OptionError, listing
+from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
-from plboost.training.prepared import Prepared
+from plboost.training.prepared import Prepared, in_valid
+
+_REMEMBERED = ("offset", "exposure", "group", "event")
 
 
-def prepare(frame: Frame, target: Role, options: Options) -> Prepared:
+def prepare(frame: Frame, target: Target, options: Options, init: Ensemble | None) -> Prepared:
     schema, valid = frame.collect_schema(), options.get("valid")
-    roles = {"target": target, "weight": options.get("weight")}
-    marker = {"valid": valid} if isinstance(valid, Role) else {}
-    sources = _choose_features(schema, roles, marker.get("valid"), options.get("features"))
-    categorical = select_names(options["categorical"], schema, "categorical") if "categorical" in options else []
+    others = {option: options.get(option) for option in ("weight", *_REMEMBERED)}
+    roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
+    remembered = _remembered(others)
+    sources, expand = _choose_features(schema, roles, options.get("features"), init)
 
-    train, series = read_examples(frame, sources, roles | marker)
+    train, series = read_examples(frame, sources, roles, expand)
     if not train.features:
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
-    if marker:
-        is_valid = _read_marker(series["valid"])
+    categorical = _choose_categorical(schema, train.features, options.get("categorical"), init)
+    if "valid" in series:
+        is_valid = _read_marker(series["valid"], train.weighted().rows)
         train, valid = train.where(~is_valid), train.where(is_valid)
-    elif isinstance(valid, numbers.Real):
-        if isinstance(valid, bool) or not 0 < float(valid) < 1:
-            raise OptionError(f"`valid` as a fraction must be between 0 and 1, not {valid!r}")
-        valid = float(valid)
-    elif valid is not None:
-        valid = _read_valid(as_frame(valid, "valid"), sources, roles, schema)
+    elif valid is not None and not isinstance(valid, float):
+        valid = _read_valid(as_frame(valid, "valid"), target, others, roles, train.features)
 
-    described = TargetSchema(_plain_name(target), describe_dtype(series["target"].dtype))
-    return Prepared(train, valid, described, _as_labels(categorical, train.features), options)
+    name = list(target) if isinstance(target, list | tuple) else plain_name(target)
+    described = TargetSchema(name, describe_dtype(series["target"].dtype), roles=remembered)
+    return Prepared(train, valid, described, categorical, options, init)
 
 
-def _plain_name(role: Role | None) -> str | None:
-    """The column's name, if the role is no more than a column."""
-    if isinstance(role, pl.Expr):
-        role = role.meta.undo_aliases()
-        return role.meta.output_name() if role.meta.is_column() else None
-    return role
+def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
+    names = {option: plain_name(roles[option]) for option in _REMEMBERED if roles[option] is not None}
+    for option in ("offset", "exposure"):
+        if names.get(option, "") is None:
+            raise OptionError(
+                f"`{option}` must be a column's name, because the model reads it again to predict\n\n"
+                "Compute the column first, with `with_columns`."
+            )
+    return names
+
+
+def _named(selection: Any) -> set[str | None]:
+    """The columns that a selection names outright. Those that a selector happens to match may be skipped."""
+    return {plain_name(item) for item in (selection if isinstance(selection, list) else [selection])}
 
 
 def _choose_features(
-    schema: pl.Schema, roles: Mapping[str, Role | None], marker: Role | None, selection: Any
-) -> list[str]:
-    """The columns to learn from, in the frame's order."""
-    taken = {_plain_name(marker)}
-    for name, role in roles.items():
-        if role is not None:
-            taken.update(columns_read(role_expression(role, name, schema), schema))
-    if selection is None:
-        return [name for name in schema if name not in taken]
-    chosen = set(select_names(selection, schema, "features"))
-    # A selector such as `cs.numeric()` does not mean the target. A name means what it says.
-    items = [selection] if isinstance(selection, Role) else selection
-    named = {_plain_name(item) for item in items}
-    if (target := _plain_name(roles["target"])) is not None and target in named:
-        raise OptionError(
-            f"`features` includes the target {target!r}\n\nA model must not learn from its own answer."
-        )
-    return [name for name in schema if name in chosen and (name in named or name not in taken)]
+    schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None
+) -> tuple[list[str], Expansion]:
+    """The columns to learn from, in the frame's order, and how they become features."""
+    taken = {name for role in roles if role.option != "valid" or plain_name(role.expression) for name in role.reads}
+    sources = [name for name in schema if name not in taken]
+    if selection is not None:
+        chosen, named = set(select_names(selection, schema, "features")), _named(selection)
+        sources = [name for name in schema if name in chosen and (name in named or name not in taken)]
+    if init is not None:
+        earlier = init.sources
+        if selection is not None and set(sources) != set(earlier):
+            raise OptionError(f"`features` must be those of `init_model`, {listing(earlier)}\n\nLeave it out.")
+        sources = earlier
+    for role in roles:
+        if role.option == "target" and plain_name(role.expression) in sources:
+            raise OptionError(
+                f"`features` includes the target {role.title!r}\n\nA model must not learn from its own answer."
+            )
+    if init is None:
+        return sources, lambda found: feature_columns(found.values())
+    return sources, partial(columns_at, init.places)
 
 
-def _as_labels(categorical: list[str], features: list[Column]) -> set[str]:
-    """The features that `categorical` turns into labels."""
-    sources = {feature.source for feature in features}
-    if outside := [name for name in categorical if name not in sources]:
+def _choose_categorical(
+    schema: pl.Schema, features: list[Column], selection: Any, init: Ensemble | None
+) -> set[str]:
+    """The features that are numbers to be read as labels."""
+    sources = [] if selection is None else select_names(selection, schema, "categorical")
+    if outside := _named(selection).intersection(sources).difference(feature.source for feature in features):
         raise OptionError(f"`categorical` names {listing(outside)}, which is not among the features")
-    chosen = [feature for feature in features if feature.source in categorical]
+    chosen = [feature for feature in features if feature.source in sources]
     for feature in chosen:
         if feature.kind not in ("number", "label", "empty"):
             raise OptionError(
                 f"`categorical` is for numeric columns, and {feature.name!r} holds times\n\nCast it to String."
             )
-    return {feature.name for feature in chosen}
+    names = {feature.name for feature in chosen}
+    if init is not None:
+        init.match(features)
+        if changed := [each.name for each in init.features if each.kind == "number" and each.name in names]:
+            raise OptionError(f"`categorical` names {listing(changed)}, which `init_model` reads as numbers")
+        names.update(feature.name for feature in init.features if feature.takes_numbers)
+    return names
 
 
-def _read_marker(marker: pl.Series) -> Any:
+def _read_marker(marker: pl.Series, counted: np.ndarray | None) -> np.ndarray:
     if marker.dtype != pl.Boolean:
         raise OptionError(f"`valid` must mark rows with a Boolean, but {marker.name!r} has dtype {marker.dtype}")
-    return read_complete(scalar_column(marker, "valid"), None, "`valid` marker")
+    column = scalar_column(marker, "valid")
+    is_valid, present = column.read()
+    refuse(~present if counted is None else ~present & counted, column, "`valid` marker", "nulls", "Fill them in.")
+    return is_valid
 
 
-def _read_valid(frame: Frame, sources: list[str], roles: dict[str, Role | None], trained_on: pl.Schema) -> Examples:
+def _read_valid(
+    frame: Frame, target: Target, others: dict[str, Any], trained_with: list[Resolved], features: list[Column]
+) -> Examples:
     """A frame that has none of the weight's columns counts each row once."""
-    if (weight := roles["weight"]) is not None:
-        needed = columns_read(role_expression(weight, "weight", trained_on), trained_on)
-        if needed and set(needed).isdisjoint(frame.collect_schema()):
-            roles = roles | {"weight": None}
-    try:
-        return read_examples(frame, sources, roles)[0]
-    except DataError as error:
-        raise DataError(f"in `valid`: {error}") from error
+    schema = frame.collect_schema()
+    if any(role.option == "weight" and role.reads and set(role.reads).isdisjoint(schema) for role in trained_with):
+        others = others | {"weight": None}
+    sources, expand = (
+        dict.fromkeys(each.source for each in features),
+        partial(columns_at, [each.place for each in features]),
+    )
+    with in_valid():
+        return read_examples(frame, sources, resolve_roles(target, others, schema), expand)[0]

@@ -1,17 +1,19 @@
 """From Polars' Series to column views, with no copy wherever Arrow has the type."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from plboost.data.column import Column
+from plboost.data.column import Column, Place
 from plboost.errors import DataError
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _DAY = 86_400 * 10**9
-_PLAIN = {
+PLAIN = {
     *(pl.Boolean, pl.Float32, pl.Float64),
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
 }
@@ -19,7 +21,7 @@ _PLAIN = {
 
 def feature_columns(frame: Iterable[pl.Series]) -> list[Column]:
     """A column per scalar in each Series: Structs and Arrays expand."""
-    columns = [column for series in frame for column in _expand(series, series.name, series.name)]
+    columns = [column for series in frame for column in _expand(series, (series.name,))]
     sources: dict[str, str] = {}
     for column in columns:
         if column.name in sources:
@@ -31,105 +33,143 @@ def feature_columns(frame: Iterable[pl.Series]) -> list[Column]:
     return columns
 
 
+def columns_at(
+    places: Sequence[Place], sources: Mapping[str, pl.Series], thresholds: Mapping[Place, np.dtype] = {}
+) -> list[Column]:
+    """The columns at some places, whatever else the Series hold. `thresholds` are the types they will meet."""
+    found: dict[Place, Column] = {}
+    for source, within in _by_step(places, 0).items():
+        _follow(sources[source], (source,), within, thresholds, found)
+    return [found[place] for place in places]
+
+
 def scalar_column(series: pl.Series, role: str) -> Column:
     if series.dtype.is_nested():
         raise DataError(f"{role} {series.name!r} has dtype {series.dtype}\n\nIt must hold one value per row.")
-    return next(_expand(series, series.name, series.name))
+    return next(_expand(series, (series.name,)))
 
 
-def _expand(series: pl.Series, name: str, source: str) -> Iterator[Column]:
+def _expand(series: pl.Series | Column, place: Place) -> Iterator[Column]:
+    if isinstance(series, Column):
+        yield series
+    elif (parts := _parts(series, place)) is None:
+        yield _scalar(series, place)
+    else:
+        for step, part in parts.items():
+            yield from _expand(part(), (*place, step))
+
+
+def _follow(
+    series: pl.Series | Column,
+    place: Place,
+    wanted: list[Place],
+    thresholds: Mapping[Place, np.dtype],
+    found: dict[Place, Column],
+) -> None:
+    parts = None if isinstance(series, Column) else _parts(series, place)
+    steps = None if wanted == [place] else _by_step(wanted, len(place))
+    if steps is None and parts is None:
+        found[place] = series if isinstance(series, Column) else _scalar(series, place, thresholds.get(place))
+    elif steps and parts and (steps.keys() == parts.keys() or (steps.keys() < parts.keys() and "[0]" not in parts)):
+        for step, within in steps.items():
+            _follow(parts[step](), (*place, step), within, thresholds, found)
+    elif (series.count_missing() if isinstance(series, Column) else series.null_count()) == len(series):
+        found.update({each: _empty(each, len(series)) for each in wanted})
+    else:
+        raise DataError(
+            f"column {''.join(place)!r} has dtype {series.dtype}, but the model reads "
+            f"{', '.join(repr(''.join(each)) for each in wanted[:8])}{', ...' * (len(wanted) > 8)} from it\n\n"
+            "Give it the fields or the width that it had at training."
+        )
+
+
+def _by_step(places: Iterable[Place], depth: int) -> dict[str, list[Place]]:
+    grouped = defaultdict(list)
+    for place in places:
+        grouped[place[depth]].append(place)
+    return grouped
+
+
+def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series | Column]] | None:
+    """A Struct's fields or an Array's elements, by the step that leads to each. None for other dtypes."""
     dtype = series.dtype
-    if type(dtype) in _PLAIN:
-        yield Column(name, "number", pa.chunked_array(series), source)
-    elif isinstance(dtype, pl.Struct):
-        for field in series.struct.unnest() if dtype.fields else ():
-            yield from _expand(field, f"{name}.{field.name}", source)
-    elif isinstance(dtype, pl.Array):
-        yield from _elements(series, dtype, name, source)
-    elif isinstance(dtype, pl.BaseExtension):
-        yield from _expand(series.ext.storage(), name, source)
-    else:
-        yield _scalar(series, dtype, name, source)
+    if type(dtype) in PLAIN:
+        return None
+    series = series.alias("")  # Series' methods go through `pl.col`, which reads some names as patterns
+    if isinstance(dtype, pl.BaseExtension):
+        return _parts(series.ext.storage(), place)
+    if isinstance(dtype, pl.Struct):
+        fields = series.struct.unnest() if dtype.fields else ()
+        return {f".{field.name}": lambda field=field: field for field in fields}  # type: ignore[misc]
+    if not isinstance(dtype, pl.Array):
+        return None
+    if not dtype.size or dtype.inner not in PLAIN or series.has_nulls():
+        return {f"[{i}]": lambda i=i: series.arr.get(i) for i in range(dtype.size)}  # type: ignore[misc]
+    arrays = pa.chunked_array(series)
+    flat = pa.chunked_array([chunk.flatten() for chunk in arrays.chunks], arrays.type.value_type)
+    return {
+        f"[{i}]": lambda i=i: Column((*place, f"[{i}]"), "number", flat, stride=dtype.size, phase=i)  # type: ignore[misc]
+        for i in range(dtype.size)
+    }
 
 
-def _elements(series: pl.Series, dtype: pl.Array, name: str, source: str) -> Iterator[Column]:
-    if dtype.size and dtype.inner in _PLAIN and not series.has_nulls():
-        arrays = pa.chunked_array(series)
-        flat = pa.chunked_array([chunk.flatten() for chunk in arrays.chunks], arrays.type.value_type)
-        for i in range(dtype.size):
-            yield Column(f"{name}[{i}]", "number", flat, source, stride=dtype.size, phase=i)
-    else:
-        for i in range(dtype.size):
-            yield from _expand(series.arr.get(i), f"{name}[{i}]", source)
+def _empty(place: Place, n_rows: int) -> Column:
+    return Column(place, "empty", pa.chunked_array([pa.nulls(n_rows)]))
 
 
-def _scalar(series: pl.Series, dtype: pl.DataType, name: str, source: str) -> Column:
+def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None) -> Column:
+    dtype = series.dtype
+    if type(dtype) in PLAIN:
+        return Column(place, "number", pa.chunked_array(series))
+    series = series.alias("")
+
     def physical(kind: Any, **details: Any) -> Column:
-        return Column(name, kind, pa.chunked_array(series.to_physical()), source, **details)
+        return Column(place, kind, pa.chunked_array(series.to_physical()), **details)
 
     if dtype == pl.String:
-        return Column(name, "label", pa.chunked_array(series), source)
+        return Column(place, "label", pa.chunked_array(series))
     if isinstance(dtype, pl.Categorical | pl.Enum):
         # A Categorical's codes point into a table of the whole process, so take only those that occur.
         seen = series.unique().drop_nulls()
-        labels = dict(zip(seen.to_physical().to_list(), seen.to_list(), strict=True))
-        return physical("label", dictionary=labels)
+        return physical("label", dictionary=dict(zip(seen.to_physical().to_list(), seen.to_list(), strict=True)))
     if isinstance(dtype, pl.Datetime):
-        kind = "instant" if dtype.time_zone else "datetime"
-        return physical(kind, tick=_TICKS[dtype.time_unit], zone=dtype.time_zone)
+        return physical(
+            "instant" if dtype.time_zone else "datetime", tick=_TICKS[dtype.time_unit], zone=dtype.time_zone
+        )
     if isinstance(dtype, pl.Duration):
         return physical("duration", tick=_TICKS[dtype.time_unit])
     if dtype == pl.Date:
         return physical("datetime", tick=_DAY)
     if dtype == pl.Time:
         return physical("time")
+    if isinstance(dtype, pl.BaseExtension):
+        return _scalar(series.ext.storage(), place, thresholds)
     if dtype.is_numeric():
-        return Column(name, "number", pa.chunked_array(_readable(series)), source)
+        return Column(place, "number", pa.chunked_array(_readable(series, thresholds)))
     if series.null_count() == len(series):
-        return Column(name, "empty", pa.chunked_array([pa.nulls(len(series))]), source)
+        return _empty(place, len(series))
     raise DataError(
-        f"column {name!r} has dtype {dtype}, which plboost cannot learn from\n\n"
+        f"column {''.join(place)!r} has dtype {dtype}, which plboost cannot learn from\n\n"
         "Leave it out with `features=`, or turn it into numbers, labels, a Struct or a fixed-size Array."
     )
 
 
-def _readable(series: pl.Series) -> pl.Series:
+def _readable(series: pl.Series, thresholds: np.dtype | None) -> pl.Series:
     """Float16, Decimal and 128-bit integers, in a type that kernels read and that is exact if one is."""
     dtype = series.dtype
     if dtype == pl.Float16:
         return series.cast(pl.Float32)
     if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and dtype.scale == 0):
+        if thresholds is not None and thresholds.kind != "f":  # beyond their range, all values are alike
+            limits, narrower = np.iinfo(thresholds), pl.Int64 if thresholds.kind == "i" else pl.UInt64
+            ends = (
+                pl.when(series > 0)
+                .then(pl.lit(limits.max, narrower))
+                .when(series < 0)
+                .then(pl.lit(limits.min, narrower))
+            )
+            return series.cast(narrower, strict=False).fill_null(pl.select(ends).to_series())
         for narrower in (pl.Int64, pl.UInt64):
             if (cast := series.cast(narrower, strict=False)).null_count() == series.null_count():
                 return cast
     return series.cast(pl.Float64)
-
-
-def describe_dtype(dtype: pl.DataType) -> dict[str, Any]:
-    """A target's dtype in plain values, for the model file."""
-    details: dict[str, Any] = {}
-    if isinstance(dtype, pl.BaseExtension):
-        return describe_dtype(dtype.ext_storage())  # type: ignore[arg-type]
-    if isinstance(dtype, pl.Enum):
-        details = {"categories": dtype.categories.to_list()}
-    elif isinstance(dtype, pl.Decimal):
-        details = {"precision": dtype.precision, "scale": dtype.scale}
-    elif isinstance(dtype, pl.Categorical) and not (table := dtype.categories).is_global():
-        details = {"table": [table.name(), table.namespace(), str(table.physical())]}
-    return {"name": type(dtype).__name__} | details
-
-
-def class_labels(classes: list[Any], dtype: dict[str, Any]) -> pl.Series:
-    """The classes in the dtype that `describe_dtype` described."""
-    kinds = {
-        kind.__name__: kind for kind in (*_PLAIN, pl.Float16, pl.Int128, pl.UInt128, pl.String, pl.Categorical)
-    }
-    labels = pl.Series(classes, dtype=pl.Int128 if type(classes[0]) is int else None)
-    if dtype["name"] == "Enum":
-        return labels.cast(pl.Enum(dtype["categories"]))
-    if dtype["name"] == "Decimal":
-        return labels.cast(pl.Decimal(dtype["precision"], dtype["scale"]))
-    if "table" in dtype:
-        name, namespace, physical = dtype["table"]
-        return labels.cast(pl.Categorical(pl.Categories(name, namespace, kinds[physical])))
-    return labels.cast(kinds[dtype["name"]])

@@ -10,7 +10,6 @@ from plboost.runtime.team import Team
 
 
 @contextmanager
-def open_backend(workload: Workload, n_threads: int) -> Iterator[Backend]:
-    """A backend that holds the workload, and gives up its threads when the block ends."""
-    with Team(n_threads) as team:
-        yield CpuBackend(workload, team)
+def open_backend(workload: Workload, team: Team) -> Iterator[Backend]:
+    """A backend that holds the workload until the block ends."""
+    yield CpuBackend(workload, team)

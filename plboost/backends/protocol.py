@@ -24,6 +24,7 @@ NODE = np.dtype(
         ("value", "f8"),  # what the node adds to the score if it is a leaf
         ("priority", "f8"),
         ("key", "u8"),  # a hash of the path from the root
+        ("parent", "i4"),
         ("left", "i4"),  # -1 without a split; the right child is left + 1
         ("depth", "i4"),
         ("slot", "i4"),  # of its histogram, or -1
@@ -92,18 +93,38 @@ class Magnitudes(NamedTuple):
     maxima: tuple[float, float]
 
 
+class Sample(NamedTuple):
+    """Which rows a tree is grown on. A row is drawn by a hash of its own key and this one.
+
+    With no `threshold`, its chance is `rate`. Otherwise its chance is its magnitude over the threshold, if
+    that is below 1, and its gradient and Hessian are divided by the chance. A row's magnitude is the next
+    integer above the length of (gradient, `balance` * Hessian).
+    """
+
+    key: int
+    rate: float
+    balance: float = 0.0
+    threshold: float = 0.0
+
+
 class Backend(Protocol):
     def scores(self, part: Part) -> np.ndarray:
         """The raw scores, (outputs, rows). The caller must not change them."""
 
-    def start_round(self) -> None:
-        """Do what the gradients of all outputs share, before any of their scores changes."""
+    def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        """Do what the gradients of all outputs share, before any of their scores changes.
+
+        `given` are the (outputs, rows) gradients and Hessians of an objective that the host computes.
+        """
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         """Compute one output's weighted gradients and Hessians, scale them and round them to integers."""
 
-    def start_tree(self) -> Totals:
-        """Put the rows in the root."""
+    def measure(self, balance: float, threshold: float) -> tuple[int, int]:
+        """The sum of the rows' magnitudes that are below a threshold, and the number of the others."""
+
+    def start_tree(self, sample: Sample | None = None) -> Totals:
+        """Put the rows, or a sample of them, in the root."""
 
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         """Fill the slot of each job's built node."""
@@ -120,12 +141,18 @@ class Backend(Protocol):
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         """Add the leaves' values to the scores of all rows. `kept` lists the nodes, parents first."""
 
+    def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
+        """In place of `add_tree`, when leaves are to be refitted: each training row's leaf, by its number."""
+
+    def add_leaves(self, values: np.ndarray, output: int) -> None:
+        """After `find_leaves`, add to the scores of all rows the values of their leaves."""
+
 
 @inline
 def best_step(grad: float, hess: float, rule: Any, lower: float, upper: float) -> float:
-    """The step that minimises a node's regularised loss, within bounds."""
+    """The step that minimises a node's regularised loss, within bounds. Only an empty sample has no Hessian."""
     shrunk = grad - min(max(grad, -rule.l1), rule.l1)
-    return min(max(-shrunk / (hess + rule.l2), lower), upper)
+    return min(max(-shrunk / max(hess + rule.l2, 1.0), lower), upper)
 
 
 @inline

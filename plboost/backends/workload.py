@@ -16,6 +16,7 @@ class Rows:
     index: GradientIndex
     targets: Targets
     scores: np.ndarray  # (outputs, rows); the backend takes it over
+    keys: np.ndarray | None = None  # row keys, if anything draws or orders rows
 
 
 @dataclass

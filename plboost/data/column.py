@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -17,17 +18,32 @@ _DTYPES = {
 }
 
 
-@dataclass(slots=True)
-class Column:
+# Where a feature is in a frame: a column's name, and then a step such as ".field" or "[0]" for each level.
+Place = tuple[str, ...]
+
+
+class Placed:
+    place: Place
+
+    @property
+    def name(self) -> str:
+        return "".join(self.place)
+
+    @property
+    def source(self) -> str:
+        return self.place[0]
+
+
+@dataclass
+class Column(Placed):
     """Row `i` is element `i * stride + phase` of `array`. Only the elements of an Array have a stride.
 
     Times are integers, of `tick` nanoseconds each. Labels are text, or codes with a `dictionary`.
     """
 
-    name: str
+    place: Place
     kind: Kind
     array: pa.ChunkedArray
-    source: str = ""  # the frame's column that this one is, or is a part of
     tick: int = 1
     zone: str | None = None
     dictionary: dict[int, str] | None = None
@@ -37,7 +53,7 @@ class Column:
     def __len__(self) -> int:
         return len(self.array) // self.stride
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         return _DTYPES[self.array.type.id]
 

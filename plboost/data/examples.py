@@ -1,11 +1,12 @@
 """The columns of a fit or an evaluation, each in its role."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from plboost.data.column import Column
 from plboost.errors import DataError
+from plboost.runtime.hashing import digest
 
 LARGEST = 1e75  # of a target or weight: the sums of their products and squares stay finite
 
@@ -15,28 +16,41 @@ class Examples:
     """Rows are left out by a mask, which copies no column."""
 
     features: list[Column]  # in the frame's order
-    target: Column
-    weight: Column | None = None
+    targets: list[Column]
+    roles: dict[str, Column] = field(default_factory=dict)  # of weight, offset, exposure, group and event
     rows: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target) if self.rows is None else int(np.count_nonzero(self.rows))
 
+    @property
+    def target(self) -> Column:
+        return self.targets[0]
+
     def where(self, mask: np.ndarray) -> "Examples":
         """Those of these rows for which a mask, over all of the columns' rows, is true."""
         return replace(self, rows=mask if self.rows is None else mask & self.rows)
 
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each of these rows, among zeros for the columns' other rows."""
+        spread = np.zeros(len(self.target), values.dtype)
+        spread[slice(None) if self.rows is None else self.rows] = values
+        return spread
+
     def weighted(self) -> "Examples":
         """The rows whose weight is not 0."""
-        if self.weight is None:
+        if (column := self.roles.get("weight")) is None:
             return self
-        weights = read_numbers(self.weight, None, "weight")
-        refuse(weights < 0, self.weight, "weight", "negative values", "Weights must be 0 or more.")
+        weights = read_numbers(column, None, "weight")
+        refuse(weights < 0, column, "weight", "negative values", "Weights must be 0 or more.")
         return self if weights.all() else self.where(weights > 0)
+
+    def numbers(self, role: str) -> np.ndarray | None:
+        return read_numbers(self.roles[role], self.rows, role) if role in self.roles else None
 
     def weights(self) -> np.ndarray | None:
         """None if every row counts once."""
-        weights = None if self.weight is None else read_numbers(self.weight, self.rows, "weight")
+        weights = self.numbers("weight")
         return None if weights is None or (weights == 1).all() else weights
 
 
@@ -48,15 +62,30 @@ def read_complete(column: Column, rows: np.ndarray | None, role: str) -> np.ndar
 
 def read_numbers(column: Column, rows: np.ndarray | None, role: str) -> np.ndarray:
     """Finite float64 values."""
-    if column.kind not in ("number", "empty"):
-        raise DataError(
-            f"{role} {column.name!r} must hold numbers, not values of kind {column.kind!r}\n\n"
-            "Convert it with an expression, such as `pl.col(...).cast(pl.Float64)`."
-        )
+    require_numbers(column, role)
     values = read_complete(column, rows, role).astype(np.float64, copy=False)
     too_large = (values > LARGEST) | (values < -LARGEST)
     refuse(too_large, column, role, f"values that are infinite or beyond {LARGEST:g}", "Drop or clip them.")
     return values
+
+
+def read_identities(column: Column, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers that are equal where the values are, and which are not missing. Labels give their digests."""
+    column = column.as_codes() if column.kind == "label" else column
+    values, present = column.read(rows)
+    values[~present] = 0
+    if column.dictionary is not None:
+        values = column.lookup({label: digest(label) for label in column.dictionary.values()})[values] * present
+    return values, present
+
+
+def require_numbers(column: Column, role: str) -> None:
+    if column.kind not in ("number", "empty"):
+        held = "labels" if column.kind == "label" else "times"
+        raise DataError(
+            f"{role} {column.name!r} must hold numbers, not {held}\n\n"
+            "Convert it first, for example with `cast(pl.Float64)` or `dt.total_days()`."
+        )
 
 
 def refuse(is_bad: np.ndarray, column: Column, role: str, what: str, fix: str) -> None:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from plboost.data.column import Column, Kind
-from plboost.errors import DataError, listing
+from plboost.data.column import Column, Kind, Place, Placed
+from plboost.errors import DataError, OptionError, listing
 
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -20,11 +20,10 @@ _DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Feature:
+class Feature(Placed):
     """One input of the trees, as it was at training."""
 
-    name: str
-    source: str
+    place: Place
     kind: Kind
     has_missing: bool
     tick: int = 1
@@ -41,7 +40,7 @@ class Feature:
         if column.kind == self.kind or (column.kind == "number" and self.takes_numbers):
             return column
         if self.kind == "empty" or column.count_missing() == len(column):
-            return Column(column.name, "empty", column.array, stride=column.stride)
+            return Column(column.place, "empty", column.array, stride=column.stride)
         zones = {self.kind, column.kind} == {"datetime", "instant"}
         fix = "Use `dt.replace_time_zone` to make them agree." if zones else "Cast it as it was at training."
         raise DataError(
@@ -64,19 +63,19 @@ class Feature:
 
 def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> list[Column]:
     """For each feature, the column that stands for it."""
-    by_name = {column.name: column for column in columns}
-    matched = []
-    for feature in features:
-        column = by_name.get(feature.name)
-        if column is None:
-            column = by_name.get(feature.source)  # a Struct or Array that is all null may have any dtype
-            if column is None or column.count_missing() < len(column):
-                raise DataError(
-                    f"the model reads {feature.name!r}, which column {feature.source!r} does not have\n\n"
-                    "Give the column the fields or the width that it had at training."
-                )
-        matched.append(feature.match(column))
-    return matched
+    by_place = {column.place: column for column in columns}
+    return [feature.match(by_place[feature.place]) for feature in features]
+
+
+def find_features(features: Sequence[Placed], name: str, option: str) -> list[int]:
+    """The positions of the feature of that name, or of all that come from a Struct or Array of that name."""
+    found = [at for at, feature in enumerate(features) if name in (feature.name, feature.source)]
+    if not found:
+        names = [feature.name for feature in features]
+        raise OptionError(
+            f"`{option}` names {name!r}, which is not a feature\n\nThe features are {listing(names, 20)}."
+        )
+    return found
 
 
 @dataclass(frozen=True)

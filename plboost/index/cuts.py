@@ -4,6 +4,7 @@ Cuts are exact order statistics over integer weights, so they depend neither on 
 on the method that finds them.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import Cuts, Feature
+from plboost.index.thresholds import as_float64
 
 
 def find_cuts(column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int) -> Cuts:
@@ -20,14 +22,28 @@ def find_cuts(column: Column, rows: np.ndarray | None, weights: np.ndarray | Non
     if not complete:
         values, weights = values[present], None if weights is None else weights[present]
     if not len(values):
-        return Cuts(Feature(column.name, column.source, "empty", has_missing=True), np.empty(0))
-    feature = Feature(column.name, column.source, column.kind, not complete, column.tick, column.zone)
+        return Cuts(Feature(column.place, "empty", has_missing=True), np.empty(0))
+    feature = Feature(column.place, column.kind, not complete, column.tick, column.zone)
     if column.dictionary is not None:
         labels, common = _common_labels(values, column.dictionary, weights, max_bin - 1)
         return Cuts(replace(feature, labels=labels), common)
     ordered = _Ordered(values, weights)
     ends = ordered.bin_ends(max_bin - 1)
     return Cuts(feature, _between(ordered.values[ends - 1], ordered.values[ends], column.kind in TIME_KINDS))
+
+
+def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
+    """Thresholds rounded down to the type and unit of an earlier model's, so that one forest can hold both."""
+    if cuts.feature.kind in ("label", "empty") or not len(earlier.points):
+        return cuts
+    dtype, tick = earlier.points.dtype, earlier.feature.tick
+    if dtype.kind == "f":
+        points = as_float64(cuts.points)
+    else:
+        limits = np.iinfo(dtype)
+        floors = (math.floor(t) * cuts.feature.tick // tick for t in cuts.points.tolist() if math.isfinite(t))
+        points = np.array([floor for floor in floors if limits.min <= floor <= limits.max], dtype)
+    return Cuts(replace(cuts.feature, tick=tick, zone=earlier.feature.zone), np.unique(points))
 
 
 def _common_labels(

@@ -10,7 +10,7 @@ from numba import int64, uint32, uint64
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
-from plboost.index.cuts import find_cuts
+from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.runtime.jit import kernel
 from plboost.runtime.maths import integer_weights
 from plboost.runtime.threads import parallel_map
@@ -72,14 +72,20 @@ def build_index(
     categorical: set[str],
     max_bin: int,
     n_threads: int,
+    earlier: Sequence[Cuts] | None = None,
 ) -> GradientIndex:
-    """Find the cuts of the rows that a mask selects, and bin those rows. `weights` are theirs."""
+    """Find the cuts of the rows that a mask selects, and bin those rows.
+
+    `weights` are those rows'. `earlier` are the cuts of a model that the new trees will join.
+    """
     counts = None if weights is None else integer_weights(weights)
 
     def prepare(feature: int) -> tuple[Cuts, Column]:
         given = columns[feature]
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
         cuts = find_cuts(column, rows, counts, max_bin)
+        if earlier is not None:
+            cuts = in_terms_of(earlier[feature], cuts)
         if cuts.feature.kind == "label" and given.kind == "number":
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
         return cuts, cuts.feature.match(column)

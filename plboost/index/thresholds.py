@@ -27,7 +27,7 @@ class Table(NamedTuple):
 def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Table]:
     """One per feature. A wide model has hundreds with a few thresholds each, so they are made together."""
     if dtype.kind == "f":
-        thresholds, bases = [_as_float64(each.points) for each in cuts], [1] * len(cuts)
+        thresholds, bases = [as_float64(each.points) for each in cuts], [1] * len(cuts)
     else:
         thresholds, bases = zip(*(_as_keys(each, dtype, tick) for each in cuts), strict=True)
     by_width = defaultdict(list)
@@ -42,7 +42,7 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
     return [tables[feature] for feature in range(len(cuts))]
 
 
-def _as_float64(thresholds: np.ndarray) -> np.ndarray:
+def as_float64(thresholds: np.ndarray) -> np.ndarray:
     if thresholds.dtype.kind == "f":
         return thresholds
     return np.array([math.nextafter(t, -math.inf) if float(t) > t else t for t in thresholds.tolist()], np.float64)

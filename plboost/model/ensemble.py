@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plboost.data.column import Column
+from plboost.data.column import Column, Place
 from plboost.data.examples import Examples
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError
+from plboost.metrics import find_metrics
 from plboost.model.forest import Forest
 from plboost.model.scorer import Scorer
-from plboost.objectives.metrics import find_metrics
-from plboost.objectives.objective import Objective, make_objective
-from plboost.objectives.targets import TargetSchema
+from plboost.objectives.objective import Objective
+from plboost.objectives.registry import make_objective
+from plboost.objectives.targets import Targets, TargetSchema
 
 
 class Record(NamedTuple):
@@ -36,13 +37,30 @@ class Ensemble:
     options: dict[str, Any]
     history: list[Record]
 
+    @property
+    def n_rounds(self) -> int:
+        return self.forest.n_trees // len(self.base_scores)
+
     @cached_property
     def objective(self) -> Objective:
-        return make_objective(self.options["objective"], self.target)
+        return make_objective(self.target, self.options)
 
     @cached_property
     def features(self) -> list[Feature]:
         return [cuts.feature for cuts in self.forest.cuts]
+
+    @cached_property
+    def places(self) -> list[Place]:
+        return [feature.place for feature in self.features]
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The columns that the features come from."""
+        return list(dict.fromkeys(place[0] for place in self.places))
+
+    @cached_property
+    def threshold_types(self) -> dict[Place, np.dtype]:
+        return {cuts.feature.place: cuts.points.dtype for cuts in self.forest.cuts if cuts.feature.kind == "number"}
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -56,11 +74,18 @@ class Ensemble:
                 feature.require_familiar(column)
         return matched
 
-    def evaluate(self, examples: Examples, metric: str | Sequence[str] | None) -> dict[str, float]:
+    def scores_of(self, examples: Examples, targets: Targets) -> np.ndarray:
+        """The raw scores of the examples' rows, whose targets these are."""
+        offsets = None if targets.offsets is None else examples.spread(targets.offsets)
+        scores = self.scorer.scores(self.match(examples.features), offsets)
+        return scores if examples.rows is None else np.compress(examples.rows, scores, axis=1)
+
+    def evaluate(self, examples: Examples, metric: Any) -> dict[str, float]:
         metrics = find_metrics(metric or self.options.get("metric"), self.objective)
         examples = examples.weighted()
         if not len(examples):
             raise DataError("there are no rows to evaluate\n\nPass at least one whose weight is not 0.")
-        targets, raw = self.target.encode(examples), self.scorer.scores(self.match(examples.features))
-        raw = raw if examples.rows is None else raw[:, examples.rows]
+        targets = self.target.encode(examples)
+        self.objective.check(targets, [column.name for column in examples.targets])
+        raw = self.scores_of(examples, targets)
         return {metric.name: metric.compute(self.objective, targets, raw) for metric in metrics}

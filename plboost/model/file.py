@@ -1,6 +1,7 @@
 """The model file. docs/model-file.md gives its layout."""
 
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from plboost.errors import ModelFileError
 from plboost.model.container import pack, unpack
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
-from plboost.objectives.objective import Classification
+from plboost.objectives.classification import Classification
+from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
-from plboost.options import check_options
+from plboost.options import check_options, learning_options
 
 MAGIC = b"plboostM"
 VERSION = 1
@@ -32,7 +34,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         ],
         "feature_order": ensemble.feature_names,
         "target": asdict(ensemble.target),
-        "options": ensemble.options,
+        "options": storable(ensemble.options),
         "history": [record[:3] for record in ensemble.history],
     }
     sections = {
@@ -58,6 +60,19 @@ def from_bytes(data: bytes) -> Ensemble:
     return ensemble
 
 
+def storable(options: dict[str, Any]) -> dict[str, Any]:
+    """Options as JSON holds them: no functions, and pairs where keys need not be text."""
+    stored: dict[str, Any] = options | {"objective": kind_of(options["objective"]).name}
+    metric = stored.get("metric")
+    if isinstance(metric, list):
+        stored["metric"] = [name for name in metric if isinstance(name, str)]
+    if callable(metric) or stored.get("metric") == []:
+        del stored["metric"]
+    if isinstance(stored.get("class_weight"), dict):
+        stored["class_weight"] = list(stored["class_weight"].items())
+    return stored
+
+
 def _fields(feature: Feature) -> dict[str, Any]:
     return {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
 
@@ -70,16 +85,23 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     for fields in header["features"]:
         point_type, count = fields.pop("point_type"), fields.pop("n_points")
         _require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
-        cuts.append(Cuts(Feature(**fields), np.frombuffer(sections["points"], point_type, count, start).copy()))
+        _require(_is_list_of(fields["place"], str) and fields["place"], "a feature's place is misdescribed")
+        cuts.append(
+            Cuts(
+                Feature(**fields | {"place": tuple(fields["place"])}),
+                np.frombuffer(sections["points"], point_type, count, start).copy(),
+            )
+        )
         start += 8 * count
+    _require(start == len(sections["points"]), "there are points of no feature")
     sets = array("set_starts", "<i8"), array("set_bins", "<i4")
     forest = Forest(cuts, array("nodes", NODE), array("tree_starts", "<i8"), *sets)
     values = array("history_values", "<f8").tolist()
     history = [Record(*key, value) for key, value in zip(header["history"], values, strict=True)]  # type: ignore[call-arg]
-    target = TargetSchema(**header["target"])
-    return Ensemble(
-        forest, array("base_scores", "<f8"), header["feature_order"], target, header["options"], history
-    )
+    target, options = TargetSchema(**header["target"]), header["options"]
+    if isinstance(options.get("class_weight"), list):
+        options["class_weight"] = dict(options["class_weight"])
+    return Ensemble(forest, array("base_scores", "<f8"), header["feature_order"], target, options, history)
 
 
 def _require(condition: Any, fault: str) -> None:
@@ -101,11 +123,12 @@ def _divides(starts: np.ndarray, length: int) -> bool:
 
 def _check_cuts(cuts: Cuts) -> None:
     feature, points = cuts.feature, cuts.points
-    _require(_is_list_of([feature.name, feature.source, feature.zone or ""], str), "a name is not text")
+    _require(isinstance(feature.zone, str | None), "a time zone is not text")
     _require(_is_list_of([feature.has_missing, feature.takes_numbers], bool), "a flag is not true or false")
     _require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
     _require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
     _require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
+    _require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
     _require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
     if feature.kind == "label":
         is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
@@ -144,8 +167,23 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     _require(
         is_list and names == sorted(ensemble.feature_names) == sorted(set(names)), "the features' names disagree"
     )
-    _require(check_options(ensemble.options) == ensemble.options, "an option is not in its plain form")
-    _require(isinstance(target.name, str | None) and isinstance(target.dtype, dict), "the target is misdescribed")
+    places = sorted(ensemble.places)
+    _require(all(b[: len(a)] != a for a, b in pairwise(places)), "a feature lies within another")
+    options: Any = ensemble.options | ({"objective": print} if ensemble.options["objective"] == "custom" else {})
+    _require(learning_options(options) == options == check_options(options), "an option is not in its plain form")
+    is_named = isinstance(target.name, str | None) or (
+        _is_list_of(target.name, str) and 0 < len(target.name) == len(set(target.name))
+    )
+    _require(is_named and isinstance(target.dtype, dict), "the target is misdescribed")
+    are_named = all(
+        isinstance(name, str) or (name is None and role not in target.offsets)
+        for role, name in target.roles.items()
+    )
+    _require(are_named and set(target.roles) <= set(ensemble.objective.roles), "a column's role is misdescribed")
+    _require(
+        all(name in options for name, value in ensemble.objective.defaults.items() if value is not None),
+        "an option is missing",
+    )
     objective = ensemble.objective
     if isinstance(objective, Classification):
         classes = target.classes or []

@@ -37,14 +37,17 @@ class Scorer:
         return Sweep(self._forest, self._used) if Sweep.suits(self._forest) else self._walk
 
     def scores(
-        self, columns: Sequence[Column], link: Callable[[np.ndarray], np.ndarray] | None = None
+        self,
+        columns: Sequence[Column],
+        offsets: np.ndarray | None = None,
+        link: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
         """The (outputs, rows) scores of one matched column per feature."""
         method, scores = self._fastest, np.empty((len(self._base_scores), len(columns[0])))
         readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
 
         def score(start: int, stop: int) -> None:
-            scores[:, start:stop] = self._base_scores[:, None]
+            scores[:, start:stop] = self._base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
             method.add_scores(readers, start, stop, scores)
             if link:
                 scores[:, start:stop] = link(scores[:, start:stop])

@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from plboost.runtime.jit import helper
+from plboost.runtime.jit import helper, kernel
 from plboost.runtime.maths import scalar_exp
 
 _LEAST_HESSIAN = 1e-16
@@ -14,6 +14,11 @@ class Loss(enum.IntEnum):
     SQUARED = enum.auto()
     LOGISTIC = enum.auto()
     SOFTMAX = enum.auto()  # the parameter is the class, and `extra` the log of each row's sum of exponentials
+    PINBALL = enum.auto()  # the parameter is the quantile
+    HUBER = enum.auto()  # the slope
+    POISSON = enum.auto()  # the log of a factor on the Hessian
+    TWEEDIE = enum.auto()  # the variance power; 2 is the gamma distribution
+    GIVEN = enum.auto()  # computed on the host: `target` holds the gradients, and `extra` the Hessians
 
 
 @helper
@@ -39,3 +44,38 @@ def derivatives(
             # Twice the diagonal bounds the full Hessian, so that all classes can step at once.
             p = scalar_exp(raw[i] - extra[i])
             g[i], h[i] = p - (1.0 if target[i] == parameter else 0.0), max(2.0 * p * (1.0 - p), _LEAST_HESSIAN)
+    elif loss == Loss.PINBALL:
+        for i in range(len(raw)):
+            above, below = 1.0 if raw[i] > target[i] else 0.0, 1.0 if raw[i] < target[i] else 0.0
+            g[i], h[i] = above * (1.0 - parameter) - below * parameter, 1.0
+    elif loss == Loss.HUBER:
+        for i in range(len(raw)):
+            # The curvature of the parabola that touches the loss from above. The loss's own vanishes far
+            # from the target, where Newton's steps would explode.
+            error = raw[i] - target[i]
+            curvature = parameter / np.sqrt(parameter * parameter + error * error)
+            g[i], h[i] = error * curvature, curvature
+    elif loss == Loss.POISSON:
+        factor = scalar_exp(parameter)
+        for i in range(len(raw)):
+            mean = scalar_exp(raw[i])
+            g[i], h[i] = mean - target[i], mean * factor
+    elif loss == Loss.TWEEDIE:
+        for i in range(len(raw)):
+            down, up = target[i] * scalar_exp((1.0 - parameter) * raw[i]), scalar_exp((2.0 - parameter) * raw[i])
+            g[i], h[i] = up - down, (2.0 - parameter) * up + (parameter - 1.0) * down
+    else:
+        for i in range(len(raw)):
+            g[i], h[i] = target[i], extra[i]
+
+
+@kernel
+def _derivatives(loss: int, parameter: float, target: np.ndarray, raw: np.ndarray, out: np.ndarray) -> None:
+    derivatives(loss, parameter, target, raw, raw, out[0], out[1])
+
+
+def derivatives_of(loss: Loss, parameter: float, target: np.ndarray, raw: np.ndarray) -> np.ndarray:
+    """The gradients and the Hessians of a loss that needs no `extra`, outside a backend."""
+    out = np.empty((2, len(raw)))
+    _derivatives(int(loss), parameter, target, raw, out)
+    return out

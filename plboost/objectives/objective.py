@@ -1,91 +1,96 @@
-"""The objectives. Scores are (outputs, rows) arrays."""
+"""What every objective offers. Scores are (outputs, rows) arrays."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from plboost.objectives.elementwise import Loss
+from plboost.errors import DataError
+from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.maths import exact_mean, exp, log
+from plboost.runtime.maths import exact_mean
+from plboost.runtime.team import Team
 
-_LEAST_SHARE = 1e-15  # of a class that the training rows lack
+# From scores to unweighted gradients and Hessians.
+Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_MOST_STEPS, _CLOSE_ENOUGH = 40, 1e-9
 
 
-class Objective(ABC):
+class Objective:
     name: ClassVar[str]
     loss: ClassVar[Loss]
     metrics: ClassVar[tuple[str, ...]]  # those that make sense; the first is the default
-    n_outputs = 1
+    defaults: ClassVar[Mapping[str, Any]] = {}  # of its own options, and of others that it sets differently
+    roles: ClassVar[tuple[str, ...]] = ("offset",)  # the columns that it can use, besides the weight
+    takes_several_targets: ClassVar[bool] = False
+    orders_rows: ClassVar[bool] = False  # its gradients need row keys
+
+    def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
+        self._options = options
+        # The names of the outputs, if predictions are Structs.
+        self.fields: list[str] | None = target.name if isinstance(target.name, list) else None
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.fields) if self.fields else 1
 
     def parameter(self, output: int) -> float:
         """What the loss's derivatives need besides the rows."""
         return 0.0
 
-    @abstractmethod
-    def base_scores(self, targets: Targets) -> np.ndarray:
-        """The best constant for each output."""
+    def refit_quantile(self, output: int) -> float | None:
+        """The quantile of their residuals that leaves are set to, if Newton's step is of no use."""
+        return None
+
+    def check(self, targets: Targets, names: list[str]) -> None:
+        """Refuse targets outside the loss's domain."""
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
-        """The inverse of the link: a mean, or a probability."""
+        """The inverse of the link: what is predicted, or its probability."""
         return raw
 
-
-class SquaredError(Objective):
-    name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae")
-
-    def base_scores(self, targets: Targets) -> np.ndarray:
-        return np.array([exact_mean(targets.values, targets.weights)])
-
-
-class Classification(Objective):
-    def __init__(self, n_classes: int) -> None:
-        self.n_classes = n_classes
-
-    @abstractmethod
-    def classify(self, raw: np.ndarray) -> np.ndarray:
-        """The position of each row's likeliest class; of equals, the first."""
-
-    def _log_shares(self, targets: Targets) -> np.ndarray:
-        shares = [exact_mean(targets.values == position, targets.weights) for position in range(self.n_classes)]
-        return log(np.maximum(shares, _LEAST_SHARE))
-
-
-class Binary(Classification):
-    name, loss, metrics = "binary", Loss.LOGISTIC, ("logloss", "error", "auc", "rmse", "mae")
+    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives | None:
+        """The derivatives for these rows, if backends cannot compute them."""
+        return None
 
     def base_scores(self, targets: Targets) -> np.ndarray:
-        return np.diff(self._log_shares(targets))
+        """The best constant for each output, on top of the offsets."""
+        return np.array([self._base_score(targets, output) for output in range(self.n_outputs)]) + 0.0
 
-    def mean(self, raw: np.ndarray) -> np.ndarray:
-        return 1.0 / (1.0 + exp(-raw))
+    def _base_score(self, targets: Targets, output: int) -> float:
+        return 0.0
 
-    def classify(self, raw: np.ndarray) -> np.ndarray:
-        return (raw[0] > 0).view(np.uint8)
+    def _solve(self, targets: Targets, output: int, start: float) -> float:
+        target = targets.values[output % len(targets.values)]
+        return solve_constant(
+            lambda raw: derivatives_of(self.loss, self.parameter(output), target, raw), targets, start
+        )
 
-
-class Multiclass(Classification):
-    name, loss, metrics = "multiclass", Loss.SOFTMAX, ("logloss", "error", "auc")
-
-    def __init__(self, n_classes: int) -> None:
-        self.n_classes = self.n_outputs = n_classes
-
-    def parameter(self, output: int) -> float:
-        return float(output)
-
-    def base_scores(self, targets: Targets) -> np.ndarray:
-        return self._log_shares(targets)
-
-    def mean(self, raw: np.ndarray) -> np.ndarray:
-        powers = exp(raw - raw.max(axis=0))
-        return powers / sum(powers)  # class by class: NumPy's own sum has another order for a single row
-
-    def classify(self, raw: np.ndarray) -> np.ndarray:
-        return raw.argmax(axis=0)
+    def _refuse(self, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
+        for name, count in zip(names, np.count_nonzero(is_bad, axis=1), strict=True):
+            if count:
+                raise DataError(
+                    f"target {name!r} has {count} {what}, which objective {self.name!r} cannot take\n\n{fix}"
+                )
 
 
-def make_objective(name: str, target: TargetSchema) -> Objective:
-    if name == "squared_error":
-        return SquaredError()
-    assert target.classes is not None
-    return (Binary if name == "binary" else Multiclass)(len(target.classes))
+def solve_constant(derivatives: Callable[[np.ndarray], Any], targets: Targets, start: float) -> float:
+    """The score at which the gradients cancel, by Newton's steps that are halved until they help."""
+    offsets = np.zeros(len(targets)) if targets.offsets is None else targets.offsets
+    best, least, step = start, math.inf, 0.0
+    for _ in range(_MOST_STEPS):
+        with np.errstate(all="ignore"):
+            gradients, hessians = derivatives(offsets + (best + step))
+            grad, hess, size = (
+                exact_mean(part, targets.weights) for part in (gradients, hessians, np.abs(gradients))
+            )
+        if abs(grad) < least:
+            best, least = best + step, abs(grad)
+            if least <= _CLOSE_ENOUGH * size or not hess > 0:
+                break
+            step = -grad / hess
+        else:
+            step /= 2
+    return best

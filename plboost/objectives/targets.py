@@ -1,5 +1,6 @@
 """The target as numbers, and what a model remembers of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.data.examples import Examples, read_complete, read_numbers
+from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.maths import log
 
 _MOST_CLASSES = 10_000
 _LARGEST_MEAN_COUNT = 16  # beyond it, exact counts would fill the histograms' packed cells too often
@@ -16,16 +18,20 @@ _LARGEST_MEAN_COUNT = 16  # beyond it, exact counts would fill the histograms' p
 
 @dataclass
 class Targets:
-    """Per row: the target, or the position of its class, and its weight."""
+    """What is known of each row, apart from its features."""
 
-    values: np.ndarray
-    weights: np.ndarray | None
+    values: np.ndarray  # (targets, rows): the number, or the position of the class
+    weights: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+    events: np.ndarray | None = None  # false where the time is censored
+    groups: np.ndarray | None = None  # equal for the rows of one query
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self.values.shape[1]
 
     def take(self, rows: np.ndarray | slice) -> "Targets":
-        return Targets(self.values[rows], None if self.weights is None else self.weights[rows])
+        parts = (getattr(self, name) for name in self.__dataclass_fields__)
+        return Targets(*(None if part is None else np.ascontiguousarray(part[..., rows]) for part in parts))  # type: ignore[arg-type]
 
     @cached_property
     def weights_are_counts(self) -> bool:
@@ -42,26 +48,27 @@ class Targets:
 
 @dataclass(frozen=True)
 class TargetSchema:
-    name: str | None  # None for an expression
+    name: str | list[str] | None  # None for an expression
     dtype: dict[str, Any] = field(default_factory=dict)  # its Polars dtype, spelled out
     classes: list[Any] | None = None
+    roles: dict[str, str | None] = field(default_factory=dict)  # the columns of offset, exposure, group and event
+
+    @property
+    def offsets(self) -> dict[str, str]:
+        """The columns that predictions need besides the features, by role."""
+        return {role: str(name) for role, name in self.roles.items() if role in ("offset", "exposure")}
 
     def encode(self, examples: Examples) -> Targets:
-        if self.classes is None:
-            return Targets(read_numbers(examples.target, examples.rows, "target"), examples.weights())
-        labels, codes = _labels_and_codes(examples)
-        positions = {label: position for position, label in enumerate(self.classes)}
-        if unknown := [label for label in labels.values() if label not in positions]:
-            raise DataError(
-                f"target {examples.target.name!r} has labels that the training rows did not: {listing(unknown)}\n\n"
-                f"The classes are {listing(self.classes)}. Drop the other rows."
-            )
-        table = np.zeros(max(labels) + 1)
-        table[list(labels)] = [positions[label] for label in labels.values()]
-        return Targets(table[codes], examples.weights())
+        if self.classes is not None:
+            values = map_labels(examples, {label: at for at, label in enumerate(self.classes)})[None]
+        else:
+            columns = [read_numbers(column, examples.rows, "target") for column in examples.targets]
+            values = np.stack(columns) if len(columns) > 1 else columns[0][None]
+        offsets, events, groups = _read_offsets(examples), _read_events(examples), read_groups(examples)
+        return Targets(values, examples.weights(), offsets, events, groups)
 
-    def with_classes(self, examples: Examples, objective: str, positive: object) -> "TargetSchema":
-        name, found = examples.target.name, set(_labels_and_codes(examples)[0].values())
+    def with_classes(self, examples: Examples, objective: object, positive: object) -> "TargetSchema":
+        name, found = examples.target.name, set(labels_and_codes(examples)[0].values())
         classes = [label for label in self.dtype.get("categories") or sorted(found) if label in found]
         if len(classes) < 2:
             raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
@@ -83,9 +90,15 @@ class TargetSchema:
         return replace(self, classes=classes)
 
 
-def holds_classes(examples: Examples) -> bool:
-    """Labels and Booleans do, and so do integers that are just 0 and 1."""
+def holds_classes(examples: Examples, schema: TargetSchema, objective: object) -> bool:
+    """Unless the objective says: labels and Booleans do, and so do integers that are just 0 and 1."""
+    if isinstance(schema.name, list):
+        return False
+    if objective != "auto":
+        return objective in ("binary", "multiclass")
     target = examples.target
+    if "event" in schema.roles or schema.dtype.get("name") == "Decimal":
+        return False
     if target.kind != "number":
         return target.kind == "label"
     if target.dtype.kind not in "iu":
@@ -94,7 +107,20 @@ def holds_classes(examples: Examples) -> bool:
     return bool(values.min() == 0 and values.max() == 1)
 
 
-def _labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
+def map_labels(examples: Examples, numbers: Mapping[Any, float]) -> np.ndarray:
+    """For each row, the number that its class is given."""
+    labels, codes = labels_and_codes(examples)
+    if unknown := [label for label in labels.values() if label not in numbers]:
+        raise DataError(
+            f"target {examples.target.name!r} has labels that the model is not trained on: {listing(unknown)}\n\n"
+            f"The classes are {listing(numbers)}. Drop the other rows."
+        )
+    table = np.zeros(max(labels) + 1)
+    table[list(labels)] = [numbers[label] for label in labels.values()]
+    return table[codes]
+
+
+def labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
     """The labels that occur, by their codes, and each row's code."""
     target: Column = examples.target
     if target.kind == "label":
@@ -107,3 +133,51 @@ def _labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
     distinct = np.unique(values)
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)
+
+
+def _read_offsets(examples: Examples) -> np.ndarray | None:
+    offsets, exposures = examples.numbers("offset"), examples.numbers("exposure")
+    if exposures is not None:
+        fix = "An exposure must be above 0. Drop those rows."
+        refuse(exposures <= 0, examples.roles["exposure"], "exposure", "values of 0 or less", fix)
+    return _total_offsets(offsets, exposures)
+
+
+def offsets_to_predict(roles: dict[str, Column], strict: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The offsets, and which are not missing. Here an exposure may be 0."""
+    values, are_known = {}, None
+    for role, column in roles.items():
+        if column.count_missing() == len(column):
+            column = replace(column, kind="empty")
+        require_numbers(column, role)
+        numbers, present = column.read()
+        refuse(strict & ~present, column, role, "null or NaN values", "With `strict=False` they predict null.")
+        values[role] = np.where(present, numbers.astype(np.float64), 0.0)
+        are_known = present if are_known is None else are_known & present
+        refuse(np.isinf(values[role]), column, role, "infinite values", "Drop or clip them.")
+    if "exposure" in values:
+        refuse(values["exposure"] < 0, roles["exposure"], "exposure", "negative values", "It must be 0 or more.")
+    return _total_offsets(values.get("offset"), values.get("exposure")), are_known
+
+
+def _total_offsets(offsets: np.ndarray | None, exposures: np.ndarray | None) -> np.ndarray | None:
+    if exposures is None:
+        return offsets
+    logs = np.where(exposures == 0, -np.inf, log(exposures))
+    return logs if offsets is None else offsets + logs
+
+
+def _read_events(examples: Examples) -> np.ndarray | None:
+    if (events := examples.numbers("event")) is None:
+        return None
+    fix = "It must be true or 1 where the event was seen, and false or 0 where the time is censored."
+    refuse((events != 0) & (events != 1), examples.roles["event"], "event", "values other than 0 and 1", fix)
+    return events == 1
+
+
+def read_groups(examples: Examples) -> np.ndarray | None:
+    if (column := examples.roles.get("group")) is None:
+        return None
+    groups, present = read_identities(column, examples.rows)
+    refuse(~present, column, "group", "null or NaN values", "Every row must belong to a query.")
+    return groups

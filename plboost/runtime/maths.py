@@ -7,6 +7,7 @@ Nothing that reaches a model may use them.
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import Compiled, inline, kernel
@@ -66,17 +67,17 @@ def _log(values: np.ndarray) -> None:
         values[i] = scalar_log(values[i])
 
 
-def _mapped(function: Compiled, values: np.ndarray) -> np.ndarray:
+def _mapped(function: Compiled, values: ArrayLike) -> np.ndarray:
     result = np.array(values, np.float64, order="C")
     function(result.reshape(-1))
     return result
 
 
-def exp(values: np.ndarray) -> np.ndarray:
+def exp(values: ArrayLike) -> np.ndarray:
     return _mapped(_exp, values)
 
 
-def log(values: np.ndarray) -> np.ndarray:
+def log(values: ArrayLike) -> np.ndarray:
     return _mapped(_log, values)
 
 

@@ -1,40 +1,23 @@
-"""From grown trees, which speak of an index's bins, to a forest that needs no index."""
-
-from dataclasses import replace
+"""From grown trees to a forest."""
 
 import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.forest import NODE, Forest
-from plboost.tree.grower import GrownTree
+from plboost.tree.grower import GROWN, GrownTree
 
 
 def make_forest(trees: list[GrownTree], index: GradientIndex) -> Forest:
-    """Keep only the cuts that the trees use, and renumber the bins to match."""
-    grown = np.frombuffer(b"".join(tree.nodes.data for tree in trees), trees[0].nodes.dtype)
-    nodes = np.empty(len(grown), NODE)
+    """A forest with all of the index's cuts."""
+    grown = np.frombuffer(b"".join(tree.nodes.data for tree in trees), GROWN)
+    nodes, n_sets = np.empty(len(grown), NODE), np.count_nonzero(grown["is_set"])
     for name in ("value", "gain", "cover", "feature", "left", "missing_left"):
         nodes[name] = grown[name]
-    is_set, offsets = grown["is_set"], index.offsets[grown["feature"]]
+    nodes["cut"] = grown["bin"]
+    nodes["cut"][grown["is_set"]] = np.arange(n_sets)
     sets, bins = _members(np.concatenate([tree.sets for tree in trees]))
-    set_offsets = offsets[is_set][sets]
-
-    is_used = np.zeros(index.offsets[-1] + 1, bool)
-    is_used[offsets + grown["bin"]] = is_used[set_offsets + bins] = True
-    is_used[index.offsets] = False  # bin 0 has no cut
-    rank = np.cumsum(is_used)
-    nodes["cut"] = rank[offsets + grown["bin"]] - rank[offsets]
-    nodes["cut"][is_set] = np.arange(np.count_nonzero(is_set))
-    return Forest(
-        [
-            replace(cuts, points=cuts.points[is_used[start + 1 : start + 1 + len(cuts.points)]])
-            for cuts, start in zip(index.cuts, index.offsets, strict=False)
-        ],
-        nodes,
-        np.cumsum([0, *(len(tree.nodes) for tree in trees)]),
-        sets.searchsorted(np.arange(np.count_nonzero(is_set) + 1)),
-        (rank[set_offsets + bins] - rank[set_offsets]).astype(np.int32),
-    )
+    tree_starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)])
+    return Forest(index.cuts, nodes, tree_starts, sets.searchsorted(np.arange(n_sets + 1)), bins)
 
 
 def _members(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

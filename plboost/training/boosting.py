@@ -1,65 +1,140 @@
 """The boosting loop."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from plboost.backends import open_backend
+from plboost.backends.protocol import Backend
 from plboost.backends.workload import Rows, Workload
-from plboost.index.gradient_index import GradientIndex
-from plboost.model.ensemble import Record
-from plboost.objectives.objective import Objective
-from plboost.objectives.targets import Targets
-from plboost.options import Options
-from plboost.runtime.threads import default_threads
+from plboost.errors import BoostError
+from plboost.model.editing import compacted, first_trees, joined
+from plboost.model.ensemble import Ensemble, Record
+from plboost.options import Options, learning_options, thread_count
+from plboost.runtime.hashing import digest, separate_duplicates
+from plboost.runtime.team import Team
+from plboost.training.assembly import make_forest
+from plboost.training.binned import Binned
+from plboost.training.checkpoint import Checkpoint, State
 from plboost.training.monitor import Monitor
+from plboost.training.problem import Problem
 from plboost.training.progress import progress_bar
 from plboost.tree.grower import Grower, GrownTree, counts_rows
-from plboost.tree.scale import Scale, quantize
+from plboost.tree.refit import Refitter
+from plboost.tree.sampling import plan_sample
+from plboost.tree.scale import Scale, diverged, quantize
 
 _MOST_ROUNDS = 10_000  # when early stopping alone is to end training
 
-Binned = tuple[GradientIndex, Targets]
 
+class Booster:
+    """One run of rounds: from nothing, from `init_model`, or from where a checkpoint left off."""
 
-@dataclass
-class Boosted:
-    base_scores: np.ndarray
-    trees: list[GrownTree]  # up to the best round
-    n_rounds: int
-    history: list[Record]
+    def __init__(
+        self,
+        problem: Problem,
+        train: Binned,
+        valid: Binned | None,
+        options: Options,
+        resumed: State | None = None,
+        history: list[Record] | None = None,
+        held_as: str = "valid",
+    ) -> None:
+        self._problem, self._options, self._train, objective = problem, options, train, problem.objective
+        self._start = start = resumed.model if resumed else problem.init
+        self._base_scores = start.base_scores if start else objective.base_scores(train.targets)
+        self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
+        self._trees: list[GrownTree] = []
+        self._round = start.n_rounds if start else 0  # the last that is complete
 
+        self._grower = Grower(train.index, options)
+        rows, held = self._rows(train), self._rows(valid) if valid else None
+        if options["subsample"] < 1 or objective.orders_rows:
+            ties = list(rows.scores) if problem.init else []
+            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties)
+        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options))
+        history = history or (start.history if start else [])
+        self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1, held_as)
 
-def boost(objective: Objective, train: Binned, valid: Binned | None, options: Options) -> Boosted:
-    index, targets = train
-    base_scores = objective.base_scores(targets)
-    grower = Grower(index, options)
-    workload = Workload(
-        objective,
-        _starting(train, base_scores),
-        _starting(valid, base_scores) if valid else None,
-        grower.n_slots,
-        counts_rows(options),
-    )
-    monitor = Monitor(objective, workload.train, workload.valid, options)
-    scales, trees = [Scale()] * objective.n_outputs, []
-    with (
-        open_backend(workload, options.get("n_threads") or default_threads()) as backend,
-        progress_bar(options.get("progress"), options.get("n_estimators")) as report,
-    ):
-        for round in range(1, options.get("n_estimators", _MOST_ROUNDS) + 1):
-            backend.start_round()
-            for output in range(objective.n_outputs):
-                scales[output] = quantize(backend, output, scales[output], targets.n_copies)
-                trees.append(grower.grow(backend, output, scales[output]))
-            stop = monitor.should_stop(backend, round)
-            report(lambda: monitor.describe(backend))
-            if stop:
-                break
-    n_rounds = monitor.best_round
-    return Boosted(base_scores, trees[: n_rounds * objective.n_outputs], n_rounds, monitor.history)
+    def run(self, checkpoint: Checkpoint | None) -> Ensemble:
+        options, monitor, objective, rows = (
+            self._options,
+            self._monitor,
+            self._problem.objective,
+            self._workload.train,
+        )
+        last_round = self._problem.rounds_before + options.get("n_estimators", _MOST_ROUNDS)
+        with (
+            Team(thread_count(options)) as team,
+            open_backend(self._workload, team) as backend,
+            progress_bar(
+                options.get("progress"), last_round - self._round if "n_estimators" in options else None
+            ) as report,
+            self._saving_on_error(checkpoint),
+        ):
+            on_host = objective.on_host(rows.targets, rows.keys, team)
+            refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, options, team)
+            while self._round < last_round and not monitor.has_stalled(self._round):
+                backend.start_round(on_host(backend.scores("train")) if on_host else None)
+                for output in range(objective.n_outputs):
+                    self._trees.append(self._grow(backend, output, refitter))
+                monitor.score(backend, self._round + 1)
+                self._round += 1
+                report(lambda: monitor.describe(backend))
+                if monitor.is_told_to_stop(self._round):
+                    break  # not saved, so that a resumed fit asks the callbacks again
+                if checkpoint:
+                    checkpoint.save_if_due(self._state)
+            else:
+                if checkpoint and self._trees:
+                    checkpoint.save(self._state())
+        return self._model(monitor.best_round or self._round, monitor.history)
 
+    def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
+        options, targets = self._options, self._train.targets
+        scale, magnitudes = quantize(backend, output, self._scales[output], targets.n_copies)
+        self._scales[output], key = scale, digest(options["seed"], self._round, output)
+        totals = backend.start_tree(plan_sample(backend, magnitudes, len(targets), options, key))
+        refit = None
+        if refitter is not None:
+            quantile = cast(float, self._problem.objective.refit_quantile(output))
+            refit = partial(
+                refitter, quantile, targets.values[output % len(targets.values)], backend.scores("train")[output]
+            )
+        return self._grower.grow(backend, output, scale, totals, key, refit)
 
-def _starting(rows: Binned, base_scores: np.ndarray) -> Rows:
-    index, targets = rows
-    return Rows(index, targets, np.repeat(base_scores[:, None], index.n_rows, axis=1))
+    def _rows(self, rows: Binned) -> Rows:
+        return Rows(rows.index, rows.targets, rows.starting_scores(self._base_scores, self._start))
+
+    def _model(self, n_rounds: int, history: list[Record]) -> Ensemble:
+        problem, forests = self._problem, [self._start.forest] if self._start else []
+        if self._trees:
+            forests.append(make_forest(self._trees, self._train.index))
+        forest = compacted(
+            first_trees(joined(*forests) if len(forests) > 1 else forests[0], n_rounds * len(self._scales))
+        )
+        if not np.isfinite(forest.nodes["value"]).all():
+            raise diverged()
+        options = learning_options(self._options | {"n_estimators": n_rounds})
+        return Ensemble(forest, self._base_scores, problem.feature_names, problem.target, options, history)
+
+    def _state(self) -> State:
+        history = [
+            record for record in self._monitor.history if record.round <= self._round or record.set == "holdout"
+        ]
+        return State(self._model(self._round, history), self._scales, self._options.get("n_estimators"))
+
+    @contextmanager
+    def _saving_on_error(self, checkpoint: Checkpoint | None) -> Iterator[None]:
+        """Ctrl-C, or an error in a user's function, loses no complete round."""
+        first_round = self._round
+        try:
+            yield
+        except BaseException:
+            if checkpoint and self._round > first_round:
+                with suppress(OSError, BoostError):  # the first error is the one to report
+                    checkpoint.save(self._state())
+            raise

@@ -1,52 +1,55 @@
-"""Choosing rows to hold out, by their content and never by their position."""
+"""Choosing rows to hold out, by their content and never by their position. Queries stay whole."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from plboost.data.column import Column, in_name_order
-from plboost.data.examples import Examples
+from plboost.data.column import in_name_order
+from plboost.data.examples import Examples, read_identities
 from plboost.errors import DataError
-from plboost.index.gradient_index import GradientIndex
-from plboost.objectives.targets import Targets
+from plboost.objectives.targets import read_groups
 from plboost.runtime.hashing import absorb, digest, separate_duplicates
+from plboost.training.binned import Binned
 
 
-def split_examples(examples: Examples, fraction: float, seed: int) -> tuple[Examples, Examples]:
+def split_examples(examples: Examples, has_classes: bool, fraction: float, seed: int) -> tuple[Examples, Examples]:
     """The rows to train on and those held out. This comes before the cuts, so it goes by the raw values."""
-    hashes = np.full(len(examples), digest("valid", seed), np.uint64)
-    for column in (*in_name_order(examples.features), examples.target):
-        values, present = _comparable(column, examples.rows)
-        absorb(hashes, values)
-        absorb(hashes, present)
-    if (weights := examples.weights()) is not None:
-        absorb(hashes, weights)
-    held = np.zeros(len(examples.target), bool)
-    strata = _strata(values, examples.target.kind == "label")
-    held[slice(None) if examples.rows is None else examples.rows] = _choose(hashes, strata, fraction)
-    if not held.any() or np.count_nonzero(held) == len(examples):
-        raise DataError(f"`valid={fraction}` cannot divide {len(examples)} rows into two parts\n\nPass more rows.")
-    return examples.where(~held), examples.where(held)
+    if (groups := read_groups(examples)) is not None:
+        held = _choose_groups(groups, fraction, seed)
+    else:
+        hashes = np.zeros(len(examples), np.uint64)
+        roles = [column for role, column in sorted(examples.roles.items()) if role != "weight"]
+        for column in (*in_name_order(examples.features), *roles, *examples.targets):
+            values, present = read_identities(column, examples.rows)
+            absorb(hashes, values)
+            absorb(hashes, present)
+        if (weights := examples.weights()) is not None:
+            absorb(hashes, weights)
+        events = examples.numbers("event")
+        held = _choose(hashes, _strata(values if events is None else events, has_classes), fraction, seed)
+    if held.all() or not held.any():
+        what = f"{len(examples)} rows" if groups is None else f"{len(np.unique(groups))} queries"
+        raise DataError(f"`valid={fraction}` cannot divide {what} into two parts\n\nPass more of them.")
+    return examples.where(examples.spread(~held)), examples.where(examples.spread(held))
 
 
 def choose_binned(
-    index: GradientIndex, targets: Targets, has_classes: bool, fraction: float, seed: int
+    rows: Binned, has_classes: bool, fraction: float, seed: int, ties: Sequence[np.ndarray], n_threads: int
 ) -> np.ndarray:
-    """A mask of rows to hold out. Rows with the same bins, target and weight are interchangeable."""
-    hashes = np.full(index.n_rows, digest("holdout", seed), np.uint64)
-    for values in (*index.columns, targets.values, *([] if targets.weights is None else [targets.weights])):
-        absorb(hashes, values)
-    return _choose(hashes, _strata(targets.values, has_classes), fraction)
+    """A mask of rows to hold out. `ties` tell apart rows that have the same bins."""
+    targets = rows.targets
+    if targets.groups is not None:
+        return _choose_groups(targets.groups, fraction, seed)
+    strata = _strata(targets.values[0] if targets.events is None else targets.events, has_classes)
+    return _choose(rows.hashes(n_threads), strata, fraction, seed, ties)
 
 
-def _comparable(column: Column, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers that are equal where the values are: codes give way to their labels' digests."""
-    column = column.as_codes() if column.kind == "label" else column
-    values, present = column.read(rows)
-    values[~present] = 0
-    if column.dictionary is not None:
-        values = column.lookup({label: digest(label) for label in column.dictionary.values()})[values] * present
-    return values, present
+def _choose_groups(groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    hashes = np.zeros(len(distinct), np.uint64)
+    absorb(hashes, distinct)
+    return _choose(hashes, None, fraction, seed)[numbers]
 
 
 def _strata(target: np.ndarray, has_classes: bool) -> np.ndarray | None:
@@ -54,9 +57,12 @@ def _strata(target: np.ndarray, has_classes: bool) -> np.ndarray | None:
     return distinct.searchsorted(target) if has_classes or len(distinct) <= math.isqrt(len(target)) else None
 
 
-def _choose(hashes: np.ndarray, strata: np.ndarray | None, fraction: float) -> np.ndarray:
+def _choose(
+    hashes: np.ndarray, strata: np.ndarray | None, fraction: float, seed: int, ties: Sequence[np.ndarray] = ()
+) -> np.ndarray:
     """The fraction of each stratum that has the least row keys. Every stratum keeps a row for training."""
-    order = np.argsort(separate_duplicates(hashes))
+    absorb(hashes, np.full(len(hashes), digest("holdout", seed)))
+    order = np.argsort(separate_duplicates(hashes, ties))
     sizes = np.array([len(hashes)])
     if strata is not None:
         order, sizes = order[np.argsort(strata[order], kind="stable")], np.bincount(strata)

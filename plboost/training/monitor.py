@@ -1,57 +1,84 @@
 """Scoring each round, and deciding when to stop."""
 
 import math
+from dataclasses import dataclass
 
 from plboost.backends.protocol import Backend, Part
-from plboost.backends.workload import Rows
+from plboost.backends.workload import Workload
 from plboost.errors import DataError
+from plboost.metrics import Metric, find_metrics
 from plboost.model.ensemble import Record
-from plboost.objectives.metrics import find_metrics
-from plboost.objectives.objective import Objective
 from plboost.options import Options
 
 _GLANCE = 50_000  # rows that the progress bar scores when nothing else is
 
 
+@dataclass(frozen=True)
+class Round:
+    """What a callback is given after each round."""
+
+    round: int  # counted from 1, and on from the rounds of `init_model`
+    set: str  # the rows that were scored: "train", "valid", or "holdout" while the rounds are being chosen
+    metrics: dict[str, float]
+
+
 class Monitor:
-    """Scores the validation rows if there are any, or else the training rows if a metric was asked for."""
+    """Scores the held-out rows if there are any, or else the training rows if someone wants to know."""
 
-    def __init__(self, objective: Objective, train: Rows, valid: Rows | None, options: Options) -> None:
-        self._objective, self._targets = objective, (valid or train).targets
-        self._part: Part = "valid" if valid else "train"
+    def __init__(
+        self, workload: Workload, options: Options, history: list[Record], first_round: int, held_as: str
+    ) -> None:
+        rows, objective = workload.valid or workload.train, workload.objective
+        self._objective, self._targets = objective, rows.targets
+        self._part: Part = "valid" if workload.valid else "train"
+        self._set = held_as if workload.valid else "train"
         self._metrics = find_metrics(options.get("metric"), objective)
-        self._records = valid is not None or "metric" in options
-        self._patience = options.get("early_stopping_rounds")
-        self._best_loss = math.inf
-        self.best_round = 0
-        self.history: list[Record] = []
-        decisive = self._metrics[-1]
-        if self._patience and valid and math.isnan(decisive.compute(objective, valid.targets, valid.scores)):
-            raise DataError(
-                f"metric {decisive.name!r} is undefined on the {len(valid.targets)} held-out rows, "
-                "so it cannot stop training\n\nHold out more rows, of every class, or choose another `metric`."
-            )
+        self._records = workload.valid is not None or "metric" in options
+        self._callbacks, self._patience = options.get("callbacks", []), options.get("early_stopping_rounds")
+        self._best_loss, self._latest = math.inf, dict[str, float]()
+        self.best_round: int | None = None  # None without early stopping
+        self.history = list(history)
+        if self._patience:
+            decisive = self._metrics[-1]
+            self._require_defined(decisive, decisive.compute(objective, rows.targets, rows.scores))
+            for record in history:  # of a fit that is being resumed
+                if record.round >= first_round and (record.set, record.metric) == (self._set, decisive.name):
+                    self._compare(record.round, record.value)
 
-    def should_stop(self, backend: Backend, round: int) -> bool:
-        """Record a round that has just ended."""
-        if self._records:
+    def score(self, backend: Backend, round: int) -> None:
+        if self._records or self._callbacks:
             scores = backend.scores(self._part)
-            for metric in self._metrics:
-                value = metric.compute(self._objective, self._targets, scores)
-                self.history.append(Record(round, self._part, metric.name, value))
-        if self._patience is None:
-            self.best_round = round
-            return False
-        loss = -value if metric.higher_is_better else value
-        if loss < self._best_loss or not self.best_round:
-            self._best_loss, self.best_round = loss, round
-        return round - self.best_round >= self._patience
+            self._latest = {
+                each.name: each.compute(self._objective, self._targets, scores) for each in self._metrics
+            }
+        if self._records:
+            self.history += [Record(round, self._set, name, value) for name, value in self._latest.items()]
+        if self._patience:
+            self._compare(round, self.history[-1].value)
+
+    def has_stalled(self, round: int) -> bool:
+        return self.best_round is not None and round - self.best_round >= (self._patience or math.inf)
+
+    def is_told_to_stop(self, round: int) -> bool:
+        """Every callback hears of the round, even if an earlier one says stop."""
+        answers = [callback(Round(round, self._set, dict(self._latest))) for callback in self._callbacks]
+        return any(answer is True or (getattr(answer, "dtype", None) == "bool" and answer) for answer in answers)
 
     def describe(self, backend: Backend) -> str:
-        metric = self._metrics[-1]
-        if self._records:
-            value = self.history[-1].value
-        else:
-            rows = slice(None, None, len(self._targets) // _GLANCE + 1)
-            value = metric.compute(self._objective, self._targets.take(rows), backend.scores("train")[:, rows])
-        return f"{self._part} {metric.name} {value:.5g}"
+        metric, targets = self._metrics[-1], self._targets
+        if (value := self._latest.get(metric.name)) is None:
+            rows = slice(None, None, len(targets) // _GLANCE + 1) if targets.groups is None else slice(_GLANCE)
+            value = metric.compute(self._objective, targets.take(rows), backend.scores("train")[:, rows])
+        return f"{self._set} {metric.name} {value:.5g}"
+
+    def _compare(self, round: int, value: float) -> None:
+        loss = -value if self._metrics[-1].higher_is_better else value
+        if loss < self._best_loss or self.best_round is None:
+            self._best_loss, self.best_round = loss, round
+
+    def _require_defined(self, metric: Metric, value: float) -> None:
+        if math.isnan(value):
+            raise DataError(
+                f"metric {metric.name!r} is undefined on the {len(self._targets)} held-out rows, "
+                "so it cannot stop training\n\nHold out more rows, of every class, or choose another `metric`."
+            )

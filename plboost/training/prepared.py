@@ -1,16 +1,25 @@
-"""Examples made ready for any number of fits: divided, checked and binned."""
+"""Examples made ready for any number of fits: weighted, divided and binned."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
-from plboost.data.column import in_name_order
-from plboost.data.examples import Examples
+import numpy as np
+import pyarrow as pa
+
+from plboost.data.column import Column, in_name_order
+from plboost.data.examples import Examples, read_complete
 from plboost.data.schema import match_columns
-from plboost.errors import DataError
+from plboost.errors import DataError, OptionError, listing
 from plboost.index.gradient_index import GradientIndex, build_index, index_by
-from plboost.objectives.targets import TargetSchema
-from plboost.options import Options
-from plboost.runtime.threads import default_threads
+from plboost.model.ensemble import Ensemble
+from plboost.objectives.objective import Objective
+from plboost.objectives.targets import Targets, TargetSchema, holds_classes, labels_and_codes, map_labels
+from plboost.options import Options, thread_count
+from plboost.runtime.maths import exact_sum
+from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
 
 _MOST_ROWS = 2**32 - 1
@@ -26,14 +35,26 @@ class Prepared:
         target: TargetSchema,
         categorical: set[str],
         options: Options,
+        init: Ensemble | None,
     ) -> None:
-        self.train, self.target = _counted(train, "train on"), target
+        train = _counted(train, "train on")
+        for column in train.targets:  # counted before any are held out
+            read_complete(column.as_codes() if column.kind == "label" else column, train.rows, "target")
+        has_classes = holds_classes(train, target, options["objective"])
+        if isinstance(valid, Examples):
+            with in_valid():
+                valid = _counted(valid, "validate on")
+        if "class_weight" in options:
+            factors = _class_weights(train, has_classes, options["class_weight"])
+            train = _counted(_reweighted(train, factors), "train on")
+            with in_valid():
+                valid = (
+                    _counted(_reweighted(valid, factors), "validate on") if isinstance(valid, Examples) else valid
+                )
         if isinstance(valid, float):
-            self.train, valid = split_examples(self.train, valid, options["seed"])
-        self.valid = None if valid is None else _counted(valid, "validate on")
-        self.feature_names = [column.name for column in train.features]
-        self._categorical, self._max_bin = categorical, options["max_bin"]
-        self._n_threads = options.get("n_threads") or default_threads()
+            train, valid = split_examples(train, has_classes, valid, options["seed"])
+        self.train, self.valid, self.target, self.init = train, valid, target, init
+        self.categorical, self._max_bin, self._n_threads = categorical, options["max_bin"], thread_count(options)
 
     @cached_property
     def indexes(self) -> tuple[GradientIndex, GradientIndex | None]:
@@ -42,17 +63,42 @@ class Prepared:
             in_name_order(train.features),
             train.rows,
             train.weights(),
-            categorical=self._categorical,
+            categorical=self.categorical,
             max_bin=self._max_bin,
             n_threads=n_threads,
+            earlier=self.init.forest.cuts if self.init else None,
         )
-        valid_index = None
-        if valid is not None:
+        if valid is None:
+            return index, None
+        with in_valid():
             columns = match_columns([cuts.feature for cuts in index.cuts], valid.features)
-            valid_index = index_by(index.cuts, columns, valid.rows, n_threads)
-            self.valid = replace(valid, features=[])
-        self.train = replace(train, features=[])  # the values are not needed again
-        return index, valid_index
+        return index, index_by(index.cuts, columns, valid.rows, n_threads)
+
+    def binned(self, target: TargetSchema, objective: Objective) -> tuple[Binned, Binned | None]:
+        """The rows to train on and to validate on, with their targets checked before anything is binned."""
+
+        def encode(examples: Examples) -> Targets:
+            targets = target.encode(examples)
+            objective.check(targets, [column.name for column in examples.targets])
+            return targets
+
+        targets = encode(self.train)
+        with in_valid():
+            valid_targets = None if self.valid is None else encode(self.valid)
+        index, valid_index = self.indexes
+        valid = (
+            Binned(self.valid, valid_index, valid_targets) if self.valid and valid_index and valid_targets else None
+        )
+        return Binned(self.train, index, targets), valid
+
+
+@contextmanager
+def in_valid() -> Iterator[None]:
+    """Says that an error is about the held-out rows."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"in `valid`: {error}") from error
 
 
 def _counted(examples: Examples, purpose: str) -> Examples:
@@ -62,3 +108,25 @@ def _counted(examples: Examples, purpose: str) -> Examples:
     if len(examples) > _MOST_ROWS:
         raise DataError(f"{len(examples):,} rows are too many to {purpose}\n\nThe limit is {_MOST_ROWS:,}.")
     return examples
+
+
+def _class_weights(train: Examples, has_classes: bool, asked: Any) -> dict[Any, float]:
+    if not has_classes:
+        raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
+    (labels, codes), weights = labels_and_codes(train), train.weights()
+    if asked == "balanced":
+        weights = np.ones(len(codes)) if weights is None else weights
+        share = exact_sum(weights) / len(labels)
+        return {label: share / exact_sum(weights[codes == code]) for code, label in labels.items()}
+    if unknown := [label for label in asked if label not in labels.values()]:
+        raise OptionError(
+            f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has "
+            f"{listing(sorted(labels.values()))}"
+        )
+    return {label: asked.get(label, 1.0) for label in labels.values()}
+
+
+def _reweighted(examples: Examples, factors: dict[Any, float]) -> Examples:
+    weights, given = map_labels(examples, factors), examples.weights()
+    array = pa.chunked_array([examples.spread(weights if given is None else weights * given)])
+    return replace(examples, roles=examples.roles | {"weight": Column(("class_weight",), "number", array)})

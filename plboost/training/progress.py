@@ -1,6 +1,7 @@
 """The progress bar."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,9 +21,13 @@ def progress_bar(wanted: bool | None, n_rounds: int | None) -> Iterator[Report]:
 
     from tqdm import tqdm
 
+    class Bar(tqdm):
+        monitor_interval = 0  # no thread that outlives the fit
+
+    Bar.set_lock(threading.RLock())  # tqdm's own lock would fix multiprocessing's start method
     delay = 0.0 if wanted else _QUIET_SECONDS
     due = time.monotonic() + delay
-    with tqdm(total=n_rounds, desc="plboost", unit=" rounds", delay=delay, leave=bool(wanted)) as bar:
+    with Bar(total=n_rounds, desc="plboost", unit=" rounds", delay=delay, leave=bool(wanted)) as bar:
 
         def report(describe: Callable[[], str]) -> None:
             nonlocal due

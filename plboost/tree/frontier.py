@@ -45,7 +45,7 @@ def _add_node(
     node.grad, node.hess, node.count, node.size, node.lower, node.upper = grad, hess, count, hess, lower, upper
     node.value = state.rate * best_step(float(grad), float(hess), tree.rule[0], lower, upper) + 0.0
     node.depth, node.key, node.number = depth, key, _UNNUMBERED
-    node.left = node.slot = node.batch = -1
+    node.parent = node.left = node.slot = node.batch = -1
     node.is_ready = node.is_partitioned = node.is_kept = False
     state.n_nodes += 1
 
@@ -80,6 +80,7 @@ def _add_children(state: Any, tree: Tree, parent: int, monotone: np.ndarray) -> 
     _add_node(state, tree, left, bounds, depth, mix(node.key, uint64(1)))
     bounds = (middle if sign > 0 else lower, middle if sign < 0 else upper)
     _add_node(state, tree, right, bounds, depth, mix(node.key, uint64(2)))
+    tree.nodes[node.left].parent = tree.nodes[node.left + 1].parent = parent
     node.priority = split.gain if state.is_best_first else -node.depth
     may_grow = can_split(tree.nodes[node.left], rule) or can_split(tree.nodes[node.left + 1], rule)
     node.is_ready = depth >= state.max_depth or not may_grow

@@ -1,15 +1,17 @@
 """The one grower, for every policy and every backend."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Choice, Tree
+from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Totals, Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
 from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
+from plboost.tree.features import FeatureChooser, extended
 from plboost.tree.frontier import STATE, Frontier, advance, plan_jobs, plant
 from plboost.tree.scale import Scale
 
@@ -25,6 +27,10 @@ GROWN = np.dtype(
 )
 
 
+# From a tree's nodes, each training row's leaf and the monotone constraints to new values for the nodes.
+Refit = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
 class GrownTree(NamedTuple):
     """A finished tree, in terms of the index that it was grown on."""
 
@@ -34,7 +40,7 @@ class GrownTree(NamedTuple):
 
 class Grower:
     def __init__(self, index: GradientIndex, options: Options) -> None:
-        self._options = options
+        self._options, self._features = options, FeatureChooser(index, options)
         max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
         most_leaves = min(max_leaves, 1 << min(max_depth, 30), index.n_rows)
         self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
@@ -53,19 +59,18 @@ class Grower:
             pinned, (plant, advance, plan_jobs, _copy_kept)
         )
 
-        varies = np.add.reduceat(index.hits > 0, index.offsets[:-1]) > 1
-        self._choice = Choice(np.flatnonzero(varies), np.empty((0, 0), bool), np.zeros(len(varies), np.int8))
-
-    def grow(self, backend: Backend, output: int, scale: Scale) -> GrownTree:
-        """Grow a tree on the backend's current gradients, and add it to one output's scores."""
-        cache, choice = self._cache, self._choice
-        bound = self._set_rule(scale)
-        self._plant(self._frontier, cache, self._tree, *backend.start_tree(), bound, 0)
+    def grow(
+        self, backend: Backend, output: int, scale: Scale, totals: Totals, key: int = 0, refit: Refit | None = None
+    ) -> GrownTree:
+        """Grow a tree on the rows in the backend's root, and add it to one output's scores."""
+        cache, choice = self._cache, self._features.for_tree(key)
+        self._plant(self._frontier, cache, self._tree, *totals, self._set_rule(scale), key)
         n_jobs = 1
         while n_jobs:
             self._make_room(self._n_nodes[0] + 4 * n_jobs)
             frontier, tree = self._frontier, self._tree
             jobs = frontier.jobs[:n_jobs]
+            self._features.for_jobs(tree, jobs)
             backend.build_histograms(tree, choice, jobs)
             backend.find_splits(tree, choice, jobs)
             n_jobs = 0
@@ -73,8 +78,13 @@ class Grower:
                 backend.partition(tree, frontier.parents[:n_parents])
                 n_jobs = self._plan_jobs(frontier, cache, tree, n_parents)
         kept = frontier.kept[: self._n_kept[0]]
-        backend.add_tree(tree, kept, output)
-        return self._finish(kept, scale)
+        grown = self._finish(kept, scale)
+        if refit is None:
+            backend.add_tree(tree, kept, output)
+        else:
+            grown.nodes["value"] = values = refit(grown.nodes, backend.find_leaves(tree, kept), choice.monotone)
+            backend.add_leaves(values, output)
+        return grown
 
     def _set_rule(self, scale: Scale) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""
@@ -97,20 +107,15 @@ class Grower:
     def _make_room(self, n_nodes: int) -> None:
         if n_nodes > len(self._tree.nodes):
             tree, frontier = self._tree, self._frontier
-            self._tree = Tree(*(_extended(array, 2 * n_nodes) for array in tree[:3]), tree.rule)  # type: ignore[call-arg]
-            kept, queue, trial = (_extended(array, 2 * n_nodes) for array in frontier[1:4])
+            nodes, splits, sets = (extended(array, 2 * n_nodes) for array in tree[:3])
+            self._tree = Tree(nodes, splits, sets, tree.rule)
+            kept, queue, trial = (extended(array, 2 * n_nodes) for array in frontier[1:4])
             self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
 
 
 def counts_rows(options: Options) -> bool:
     """Children are never empty, so a minimum of one row needs no counting."""
     return options["min_child_samples"] > 1
-
-
-def _extended(array: np.ndarray, length: int) -> np.ndarray:
-    extended = np.zeros((length, *array.shape[1:]), array.dtype)
-    extended[: len(array)] = array
-    return extended
 
 
 @kernel

@@ -2,16 +2,16 @@
 
 The scale follows the mean magnitude. One taken from the maximum would let a few outliers or heavy rows round
 everything else to zero. Scales are powers of two, found from integer sums and maxima, which no order of the
-rows can change. A scale is kept from round to round while it fits, so most rounds need a single pass.
+rows can change. The search starts from the scale of the round before, so most rounds need a single pass.
 """
 
 import math
 from typing import NamedTuple
 
-from plboost.backends.protocol import Backend
+from plboost.backends.protocol import Backend, Magnitudes
 from plboost.errors import DataError
 
-_MEAN_BITS = 16  # the mean magnitude stays within two bits below this
+_MEAN_BITS = 16  # the mean magnitude stays within a bit below this
 _LEAST_TOTAL = 2**30  # small data can afford more
 _MAX_BITS = 29
 _MAX_EXPONENT = 440  # keeps the squares of the scaled options finite
@@ -24,28 +24,35 @@ class Scale(NamedTuple):
     hess: int = 0
 
 
-def quantize(backend: Backend, output: int, scale: Scale, n_rows: int) -> Scale:
-    """Have the backend round one output's gradients, starting from the scale of the round before."""
+def quantize(backend: Backend, output: int, scale: Scale, n_rows: int) -> tuple[Scale, Magnitudes]:
+    """Have the backend round one output's gradients at the largest scale that fits the budget."""
     budget = max(_LEAST_TOTAL, n_rows << _MEAN_BITS)
+    ceilings = [_MAX_EXPONENT, _MAX_EXPONENT]
     while True:
-        sums, maxima = backend.quantize(output, 2.0**scale.grad, 2.0**scale.hess)
+        sums, maxima = magnitudes = backend.quantize(output, 2.0**scale.grad, 2.0**scale.hess)
         if not math.isfinite(maxima[0] + maxima[1]):
-            raise DataError(
-                "training diverged: a gradient or Hessian is not finite\n\n"
-                "Lower `learning_rate`, or set `max_delta_step` or `reg_lambda`."
-            )
-        grad = _fitting(scale.grad, sums[0], maxima[0], budget)
-        hess = _fitting(scale.hess, sums[1], maxima[1], budget)
-        if (grad, hess) == scale:
-            return scale
-        scale = Scale(grad, hess)
+            raise diverged()
+        wanted = []
+        for k, (exponent, total, largest) in enumerate(zip(scale, sums, maxima, strict=True)):
+            if total > budget:
+                ceilings[k] = exponent - 1  # rounding could otherwise send the search up and down for ever
+            wanted.append(min(ceilings[k], _fitting(exponent, total, largest, budget)))
+        if tuple(wanted) == scale:
+            return scale, magnitudes
+        scale = Scale(*wanted)
+
+
+def diverged() -> DataError:
+    return DataError(
+        "training diverged: a gradient or a leaf is not finite\n\n"
+        "Lower `learning_rate`, or set `max_delta_step` or `reg_lambda`."
+    )
 
 
 def _fitting(exponent: int, total: int, largest: float, budget: int) -> int:
     if largest == 0:
         return exponent
-    highest = min(_MAX_BITS - math.frexp(largest)[1], _MAX_EXPONENT)
+    highest = _MAX_BITS - math.frexp(largest)[1]
     if exponent > highest or total == 0:  # the total says nothing: values were clipped, or all vanished
         return highest
-    wanted = min(highest, exponent + ((budget << 64) // total).bit_length() - 65)
-    return exponent if 0 <= wanted - exponent <= 1 else wanted
+    return min(highest, exponent + ((budget << 64) // total).bit_length() - 65)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from plboost.backends.cpu import gradients, histogram, shards, splits
-from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Totals, Tree
+from plboost.backends.cpu import gradients, histogram, sampling, shards, splits
+from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.jit import pinned
@@ -15,7 +15,11 @@ class CpuBackend:
         self._team, self._objective, self._targets = team, workload.objective, workload.train.targets
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
-        self._shards = {name: shards.make_shards(rows.index.columns, team.size) for name, rows in parts.items()}
+        self._shards = {
+            name: shards.make_shards(rows.index.columns, team.size, name == "train") for name, rows in parts.items()
+        }
+        self._keys = workload.train.keys
+        self._leaves: dict[str, np.ndarray] = {}
 
         index, train = workload.train.index, self._shards["train"]
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
@@ -29,21 +33,21 @@ class CpuBackend:
             np.zeros((len(train.spans) + 1, 8), np.int64),
             np.empty((team.size, 2, gradients.TILE)),
         )
-        self._normalisers = np.empty(index.n_rows if self._objective.loss == Loss.SOFTMAX else 0)
-        train.n_grown[:] = np.diff(np.minimum(np.arange(len(train.spans) + 1) * train.length, index.n_rows))
-        train.spans[:, 0, 1] = train.n_grown
+        # What the loss reads of each row: a row per output, or one for all.
+        self._target = self._targets.values
+        self._extra = np.empty((1, index.n_rows if self._objective.loss == Loss.SOFTMAX else 0))
         self._quantize, self._build = pinned(gradients.quantize), pinned(histogram.build_histograms)
         self._find, self._partition = pinned(splits.find_splits), pinned(shards.partition)
-        self._add_tree = {part: pinned(shards.add_tree) for part in parts}
+        self._add_tree, self._draw = pinned(shards.add_tree), pinned(sampling.draw)
 
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
 
-    def start_round(self) -> None:
-        if self._objective.loss == Loss.SOFTMAX:
-            gradients.log_sum_exp(
-                self._team.board, self._scores["train"], self._normalisers, self._gradients.scratch
-            )
+    def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        if given is not None:
+            self._target, self._extra = given
+        elif self._objective.loss == Loss.SOFTMAX:
+            gradients.log_sum_exp(self._team.board, self._scores["train"], self._extra[0], self._gradients.scratch)
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         objective = self._objective
@@ -52,9 +56,9 @@ class CpuBackend:
             self._gradients,
             int(objective.loss),
             objective.parameter(output),
-            self._targets.values,
+            self._target[output % len(self._target)],
             self._scores["train"][output],
-            self._normalisers,
+            self._extra[output % len(self._extra)],
             grad_scale,
             hess_scale,
         )
@@ -64,7 +68,12 @@ class CpuBackend:
             (int(stats[gradients.GRAD_MAGNITUDE]), int(stats[gradients.HESS])), (maxima[0], maxima[1])
         )
 
-    def start_tree(self) -> Totals:
+    def measure(self, balance: float, threshold: float) -> tuple[int, int]:
+        return sampling.measure(self._team.board, self._gradients, balance, threshold)
+
+    def start_tree(self, sample: Sample | None = None) -> Totals:
+        if sample is not None:
+            return Totals(*self._draw(self._team.board, self._shards["train"], self._gradients, self._keys, sample))
         stats = self._gradients.stats[-1].tolist()
         return Totals(stats[gradients.GRAD], stats[gradients.HESS], len(self._gradients.packed))
 
@@ -79,8 +88,21 @@ class CpuBackend:
         self._partition(self._team.board, self._shards_for("train", tree), tree, parents)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
+        values = tree.nodes["value"]
         for part, scores in self._scores.items():
-            self._add_tree[part](self._team.board, self._shards_for(part, tree), tree, kept, scores[output])
+            self._add_tree(self._team.board, self._shards_for(part, tree), tree, kept, values, scores[output])
+
+    def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
+        if not self._leaves:
+            self._leaves = {part: np.zeros(len(own.order), np.int32) for part, own in self._shards.items()}
+        numbers = tree.nodes["number"]
+        for part, leaves in self._leaves.items():
+            shards.add_tree(self._team.board, self._shards_for(part, tree), tree, kept, numbers, leaves)
+        return self._leaves["train"]
+
+    def add_leaves(self, values: np.ndarray, output: int) -> None:
+        for part, leaves in self._leaves.items():
+            shards.add_leaves(self._team.board, self._shards[part], leaves, values, self._scores[part][output])
 
     def _shards_for(self, part: str, tree: Tree) -> shards.Shards:
         if self._shards[part].spans.shape[1] < len(tree.nodes):

@@ -29,7 +29,7 @@ class Gradients(NamedTuple):
 
 
 @inline
-def _pack(grad: float, hess: float) -> int:
+def pack(grad: float, hess: float) -> int:
     # NaN fails both comparisons and becomes a bound: it is reported through the maxima.
     grad = grad if grad > -_LIMIT else -_LIMIT
     grad = grad if grad < _LIMIT else _LIMIT
@@ -58,13 +58,13 @@ def _quantize_shard(
         derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
         if not len(weights):
             for i in range(len(packed)):
-                packed[i] = _pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
+                packed[i] = pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
         else:
             for i in range(len(packed)):
                 # Rounding before a count is applied makes weight k exactly k copies.
                 before, after = (1.0, weights[i]) if gradients.weights_are_counts else (weights[i], 1.0)
                 rounded = np.rint(g[i] * before * grad_scale), max(np.rint(h[i] * before * hess_scale), 1.0)
-                packed[i] = _pack(rounded[0] * after, rounded[1] * after)
+                packed[i] = pack(rounded[0] * after, rounded[1] * after)
                 g[i] *= weights[i]
                 h[i] *= weights[i]
         for i in range(len(packed)):

@@ -30,28 +30,21 @@ class Shards(NamedTuple):
     columns: np.ndarray
     length: int  # rows in each shard but the last
     order: np.ndarray  # uint16 per row
-    spans: np.ndarray  # (shards, nodes, 2)
-    n_grown: np.ndarray  # per shard: the tree is grown on the first so many of its order
+    spans: np.ndarray  # (shards, nodes, 2); the root's holds the rows that the tree is grown on
     spare: np.ndarray  # (threads, length)
     marks: np.ndarray  # (threads, length / 8): a bit for each row that goes left
 
 
-def make_shards(columns: np.ndarray, n_threads: int) -> Shards:
+def make_shards(columns: np.ndarray, n_threads: int, is_grown_on: bool) -> Shards:
     n_rows = columns.shape[1]
     per_thread = -(-n_rows // (_MOST_ROWS * n_threads))
     length = max(_FEWEST_ROWS, -(-n_rows // (per_thread * n_threads * 64)) * 64)
-    n_shards = -(-n_rows // length)
     order = np.resize(np.arange(length, dtype=np.uint16), n_rows)
-    spans, spare = np.zeros((n_shards, 1, 2), np.int32), np.empty((n_threads, length), np.uint16)
-    return Shards(
-        columns,
-        length,
-        order,
-        spans,
-        np.zeros(n_shards, np.int32),
-        spare,
-        np.empty((n_threads, length // 8), np.uint8),
-    )
+    spans = np.zeros((-(-n_rows // length), 1, 2), np.int32)
+    if is_grown_on:
+        spans[:, 0, 1] = np.diff(np.arange(0, n_rows, length), append=n_rows)
+    spare, marks = np.empty((n_threads, length), np.uint16), np.empty((n_threads, length // 8 + 64), np.uint8)
+    return Shards(columns, length, order, spans, spare, marks)
 
 
 def with_room(shards: Shards, n_nodes: int) -> Shards:
@@ -97,43 +90,38 @@ def _mark_in_set(bins: np.ndarray, rows: np.ndarray, words: np.ndarray, marks: n
 
 
 @helper
-def _separate(rows: np.ndarray, marks: np.ndarray, spare: np.ndarray) -> int:
-    """Eight at a time, marked rows move to the front and the others to `spare`. Returns the number marked."""
+def separate(rows: np.ndarray, marks: np.ndarray, spare: np.ndarray) -> int:
+    """Move the marked rows to the front, eight at a time and in order. Returns their number."""
     n_left = 0
     for k in range(len(rows) >> 3):
         mark = marks[k]
         shuffle_into(spare, 8 * k - n_left, rows, 8 * k, _TO_FRONT, 255 - mark)
         shuffle_into(rows, n_left, rows, 8 * k, _TO_FRONT, mark)
         n_left += _POPULATIONS[mark]
+    for i in range(len(rows) & ~7, len(rows)):
+        rows[n_left] = spare[i - n_left] = rows[i]
+        n_left += (marks[i >> 3] >> (i & 7)) & 1
+    others = rows[n_left:]
+    for i in range(len(others)):
+        others[i] = spare[i]
     return n_left
 
 
 @helper
 def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> None:
     """Marking comes first and apart, so that many of its cache misses are under way at once."""
-    rows, spare, marks, split = (
-        rows_of(shards, shard, node),
-        shards.spare[thread],
-        shards.marks[thread],
-        tree.splits[node],
-    )
-    bins, words, (low, width) = (
-        shards.columns[split.feature][shard * shards.length :],
-        tree.sets[node],
-        _left_range(split),
-    )
+    rows, spare, marks = rows_of(shards, shard, node), shards.spare[thread], shards.marks[thread]
+    split, words = tree.splits[node], tree.sets[node]
+    bins, (low, width) = shards.columns[split.feature][shard * shards.length :], _left_range(split)
     if split.is_set:
         _mark_in_set(bins, rows, words, marks)
     else:
         _mark_in_range(bins, rows, low, width, marks)
-    n_left = _separate(rows, marks, spare)
+    marks[len(rows) >> 3] = 0
     for i in range(len(rows) & ~7, len(rows)):
-        row = rows[i]
-        rows[n_left] = spare[i - n_left] = row
-        n_left += int64(_is_in_set(words, bins[row])) if split.is_set else uint64(bins[row]) - low < width
-    right = rows[n_left:]
-    for i in range(len(right)):
-        right[i] = spare[i]
+        bin = bins[rows[i]]
+        marks[i >> 3] |= (int64(_is_in_set(words, bin)) if split.is_set else uint64(bin) - low < width) << (i & 7)
+    n_left = separate(rows, marks, spare)
     spans, left = shards.spans[shard], tree.nodes[node].left
     spans[left, 0], spans[left + 1, 1] = spans[node, 0], spans[node, 1]
     spans[left, 1] = spans[left + 1, 0] = spans[node, 0] + n_left
@@ -157,55 +145,77 @@ def partition(board: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray
 
 
 @helper
-def _add_pair(shards: Shards, shard: int, tree: Tree, node: int, scores: np.ndarray) -> None:
+def _add_pair(shards: Shards, shard: int, tree: Tree, node: int, values: np.ndarray, scores: np.ndarray) -> None:
     """Two sibling leaves need no partition: each row picks its value."""
-    rows, split, pair = rows_of(shards, shard, node), tree.splits[node], tree.nodes[tree.nodes[node].left :]
+    rows, split, pair = rows_of(shards, shard, node), tree.splits[node], values[tree.nodes[node].left :]
     bins = shards.columns[split.feature][shard * shards.length :]
     if split.is_set:
         words = tree.sets[node]
         for i in range(len(rows)):
-            scores[rows[i]] += pair[_is_in_set(words, bins[rows[i]]) ^ uint64(1)].value
+            scores[rows[i]] += pair[_is_in_set(words, bins[rows[i]]) ^ uint64(1)]
     else:
         low, width = _left_range(split)
         for i in range(len(rows)):
-            scores[rows[i]] += pair[uint64(uint64(bins[rows[i]]) - low >= width)].value
+            scores[rows[i]] += pair[uint64(uint64(bins[rows[i]]) - low >= width)]
+
+
+@helper
+def _add_value(rows: np.ndarray, value: float, scores: np.ndarray) -> None:
+    for i in range(len(rows)):
+        scores[rows[i]] += value
 
 
 @task
 def _add_to_shard(
-    shard: int, thread: int, shards: Shards, tree: Tree, kept: np.ndarray, scores: np.ndarray
+    shard: int, thread: int, shards: Shards, tree: Tree, kept: np.ndarray, values: np.ndarray, scores: np.ndarray
 ) -> None:
-    nodes, first = tree.nodes, shard * shards.length
-    order, scores, n_grown = shards.order[first : first + shards.length], scores[first:], shards.n_grown[shard]
+    nodes, first, root = tree.nodes, shard * shards.length, shards.spans[shard][0]
+    order, scores, n_grown = shards.order[first : first + shards.length], scores[first:], int64(root[1])
     # The rows that the tree was grown on are in their nodes already. The others start from the root.
     for is_new in (False, True):
-        start, stop = (n_grown, len(order)) if is_new else (0, n_grown)
-        if start == stop:
+        root[0], root[1] = n_grown if is_new else 0, len(order) if is_new else n_grown
+        if root[0] == root[1]:
             continue
-        shards.spans[shard, 0, 0], shards.spans[shard, 0, 1] = start, stop
         if not nodes[0].is_kept:
-            for i in range(start, stop):
-                scores[order[i]] += nodes[0].value
+            _add_value(rows_of(shards, shard, 0), values[0], scores)
         for k in range(len(kept)):
             node, left = int64(kept[k]), nodes[kept[k]].left
             if not nodes[node].is_kept:
                 continue
             if is_new or not nodes[node].is_partitioned:
                 if not nodes[left].is_kept and not nodes[left + 1].is_kept:
-                    _add_pair(shards, shard, tree, node, scores)
+                    _add_pair(shards, shard, tree, node, values, scores)
                     continue
                 _divide(shards, shard, thread, tree, node)
             for child in range(left, left + 2):
                 if not nodes[child].is_kept:
-                    rows, value = rows_of(shards, shard, child), nodes[child].value
-                    for i in range(len(rows)):
-                        scores[rows[i]] += value
+                    _add_value(rows_of(shards, shard, child), values[child], scores)
     for i in range(len(order)):
         order[i] = i
-    shards.spans[shard, 0, 0], shards.spans[shard, 0, 1] = 0, n_grown
+    root[0], root[1] = 0, n_grown
 
 
 @kernel
-def add_tree(board: np.ndarray, shards: Shards, tree: Tree, kept: np.ndarray, scores: np.ndarray) -> None:
-    """Add the tree to the scores, and put the rows back in their first order."""
-    run(board, len(shards.spans), _add_to_shard(shards, tree, kept, scores))
+def add_tree(
+    board: np.ndarray, shards: Shards, tree: Tree, kept: np.ndarray, values: np.ndarray, scores: np.ndarray
+) -> None:
+    """Add to each row's score the value of its leaf, and put the rows back in their first order."""
+    run(board, len(shards.spans), _add_to_shard(shards, tree, kept, values, scores))
+
+
+@task
+def _add_leaves(
+    shard: int, thread: int, length: int, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray
+) -> None:
+    leaves, scores = leaves[shard * length :][:length], scores[shard * length :]
+    for i in range(len(leaves)):
+        scores[i] += values[uint64(leaves[i])]
+        leaves[i] = 0
+
+
+@kernel
+def add_leaves(
+    board: np.ndarray, shards: Shards, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray
+) -> None:
+    """The same for leaves that are known, which it sets back to zero."""
+    run(board, len(shards.spans), _add_leaves(shards.length, leaves, values, scores))

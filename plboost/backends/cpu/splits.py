@@ -14,8 +14,9 @@ from plboost.backends.cpu.histogram import Histograms
 from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split
 from plboost.index.gradient_index import GradientIndex
 from plboost.runtime.intrinsics import bits_of, float_of
-from plboost.runtime.jit import helper, inline, kernel, view
+from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import as_float
+from plboost.runtime.sorting import sort, sort_key
 from plboost.runtime.team import run, task
 
 _FEWEST_BINS = 512  # in a task
@@ -130,33 +131,16 @@ def _search_numbers(
     return found
 
 
-@view
-def _sort(keys: np.ndarray, spare: np.ndarray, count: int) -> np.ndarray:
-    """A merge sort, which ends in either array."""
-    width = 1
-    while width < count:
-        for start in range(0, count, 2 * width):
-            middle, end = uint64(min(start + width, count)), uint64(min(start + 2 * width, count))
-            a, b = uint64(start), middle
-            for out in range(start, int64(end)):
-                x, y = keys[a] if a < middle else 2**63 - 1, keys[b] if b < end else 2**63 - 1
-                spare[out] = min(x, y)
-                a, b = a + uint64(x < y), b + uint64(x >= y)
-        keys, spare, width = spare, keys, 2 * width
-    return keys
-
-
 @helper
 def _search_labels(
     sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, best: Any, words: np.ndarray
 ) -> bool:
     n_seen = 0
     for i in range(len(sums) >> 1):
-        bits = bits_of(sums[2 * i] / (sums[2 * i + 1] + rule.l2))
-        # The ratio as an ordered integer, with the bin in its last 16 bits.
-        scratch[_ORDER, n_seen] = ((bits ^ (2**63 - 1 if bits < 0 else 0)) & ~0xFFFF) | i
+        scratch[_ORDER, n_seen] = sort_key(sums[2 * i] / (sums[2 * i + 1] + rule.l2), i, 0xFFFF)
         n_seen += sums[2 * i + 1] > 0
-    order = _sort(scratch[_ORDER], scratch[_SPARE], n_seen)
+    order = scratch[_ORDER][:n_seen]
+    sort(order, scratch[_SPARE])
     grad = hess = count = 0
     missing_at = -1
     for k in range(n_seen):

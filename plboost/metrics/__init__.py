@@ -1,0 +1,96 @@
+"""The metrics. All are weighted, and give the same bits for rows in any order."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plboost.errors import OptionError, listing
+from plboost.metrics import ordering, pointwise
+from plboost.objectives.custom import as_given
+from plboost.objectives.objective import Objective
+from plboost.objectives.targets import Targets
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    compute: Callable[[Any, Targets, np.ndarray], float]  # of an objective, targets and raw scores
+    higher_is_better: bool = False
+
+
+_LOSSES = {
+    "rmse": pointwise.rmse,
+    "mae": pointwise.mae,
+    "huber": pointwise.huber,
+    "pinball": pointwise.pinball,
+    "poisson_deviance": functools.partial(pointwise.deviance, power=1.0),
+    "gamma_deviance": pointwise.deviance,
+    "tweedie_deviance": pointwise.deviance,
+    "logloss": pointwise.logloss,
+    "error": pointwise.error,
+    "aft_nloglik": pointwise.aft_nloglik,
+    "cox_nloglik": ordering.cox_nloglik,
+}
+_SCORES: dict[str, Callable[..., float]] = {
+    "auc": ordering.auc,
+    "average_precision": ordering.average_precision,
+    "concordance": ordering.concordance,
+    "ndcg": ordering.ndcg,
+    "map": ordering.mean_average_precision,
+}
+_SPELLINGS = {
+    "mlogloss": "logloss",
+    "merror": "error",
+    "mphe": "huber",
+    "quantile": "pinball",
+    "aucpr": "average_precision",
+}
+
+
+def find_metrics(asked: Any, objective: Objective) -> list[Metric]:
+    """`asked` is a name, a function, a list of those, or None for the objective's own."""
+    items = objective.metrics[:1] if asked is None else asked if isinstance(asked, list | tuple) else [asked]
+    metrics: dict[str, Metric] = {}
+    for item in items:
+        metric = _from_function(item) if callable(item) else _by_name(item, objective)
+        if callable(item) and metric.name in metrics:
+            raise OptionError(f"two metrics are named {metric.name!r}\n\nGive each function its own `__name__`.")
+        metrics[metric.name] = metrics.pop(metric.name, metric)  # the last one stays last
+    return list(metrics.values())
+
+
+def _by_name(asked: str, objective: Objective) -> Metric:
+    name = _SPELLINGS.get(asked, asked.replace("-", "_"))
+    cut_off = re.fullmatch(r"(ndcg|map)@([1-9][0-9]{0,8})", name)
+    if (cut_off[1] if cut_off else name) not in objective.metrics:
+        raise OptionError(
+            f"`metric` {asked!r} is not one for objective {objective.name!r}\n\nUse {listing(objective.metrics, 20)}."
+        )
+    if cut_off:
+        return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)
+    return Metric(name, _SCORES.get(name) or _LOSSES[name], higher_is_better=name in _SCORES)  # type: ignore[arg-type]
+
+
+def _from_function(function: Callable[..., Any]) -> Metric:
+    """As in scikit-learn: `(target, prediction, sample_weight=...)`, and a `_score` is to be maximised."""
+    name = str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+    try:
+        takes_weights = "sample_weight" in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        takes_weights = False
+
+    def compute(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+        weights = {"sample_weight": targets.weights.copy()} if takes_weights and targets.weights is not None else {}
+        target = as_given(targets.values, objective.takes_several_targets and bool(objective.fields))
+        value = function(target, as_given(objective.mean(raw), bool(objective.fields)), **weights)
+        try:
+            return float(value)
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"the `metric` function {name!r} must return one number, not {value!r}") from error
+
+    return Metric(name, compute, bool(getattr(function, "higher_is_better", name.endswith("_score"))))

@@ -1,0 +1,142 @@
+"""Metrics of how well the scores order the rows. Those that have nothing to compare are NaN."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from plboost.objectives.objective import Objective
+from plboost.objectives.ranking import discounts_of, gains_of
+from plboost.objectives.survival import Aft, RiskSets, events_of
+from plboost.objectives.targets import Targets
+from plboost.runtime.jit import kernel
+from plboost.runtime.maths import exact_mean, exact_sum, integer_weights, log
+
+
+def _counts(targets: Targets) -> np.ndarray:
+    return np.ones(len(targets), np.int64) if targets.weights is None else integer_weights(targets.weights)
+
+
+def _run_starts(*ordered: np.ndarray) -> np.ndarray:
+    """Where any of some arrays changes its value."""
+    return np.flatnonzero(np.concatenate([[True], np.any([part[1:] != part[:-1] for part in ordered], axis=0)]))
+
+
+def _over_classes(
+    area: Callable[[np.ndarray, np.ndarray], float], objective: Objective, targets: Targets, raw: np.ndarray
+) -> float:
+    """`area` takes the positive and the negative weight at each score, from the highest down.
+
+    With several classes it is each against the rest, weighted by its share.
+    """
+    counts, total = _counts(targets), 0.0
+    for position, scores in [(1, raw[0])] if len(raw) == 1 else enumerate(objective.mean(raw)):
+        order = np.argsort(-scores)
+        starts = _run_starts(scores[order])
+        positives = np.add.reduceat((counts * (targets.values[0] == position))[order], starts)
+        negatives = np.add.reduceat(counts[order], starts) - positives
+        if len(raw) == 1:
+            return area(positives, negatives) if positives.any() else math.nan
+        if positives.any():
+            total += area(positives, negatives) * positives.sum()
+    return float(total / counts.sum())
+
+
+def auc(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+    def area(positives: np.ndarray, negatives: np.ndarray) -> float:
+        pairs = float(positives.sum()) * float(negatives.sum())
+        return exact_sum(negatives * (np.cumsum(positives) - positives / 2)) / pairs if pairs else math.nan
+
+    return _over_classes(area, objective, targets, raw)
+
+
+def average_precision(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+    def area(positives: np.ndarray, negatives: np.ndarray) -> float:
+        return exact_sum(positives * (np.cumsum(positives) / np.cumsum(positives + negatives))) / float(
+            positives.sum()
+        )
+
+    return _over_classes(area, objective, targets, raw)
+
+
+class _Ranking:
+    """The rows by query, and then from the highest score down. Of equal scores, the least relevant is first."""
+
+    def __init__(self, targets: Targets, scores: np.ndarray) -> None:
+        assert targets.groups is not None
+        self.order = np.lexsort((targets.values[0], -scores, targets.groups))
+        self.starts = _run_starts(targets.groups[self.order])
+        self.sizes = np.diff(self.starts, append=len(targets))
+        self.query = np.repeat(np.arange(len(self.starts)), self.sizes)
+        self.rank = np.arange(len(targets)) - self.starts[self.query]
+        self.relevance = targets.values[0, self.order]
+        self._weights = (
+            None if targets.weights is None else np.add.reduceat(_counts(targets)[self.order], self.starts)
+        )
+
+    def mean_ratio(self, achieved: np.ndarray, possible: np.ndarray) -> float:
+        """Over the queries that have a relevant row, each with the mean weight of its rows."""
+        counted = possible > 0
+        weights = None if self._weights is None else (self._weights / self.sizes)[counted]
+        return exact_mean(achieved[counted] / possible[counted], weights) if counted.any() else math.nan
+
+
+def ndcg(objective: Objective, targets: Targets, raw: np.ndarray, k: float = math.inf) -> float:
+    """Rows with equal scores share their gains, as if in every order."""
+    ranking = _Ranking(targets, raw[0])
+    gains, query = gains_of(ranking.relevance), ranking.query
+    discounts = discounts_of(ranking.sizes.max())[ranking.rank] * (ranking.rank < k)
+    lengths = np.diff(_run_starts(query, raw[0, ranking.order]), append=len(gains))
+    tie = np.repeat(np.arange(len(lengths)), lengths)
+    achieved = np.bincount(query, (np.bincount(tie, gains) / lengths)[tie] * discounts)
+    return ranking.mean_ratio(achieved, np.bincount(query, gains[np.lexsort((-gains, query))] * discounts))
+
+
+def mean_average_precision(objective: Objective, targets: Targets, raw: np.ndarray, k: float = math.inf) -> float:
+    """A row is relevant if its target is above 0."""
+    ranking = _Ranking(targets, raw[0])
+    is_relevant, query = ranking.relevance > 0, ranking.query
+    found = np.cumsum(is_relevant)
+    found -= (found - is_relevant)[ranking.starts][query]
+    achieved = np.bincount(query, is_relevant * (ranking.rank < k) * found / (ranking.rank + 1))
+    return ranking.mean_ratio(achieved, np.minimum(np.bincount(query, is_relevant), k))
+
+
+def cox_nloglik(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+    """Minus the log of the partial likelihood, per event."""
+    sets = RiskSets(targets, raw[0], events_of(targets), _counts(targets))
+    risks, totals = sets.risks(raw[0])
+    losses = log(totals)[sets.time_of] - log(risks)
+    return exact_mean(losses, sets.weights * sets.events) if sets.events.any() else math.nan
+
+
+def concordance(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+    """Of the pairs of an event and a later time, the share that the model orders so; equal scores count half."""
+    order = np.argsort(-targets.values[0])
+    distinct, ranks = np.unique(-raw[0] if isinstance(objective, Aft) else raw[0], return_inverse=True)
+    counts, later = _counts(targets)[order], np.empty((3, len(order)), np.int64)
+    _count_later(targets.values[0, order], ranks[order], counts, np.zeros(len(distinct) + 1, np.int64), later)
+    weights = counts.astype(np.float64) * events_of(targets)[order]
+    pairs = exact_sum(weights * later[2])
+    return exact_sum(weights * (later[0] + later[1])) / 2 / pairs if pairs else math.nan
+
+
+@kernel
+def _count_later(
+    times: np.ndarray, ranks: np.ndarray, counts: np.ndarray, tree: np.ndarray, later: np.ndarray
+) -> None:
+    """For rows from the latest time down: the later weight of lower risk, of no higher risk, and in all."""
+    n_added = total = 0
+    for i in range(len(times)):
+        while times[n_added] > times[i]:
+            at = ranks[n_added] + 1
+            while at < len(tree):  # a Fenwick tree over the ranks
+                tree[at] += counts[n_added]
+                at += at & -at
+            n_added, total = n_added + 1, total + counts[n_added]
+        for side in range(2):
+            at, later[side, i] = ranks[i] + side, 0
+            while at:
+                later[side, i] += tree[at]
+                at -= at & -at
+        later[2, i] = total

@@ -1,0 +1,77 @@
+"""Making one forest of others. Each function keeps what the trees predict."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plboost.data.schema import Cuts
+from plboost.model.forest import Forest
+
+
+def first_trees(forest: Forest, n_trees: int) -> Forest:
+    n_nodes = forest.tree_starts[n_trees]
+    set_starts = forest.set_starts[: np.count_nonzero(forest.is_set[:n_nodes]) + 1]
+    set_bins = forest.set_bins[: set_starts[-1]]
+    return Forest(forest.cuts, forest.nodes[:n_nodes], forest.tree_starts[: n_trees + 1], set_starts, set_bins)
+
+
+def compacted(forest: Forest) -> Forest:
+    """With only the cuts that the trees use."""
+    offsets = np.cumsum([0, *forest.n_bins])
+    is_used = np.zeros(offsets[-1], bool)
+    for places in _places(forest, offsets):
+        is_used[places] = True
+    is_used[offsets[:-1]] = False  # bin 0 has no cut
+    cuts, maps = [], []
+    for own, start, stop in zip(forest.cuts, offsets, offsets[1:], strict=False):
+        cuts.append(replace(own, points=own.points[is_used[start + 1 : start + 1 + len(own.points)]]))
+        maps.append(np.cumsum(is_used[start:stop]))
+    return _renumbered(forest, cuts, maps)
+
+
+def joined(first: Forest, second: Forest) -> Forest:
+    """The trees of one forest and then of another, whose thresholds have the same types and units."""
+    cuts = [_united(a, b) for a, b in zip(first.cuts, second.cuts, strict=True)]
+    first, second = (_renumbered(each, cuts, list(map(_bin_map, each.cuts, cuts))) for each in (first, second))
+    second.nodes["cut"][second.is_set] += len(first.set_starts) - 1
+    return Forest(
+        cuts,
+        np.concatenate([first.nodes, second.nodes]),
+        np.concatenate([first.tree_starts, first.tree_starts[-1] + second.tree_starts[1:]]),
+        np.concatenate([first.set_starts, first.set_starts[-1] + second.set_starts[1:]]),
+        np.concatenate([first.set_bins, second.set_bins]),
+    )
+
+
+def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In the range of all features' bins: the cut of each split on a number, and each bin of each set."""
+    features, (sets, bins) = forest.nodes["feature"], forest.set_members()
+    on_number = (features >= 0) & ~forest.is_set
+    return offsets[features[on_number]] + forest.nodes["cut"][on_number], offsets[features[forest.is_set]][
+        sets
+    ] + bins
+
+
+def _renumbered(forest: Forest, cuts: list[Cuts], maps: list[np.ndarray]) -> Forest:
+    """`maps` give, for each feature, the new number of each old bin that a split can name."""
+    new_bins, nodes = np.concatenate(maps).astype(np.int32), forest.nodes.copy()
+    of_numbers, of_sets = _places(forest, np.cumsum([0, *map(len, maps)]))
+    nodes["cut"][(nodes["feature"] >= 0) & ~forest.is_set] = new_bins[of_numbers]
+    return Forest(cuts, nodes, forest.tree_starts, forest.set_starts, new_bins[of_sets])
+
+
+def _united(a: Cuts, b: Cuts) -> Cuts:
+    has_missing = a.feature.has_missing or b.feature.has_missing
+    if a.feature.kind == b.feature.kind == "label":
+        labels, used = sorted({*a.feature.labels, *b.feature.labels}), {*a.label_bins, *b.label_bins}
+        points = np.flatnonzero([label in used for label in labels])
+        return Cuts(replace(a.feature, has_missing=has_missing, labels=labels), points)
+    if not len(a.points) and b.feature.kind != "empty":
+        a, b = b, a
+    return Cuts(replace(a.feature, has_missing=has_missing), np.union1d(a.points, b.points.astype(a.points.dtype)))
+
+
+def _bin_map(old: Cuts, new: Cuts) -> np.ndarray:
+    if old.feature.kind == "label":
+        return np.array([0, *(new.label_bins[label] for label in old.label_bins)])
+    return np.concatenate([[0], new.points.searchsorted(old.points) + 1])

@@ -1,0 +1,58 @@
+"""Objectives for classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plboost.objectives.elementwise import Loss
+from plboost.objectives.objective import Objective
+from plboost.objectives.targets import Targets, TargetSchema
+from plboost.runtime.maths import exact_mean, exp, log
+
+_LEAST_SHARE = 1e-15  # of a class that the training rows lack
+
+
+class Classification(Objective):
+    def classify(self, raw: np.ndarray) -> np.ndarray:
+        """The position of each row's likeliest class; of equals, the first."""
+        return (raw[0] > 0).view(np.uint8) if len(raw) == 1 else raw.argmax(axis=0)
+
+
+class Binary(Classification):
+    name, loss = "binary", Loss.LOGISTIC
+    metrics = ("logloss", "error", "auc", "average_precision", "rmse", "mae")
+    defaults, roles = {"positive": None, "class_weight": None}, ("offset", "exposure")
+
+    def mean(self, raw: np.ndarray) -> np.ndarray:
+        return 1.0 / (1.0 + exp(-raw))
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        odds = _log_share(targets, 1) - _log_share(targets, 0)
+        if targets.offsets is None:
+            return odds
+        return self._solve(targets, output, odds - exact_mean(targets.offsets, targets.weights))
+
+
+class Multiclass(Classification):
+    name, loss = "multiclass", Loss.SOFTMAX
+    metrics = ("logloss", "error", "auc", "average_precision")
+    defaults, roles = {"class_weight": None}, ()
+
+    def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
+        super().__init__(target, options)
+        self.fields = [str(label) for label in target.classes or ()]
+
+    def parameter(self, output: int) -> float:
+        return float(output)
+
+    def mean(self, raw: np.ndarray) -> np.ndarray:
+        powers = exp(raw - raw.max(axis=0))
+        return powers / sum(powers)  # class by class: NumPy's own sum has another order for a single row
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        return _log_share(targets, output)
+
+
+def _log_share(targets: Targets, position: int) -> float:
+    return float(log(max(exact_mean(targets.values[0] == position, targets.weights), _LEAST_SHARE)))

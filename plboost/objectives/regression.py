@@ -1,0 +1,129 @@
+"""Objectives for numbers."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from plboost.objectives.elementwise import Loss
+from plboost.objectives.objective import Objective
+from plboost.objectives.targets import Targets, TargetSchema
+from plboost.runtime.maths import exact_mean, exp, integer_weights, log
+
+_LEAST_MEAN = 1e-15  # of targets that are all 0
+
+
+def _residuals(targets: Targets, output: int) -> np.ndarray:
+    target = targets.values[output % len(targets.values)]
+    return target if targets.offsets is None else target - targets.offsets
+
+
+def _quantile(values: np.ndarray, weights: np.ndarray | None, quantile: float) -> float:
+    """The least value with that share of the weight at or below it."""
+    if weights is None:
+        return float(np.sort(values)[int(np.ceil(quantile * len(values))) - 1])
+    order = np.argsort(values)
+    below = np.cumsum(integer_weights(weights)[order])
+    return float(values[order[below.searchsorted(quantile * below[-1])]])
+
+
+class SquaredError(Objective):
+    name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae")
+    takes_several_targets = True
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        return exact_mean(_residuals(targets, output), targets.weights)
+
+
+class AbsoluteError(Objective):
+    name, loss = "absolute_error", Loss.PINBALL
+    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse")
+    takes_several_targets = True
+
+    def parameter(self, output: int) -> float:
+        return 0.5
+
+    def refit_quantile(self, output: int) -> float:
+        return self.parameter(output)
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        return _quantile(_residuals(targets, output), targets.weights, self.parameter(output))
+
+
+class Quantile(AbsoluteError):
+    name, metrics, defaults = "quantile", ("pinball", "mae", "rmse"), {"quantiles": 0.5}
+    takes_several_targets = False
+
+    def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
+        super().__init__(target, options)
+        asked = options["quantiles"]
+        self.quantiles = np.array(asked, ndmin=1)
+        self.fields = [f"q{quantile}" for quantile in asked] if isinstance(asked, list) else None
+
+    def parameter(self, output: int) -> float:
+        return float(self.quantiles[output])
+
+    def mean(self, raw: np.ndarray) -> np.ndarray:
+        """Sorting each row's estimates stops them from crossing, and never raises the total loss."""
+        return np.sort(raw, axis=0)[self.quantiles.argsort().argsort()] if len(raw) > 1 else raw
+
+
+class Huber(Objective):
+    """The smooth, or pseudo-Huber, loss."""
+
+    name, loss, metrics, defaults = "huber", Loss.HUBER, ("huber", "mae", "rmse"), {"huber_slope": 1.0}
+    takes_several_targets = True
+
+    def parameter(self, output: int) -> float:
+        return self._options["huber_slope"]
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        return self._solve(targets, output, _quantile(_residuals(targets, output), targets.weights, 0.5))
+
+
+class Tweedie(Objective):
+    """A log link, and a variance that is the mean to some power."""
+
+    name, loss = "tweedie", Loss.TWEEDIE
+    metrics: ClassVar[tuple[str, ...]] = ("tweedie_deviance", "poisson_deviance", "rmse", "mae")
+    defaults: ClassVar[Mapping[str, Any]] = {"tweedie_variance_power": 1.5}
+    roles, takes_several_targets = ("offset", "exposure"), True
+
+    @property
+    def power(self) -> float:
+        return self._options["tweedie_variance_power"]
+
+    def parameter(self, output: int) -> float:
+        return self.power
+
+    def check(self, targets: Targets, names: list[str]) -> None:
+        self._refuse(targets.values < 0, names, "negative values", "Drop or clip them.")
+
+    def mean(self, raw: np.ndarray) -> np.ndarray:
+        return np.where(raw == -np.inf, 0.0, exp(raw))  # an exposure of 0
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        target, offsets = targets.values[output], targets.offsets
+        if offsets is None:
+            return float(log(max(exact_mean(target, targets.weights), _LEAST_MEAN)))
+        top = offsets.max()
+        seen = exact_mean(target * exp((1 - self.power) * (offsets - top)), targets.weights)
+        expected = exact_mean(exp((2 - self.power) * (offsets - top)), targets.weights)
+        return float(log(max(seen / expected, _LEAST_MEAN)) - top)
+
+
+class Poisson(Tweedie):
+    """As in XGBoost, `max_delta_step` also makes the Hessian that of a step of that size, which is safer."""
+
+    name, loss, metrics = "poisson", Loss.POISSON, ("poisson_deviance", "rmse", "mae")
+    defaults, power = {"max_delta_step": 0.7}, 1.0
+
+    def parameter(self, output: int) -> float:
+        return self._options["max_delta_step"]
+
+
+class Gamma(Tweedie):
+    name, metrics, defaults, power = "gamma", ("gamma_deviance", "poisson_deviance", "rmse", "mae"), {}, 2.0
+
+    def check(self, targets: Targets, names: list[str]) -> None:
+        self._refuse(targets.values <= 0, names, "values of 0 or less", "For zeros, use `objective='tweedie'`.")

@@ -1,0 +1,332 @@
+"""Every option: its type, its default, its check and its description, declared once."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
+
+from plboost.errors import DeviceError, OptionError
+from plboost.options import checks
+from plboost.options.checks import Check
+from plboost.options.peers import suggestion
+from plboost.runtime.threads import default_threads
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from plboost import Model
+
+
+Metric = str | Callable[..., float]
+
+
+@dataclass(frozen=True)
+class Option:
+    group: str
+    default: Any
+    check: Check | None  # None where the value can only be judged beside the data
+    description: str
+
+
+_OBJECTIVE = checks.either(
+    checks.one_of(
+        *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
+        *("binary", "multiclass", "rank", "cox", "aft"),
+        spellings={
+            "reg:squarederror": "squared_error",
+            "reg:absoluteerror": "absolute_error",
+            "reg:pseudohubererror": "huber",
+            "reg:quantileerror": "quantile",
+            "count:poisson": "poisson",
+            "reg:gamma": "gamma",
+            "reg:tweedie": "tweedie",
+            "binary:logistic": "binary",
+            "multi:softprob": "multiclass",
+            "multi:softmax": "multiclass",
+            "rank:ndcg": "rank",
+            "survival:cox": "cox",
+            "survival:aft": "aft",
+        },
+    ),
+    checks.FUNCTION,
+)
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `fit`. Passing None is the same as leaving one out."""
+
+    features: Annotated[
+        "str | Sequence[str] | pl.Expr | None",
+        Option(
+            "Columns",
+            None,
+            checks.SELECTION,
+            "Names or a selector. By default, all columns that no other role reads.",
+        ),
+    ]
+    categorical: Annotated[
+        "str | Sequence[str] | pl.Expr | None",
+        Option("Columns", None, checks.SELECTION, "Numeric columns to read as labels: names or a selector."),
+    ]
+    weight: Annotated[
+        "str | pl.Expr | None",
+        Option("Columns", None, None, "How many times each row counts: a name or an expression."),
+    ]
+    offset: Annotated[
+        str | None,
+        Option("Columns", None, None, "A column that is added to the raw score, at prediction too."),
+    ]
+    exposure: Annotated[
+        str | None,
+        Option("Columns", None, None, "A column whose log is the offset."),
+    ]
+    group: Annotated[
+        "str | pl.Expr | None",
+        Option("Columns", None, None, "The query that each row belongs to, for `rank`."),
+    ]
+    event: Annotated[
+        "str | pl.Expr | None",
+        Option("Columns", None, None, "True where the time was observed, false where it is censored."),
+    ]
+
+    objective: Annotated[
+        str | Callable[..., Any],
+        Option("Objective", "auto", _OBJECTIVE, "The loss, or a function `(target, raw) -> (gradient, hessian)`."),
+    ]
+    positive: Annotated[
+        object,
+        Option("Objective", None, checks.LABEL, "The label of a binary target that becomes `classes[1]`."),
+    ]
+    class_weight: Annotated[
+        Mapping[Any, float] | Literal["balanced"] | None,
+        Option("Objective", None, checks.CLASS_WEIGHT, "Factors on the weights, by label, or `balanced`."),
+    ]
+    quantiles: Annotated[
+        float | Sequence[float],
+        Option("Objective", None, checks.QUANTILES, "For `quantile`: one, or a list. 0.5 by default."),
+    ]
+    huber_slope: Annotated[
+        float,
+        Option("Objective", None, checks.POSITIVE, "For `huber`: the error where it turns linear. 1 by default."),
+    ]
+    tweedie_variance_power: Annotated[
+        float,
+        Option(
+            "Objective",
+            None,
+            checks.real("between 1 and 2", lambda v: 1 <= v <= 2),
+            "For `tweedie`. 1.5 by default.",
+        ),
+    ]
+    aft_distribution: Annotated[
+        Literal["normal", "logistic", "extreme"],
+        Option(
+            "Objective",
+            None,
+            checks.one_of("normal", "logistic", "extreme"),
+            "For `aft`: the noise in the log of the time. `normal` by default.",
+        ),
+    ]
+    aft_scale: Annotated[
+        float,
+        Option("Objective", None, checks.POSITIVE, "For `aft`: the scale of that noise. 1 by default."),
+    ]
+
+    n_estimators: Annotated[
+        int,
+        Option(
+            "Boosting",
+            None,
+            checks.integer(1, 10**7),
+            "The number of rounds. By default it is found on held-out rows.",
+        ),
+    ]
+    learning_rate: Annotated[
+        float,
+        Option("Boosting", 0.1, checks.POSITIVE, "The factor on every leaf's value."),
+    ]
+    metric: Annotated[
+        Metric | Sequence[Metric] | None,
+        Option("Boosting", None, checks.METRICS, "What `history` records. Early stopping follows the last one."),
+    ]
+    early_stopping_rounds: Annotated[
+        int | None,
+        Option("Boosting", None, checks.integer(1), "Stop after this many rounds with no improvement on `valid`."),
+    ]
+    init_model: Annotated[
+        "Model | str | os.PathLike[str] | None",
+        Option("Boosting", None, None, "A model, or its file, to add the rounds to."),
+    ]
+    callbacks: Annotated[
+        Sequence[Callable[[Any], object]],
+        Option("Boosting", None, checks.CALLBACKS, "Functions called after each round. Returning True stops."),
+    ]
+    checkpoint: Annotated[
+        str | os.PathLike[str],
+        Option("Boosting", None, checks.PATH, "A file that the fit saves to, and resumes from."),
+    ]
+    seed: Annotated[
+        int,
+        Option("Boosting", 0, checks.integer(0), "Varies every random choice."),
+    ]
+
+    valid: Annotated[
+        Any,
+        Option(
+            "Holding out",
+            None,
+            checks.VALID,
+            "Rows to score but never train on: a frame, a fraction or a Boolean marker.",
+        ),
+    ]
+
+    max_bin: Annotated[
+        int,
+        Option(
+            "Index",
+            256,
+            checks.integer(3, 65536),
+            "The most bins per feature, the one for missing values included.",
+        ),
+    ]
+    tree_method: Annotated[
+        Literal["hist"],
+        Option("Index", "hist", checks.one_of("hist"), "Cuts are found once, before the first round."),
+    ]
+
+    grow_policy: Annotated[
+        Literal["depthwise", "lossguide"],
+        Option(
+            "Trees", "depthwise", checks.one_of("depthwise", "lossguide"), "Level by level, or the best leaf first."
+        ),
+    ]
+    max_depth: Annotated[
+        int,
+        Option(
+            "Trees", 6, checks.integer(0), "The most splits from root to leaf, under both policies. 0: no limit."
+        ),
+    ]
+    max_leaves: Annotated[
+        int,
+        Option("Trees", 0, checks.integer(0), "The most leaves in a tree. 0: no limit."),
+    ]
+    min_child_weight: Annotated[
+        float,
+        Option("Trees", 1.0, checks.NON_NEGATIVE, "The least sum of weighted Hessians in a child."),
+    ]
+    min_child_samples: Annotated[
+        int,
+        Option("Trees", 0, checks.integer(0), "The least number of rows in a child, whatever their weights."),
+    ]
+    min_split_loss: Annotated[
+        float,
+        Option("Trees", 0.0, checks.NON_NEGATIVE, "The least gain of a split."),
+    ]
+    reg_lambda: Annotated[
+        float,
+        Option("Trees", 1.0, checks.NON_NEGATIVE, "The L2 penalty on leaf values."),
+    ]
+    reg_alpha: Annotated[
+        float,
+        Option("Trees", 0.0, checks.NON_NEGATIVE, "The L1 penalty on leaf values."),
+    ]
+    max_delta_step: Annotated[
+        float,
+        Option("Trees", 0.0, checks.NON_NEGATIVE, "The largest leaf value, before the learning rate. 0: no limit."),
+    ]
+
+    subsample: Annotated[
+        float,
+        Option("Sampling", 1.0, checks.SHARE, "The share of the rows that each tree is grown on."),
+    ]
+    sampling_method: Annotated[
+        Literal["uniform", "gradient_based"],
+        Option(
+            "Sampling",
+            "uniform",
+            checks.one_of("uniform", "gradient_based"),
+            "Equal chances, or higher ones for large gradients.",
+        ),
+    ]
+    colsample_bytree: Annotated[
+        float,
+        Option("Sampling", 1.0, checks.SHARE, "The share of the features that each tree may use."),
+    ]
+    colsample_bylevel: Annotated[
+        float,
+        Option("Sampling", 1.0, checks.SHARE, "The share of the tree's features for each depth."),
+    ]
+    colsample_bynode: Annotated[
+        float,
+        Option("Sampling", 1.0, checks.SHARE, "The share of the depth's features for each node."),
+    ]
+
+    monotone_constraints: Annotated[
+        Mapping[str, int],
+        Option("Constraints", None, checks.MONOTONE, "By feature: 1 to only raise the score, -1 to only lower it."),
+    ]
+    interaction_constraints: Annotated[
+        Sequence[Sequence[str]],
+        Option("Constraints", None, checks.GROUPS, "Groups of features. A path stays within one group."),
+    ]
+
+    device: Annotated[
+        str,
+        Option("Resources", "cpu", checks.DEVICE, "Where to train. This version has the CPU alone."),
+    ]
+    n_threads: Annotated[
+        int | None,
+        Option("Resources", None, checks.integer(1, 1024), "By default, the cores that the process may use."),
+    ]
+    max_cached_hist_node: Annotated[
+        int | None,
+        Option("Resources", None, checks.integer(1), "The most histograms in memory. By default, 256 MiB of them."),
+    ]
+    progress: Annotated[
+        bool | None,
+        Option("Resources", None, checks.FLAG, "Show a bar. By default, on long fits in a terminal or notebook."),
+    ]
+
+
+DECLARED: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+
+
+def check_options(given: Mapping[str, Any]) -> Options:
+    """The options that were set, each checked on its own and in its plain Python form."""
+    checked = {}
+    for name, value in given.items():
+        if name not in DECLARED:
+            raise OptionError(f"unknown option `{name}`\n\n{suggestion(name, DECLARED)}")
+        if value is not None:
+            rule = DECLARED[name].check
+            if rule and not rule.accepts(value):
+                raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}")
+            checked[name] = rule.convert(value) if rule else value
+    if checked.get("device", "").startswith("cuda"):
+        raise DeviceError("this version of plboost has no CUDA backend\n\nUse `device='cpu'`.")
+    return cast(Options, checked)
+
+
+def with_defaults(options: Options) -> Options:
+    defaults = {name: option.default for name, option in DECLARED.items() if option.default is not None}
+    return cast(Options, defaults | dict(options))
+
+
+def learning_options(options: Options) -> dict[str, Any]:
+    """Those that a model records: none that names data or resources, or that `n_estimators` has settled."""
+    given: dict[str, Any] = dict(options)
+    left_out = (
+        "Columns",
+        "Holding out",
+        "Resources",
+        "early_stopping_rounds",
+        "init_model",
+        "callbacks",
+        "checkpoint",
+    )
+    names = [name for name, option in DECLARED.items() if name not in left_out and option.group not in left_out]
+    return {name: given[name] for name in names if name in given}
+
+
+def thread_count(options: Options) -> int:
+    return options.get("n_threads") or default_threads()

@@ -1,0 +1,102 @@
+"""Checks of one option's value, which also give its plain Python form."""
+
+import decimal
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plboost.errors import listing
+
+
+@dataclass(frozen=True)
+class Check:
+    expected: str
+    accepts: Callable[[Any], bool]
+    convert: Callable[[Any], Any] = lambda value: value
+
+
+def _is_number(value: Any, kind: type = numbers.Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+
+
+def integer(low: int, high: int = 2**63 - 1) -> Check:
+    expected = f"an integer from {low} to {high:,}" if high < 2**63 - 1 else f"an integer of at least {low}"
+    return Check(expected, lambda v: _is_number(v, numbers.Integral) and low <= v <= high, int)
+
+
+def real(expected: str, accepts: Callable[[float], bool]) -> Check:
+    return Check(f"a number {expected}", lambda v: _is_number(v) and abs(v) <= 1e100 and accepts(v), float)
+
+
+def one_of(*names: str, spellings: Mapping[str, str] = {}) -> Check:
+    known = {name: name for name in names} | dict(spellings)
+    return Check(f"one of {listing(names, 20)}", lambda v: isinstance(v, str) and v in known, known.get)
+
+
+def either(a: Check, b: Check) -> Check:
+    return Check(
+        f"{a.expected}, or {b.expected}",
+        lambda v: a.accepts(v) or b.accepts(v),
+        lambda v: (a if a.accepts(v) else b).convert(v),
+    )
+
+
+def _list_of(item: Check, expected: str, accepts: Callable[[Any], bool] = lambda _: True) -> Check:
+    return Check(
+        expected,
+        lambda v: _is_list(v) and all(map(item.accepts, v)) and accepts(v),
+        lambda v: [item.convert(each) for each in v],
+    )
+
+
+def _mapping(key: Check, value: Check, expected: str) -> Check:
+    return Check(
+        expected,
+        lambda v: isinstance(v, Mapping) and all(map(key.accepts, v)) and all(map(value.accepts, v.values())),
+        lambda v: {key.convert(name): value.convert(v[name]) for name in sorted(v, key=str)},
+    )
+
+
+_TEXT = Check("a name", lambda v: isinstance(v, str), str)
+_INSIDE = real("between 0 and 1", lambda v: 0 < v < 1)
+
+NON_NEGATIVE = real("of at least 0", lambda v: v >= 0)
+POSITIVE = real("above 0", lambda v: v > 0)
+SHARE = real("above 0 and at most 1", lambda v: 0 < v <= 1)
+FLAG = Check("True or False", lambda v: isinstance(v, bool))
+FUNCTION = Check("a function", callable)
+PATH = Check("a path", lambda v: isinstance(v, str | os.PathLike))
+LABEL = Check(
+    "one of the target's labels",
+    lambda v: isinstance(v, str | numbers.Number) or getattr(v, "shape", None) == (),
+    lambda v: float(v) if isinstance(v, decimal.Decimal) else v.item() if hasattr(v, "item") else v,
+)
+DEVICE = Check(
+    "'cpu', 'cuda', 'cuda:N' or 'auto'",
+    lambda v: isinstance(v, str) and bool(re.fullmatch(r"cpu|auto|cuda(:\d+)?", v)),
+)
+# A copy, so that the caller's later changes to a list are not taken for the same option.
+SELECTION = Check(
+    "", lambda _: True, lambda v: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else v
+)
+VALID = Check(
+    "a frame, a Boolean expression, or a fraction between 0 and 1",
+    lambda v: _INSIDE.accepts(v) or not isinstance(v, numbers.Real),
+    lambda v: float(v) if _is_number(v) else v,
+)
+_METRIC = either(_TEXT, FUNCTION)
+METRICS = either(_METRIC, _list_of(_METRIC, "a list of those", lambda v: len(v) > 0))
+CALLBACKS = _list_of(FUNCTION, "a list of functions")
+QUANTILES = either(_INSIDE, _list_of(_INSIDE, "a list of different ones", lambda v: 0 < len(v) == len(set(v))))
+CLASS_WEIGHT = either(
+    _mapping(LABEL, NON_NEGATIVE, "a dict from labels to numbers of at least 0"), one_of("balanced")
+)
+MONOTONE = _mapping(_TEXT, integer(-1, 1), "a dict from features' names to 1, -1 or 0")
+GROUPS = _list_of(_list_of(_TEXT, ""), "a list of lists of features' names")

@@ -1,0 +1,33 @@
+"""Sorting inside kernels, which cannot call NumPy's."""
+
+import numpy as np
+from numba import int64, uint64
+
+from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.jit import helper, inline
+
+_GREATEST = 2**63 - 1
+
+
+@inline
+def sort_key(value: float, position: int, mask: int) -> int:
+    """An integer that orders like a float, with a position in the bits of `mask` to settle near ties."""
+    bits = bits_of(value + 0.0)
+    return ((bits ^ (_GREATEST if bits < 0 else 0)) & ~mask) | position
+
+
+@helper
+def sort(keys: np.ndarray, spare: np.ndarray) -> None:
+    """A merge sort of distinct keys, without branches on them."""
+    count, width, source, target, is_swapped = len(keys), 1, keys, spare, False
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, end = uint64(min(start + width, count)), uint64(min(start + 2 * width, count))
+            a, b = uint64(start), middle
+            for out in range(start, int64(end)):
+                x, y = source[a] if a < middle else _GREATEST, source[b] if b < end else _GREATEST
+                target[out] = min(x, y)
+                a, b = a + uint64(x < y), b + uint64(x >= y)
+        source, target, width, is_swapped = target, source, 2 * width, not is_swapped
+    for i in range(count if is_swapped else 0):
+        keys[i] = spare[i]

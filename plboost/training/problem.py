@@ -1,0 +1,123 @@
+"""What is to be learned: the objective, the target and the options, checked against each other."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from plboost.data.schema import find_features
+from plboost.errors import OptionError
+from plboost.metrics import find_metrics
+from plboost.model.ensemble import Ensemble
+from plboost.objectives.objective import Objective
+from plboost.objectives.registry import OBJECTIVES, kind_of
+from plboost.objectives.targets import TargetSchema, holds_classes
+from plboost.options import DECLARED, Options, with_defaults
+from plboost.training.prepared import Prepared
+
+
+@dataclass(frozen=True)
+class Problem:
+    objective: Objective
+    target: TargetSchema
+    feature_names: list[str]  # in the frame's order
+    init: Ensemble | None  # the model to train on from
+
+    @property
+    def rounds_before(self) -> int:
+        return self.init.n_rounds if self.init else 0
+
+
+def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
+    """The problem, and the options with their defaults."""
+    name, target = _choose_objective(data, given)
+    kind = kind_of(name)
+    _check_objective(kind, target, given)
+    own = {option: value for option, value in kind.defaults.items() if value is not None}
+    options = with_defaults(cast(Options, own | dict(given) | {"objective": name}))
+    if "positive" in options and target.classes:
+        options["positive"] = target.classes[1]
+    objective = kind(target, options)
+    find_metrics(options.get("metric"), objective)
+    _check_constraints(data, options)
+    if "early_stopping_rounds" in options and "n_estimators" in options and data.valid is None:
+        raise OptionError(
+            "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
+        )
+    if options["sampling_method"] != "uniform" and options["subsample"] == 1:
+        raise OptionError("`sampling_method` has no effect while all rows are used\n\nSet `subsample` below 1.")
+    names = data.init.feature_names if data.init else [column.name for column in data.train.features]
+    return Problem(objective, target, names, data.init), options
+
+
+def inherit(given: Options, init: Ensemble) -> Options:
+    """The options of a fit that trains on from a model: those left out are the model's."""
+    earlier: dict[str, Any] = init.options | {role: name for role, name in init.target.roles.items() if name}
+    del earlier["n_estimators"]
+    asked = {name: value for name, value in given.items() if name != "objective" or value != "auto"}
+    merged = earlier | asked
+    if merged["objective"] == "custom":
+        raise OptionError("`init_model` was trained with a function as its objective\n\nPass that as `objective`.")
+    if (now := kind_of(merged["objective"]).name) != init.objective.name:
+        raise OptionError(
+            f"`objective` is {now!r}, but that of `init_model` is {init.objective.name!r}\n\nLeave it out."
+        )
+    if merged.get("quantiles") != earlier.get("quantiles"):
+        raise OptionError(
+            f"`quantiles` must be those of `init_model`, {earlier.get('quantiles')!r}\n\nLeave it out."
+        )
+    if merged["subsample"] == 1 and "sampling_method" not in asked:
+        del merged["sampling_method"]
+    return cast(Options, merged)
+
+
+def _choose_objective(data: Prepared, options: Options) -> tuple[Any, TargetSchema]:
+    name, target = options.get("objective", "auto"), data.target
+    if data.init is not None:
+        earlier = data.init.target
+        _check_continues(target, earlier, options)
+        return name, replace(target, classes=earlier.classes, dtype=earlier.dtype)
+    if holds_classes(data.train, target, name):
+        target = target.with_classes(data.train, name, options.get("positive"))
+    if name != "auto":
+        return name, target
+    if target.classes:
+        return "binary" if len(target.classes) == 2 else "multiclass", target
+    return "cox" if "event" in target.roles else "squared_error", target
+
+
+def _check_continues(target: TargetSchema, earlier: TargetSchema, options: Options) -> None:
+    if (isinstance(target.name, list) or isinstance(earlier.name, list)) and target.name != earlier.name:
+        raise OptionError(f"`target` is {target.name!r}, but `init_model` predicts {earlier.name!r}")
+    if earlier.classes and options.get("positive", earlier.classes[1]) != earlier.classes[1]:
+        raise OptionError(f"`positive` must be that of `init_model`, {earlier.classes[1]!r}\n\nLeave it out.")
+
+
+def _check_objective(kind: type[Objective], target: TargetSchema, given: Options) -> None:
+    """No option or column is ignored: what this objective cannot use is an error that says which can."""
+    for name in given:
+        is_own = name != "objective" and DECLARED[name].group == "Objective"
+        if (is_own or name in target.roles) and name not in (*kind.defaults, *kind.roles):
+            users = [repr(user) for user, other in OBJECTIVES.items() if name in (*other.defaults, *other.roles)]
+            raise OptionError(
+                f"`{name}` is not for objective {kind.name!r}\n\nLeave it out, or set `objective` to "
+                f"{' or '.join(user for user in users if user != repr('custom'))}."
+            )
+    if "group" in kind.roles and "group" not in target.roles:
+        raise OptionError(
+            "objective 'rank' needs `group`\n\nName the column that says which query a row belongs to."
+        )
+    if isinstance(target.name, list) and not kind.takes_several_targets:
+        raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
+
+
+def _check_constraints(data: Prepared, options: Options) -> None:
+    features = data.train.features
+    for group in options.get("interaction_constraints", []):
+        for name in group:
+            find_features(features, name, "interaction_constraints")
+    for name, sign in options.get("monotone_constraints", {}).items():
+        for at in find_features(features, name, "monotone_constraints"):
+            if sign and (features[at].kind == "label" or features[at].name in data.categorical):
+                raise OptionError(
+                    f"`monotone_constraints` names {features[at].name!r}, whose labels have no order\n\n"
+                    "Turn it into numbers first; for an Enum, `to_physical()` gives its order."
+                )
