@@ -204,6 +204,7 @@ def test_an_unknown_option_suggests_ours(theirs, ours):
         ("fruit", {"positive": "yuzu"}, OptionError, "'yuzu'.*'fig', 'lime'"),
         ("fruit", {"objective": "squared_error"}, DataError, "'fruit' must hold numbers"),
         (FRAME["price"], {}, OptionError, "Series"),
+        (None, {}, OptionError, "target"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

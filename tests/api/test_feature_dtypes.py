@@ -131,7 +131,7 @@ def test_100_000_labels(dtype):
     np.testing.assert_allclose(model.predict(frame, strict=True), frame["y"], atol=1e-3)
 
 
-@pytest.mark.parametrize("max_bin", [3, 16, 256, 257, 65_536])
+@pytest.mark.parametrize("max_bin", [3, 16, 256, 257])
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.String])
 def test_max_bin_counts_the_bin_of_missing_values(max_bin, dtype):
     n_values = max_bin - 1
@@ -140,6 +140,17 @@ def test_max_bin_counts_the_bin_of_missing_values(max_bin, dtype):
     assert model.predict(frame).n_unique() == max_bin
     crowded = pl.DataFrame({"x": range(3 * max_bin), "y": np.arange(3.0 * max_bin)}).cast({"x": dtype})
     assert crowded.boost.fit("y", max_bin=max_bin, **EXACT).predict(crowded).n_unique() <= max_bin
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pattern"),
+    [(pl.Float32, (pl.col("x") > 300).cast(pl.Int8) + (pl.col("x") > 65_533)), (pl.String, pl.col("x") % 2)],
+    ids=["numbers", "labels"],
+)
+def test_the_largest_max_bin(dtype, pattern):
+    frame = pl.DataFrame({"x": [*range(65_535), None]}).with_columns(y=pattern.fill_null(-5)).cast({"x": dtype})
+    model = plboost.load(frame.boost.fit("y", max_bin=65_536, **EXACT | {"max_depth": 4}).to_bytes())
+    np.testing.assert_allclose(model.predict(frame), frame["y"], atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,9 @@ def discrete(objective, n_rows=3000):
     return x, np.digitize(signal, edges) if edges else signal, rng.uniform(0.5, 2, n_rows)
 
 
-def assert_like_xgboost(objective, options, is_weighted):
+def assert_like_xgboost(objective, options, is_weighted=True, has_missing=True):
     x, y, weights = discrete(objective)
+    x = x if has_missing else np.nan_to_num(x)
     weights = weights if is_weighted else np.ones(len(y))
     frame = pl.DataFrame(x).with_columns(y=y, w=weights)
     options = {"learning_rate": 0.3, "max_depth": 4} | options
@@ -56,7 +57,6 @@ def assert_like_xgboost(objective, options, is_weighted):
         {},
         {"max_depth": 1},
         {"max_depth": 0, "min_child_weight": 40},
-        {"max_leaves": 11},
         {"grow_policy": "lossguide", "max_leaves": 11, "max_depth": 0},
         {"grow_policy": "lossguide", "max_leaves": 7, "max_depth": 3},
         {"min_child_weight": 100},
@@ -70,7 +70,13 @@ def assert_like_xgboost(objective, options, is_weighted):
     ids=str,
 )
 def test_tree_options_mean_what_they_do_in_xgboost(objective, options):
-    assert_like_xgboost(objective, options, is_weighted=True)
+    assert_like_xgboost(objective, options)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_level_is_cut_short_as_in_xgboost(objective):
+    # Both fill the last level from the left, but they mirror a split of missing values against all others.
+    assert_like_xgboost(objective, {"max_leaves": 11}, has_missing=False)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

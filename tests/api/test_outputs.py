@@ -75,9 +75,10 @@ def test_streaming_from_file_to_file(objective, output, tmp_path):
         lambda frame, prediction: frame.select(prediction.over("city")),
         lambda frame, prediction: frame.select(prediction.first().over("city")),
         lambda frame, prediction: frame.group_by("city").agg(prediction).sort("city"),
+        lambda frame, prediction: frame.group_by("city").agg(prediction.first()).sort("city"),
         lambda frame, prediction: frame.group_by("city").agg(prediction.filter("flag").last()).sort("city"),
     ],
-    ids=["over", "first over", "agg", "filtered agg"],
+    ids=["over", "first over", "agg", "first agg", "filtered agg"],
 )
 def test_the_expression_works_in_groups(objective, output, kind, query):
     model = trained(objective)

@@ -119,6 +119,16 @@ def test_a_long_fit_shows_a_bar_in_a_terminal():
     assert b"/2 " not in shown  # the short fit before it was silent
 
 
+def test_a_bar_leaves_the_choice_of_start_method_open():
+    code = """
+import contextlib, io, multiprocessing, plboost, polars as pl
+with contextlib.redirect_stderr(io.StringIO()):
+    pl.DataFrame({"x": [1, 2], "y": [1, 2]}).boost.fit("y", n_estimators=1, progress=True)
+print(multiprocessing.get_start_method(allow_none=True))
+"""
+    assert python(code) == "None"
+
+
 @pytest.mark.parametrize("progress", [None, False])
 def test_a_fit_is_silent(capfd, progress):
     mixed().boost.fit("y", progress=progress)
