@@ -1,0 +1,158 @@
+"""Bins, against exact comparisons of Python numbers."""
+
+import itertools
+
+import naive
+import numpy as np
+import polars as pl
+import pytest
+import seams
+from numpy.testing import assert_array_equal
+
+N = 2600
+INTEGERS = [pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64]
+NUMBERS = [pl.Boolean, *INTEGERS, pl.Float32, pl.Float64]
+TICKS = {pl.Date: 86_400 * 10**9, pl.Datetime("ms"): 10**6, pl.Datetime("us"): 10**3, pl.Datetime("ns"): 1}
+LABELS = [f"label {k}" for k in range(300)]
+OTHERS = [pl.Float16, pl.Int128, pl.Decimal(12, 0), pl.Time, pl.Duration("ns"), pl.Datetime("ns", "Asia/Tokyo")]
+
+
+def random_series(dtype, n=N, nulls=0.1):
+    rng = np.random.default_rng(0)
+    if dtype in NUMBERS:  # any bit pattern: the whole range, with NaN of either sign
+        kind = pl.Series(dtype=dtype).to_numpy().dtype
+        values = rng.random(n) < 0.5 if dtype == pl.Boolean else np.frombuffer(rng.bytes(n * kind.itemsize), kind)
+    elif dtype in (pl.String, pl.Categorical, pl.Enum):
+        values = rng.choice(LABELS, n)
+    else:
+        values = rng.integers(0, 60_000, n)
+    return pl.Series("x", values).cast(dtype).scatter(np.flatnonzero(rng.random(n) < nulls), None)
+
+
+def in_chunks(series):
+    """The same values in chunks that start at odd bits and end inside a block."""
+    edges = [0, 1, 4, 4, 77, 1024, 1031, 2100, len(series)]
+    padded = pl.concat([series.tail(3), series], rechunk=True)
+    chunked = pl.concat([padded[3 + a : 3 + b] for a, b in itertools.pairwise(edges)], rechunk=False)
+    assert chunked.n_chunks() > 5
+    return chunked
+
+
+def expected_bins(cuts, series):
+    values = series.to_physical() if series.dtype.is_temporal() else series
+    return naive.bins(cuts, values.to_list(), TICKS.get(series.dtype, 1))
+
+
+def assert_index_holds(index, scalars):
+    bins = [expected_bins(cuts, series) for cuts, series in zip(index.cuts, scalars, strict=True)]
+    hits = [np.bincount(column, minlength=cuts.n_bins) for cuts, column in zip(index.cuts, bins, strict=True)]
+    assert_array_equal(index.columns, bins)
+    assert_array_equal(index.hits, np.concatenate(hits))
+    assert_array_equal(index.offsets, np.cumsum([0, *map(len, hits)]))
+
+
+@pytest.mark.parametrize(
+    "dtype", [*NUMBERS, *TICKS, *OTHERS, pl.String, pl.Categorical, pl.Enum(LABELS)], ids=lambda d: str(d)[:30]
+)
+@pytest.mark.parametrize("nulls", [0, 0.1])
+def test_every_dtype_in_any_chunks(dtype, nulls):
+    series = random_series(dtype, nulls=nulls)
+    for max_bin in (3, 12, 256, 1000):
+        whole, chunked = seams.index_of(series, max_bin), seams.index_of(in_chunks(series), max_bin)
+        assert_index_holds(whole, [series])
+        assert_array_equal(chunked.columns, whole.columns)
+        assert np.count_nonzero(whole.hits) > 1
+
+
+def test_every_length_of_the_search():
+    series = pl.Series("x", np.arange(-1, 600) / 2)
+    for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257]:
+        cuts = [seams.number_cuts("x", np.arange(n_points, dtype=float))]
+        assert_index_holds(seams.binned_by(cuts, series), [series])
+
+
+@pytest.mark.parametrize("inner", [pl.Boolean, pl.Int8, pl.UInt16, pl.Int32, pl.Int64, pl.Float32, pl.Float64])
+@pytest.mark.parametrize("has_null_rows", [False, True])
+def test_the_elements_of_an_array(inner, has_null_rows):
+    arrays = random_series(inner, 3 * N).reshape((N, 3))
+    if has_null_rows:
+        arrays = pl.select(x=pl.when(pl.int_range(N) % 7 > 0).then(arrays)).to_series()
+    assert_index_holds(seams.index_of(in_chunks(arrays)), [arrays.arr.get(k) for k in range(3)])
+
+
+def test_a_null_struct_hides_its_fields():
+    fields = pl.DataFrame({"a": random_series(pl.Float32), "b": random_series(pl.String)})
+    hidden = fields.select(pl.when(pl.int_range(N) % 7 > 0).then(pl.all()))
+    structs = fields.select(x=pl.when(pl.int_range(N) % 7 > 0).then(pl.struct("a", "b"))).to_series()
+    assert_index_holds(seams.index_of(in_chunks(structs)), hidden)
+
+
+def test_a_mask_selects_rows():
+    frame = pl.DataFrame({"a": random_series(pl.Int64), "b": random_series(pl.String), "c": [None] * N})
+    rows = np.random.default_rng(1).random(N) < 0.4
+    index = seams.index_of(frame, rows=rows)
+    assert_index_holds(index, frame.filter(rows))
+    assert_array_equal(index.columns, seams.index_of(frame.filter(rows)).columns)
+    assert_index_holds(seams.binned_by(index.cuts, frame, ~rows), frame.filter(~rows))
+    assert_index_holds(seams.binned_by(index.cuts, frame).take(rows), frame.filter(rows))
+
+
+@pytest.mark.parametrize(
+    ("n_values", "max_bin", "dtype"),
+    [(1000, 256, np.uint8), (255, 65536, np.uint8), (256, 257, np.uint16), (70_000, 65536, np.uint16)],
+)
+def test_bins_are_as_narrow_as_they_can_be(n_values, max_bin, dtype):
+    index = seams.index_of(pl.Series("x", np.arange(n_values)), max_bin)
+    assert index.columns.dtype == index.by_row(1).dtype == dtype
+    assert_array_equal(np.unique(index.columns), np.arange(1, min(n_values + 1, max_bin)))
+
+
+@pytest.mark.parametrize(("n_rows", "n_features"), [(1, 1), (513, 5), (700, 32), (700, 33), (70_001, 70)])
+def test_the_row_major_copy(n_rows, n_features):
+    index = seams.index_of(pl.DataFrame(np.random.default_rng(0).integers(0, 99, (n_rows, n_features), np.int8)))
+    rows = np.concatenate(index.by_row(2), axis=1)
+    assert_array_equal(rows[:, :n_features], index.columns.T)
+    assert not rows[:, n_features:].any()
+
+
+EDGES = sorted(
+    {
+        sign * 2**bits + step
+        for sign in (-1, 1)
+        for bits in (0, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64)
+        for step in range(-3, 4)
+    }
+)
+FLOATS = [-np.inf, -1e300, -0.5, -5e-324, 0.0, 5e-324, 0.1, float(np.float32(0.1)), 0.5, 127.5, 1e300]
+THRESHOLDS = {
+    "float64": np.unique(FLOATS + [float(edge) for edge in EDGES]),
+    "int64": np.array([edge for edge in EDGES if -(2**63) <= edge < 2**63], np.int64),
+    "uint64": np.array([edge for edge in EDGES if 0 <= edge < 2**64], np.uint64),
+}
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize("thresholds", THRESHOLDS)
+def test_thresholds_of_one_dtype_against_values_of_another(thresholds, dtype):
+    if dtype.is_float():
+        series = pl.Series("x", [*THRESHOLDS["float64"], -0.0, np.inf, np.nan, None]).cast(dtype)
+    else:
+        series = pl.Series("x", EDGES, pl.Int128).cast(dtype, strict=False)
+    for points in (THRESHOLDS[thresholds], THRESHOLDS[thresholds][::11]):
+        assert_index_holds(seams.binned_by([seams.number_cuts("x", points)], series), [series])
+
+
+@pytest.mark.parametrize(("trained", "given"), list(itertools.permutations(TICKS, 2)), ids=str)
+def test_thresholds_in_one_unit_against_times_in_another(trained, given):
+    points = [-(2**62), -86_400_001, -86_400_000, -1001, -1000, -1, 0, 1, 999, 1000, 86_400 * 10**9, 2**62]
+    near = [point * TICKS[trained] // TICKS[given] + step for point in points for step in (-1, 0, 1)]
+    physical = pl.Int32 if given == pl.Date else pl.Int64
+    series = pl.Series("x", near, physical, strict=False).cast(given)
+    cuts = seams.number_cuts("x", points, "datetime", TICKS[trained])
+    assert_index_holds(seams.binned_by([cuts], series), [series])
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(LABELS[::-1])], ids=lambda d: str(d)[:11])
+def test_labels_match_by_text_and_unseen_ones_are_missing(dtype):
+    series = random_series(dtype)
+    assert_index_holds(seams.binned_by([seams.label_cuts("x", LABELS[::2])], in_chunks(series)), [series])

@@ -1,0 +1,200 @@
+"""Whole trees and the scores that they leave, from the real grower and backend against the naive grower."""
+
+import functools
+
+import naive
+import numpy as np
+import polars as pl
+import pytest
+import seams
+from numpy.testing import assert_allclose, assert_array_equal
+
+LEVELS = {"max_depth": 5}
+BEST_FIRST = {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 24}
+policies = pytest.mark.parametrize("policy", [LEVELS, BEST_FIRST], ids=["depthwise", "lossguide"])
+
+
+def sample(n_rows, n_noise, n_labels, seed):
+    """Features of every kind, and a signal that depends on them and on where they are missing."""
+    rng = np.random.default_rng(seed)
+    smooth, holes, other_holes = rng.normal(size=(3, n_rows))
+    few, code, flag = rng.integers(5, size=n_rows), rng.integers(n_labels, size=n_rows), rng.random(n_rows) < 0.3
+    gone, noise = rng.random((3, n_rows)) < 0.15, rng.normal(size=(n_noise, n_rows))
+    signal = np.sin(2 * smooth) + np.where(gone[0], 2, holes) * flag + np.where(gone[1], -2, other_holes) / 2
+    signal += np.where(gone[2], 1, np.sin(code * 7.0)) + (few % 2) + noise[::-7].sum(axis=0) / 2
+    columns = {
+        "constant": np.ones(n_rows),
+        "few": few,
+        "flag": flag,
+        "holes": np.where(gone[0], np.nan, holes),
+        "label": pl.Series(np.where(gone[2], np.nan, code), nan_to_null=True).cast(pl.String),
+        "label_complete": pl.Series((code + few) % 6).cast(pl.String),
+        "other_holes": np.where(gone[1], np.nan, other_holes),
+        "smooth": smooth,
+        "smooth_twin": smooth,  # every gain of it is a tie
+    }
+    frame = pl.DataFrame(columns | {f"z{k:02}": values for k, values in enumerate(noise)})
+    return frame, signal + rng.normal(size=n_rows) / 2
+
+
+@functools.cache
+def problem(n_rows=3001, objective="squared_error", n_noise=0, n_labels=12, max_bin=64, stress=None):
+    (train, signal), (valid, _) = sample(n_rows, n_noise, n_labels, 0), sample(2500, n_noise, n_labels + 2, 1)
+    rng, n_classes = np.random.default_rng(2), {"binary": 2, "multiclass": 3}.get(objective)
+    target = np.digitize(signal, [0.5, 1.5][: n_classes - 1]).astype(float) if n_classes else signal
+    is_rare = train["flag"].to_numpy() & (rng.random(n_rows) < 0.002)
+    target = target + 1e6 * is_rare if stress == "outliers" else target
+    weights = {
+        "counts": rng.integers(1, 6, n_rows).astype(float),
+        "fractions": rng.lognormal(size=n_rows),
+        "heavy rows": np.where(is_rare, 1e6, 0.5),
+    }.get(stress)
+    index, objective = seams.index_of(train, max_bin), seams.objective_of(objective, n_classes)
+    # Equal scores would give equal gradients, and so gains that differ by rounding alone.
+    scores, valid_scores = (rng.normal(size=(objective.n_outputs, len(rows))) / 4 for rows in (train, valid))
+    return seams.Problem(
+        objective, index, target, weights, scores, seams.binned_by(index.cuts, valid), valid_scores
+    )
+
+
+def integer_gradients(problem, scores, output, factors):
+    derivatives = naive.derivatives(problem.objective.name, problem.target, scores, output)
+    return naive.as_integers(*derivatives, problem.weights, problem.targets.weights_are_counts, factors)
+
+
+def assert_same_tree(tree, expected):
+    splits = [node.best for node in expected if node.left >= 0]
+    assert tree.nodes["left"].tolist() == [node.left for node in expected]
+    inner = tree.nodes[tree.nodes["left"] >= 0]
+    assert inner[["feature", "bin", "missing_left", "is_set"]].tolist() == [
+        (split.feature, split.bin, split.missing_left, bool(split.members)) for split in splits
+    ]
+    sets = [np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist() for words in tree.sets]
+    assert sets == [split.members for split in splits if split.members]
+    assert_array_equal(tree.nodes["cover"], [node.cover for node in expected])
+    assert_allclose(tree.nodes["value"], [node.value for node in expected], rtol=1e-13)
+    assert_allclose(inner["gain"], [split.gain for split in splits], rtol=1e-6)
+
+
+@pytest.fixture(params=["cpu"])
+def check(request):
+    """Train on one backend, compare every tree and all scores with the naive grower's, and return the trainer."""
+
+    def check(problem, n_rounds=2, **given):
+        options = seams.options_of(**{"device": request.param, "n_threads": 2, "learning_rate": 0.3} | given)
+        columns = {"train": problem.index.columns, "valid": problem.valid_index.columns}
+        scores = {"train": problem.scores.copy(), "valid": problem.valid_scores.copy()}
+        is_label = [cuts.feature.kind == "label" for cuts in problem.index.cuts]
+        with seams.open_trainer(problem, options) as trainer:
+            for _ in range(n_rounds):
+                before = scores["train"].copy()
+                for output, (tree, factors) in enumerate(trainer.grow_round()):
+                    triples = integer_gradients(problem, before, output, factors)
+                    expected = naive.Grower(columns["train"], is_label, triples, factors, options).grow()
+                    assert_same_tree(tree, expected)
+                    for part in scores:
+                        scores[part][output] += naive.tree_values(expected, columns[part])
+                        assert_allclose(trainer.backend.scores(part), scores[part], rtol=1e-12, atol=1e-12)
+        return trainer
+
+    return check
+
+
+@policies
+@pytest.mark.parametrize("objective", ["squared_error", "binary", "multiclass"])
+def test_objectives(check, policy, objective):
+    nodes = np.concatenate([tree.nodes for tree in check(problem(objective=objective), **policy).trees])
+    kinds = set(nodes[nodes["left"] >= 0][["is_set", "missing_left"]].tolist())
+    assert kinds == {(True, False), (False, True), (False, False)}
+
+
+@policies
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"max_depth": 1},
+        {"max_depth": 3},
+        {"max_leaves": 1},
+        {"max_leaves": 2},
+        {"max_leaves": 11},
+        {"min_child_weight": 150.5},
+        {"min_child_samples": 150},
+        {"min_child_samples": 2000},
+        {"min_split_loss": 40},
+        {"reg_lambda": 0, "min_child_weight": 0},
+        {"reg_lambda": 200},
+        {"reg_alpha": 30},
+        {"max_delta_step": 0.7},
+        {"reg_alpha": 5, "max_delta_step": 1.5, "min_child_samples": 20, "min_split_loss": 2},
+    ],
+    ids=lambda option: ",".join(f"{name}={value}" for name, value in option.items()),
+)
+def test_tree_options(check, policy, option):
+    check(problem(stress="fractions"), **policy | option)
+
+
+@policies
+def test_weights_that_are_counts(check, policy):
+    counted = problem(objective="binary", stress="counts")
+    assert counted.targets.weights_are_counts
+    check(counted, **policy, min_child_samples=30)
+
+
+@pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
+@pytest.mark.parametrize("max_leaves", [0, 150])
+def test_trees_with_no_limit_on_depth(check, grow_policy, max_leaves):
+    trainer = check(problem(600), 1, grow_policy=grow_policy, max_depth=0, max_leaves=max_leaves, reg_lambda=0.01)
+    assert len(trainer.trees[0].nodes) > 256
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 63])
+def test_a_handful_of_rows(check, n_rows):
+    check(problem(n_rows), n_threads=5)
+
+
+@policies
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_several_shards(check, policy, n_threads):
+    check(problem(70_001), **policy, n_threads=n_threads, min_child_samples=100)
+
+
+@policies
+@pytest.mark.parametrize("n_threads", [1, 5])
+def test_several_groups_of_features(check, policy, n_threads):
+    trainer = check(problem(9000, n_noise=60), 1, **policy, n_threads=n_threads)
+    assert trainer.trees[0].nodes["feature"].max() >= 32
+
+
+@policies
+def test_wide_bins(check, policy):
+    wide = problem(9000, n_labels=400, max_bin=2000)
+    assert wide.index.columns.dtype == np.uint16
+    assert check(wide, **policy).trees[0].nodes["bin"].max() > 255
+
+
+@policies
+@pytest.mark.parametrize("n_slots", [1, 3, 5, None])
+def test_eviction_changes_nothing(check, policy, n_slots):
+    trainer = check(problem(), **policy, max_cached_hist_node=n_slots, min_child_samples=5)
+    built_without_parent = [built for built, derived in trainer.backend.jobs if built and derived < 0]
+    assert bool(built_without_parent) == (n_slots is not None)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+@pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
+def test_sums_beyond_a_packed_cell(check, stress, n_threads):
+    large = problem(200_000, stress=stress)
+    (scale,) = check(large, 1, max_depth=3, n_threads=n_threads).scales
+    triples = integer_gradients(large, large.scores, 0, (2.0**scale.grad, 2.0**scale.hess))
+    assert max(abs(naive.histogram(column, triples)).max() for column in large.index.columns[1:]) > 2**32
+
+
+@pytest.mark.parametrize("max_bin", [64, 2000])
+def test_the_forest_scores_as_training_did(max_bin):
+    given = problem(objective="multiclass", n_labels=100, max_bin=max_bin)
+    with seams.open_trainer(given, seams.options_of(n_threads=1)) as trainer:
+        for _ in range(3):
+            list(trainer.grow_round())
+        added = trainer.backend.scores("valid") - given.valid_scores
+    valid, _ = sample(2500, 0, 102, 1)
+    assert_allclose(seams.scores_of(trainer.forest(), np.zeros(3), valid), added, atol=1e-12)
