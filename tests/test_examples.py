@@ -1,0 +1,43 @@
+"""Every example runs as a user would run it."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+@functools.cache
+def run(name):
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONUTF8": "1", "POLARS_FMT_TABLE_FORMATTING": "NOTHING"}
+        command = [sys.executable, EXAMPLES / name]
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_example_runs_without_a_warning(name):
+    done = run(name)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout
+
+
+def test_flights_learns_without_a_leak():
+    output = run("flights.py").stdout
+    metrics = {
+        name: float(value) for name, value in re.findall(r"^ *(auc|logloss) +([\d.]+)", output, re.MULTILINE)
+    }
+    assert 0.7 < metrics["auc"] < 0.85  # the actual time of departure would bring it close to 1
+    assert metrics["logloss"] < 0.48
+
+    fifths = re.findall(r"^ *[1-5] +(0\.\d+) +(0\.\d+) *$", output, re.MULTILINE)
+    predicted, observed = ([float(value) for value in column] for column in zip(*fifths, strict=True))
+    assert len(observed) == 5
+    assert observed == sorted(observed)
+    assert predicted == pytest.approx(observed, abs=0.07)
