@@ -12,7 +12,10 @@ import plboost
 
 PACKAGE = Path(plboost.__file__).parent
 TOP = {"__init__", "namespace", "api"}
-BELOW = ["training", "model", "tree", "backends", "objectives", "index", "data", "options", "runtime", "errors"]
+BELOW = [
+    *("training", "model", "tree", "backends", "metrics", "objectives"),
+    *("index", "data", "options", "runtime", "errors"),
+]
 TRAINING = {"training", "tree", "backends"}
 
 

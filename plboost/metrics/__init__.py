@@ -69,7 +69,8 @@ def _by_name(asked: str, objective: Objective) -> Metric:
     cut_off = re.fullmatch(r"(ndcg|map)@([1-9][0-9]{0,8})", name)
     if (cut_off[1] if cut_off else name) not in objective.metrics:
         raise OptionError(
-            f"`metric` {asked!r} is not one for objective {objective.name!r}\n\nUse {listing(objective.metrics, 20)}."
+            f"`metric` {asked!r} is not one for objective {objective.name!r}\n\n"
+            f"Use {listing(objective.metrics, 20)}."
         )
     if cut_off:
         return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)

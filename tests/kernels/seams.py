@@ -14,11 +14,13 @@ from plboost.data.schema import Cuts, Feature, match_columns
 from plboost.index.binning import Binner
 from plboost.index.cuts import find_cuts
 from plboost.index.gradient_index import build_index, index_by
+from plboost.model.editing import compacted
 from plboost.model.forest import NODE, Forest
 from plboost.model.scorer import Scorer
-from plboost.objectives.objective import make_objective
+from plboost.objectives.registry import make_objective
 from plboost.objectives.targets import Targets, TargetSchema
 from plboost.options import check_options, with_defaults
+from plboost.runtime.team import Team
 from plboost.training.assembly import make_forest
 from plboost.tree.grower import Grower, counts_rows
 from plboost.tree.scale import Scale, quantize
@@ -34,11 +36,11 @@ def cuts_of(series, max_bin, weights=None, rows=None):
 
 
 def number_cuts(name, points, kind="number", tick=1):
-    return Cuts(Feature(name, name, kind, True, tick), np.asarray(points))
+    return Cuts(Feature((name,), kind, True, tick), np.asarray(points))
 
 
 def label_cuts(name, labels):
-    return Cuts(Feature(name, name, "label", True, labels=sorted(labels)), np.arange(len(labels)))
+    return Cuts(Feature((name,), "label", True, labels=sorted(labels)), np.arange(len(labels)))
 
 
 def index_of(frame, max_bin=256, rows=None, weights=None, n_threads=2):
@@ -58,7 +60,9 @@ def options_of(**given):
 
 
 def objective_of(name, n_classes=None):
-    return make_objective(name, TargetSchema("y", classes=list(range(n_classes)) if n_classes else None))
+    return make_objective(
+        TargetSchema("y", classes=list(range(n_classes)) if n_classes else None), {"objective": name}
+    )
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Problem:
 
     @property
     def targets(self):
-        return Targets(self.target, self.weights)
+        return Targets(self.target[None], self.weights)
 
 
 class Recorder:
@@ -103,12 +107,12 @@ class Trainer:
         """Per output: its tree, and the factors that made integers of its gradients and Hessians."""
         self.backend.start_round()
         for output, scale in enumerate(self.scales):
-            scale = self.scales[output] = quantize(self.backend, output, scale, self.problem.targets.n_copies)
-            self.trees.append(self.grower.grow(self.backend, output, scale))
+            scale = self.scales[output] = quantize(self.backend, output, scale, self.problem.targets.n_copies)[0]
+            self.trees.append(self.grower.grow(self.backend, output, scale, self.backend.start_tree()))
             yield self.trees[-1], (2.0**scale.grad, 2.0**scale.hess)
 
     def forest(self):
-        return make_forest(self.trees, self.problem.index)
+        return compacted(make_forest(self.trees, self.problem.index))
 
 
 @contextmanager
@@ -116,10 +120,10 @@ def open_trainer(problem, options):
     grower = Grower(problem.index, options)
     train = Rows(problem.index, problem.targets, problem.scores.copy())
     valid = Rows(
-        problem.valid_index, Targets(np.zeros(problem.valid_index.n_rows), None), problem.valid_scores.copy()
+        problem.valid_index, Targets(np.zeros((1, problem.valid_index.n_rows))), problem.valid_scores.copy()
     )
     workload = Workload(problem.objective, train, valid, grower.n_slots, counts_rows(options))
-    with open_backend(workload, options["n_threads"]) as backend:
+    with Team(options["n_threads"]) as team, open_backend(workload, team) as backend:
         yield Trainer(problem, grower, backend)
 
 
