@@ -80,13 +80,18 @@ def test_only_the_dispatcher_knows_the_backends():
     assert {module for module in users if not module.startswith("backends.cpu.")} == {"backends.__init__"}
 
 
-def test_modules_with_kernels_import_names_and_not_modules():
-    """The kernel cache follows only `from plboost.module import name`, so any other form could go stale."""
-    compiled = [module for module in USES if "runtime.jit" in USES[module]]
-    assert compiled
-    assert [
-        name for module in compiled for name in IMPORTS[module] if name.removeprefix("plboost.") in IMPORTS
-    ] == []
+def test_modules_are_imported_in_the_form_that_the_kernel_cache_follows():
+    """It reads `from plboost... import ...`, so a helper behind `import plboost.x` could go stale."""
+    trees = [ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")]
+    plain = [
+        alias.name
+        for tree in trees
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    ]
+    assert "numpy" in plain
+    assert [name for name in plain if name.startswith("plboost.")] == []
 
 
 def test_scoring_imports_nothing_of_training():

@@ -24,6 +24,7 @@ class Resolved(NamedTuple):
     expression: pl.Expr
     title: str  # for messages
     reads: list[str]
+    name: str | None  # of the column, if the role is no more than one
 
 
 def resolve_roles(target: Any, others: Mapping[str, Any], schema: pl.Schema) -> list[Resolved]:
@@ -71,7 +72,7 @@ def _resolve(option: str, role: Any, schema: pl.Schema) -> Resolved:
         )
     if isinstance(role, str):
         require_columns([role], schema, f"`{option}`")
-        return Resolved(option, column(role), role, [role])
+        return Resolved(option, column(role), role, [role], role)
     require_columns(role.meta.root_names(), schema, f"`{option}`")
     try:
         outputs = pl.LazyFrame(schema=schema).select(role).collect_schema().names()
@@ -79,4 +80,4 @@ def _resolve(option: str, role: Any, schema: pl.Schema) -> Resolved:
         raise DataError(f"`{option}` cannot be computed from this frame: {error}") from error
     if len(outputs) != 1:
         raise OptionError(f"`{option}` must give one column, not {len(outputs)}: {listing(outputs)}")
-    return Resolved(option, role, outputs[0], columns_read(role, schema))
+    return Resolved(option, role, outputs[0], columns_read(role, schema), plain_name(role))

@@ -63,7 +63,7 @@ def _choose_features(
     schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None
 ) -> tuple[list[str], Expansion]:
     """The columns to learn from, in the frame's order, and how they become features."""
-    taken = {name for role in roles if role.option != "valid" or plain_name(role.expression) for name in role.reads}
+    taken = {name for role in roles if role.option != "valid" or role.name is not None for name in role.reads}
     sources = [name for name in schema if name not in taken]
     if selection is not None:
         chosen, named = set(select_names(selection, schema, "features")), _named(selection)
@@ -74,7 +74,7 @@ def _choose_features(
             raise OptionError(f"`features` must be those of `init_model`, {listing(earlier)}\n\nLeave it out.")
         sources = earlier
     for role in roles:
-        if role.option == "target" and plain_name(role.expression) in sources:
+        if role.option == "target" and role.name in sources:
             raise OptionError(
                 f"`features` includes the target {role.title!r}\n\nA model must not learn from its own answer."
             )

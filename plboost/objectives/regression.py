@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plboost.objectives.elementwise import Loss
-from plboost.objectives.objective import Objective
+from plboost.objectives.objective import Derivatives, Objective
 from plboost.objectives.targets import Targets, TargetSchema
 from plboost.runtime.maths import exact_mean, exp, integer_weights, log
+from plboost.runtime.team import Team
 
 _LEAST_MEAN = 1e-15  # of targets that are all 0
 
@@ -35,13 +36,8 @@ class SquaredError(Objective):
         return exact_mean(_residuals(targets, output), targets.weights)
 
 
-class AbsoluteError(Objective):
-    name, loss = "absolute_error", Loss.PINBALL
-    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse")
-    takes_several_targets = True
-
-    def parameter(self, output: int) -> float:
-        return 0.5
+class _Refitted(Objective):
+    """The best constant, for all rows or for a leaf, is a quantile of the residuals: the parameter."""
 
     def refit_quantile(self, output: int) -> float:
         return self.parameter(output)
@@ -50,9 +46,34 @@ class AbsoluteError(Objective):
         return _quantile(_residuals(targets, output), targets.weights, self.parameter(output))
 
 
-class Quantile(AbsoluteError):
-    name, metrics, defaults = "quantile", ("pinball", "mae", "rmse"), {"quantiles": 0.5}
-    takes_several_targets = False
+class AbsoluteError(_Refitted):
+    """Splits follow the gradient of sqrt(error^2 + width^2), with a width near the typical error.
+
+    The bare sign cannot tell a row that is nearly right from one that is far off, and needs more rounds.
+    """
+
+    name, loss, metrics = "absolute_error", Loss.GIVEN, ("mae", "rmse")
+    takes_several_targets = True
+
+    def parameter(self, output: int) -> float:
+        return 0.5
+
+    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+        gradients, hessians = np.empty(targets.values.shape), np.ones(targets.values.shape)
+
+        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            for errors, out in zip(raw - targets.values, gradients, strict=True):
+                root = exact_mean(np.sqrt(np.abs(errors, out=out), out=out), targets.weights)  # resists outliers
+                np.square(errors, out=out)
+                out += max((root * root) * (root * root), 1e-300)
+                np.divide(errors, np.sqrt(out, out=out), out=out)
+            return gradients, hessians
+
+        return derivatives
+
+
+class Quantile(_Refitted):
+    name, loss, metrics, defaults = "quantile", Loss.PINBALL, ("pinball", "mae", "rmse"), {"quantiles": 0.5}
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         super().__init__(target, options)

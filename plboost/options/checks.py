@@ -32,7 +32,10 @@ def integer(low: int, high: int = 2**63 - 1) -> Check:
 
 
 def real(expected: str, accepts: Callable[[float], bool]) -> Check:
-    return Check(f"a number {expected}", lambda v: _is_number(v) and abs(v) <= 1e100 and accepts(v), float)
+    def is_moderate(value: Any) -> bool:
+        return abs(value if isinstance(value, int) else float(value)) <= 1e100
+
+    return Check(f"a number {expected}", lambda v: _is_number(v) and is_moderate(v) and accepts(v), float)
 
 
 def one_of(*names: str, spellings: Mapping[str, str] = {}) -> Check:

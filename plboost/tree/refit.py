@@ -1,6 +1,6 @@
 """Refitting leaves to a quantile of their rows' residuals.
 
-The gradient of an absolute or quantile loss is only a sign. It finds good splits, but says nothing of how
+The gradient of an absolute or quantile loss is bounded. It finds good splits, but says nothing of how
 far a leaf should move.
 """
 
