@@ -1,8 +1,7 @@
 """A view of one feature's Arrow buffers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ _DTYPES = {
     pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
     for dtype in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 }
+_NOT_NUMBERS = np.dtype(object)
 
 
 # Where a feature is in a frame: a column's name, and then a step such as ".field" or "[0]" for each level.
@@ -49,18 +49,19 @@ class Column(Placed):
     dictionary: dict[int, str] | None = None
     stride: int = 1
     phase: int = 0
+    dtype: np.dtype = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.dtype = _DTYPES.get(self.array.type.id, _NOT_NUMBERS)
 
     def __len__(self) -> int:
         return len(self.array) // self.stride
 
-    @cached_property
-    def dtype(self) -> np.dtype:
-        return _DTYPES[self.array.type.id]
-
     def chunks(self) -> list[tuple[int, int, int, int]]:
         """Per chunk: its rows, the addresses of its values and validity (or 0), and its first element."""
         chunks = []
-        for chunk in self.array.chunks:
+        for number in range(self.array.num_chunks):
+            chunk = self.array.chunk(number)
             if rows := len(chunk) // self.stride:
                 validity, values = chunk.buffers()
                 nulls = validity.address if chunk.null_count else 0

@@ -118,6 +118,8 @@ class Tweedie(Objective):
         return self.power
 
     def check(self, targets: Targets, names: list[str]) -> None:
+        if self.power == 2:
+            self._refuse(targets.values <= 0, names, "values of 0 or less", "For zeros, use 'tweedie' with a power below 2.")
         self._refuse(targets.values < 0, names, "negative values", "Drop or clip them.")
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
@@ -145,6 +147,3 @@ class Poisson(Tweedie):
 
 class Gamma(Tweedie):
     name, metrics, defaults, power = "gamma", ("gamma_deviance", "poisson_deviance", "rmse", "mae"), {}, 2.0
-
-    def check(self, targets: Targets, names: list[str]) -> None:
-        self._refuse(targets.values <= 0, names, "values of 0 or less", "For zeros, use `objective='tweedie'`.")

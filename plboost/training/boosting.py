@@ -56,7 +56,8 @@ class Booster:
             ties = list(rows.scores) if problem.init else []
             rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties)
         self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options))
-        history = history or (start.history if start else [])
+        self.was_told_to_stop = False
+        history = resumed.model.history if resumed else history or problem.history_before
         self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1, held_as)
 
     def run(self, checkpoint: Checkpoint | None) -> Ensemble:
@@ -85,6 +86,7 @@ class Booster:
                 self._round += 1
                 report(lambda: monitor.describe(backend))
                 if monitor.is_told_to_stop(self._round):
+                    self.was_told_to_stop = True
                     break  # not saved, so that a resumed fit asks the callbacks again
                 if checkpoint:
                     checkpoint.save_if_due(self._state)

@@ -1,6 +1,8 @@
 """A fit, step by step."""
 
-from plboost.model.ensemble import Ensemble, Record
+import numpy as np
+
+from plboost.model.ensemble import Ensemble
 from plboost.options import Options, thread_count
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
@@ -18,29 +20,38 @@ def fit(data: Prepared, given: Options) -> Ensemble:
     problem, options = pose(data, given)
     train, valid = data.binned(problem.target, problem.objective)
     checkpoint = Checkpoint(problem, train, valid, options) if "checkpoint" in options else None
-    resumed, history = checkpoint.load() if checkpoint else None, None
-
+    resumed = checkpoint.load() if checkpoint else None
     if "n_estimators" not in options:
         options.setdefault("early_stopping_rounds", _PATIENCE)
         if valid is None:
-            if resumed and resumed.n_estimators:
-                n_rounds = resumed.n_estimators
-            else:
-                (n_rounds, history), resumed = _find_rounds(problem, train, options, checkpoint, resumed), None
-            options["n_estimators"] = n_rounds
-            del options["early_stopping_rounds"]
-    return Booster(problem, train, valid, options, resumed, history).run(checkpoint)
+            return _fit_automatically(problem, train, options, checkpoint, resumed)
+    return Booster(problem, train, valid, options, resumed).run(checkpoint)
 
 
-def _find_rounds(
+def _fit_automatically(
     problem: Problem, rows: Binned, options: Options, checkpoint: Checkpoint | None, resumed: State | None
-) -> tuple[int, list[Record] | None]:
-    """The best number of rounds for a run that holds some rows out, and that run's history."""
+) -> Ensemble:
+    """Find the number of rounds with some rows held out, and then fit that many on all rows."""
+    final, history = options.copy(), None
+    del final["early_stopping_rounds"]
+    if resumed and resumed.n_estimators:
+        final["n_estimators"] = resumed.n_estimators
+    elif (held := _hold_out(problem, rows, options)) is None:
+        final["n_estimators"] = _ROUNDS_WITHOUT_HOLDOUT
+    else:
+        booster = Booster(problem, rows.take(~held), rows.take(held), options, resumed, held_as="holdout")
+        trial = booster.run(checkpoint)
+        if booster.was_told_to_stop:
+            return trial
+        final["n_estimators"], history = trial.n_rounds - problem.rounds_before, trial.history
+        del booster  # its rows and buffers, before the next are made
+        resumed = None
+    return Booster(problem, rows, None, final, resumed, history).run(checkpoint)
+
+
+def _hold_out(problem: Problem, rows: Binned, options: Options) -> np.ndarray | None:
+    """A mask of the rows to stop early on, unless they would be too few to judge by."""
     ties = list(problem.init.scores_of(rows.examples, rows.targets)) if problem.init else []
-    held = choose_binned(
-        rows, bool(problem.target.classes), _HELD_OUT, options["seed"], ties, thread_count(options)
-    )
-    if held.sum() < _FEWEST_HELD_OUT or (rows.targets.events is not None and not rows.targets.events[held].any()):
-        return _ROUNDS_WITHOUT_HOLDOUT, None
-    trial = Booster(problem, rows.take(~held), rows.take(held), options, resumed, held_as="holdout").run(checkpoint)
-    return trial.n_rounds - problem.rounds_before, trial.history
+    held = choose_binned(rows, bool(problem.target.classes), _HELD_OUT, options["seed"], ties, thread_count(options))
+    events = rows.targets.events
+    return held if held.sum() >= _FEWEST_HELD_OUT and (events is None or events[held].any()) else None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import Column, in_name_order
-from plboost.data.examples import Examples, read_complete
+from plboost.data.examples import Examples
 from plboost.data.schema import match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.index.gradient_index import GradientIndex, build_index, index_by
@@ -38,19 +38,18 @@ class Prepared:
         init: Ensemble | None,
     ) -> None:
         train = _counted(train, "train on")
-        for column in train.targets:  # counted before any are held out
-            read_complete(column.as_codes() if column.kind == "label" else column, train.rows, "target")
         has_classes = holds_classes(train, target, options["objective"])
         if isinstance(valid, Examples):
             with in_valid():
                 valid = _counted(valid, "validate on")
         if "class_weight" in options:
-            factors = _class_weights(train, has_classes, options["class_weight"])
+            factors = _class_weights(train, has_classes, options["class_weight"], init)
             train = _counted(_reweighted(train, factors), "train on")
             with in_valid():
                 valid = (
                     _counted(_reweighted(valid, factors), "validate on") if isinstance(valid, Examples) else valid
                 )
+        self._undivided = train if isinstance(valid, float) else None
         if isinstance(valid, float):
             train, valid = split_examples(train, has_classes, valid, options["seed"])
         self.train, self.valid, self.target, self.init = train, valid, target, init
@@ -82,6 +81,8 @@ class Prepared:
             objective.check(targets, [column.name for column in examples.targets])
             return targets
 
+        if self._undivided is not None:
+            encode(self._undivided)  # so that an error counts all of the bad rows
         targets = encode(self.train)
         with in_valid():
             valid_targets = None if self.valid is None else encode(self.valid)
@@ -110,20 +111,18 @@ def _counted(examples: Examples, purpose: str) -> Examples:
     return examples
 
 
-def _class_weights(train: Examples, has_classes: bool, asked: Any) -> dict[Any, float]:
+def _class_weights(train: Examples, has_classes: bool, asked: Any, init: Ensemble | None) -> dict[Any, float]:
     if not has_classes:
         raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
     (labels, codes), weights = labels_and_codes(train), train.weights()
+    factors = dict.fromkeys([*labels.values(), *(init.target.classes or [] if init else [])], 1.0)
     if asked == "balanced":
         weights = np.ones(len(codes)) if weights is None else weights
         share = exact_sum(weights) / len(labels)
-        return {label: share / exact_sum(weights[codes == code]) for code, label in labels.items()}
-    if unknown := [label for label in asked if label not in labels.values()]:
-        raise OptionError(
-            f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has "
-            f"{listing(sorted(labels.values()))}"
-        )
-    return {label: asked.get(label, 1.0) for label in labels.values()}
+        asked = {label: share / exact_sum(weights[codes == code]) for code, label in labels.items()}
+    if unknown := [label for label in asked if label not in factors]:
+        raise OptionError(f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has {listing(factors)}")
+    return factors | asked
 
 
 def _reweighted(examples: Examples, factors: dict[Any, float]) -> Examples:

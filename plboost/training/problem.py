@@ -6,7 +6,7 @@ from typing import Any, cast
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
 from plboost.metrics import find_metrics
-from plboost.model.ensemble import Ensemble
+from plboost.model.ensemble import Ensemble, Record
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import TargetSchema, holds_classes
@@ -24,6 +24,11 @@ class Problem:
     @property
     def rounds_before(self) -> int:
         return self.init.n_rounds if self.init else 0
+
+    @property
+    def history_before(self) -> list[Record]:
+        """Without the rounds that ran past that model's best: this fit takes their numbers."""
+        return [record for record in self.init.history if record.round <= self.rounds_before] if self.init else []
 
 
 def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
@@ -54,6 +59,8 @@ def inherit(given: Options, init: Ensemble) -> Options:
     del earlier["n_estimators"]
     asked = {name: value for name, value in given.items() if name != "objective" or value != "auto"}
     merged = earlier | asked
+    if lost := [role for role in init.target.roles if role not in merged]:
+        raise OptionError(f"the `{lost[0]}` of `init_model` was an expression\n\nPass it again.")
     if merged["objective"] == "custom":
         raise OptionError("`init_model` was trained with a function as its objective\n\nPass that as `objective`.")
     if (now := kind_of(merged["objective"]).name) != init.objective.name:

@@ -1,0 +1,45 @@
+"""The manual's examples run, its links lead somewhere, and its option reference is current."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import pytest
+
+import plboost
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = ["README.md", "docs/data.md", "docs/training.md", "docs/objectives.md", "docs/predicting.md"]
+
+
+def flights(seed, n=600):
+    rng = np.random.default_rng(seed)
+    hour, years = rng.integers(5, 24, n), rng.uniform(0.2, 3, n)
+    columns = {"hour": hour, "carrier": rng.choice(["AA", "UA", "DL"], n), "gate": rng.integers(1, 60, n), "years": years}
+    frame = pl.DataFrame(columns | {"delay": hour + rng.normal(0, 8, n), "claims": rng.poisson(years)})
+    return frame.with_columns(late=pl.col("delay") > 15)
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flights(2).write_parquet("flights.parquet")
+    names = {"np": np, "pl": pl, "cs": cs, "plboost": plboost, "train": flights(0), "test": flights(1)}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(code, names)
+    assert isinstance(names["model"], plboost.Model)
+
+
+def test_links_lead_to_files():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_option_reference_is_current():
+    written = runpy.run_path(str(ROOT / "ci" / "write_options.py"))["page"]()
+    assert (ROOT / "docs" / "options.md").read_text(encoding="utf-8") == written, "run ci/write_options.py"
