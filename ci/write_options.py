@@ -21,7 +21,9 @@ def page() -> str:
         lines += [f"## {group}", "", "| Option | Default | Meaning | Values |", "|---|---|---|---|"]
         for name, option in options:
             default = "" if option.default is None else f"`{option.default!r}`"
-            lines.append(f"| `{name}` | {default} | {option.description} | {option.check.expected if option.check else ''} |")
+            lines.append(
+                f"| `{name}` | {default} | {option.description} | {option.check.expected if option.check else ''} |"
+            )
         lines.append("")
     return "\n".join(lines)
 

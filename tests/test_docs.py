@@ -19,7 +19,12 @@ WITH_EXAMPLES = ["README.md", "docs/data.md", "docs/training.md", "docs/objectiv
 def flights(seed, n=600):
     rng = np.random.default_rng(seed)
     hour, years = rng.integers(5, 24, n), rng.uniform(0.2, 3, n)
-    columns = {"hour": hour, "carrier": rng.choice(["AA", "UA", "DL"], n), "gate": rng.integers(1, 60, n), "years": years}
+    columns = {
+        "hour": hour,
+        "carrier": rng.choice(["AA", "UA", "DL"], n),
+        "gate": rng.integers(1, 60, n),
+        "years": years,
+    }
     frame = pl.DataFrame(columns | {"delay": hour + rng.normal(0, 8, n), "claims": rng.poisson(years)})
     return frame.with_columns(late=pl.col("delay") > 15)
 
@@ -35,7 +40,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))]
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    ]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 

@@ -184,13 +184,13 @@ def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.
 
 
 @helper
-def prefetch_block(readers: Readers, feature: int, start: int) -> None:
+def prefetch_rows(readers: Readers, feature: int, start: int, n_rows: int) -> None:
     """Start loading what `read_bins` will read. With many columns the processor cannot guess it."""
     if feature < len(readers.columns) and readers.columns[feature].stride == 1:
         reader = readers.columns[feature]
         chunk = readers.chunks[_chunk_at(readers, reader, start)]
         first = chunk.values + (chunk.offset + start - chunk.first_row) * reader.bits // 8
-        for line in range(0, BLOCK * reader.bits // 8, 64):
+        for line in range(0, n_rows * reader.bits // 8, 64):
             prefetch_at(first + line)
 
 

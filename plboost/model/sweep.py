@@ -17,7 +17,7 @@ from numba import int32, int64, types, uint32
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.index.binning import BLOCK, Readers, prefetch_block, read_bins
+from plboost.index.binning import BLOCK, Readers, prefetch_rows, read_bins
 from plboost.model.forest import Forest
 from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
 from plboost.runtime.jit import helper, kernel
@@ -185,16 +185,17 @@ def _sweep(
     scores: np.ndarray,
 ) -> None:
     for first in range(start, stop, BLOCK):
-        block, feature = bins[: stop - first], -1
-        n_runs = (len(block) + LANES - 1) // LANES
-        for number in range(len(program.planes)):
-            plane = program.planes[number]
-            if plane.feature != feature:
-                feature = int64(plane.feature)
-                prefetch_block(readers, feature + 1, first)
-                read_bins(readers, feature, first, keys, block)
+        n_runs, number = (min(BLOCK, stop - first) + LANES - 1) // LANES, 0
+        for feature in range(len(readers.columns)):
+            first_plane = number
             for run in range(n_runs):
-                _fill_plane(plane, program.tables, block[run * LANES :][:LANES], planes[run][number * LANES :])
+                row, number = first + run * LANES, first_plane
+                own = bins[: min(LANES, stop - row)]
+                prefetch_rows(readers, feature + 1, row, LANES)  # a little at a time, so that it overlaps the work
+                read_bins(readers, feature, row, keys, own)
+                while number < len(program.planes) and program.planes[number].feature == feature:
+                    _fill_plane(program.planes[number], program.tables, own, planes[run][number * LANES :])
+                    number += 1
         for run in range(n_runs):
             for output in range(len(scores)):
                 out = scores[output][first + run * LANES : stop][:LANES]

@@ -119,7 +119,9 @@ class Tweedie(Objective):
 
     def check(self, targets: Targets, names: list[str]) -> None:
         if self.power == 2:
-            self._refuse(targets.values <= 0, names, "values of 0 or less", "For zeros, use 'tweedie' with a power below 2.")
+            self._refuse(
+                targets.values <= 0, names, "values of 0 or less", "For zeros, use 'tweedie' with a power below 2."
+            )
         self._refuse(targets.values < 0, names, "negative values", "Drop or clip them.")
 
     def mean(self, raw: np.ndarray) -> np.ndarray:

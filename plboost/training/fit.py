@@ -52,6 +52,8 @@ def _fit_automatically(
 def _hold_out(problem: Problem, rows: Binned, options: Options) -> np.ndarray | None:
     """A mask of the rows to stop early on, unless they would be too few to judge by."""
     ties = list(problem.init.scores_of(rows.examples, rows.targets)) if problem.init else []
-    held = choose_binned(rows, bool(problem.target.classes), _HELD_OUT, options["seed"], ties, thread_count(options))
+    held = choose_binned(
+        rows, bool(problem.target.classes), _HELD_OUT, options["seed"], ties, thread_count(options)
+    )
     events = rows.targets.events
     return held if held.sum() >= _FEWEST_HELD_OUT and (events is None or events[held].any()) else None

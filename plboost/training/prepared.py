@@ -121,7 +121,9 @@ def _class_weights(train: Examples, has_classes: bool, asked: Any, init: Ensembl
         share = exact_sum(weights) / len(labels)
         asked = {label: share / exact_sum(weights[codes == code]) for code, label in labels.items()}
     if unknown := [label for label in asked if label not in factors]:
-        raise OptionError(f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has {listing(factors)}")
+        raise OptionError(
+            f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has {listing(factors)}"
+        )
     return factors | asked
 
 
