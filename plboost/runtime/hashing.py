@@ -59,6 +59,10 @@ def separate_duplicates(hashes: np.ndarray, ties: Sequence[np.ndarray] = ()) -> 
     Copies of a row are interchangeable, so it does not matter which of them gets which rank. Rows that
     differ in something that was not hashed are ranked by it: pass it in `ties`.
     """
+    if np.diff(np.sort(hashes)).all():  # sorting the values is several times quicker than finding their order
+        keys = hashes.copy()
+        absorb(keys, np.zeros(len(keys), np.uint64))
+        return keys
     order = np.lexsort((*ties, hashes)) if len(ties) else np.argsort(hashes)
     ordered, positions = hashes[order], np.arange(len(hashes))
     is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
