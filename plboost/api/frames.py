@@ -40,10 +40,8 @@ def read(
 
     A lazy query runs once for all of them: another run could give its rows in another order.
     """
-    names, aliases = (
-        list(names),
-        [f"`{option}` #{number}" for number, (option, _) in enumerate(expressions, start=1)],
-    )
+    names = list(names)
+    aliases = [f"`{option}` #{number}" for number, (option, _) in enumerate(expressions, start=1)]
     aliased = [expression.alias(alias) for alias, (_, expression) in zip(aliases, expressions, strict=True)]
     try:
         if isinstance(frame, pl.LazyFrame):

@@ -121,9 +121,7 @@ def _read_valid(
     schema = frame.collect_schema()
     if any(role.option == "weight" and role.reads and set(role.reads).isdisjoint(schema) for role in trained_with):
         others = others | {"weight": None}
-    sources, expand = (
-        dict.fromkeys(each.source for each in features),
-        partial(columns_at, [each.place for each in features]),
-    )
+    sources = dict.fromkeys(each.source for each in features)
+    expand = partial(columns_at, [each.place for each in features])
     with in_valid():
         return read_examples(frame, sources, resolve_roles(target, others, schema), expand)[0]

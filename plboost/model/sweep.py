@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int32, int64, types, uint32
+from numba import int32, types, uint32
 from numba.core import cgutils
 from numba.extending import intrinsic
 

@@ -1,5 +1,6 @@
 """Objectives for numbers."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -28,6 +29,14 @@ def _quantile(values: np.ndarray, weights: np.ndarray | None, quantile: float) -
     return float(values[order[below.searchsorted(quantile * below[-1])]])
 
 
+def _rough_median(values: np.ndarray, counts: np.ndarray | int) -> float:
+    """Of values that are not negative: the least power of two above it, by counting their exponents."""
+    totals = np.zeros(4096, np.int64)
+    np.add.at(totals, values.view(np.uint64) >> 52, counts)
+    below = np.cumsum(totals)
+    return math.ldexp(1.0, min(int((2 * below).searchsorted(below[-1])), 2045) - 1022)
+
+
 class SquaredError(Objective):
     name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae")
     takes_several_targets = True
@@ -47,7 +56,7 @@ class _Refitted(Objective):
 
 
 class AbsoluteError(_Refitted):
-    """Splits follow the gradient of sqrt(error^2 + width^2), with a width near the typical error.
+    """Splits follow the gradient of sqrt(error^2 + width^2), with a width near the median error.
 
     The bare sign cannot tell a row that is nearly right from one that is far off, and needs more rounds.
     """
@@ -60,12 +69,12 @@ class AbsoluteError(_Refitted):
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
         gradients, hessians = np.empty(targets.values.shape), np.ones(targets.values.shape)
+        counts = 1 if targets.weights is None else integer_weights(targets.weights)
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for errors, out in zip(raw - targets.values, gradients, strict=True):
-                root = exact_mean(np.sqrt(np.abs(errors, out=out), out=out), targets.weights)  # resists outliers
                 np.square(errors, out=out)
-                out += max((root * root) * (root * root), 1e-300)
+                out += max(_rough_median(out, counts), 1e-300)
                 np.divide(errors, np.sqrt(out, out=out), out=out)
             return gradients, hessians
 

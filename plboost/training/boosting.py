@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 import numpy as np
@@ -59,21 +59,17 @@ class Booster:
         self.was_told_to_stop = False
         history = resumed.model.history if resumed else history or problem.history_before
         self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1, held_as)
+        self._n_records = len(history)  # of complete rounds
 
     def run(self, checkpoint: Checkpoint | None) -> Ensemble:
-        options, monitor, objective, rows = (
-            self._options,
-            self._monitor,
-            self._problem.objective,
-            self._workload.train,
-        )
+        options, monitor, objective = self._options, self._monitor, self._problem.objective
+        rows = self._workload.train
         last_round = self._problem.rounds_before + options.get("n_estimators", _MOST_ROUNDS)
+        n_to_go = last_round - self._round if "n_estimators" in options else None
         with (
             Team(thread_count(options)) as team,
             open_backend(self._workload, team) as backend,
-            progress_bar(
-                options.get("progress"), last_round - self._round if "n_estimators" in options else None
-            ) as report,
+            progress_bar(options.get("progress"), n_to_go) as report,
             self._saving_on_error(checkpoint),
         ):
             on_host = objective.on_host(rows.targets, rows.keys, team)
@@ -83,7 +79,7 @@ class Booster:
                 for output in range(objective.n_outputs):
                     self._trees.append(self._grow(backend, output, refitter))
                 monitor.score(backend, self._round + 1)
-                self._round += 1
+                self._round, self._n_records = self._round + 1, len(monitor.history)
                 report(lambda: monitor.describe(backend))
                 if monitor.is_told_to_stop(self._round):
                     self.was_told_to_stop = True
@@ -103,9 +99,8 @@ class Booster:
         refit = None
         if refitter is not None:
             quantile = cast(float, self._problem.objective.refit_quantile(output))
-            refit = partial(
-                refitter, quantile, targets.values[output % len(targets.values)], backend.scores("train")[output]
-            )
+            target, raw = targets.values[output % len(targets.values)], backend.scores("train")[output]
+            refit = partial(refitter, quantile, target, raw)
         return self._grower.grow(backend, output, scale, totals, key, refit)
 
     def _rows(self, rows: Binned) -> Rows:
@@ -115,18 +110,14 @@ class Booster:
         problem, forests = self._problem, [self._start.forest] if self._start else []
         if self._trees:
             forests.append(make_forest(self._trees, self._train.index))
-        forest = compacted(
-            first_trees(joined(*forests) if len(forests) > 1 else forests[0], n_rounds * len(self._scales))
-        )
+        forest = compacted(first_trees(reduce(joined, forests), n_rounds * problem.objective.n_outputs))
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()
         options = learning_options(self._options | {"n_estimators": n_rounds})
         return Ensemble(forest, self._base_scores, problem.feature_names, problem.target, options, history)
 
     def _state(self) -> State:
-        history = [
-            record for record in self._monitor.history if record.round <= self._round or record.set == "holdout"
-        ]
+        history = self._monitor.history[: self._n_records]
         return State(self._model(self._round, history), self._scales, self._options.get("n_estimators"))
 
     @contextmanager

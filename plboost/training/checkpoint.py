@@ -38,11 +38,9 @@ class State:
 
 class Checkpoint:
     def __init__(self, problem: Problem, train: Binned, valid: Binned | None, options: Options) -> None:
-        self._path, self._due, self._n_outputs = (
-            Path(options["checkpoint"]).expanduser(),
-            0.0,
-            problem.objective.n_outputs,
-        )
+        self._path = Path(options["checkpoint"]).expanduser()
+        self._due = 0.0
+        self._n_outputs = problem.objective.n_outputs
         if self._path.is_dir() or not self._path.parent.is_dir() or not os.access(self._path.parent, os.W_OK):
             raise OptionError(
                 f"`checkpoint` {str(self._path)!r} cannot be written\n\nName a file in a folder that exists."

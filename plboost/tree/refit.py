@@ -92,11 +92,9 @@ def _leaf_quantile(
     steps: np.ndarray,
 ) -> None:
     start, stop = groups.starts[leaf], groups.starts[leaf + 1]
-    rows, values, weights = (
-        groups.values[start:stop],
-        residuals.grouped[start:stop],
-        residuals.grouped_weights[start:stop],
-    )
+    rows = groups.values[start:stop]
+    values = residuals.grouped[start:stop]
+    weights = residuals.grouped_weights[start:stop]
     for i in range(len(rows)):
         values[i] = target[rows[i]] - raw[rows[i]]
     for i in range(len(weights)):

@@ -138,7 +138,10 @@ def _load(pairs: np.ndarray) -> int:
 def _flush(
     cells: np.ndarray, stride: int, features: np.ndarray, first: int, into: _Destination, state: int
 ) -> None:
-    """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
+    """Move the cells into the histogram. The first to come overwrites it, so it is never cleared.
+
+    The cells are in the order of the group that starts at feature `first`, or of `features` if that is -1.
+    """
     histogram, offsets, is_counting, locks, is_shared, thread = into
     turn = 5 * thread % len(features)  # threads start apart
     for k in range(len(features)):
@@ -186,6 +189,13 @@ def _gather_rows(
 def _gather_pairs(packed: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
     for i in range(len(pairs)):
         pairs[i] = packed[rows[i]]
+
+
+@helper
+def _clear(cells: np.ndarray, offsets: np.ndarray, feature: int) -> None:
+    """Past the last feature, the row-major copy is padded with bin 0."""
+    for i in range(offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1):
+        cells[i] = 0
 
 
 @task
@@ -245,13 +255,12 @@ def _build_part(
                 _add_rows(builder.by_row[group], rows, pairs[:count], cells, stride)
             rows, pairs, room = rows[count:], pairs[count:], room - load
     _flush(cells, stride, features, -1 if by_column else first, into, state)
-    # Empty the cells that were filled only to keep the loops simple.
-    if by_column or len(features) < width:
-        for at in range(len(features) if by_column else 0, (len(features) + 3) & ~3 if by_column else width):
-            feature = features[-1] if by_column else first + at
-            own = cells[at * stride :]
-            for i in range(offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1):
-                own[i] = 0
+    if by_column:  # the last feature also filled up the last four
+        for at in range(len(features), (len(features) + 3) & ~3):
+            _clear(cells[at * stride :], offsets, features[-1])
+    elif len(features) < width:  # whole rows were added, with features that nobody asked for
+        for at in range(width):
+            _clear(cells[at * stride :], offsets, first + at)
 
 
 @kernel

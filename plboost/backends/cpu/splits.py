@@ -179,12 +179,10 @@ def _search(
     n_runs: int,
 ) -> None:
     job, part = divmod(number, n_runs)
-    offsets, rule, scratch, n_features = (
-        histograms.offsets,
-        tree.rule[0],
-        finder.scratch[thread],
-        len(choice.features),
-    )
+    offsets = histograms.offsets
+    rule = tree.rule[0]
+    scratch = finder.scratch[thread]
+    n_features = len(choice.features)
     built = tree.nodes[jobs[job].built]
     for side in range(2):
         finder.splits[2 * number + side].feature, finder.splits[2 * number + side].gain = -1, 0.0
@@ -192,10 +190,8 @@ def _search(
         feature = choice.features[k]
         start, stop = offsets[feature], offsets[feature + 1]
         for side in range(2 if jobs[job].derived >= 0 else 1):
-            node, best = (
-                tree.nodes[jobs[job].derived if side else jobs[job].built],
-                finder.splits[2 * number + side],
-            )
+            node = tree.nodes[jobs[job].derived if side else jobs[job].built]
+            best = finder.splits[2 * number + side]
             sums = histograms.sums[node.slot][2 * start : 2 * stop]
             counts = histograms.counts[node.slot][start:stop] if rule.min_count else sums[:0]
             if side:
