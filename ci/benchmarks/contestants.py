@@ -28,6 +28,7 @@ class Matrices(NamedTuple):
     test: np.ndarray
     target: np.ndarray
     is_label: list[bool]
+    query_sizes: np.ndarray | None
 
 
 def contestants(work: Workload) -> dict[str, Fit]:
@@ -38,7 +39,7 @@ def contestants(work: Workload) -> dict[str, Fit]:
         "lightgbm": partial(_lightgbm, work, data, False),
         "lightgbm quantized": partial(_lightgbm, work, data, True),
     }
-    if importlib.util.find_spec("hessboost"):
+    if work.task.has_hessboost and importlib.util.find_spec("hessboost"):
         fits["hessboost"] = partial(_hessboost, work, data)
     return fits
 
@@ -46,12 +47,16 @@ def contestants(work: Workload) -> dict[str, Fit]:
 def _matrices(work: Workload) -> Matrices:
     labels = work.train.select(cs.string())
     codes = [pl.col(s.name).cast(pl.Enum(s.drop_nulls().unique().sort()), strict=False) for s in labels]
-    train, test = (f.drop("y").with_columns(codes).select(pl.all().to_physical()) for f in (work.train, work.test))
+    train, test = (
+        f.drop("y", "query", strict=False).with_columns(codes).select(pl.all().to_physical())
+        for f in (work.train, work.test)
+    )
     return Matrices(
         train.cast(pl.Float32).to_numpy(order="c"),
         test.cast(pl.Float32).to_numpy(order="c"),
         work.train["y"].to_numpy(),
         [name in labels.columns for name in train.columns],
+        work.train["query"].rle().struct.field("len").to_numpy() if "query" in work.train else None,
     )
 
 
@@ -71,7 +76,9 @@ def _plboost(work: Workload, rounds: int) -> Predict:
 
 
 def _xgboost(work: Workload, data: Matrices, rounds: int) -> Predict:
-    matrix = xgboost.QuantileDMatrix(data.train, data.target, enable_categorical=True, **_feature_types(data))
+    matrix = xgboost.QuantileDMatrix(
+        data.train, data.target, group=data.query_sizes, enable_categorical=True, **_feature_types(data)
+    )
     model = xgboost.train(work.task.xgboost | _trees(work), matrix, rounds)
     return lambda: model.inplace_predict(data.test)
 
@@ -90,6 +97,8 @@ def _lightgbm(work: Workload, data: Matrices, is_quantized: bool, rounds: int) -
         name: _trees(work)[name] for name in ("max_depth", "reg_lambda", "min_child_weight", "learning_rate")
     }
     options |= {"num_leaves": work.leaves or 64, "use_quantized_grad": is_quantized, "verbose": -1}
-    matrix = lightgbm.Dataset(data.train, data.target, categorical_feature=np.flatnonzero(data.is_label).tolist())
+    matrix = lightgbm.Dataset(
+        data.train, data.target, group=data.query_sizes, categorical_feature=np.flatnonzero(data.is_label).tolist()
+    )
     model = lightgbm.train(work.task.lightgbm | options, matrix, rounds)
     return lambda: model.predict(data.test)

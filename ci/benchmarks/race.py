@@ -40,7 +40,7 @@ def race(work: Workload, repeats: int) -> dict[str, Result]:
             fitted = time.perf_counter()
             predicted = predict()
             end = time.perf_counter()
-            best, loss = results[library], work.task.loss(work.test["y"].to_numpy(), as_array(predicted))
+            best, loss = results[library], work.task.loss(work.test, as_array(predicted))
             results[library] = Result(min(best.fit, fitted - start), min(best.predict, end - fitted), loss)
     return results
 

@@ -1,4 +1,7 @@
-"""The workloads. Each is a function of `scale`, a factor on its rows. The target is the column "y"."""
+"""The workloads. Each is a function of `scale`, a factor on its rows.
+
+The target is the column "y". For ranking, the rows of each "query" are adjacent, as the peers require.
+"""
 
 import importlib.metadata
 import zipfile
@@ -100,11 +103,39 @@ def multiclass(scale: float) -> Workload:
     return Workload(*_divide(frame), tasks.multiclass(26), rounds=50)
 
 
+def ranking(scale: float) -> Workload:
+    """Queries of about 100 rows, with five grades of relevance of which the high ones are rare."""
+
+    def queries(n_rows: int, seed: int) -> pl.DataFrame:
+        frame = normal_frame(n_rows, 28, seed, is_binary=False)
+        grades = np.digitize(frame["y"], np.quantile(frame["y"], [0.5, 0.8, 0.95, 0.99]))
+        return frame.with_columns(
+            y=grades, query=np.sort(np.random.default_rng(seed + 10).integers(n_rows // 100 + 1, size=n_rows))
+        )
+
+    return Workload(*(queries(int(1_000_000 * scale), seed) for seed in (2, 3)), tasks.RANKING, rounds=50)
+
+
+def poisson(scale: float) -> Workload:
+    """Counts of which most are zero."""
+
+    def counts(n_rows: int, seed: int) -> pl.DataFrame:
+        frame = normal_frame(n_rows, 28, seed, is_binary=False)
+        return frame.with_columns(y=np.random.default_rng(seed + 10).poisson((frame["y"] / 3 - 1.5).exp()))
+
+    return Workload(*(counts(int(1_000_000 * scale), seed) for seed in (2, 3)), tasks.POISSON)
+
+
+def quantile(scale: float) -> Workload:
+    train, test = (normal_frame(int(1_000_000 * scale), 28, seed, is_binary=False) for seed in (2, 3))
+    return Workload(train, test, tasks.QUANTILE)
+
+
 def _divide(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     n_train = len(frame) * 4 // 5
     return frame[:n_train], frame[n_train:]
 
 
 WORKLOADS: dict[str, Callable[[float], Workload]] = {
-    make.__name__: make for make in (dense, leafwise, wide, flights, small, multiclass)
+    make.__name__: make for make in (dense, leafwise, wide, flights, small, multiclass, ranking, poisson, quantile)
 }
