@@ -38,7 +38,7 @@ def worst_step(model, frame, name, sign, output="raw"):
 @pytest.mark.parametrize("groups", [["ab", "bc"], ["ab", "bc", "ac"]], ids="-".join)
 def test_every_path_stays_within_one_group(groups, partner, policy):
     a, b, c, alone = np.random.default_rng(0).integers(0, 6, (4, 1000))
-    frame = weighted(pl.DataFrame({"a": a, "b": b, "c": c, "alone": alone, "y": a * b * c + 8 * alone}))
+    frame = weighted(pl.DataFrame({"a": a, "b": b, "c": c, "alone": alone, "y": (a * b * c + 8 * alone) / 50}))
     options = {"features": ["a", "b", "c", "alone"], "n_estimators": 60} | PARTNERS[partner] | POLICIES[policy]
     model = frame.boost.fit("y", interaction_constraints=[list(group) for group in groups], **options)
     assert is_within(model, groups)

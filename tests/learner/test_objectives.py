@@ -80,8 +80,8 @@ def test_loss_is_within_a_hundredth_of_xgboosts(job):
         data(job, 12_000).sort(pl.col("^query$"), "y"),
         data(job, 20_000, seed=1).sort(pl.col("^query$"), "b"),
     )
-    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), 80)
-    model = fit(job, train, objective=name, n_estimators=80, quantiles=own.get("quantile_alpha"), **shape)
+    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), 200)
+    model = fit(job, train, objective=name, n_estimators=200, quantiles=own.get("quantile_alpha"), **shape)
     theirs = loss(test, peer.predict(matrix(job, test)))
     assert loss(test, predicted(model, test)) <= theirs + 0.01 * abs(theirs)
 
@@ -335,7 +335,7 @@ def test_bad_values_are_named_and_counted(job, column, value, options, valid):
         ("gamma", {"tweedie_variance_power": 1.5}, "`tweedie_variance_power`"),
         ("quantile", {"quantiles": [0.5, 0.5]}, "`quantiles`"),
         ("quantile", {"quantiles": 1.0}, "`quantiles`"),
-        ("quantile", {"target": ["y", "a"]}, "`target`"),
+        ("quantile", {"target": ["y", "b"]}, "`target`"),
         ("rank", {"group": None}, "`group`"),
         ("cox", {"objective": "squared_error"}, "`event`"),
         ("cox", {"aft_scale": 2}, "`aft_scale`"),
