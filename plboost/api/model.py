@@ -93,6 +93,18 @@ class Model:
                 f"cannot save to a {type(path_or_file).__name__}\n\nPass a path, or a file opened with 'wb'."
             )
 
+    def to_xgboost(self, path: str | os.PathLike[str]) -> list[pl.Expr]:
+        """Write the model for XGBoost. Returns the expressions that make its input columns of a frame's."""
+        from plboost.interop import to_xgboost
+
+        return to_xgboost(self._ensemble, path)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> list[pl.Expr]:
+        """Write the model as ONNX. Returns the expressions that make its input columns of a frame's."""
+        from plboost.interop import to_onnx
+
+        return to_onnx(self._ensemble, path)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self.to_bytes(),)
 
