@@ -1,13 +1,17 @@
 """What a model remembers of its columns, and the rules for matching new ones to it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from plboost.data.column import Column, Kind, Place, Placed
 from plboost.errors import DataError, OptionError, listing
+
+OTHER_CODES = "(other)"  # the label of all category codes that an imported model does not name
+NEARLY_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this size for zero
 
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -30,6 +34,9 @@ class Feature(Placed):
     zone: str | None = None
     labels: list[str] = field(default_factory=list)  # every label seen, sorted
     takes_numbers: bool = False  # its labels were numbers, named by `categorical`
+    # The rules of imported models.
+    takes_codes: bool = False  # its labels are category codes, and an unknown one is not a missing value
+    zero_is_missing: bool = False
 
     @cached_property
     def _known(self) -> frozenset[str]:
@@ -38,7 +45,7 @@ class Feature(Placed):
     def match(self, column: Column) -> Column:
         """The column if it can stand for this feature, or an empty one if there is nothing to read."""
         if column.kind == self.kind or (column.kind == "number" and self.takes_numbers):
-            return column
+            return self.recoded(column)
         if self.kind == "empty" or column.count_missing() == len(column):
             return Column(column.place, "empty", column.array, stride=column.stride)
         zones = {self.kind, column.kind} == {"datetime", "instant"}
@@ -47,6 +54,26 @@ class Feature(Placed):
             f"column {self.name!r} holds {_DESCRIPTIONS[column.kind]}, "
             f"but the model was trained on {_DESCRIPTIONS[self.kind]}\n\n{fix}"
         )
+
+    def recoded(self, column: Column) -> Column:
+        """The column as the library that the model was imported from would read it."""
+        if self.zero_is_missing and column.kind == "number":
+            values, present = column.read()
+            present &= (abs(values) > NEARLY_ZERO) if values.dtype.kind == "f" else (values != 0)
+            return Column(column.place, "number", pa.chunked_array([pa.array(values, mask=~present)]))
+        if self.takes_codes and (column := column.as_codes()).dictionary:
+            return replace(column, dictionary={at: self._code(text) for at, text in column.dictionary.items()})
+        return column
+
+    def _code(self, label: str) -> str:
+        try:
+            code = label if label == OTHER_CODES else f"{float(label) // 1 + 0.0:.0f}"
+        except ValueError:
+            raise DataError(
+                f"column {self.name!r} holds labels such as {label!r}, but the imported model knows only their "
+                "codes\n\nImport it with `labels=`, or pass the codes."
+            ) from None
+        return code if code in self._known else OTHER_CODES
 
     def require_familiar(self, column: Column) -> None:
         """Refuse what training never saw: a missing value where there was none, or a new label."""

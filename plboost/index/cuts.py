@@ -34,6 +34,11 @@ def find_cuts(column: Column, rows: np.ndarray | None, weights: np.ndarray | Non
 
 def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
     """Thresholds rounded down to the type and unit of an earlier model's, so that one forest can hold both."""
+    if earlier.feature.takes_codes or earlier.feature.zero_is_missing:  # an imported model's rules carry over
+        own = earlier.feature
+        labels = sorted({*own.labels, *cuts.feature.labels})
+        points = np.flatnonzero([each in cuts.label_bins for each in labels]) if own.takes_codes else cuts.points
+        cuts = Cuts(replace(own, labels=labels), points)
     if cuts.feature.kind in ("label", "empty") or not len(earlier.points):
         return cuts
     dtype, tick = earlier.points.dtype, earlier.feature.tick

@@ -81,7 +81,7 @@ def build_index(
     counts = None if weights is None else integer_weights(weights)
 
     def prepare(feature: int) -> tuple[Cuts, Column]:
-        given = columns[feature]
+        given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
         cuts = find_cuts(column, rows, counts, max_bin)
         if earlier is not None:

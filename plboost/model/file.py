@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plboost.data.column import TIME_KINDS
-from plboost.data.schema import Cuts, Feature
+from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError
 from plboost.model.container import pack, unpack
 from plboost.model.ensemble import Ensemble, Record
@@ -20,6 +20,10 @@ from plboost.options import check_options, learning_options
 MAGIC = b"plboostM"
 VERSION = 1
 
+# What reading contents of the wrong shape can raise.
+FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
+
+_IMPORTED_RULES = ("takes_codes", "zero_is_missing")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
 _LONGEST_TICK = 86_400 * 10**9
 
@@ -53,11 +57,16 @@ def from_bytes(data: bytes) -> Ensemble:
     header, sections = unpack(data, MAGIC, VERSION, "model")
     try:
         ensemble = _read(header, sections)
-        _check_forest(ensemble.forest)
-        _check_ensemble(ensemble)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as error:
+        validate(ensemble)
+    except FAULTS as error:
         raise ModelFileError(f"the model's contents are not valid: {error}\n\nSave the model again.") from error
     return ensemble
+
+
+def validate(ensemble: Ensemble) -> None:
+    """Raise one of `FAULTS` unless the ensemble is safe to score and to save."""
+    _check_forest(ensemble.forest)
+    _check_ensemble(ensemble)
 
 
 def storable(options: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +83,8 @@ def storable(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields(feature: Feature) -> dict[str, Any]:
-    return {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
+    fields = {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
+    return {name: value for name, value in fields.items() if value or name not in _IMPORTED_RULES}
 
 
 def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
@@ -117,19 +127,25 @@ def _ascends(values: np.ndarray) -> bool:
     return bool((values[1:] > values[:-1]).all() and (values == values).all())
 
 
-def _divides(starts: np.ndarray, length: int) -> bool:
-    return len(starts) > 0 and starts[0] == 0 and starts[-1] == length and _ascends(starts)
+def _divides(starts: np.ndarray, length: int, least: int = 1) -> bool:
+    is_inside = len(starts) > 0 and starts[0] == 0 == starts.min() and starts[-1] == length
+    return bool(is_inside and (np.diff(starts) >= least).all())
 
 
 def _check_cuts(cuts: Cuts) -> None:
     feature, points = cuts.feature, cuts.points
     _require(isinstance(feature.zone, str | None), "a time zone is not text")
-    _require(_is_list_of([feature.has_missing, feature.takes_numbers], bool), "a flag is not true or false")
+    flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
+    _require(_is_list_of(flags, bool), "a flag is not true or false")
     _require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
     _require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
     _require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
     _require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
     _require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
+    _require(
+        not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.labels), "a code is absent"
+    )
+    _require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
     if feature.kind == "label":
         is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
         _require(is_in_range, "a label is out of range")
@@ -154,7 +170,7 @@ def _check_forest(forest: Forest) -> None:
     _require(
         ((nodes["cut"] >= 0) & (nodes["cut"] <= n_bins - 2))[is_split & ~is_set].all(), "a cut is out of range"
     )
-    _require(_divides(forest.set_starts, len(forest.set_bins)), "the sets do not divide their bins")
+    _require(_divides(forest.set_starts, len(forest.set_bins), least=0), "the sets do not divide their bins")
     _require(np.array_equal(nodes["cut"][is_set], np.arange(len(forest.set_starts) - 1)), "a set is out of order")
     sets, bins = forest.set_members()
     is_in_range = ((bins >= 1) & (bins < n_bins[is_set][sets])).all() and _ascends(sets << 32 | bins)
