@@ -9,6 +9,7 @@ from plboost.namespace import boost, register
 if TYPE_CHECKING:
     from plboost.api.dataset import Dataset, fit
     from plboost.api.model import Model, load
+    from plboost.interop.importing import from_lightgbm, from_xgboost
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,11 +22,14 @@ __all__ = [
     "OptionError",
     "boost",
     "fit",
+    "from_lightgbm",
+    "from_xgboost",
     "load",
 ]
 
 # These bring Numba with them, so they are imported on first use.
 _HOMES = {"Dataset": "api.dataset", "fit": "api.dataset", "Model": "api.model", "load": "api.model"}
+_HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing")
 
 register()
 del register
@@ -33,6 +37,8 @@ del register
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "sklearn":  # needs an extra, so it is in neither `__all__` nor `dir`
+            return importlib.import_module("plboost.sklearn")
         if name not in _HOMES:
             raise AttributeError(f"module 'plboost' has no attribute {name!r}")
         return getattr(importlib.import_module(f"plboost.{_HOMES[name]}"), name)

@@ -1,0 +1,171 @@
+"""The expressions that turn a frame's columns into an exported model's numbers.
+
+They are native and element-wise, so they stream, and they run where plboost is not installed.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from plboost.api.frames import column
+from plboost.data.column import Place
+from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
+from plboost.errors import listing
+from plboost.model.ensemble import Ensemble
+from plboost.model.forest import Forest
+
+_WHOLE_IN_FLOAT32, _WHOLE_IN_FLOAT64, _BEYOND_INTEGERS = 2.0**24, 2.0**53, 2.0**65
+_LARGEST_FLOAT32 = np.finfo(np.float32).max
+
+
+class Encoded(NamedTuple):
+    """One input column of the exported model."""
+
+    feature: Feature
+    expression: pl.Expr
+    thresholds: np.ndarray  # for each cut from 1 on, the greatest input that goes left
+    is_surprising: bool = False  # it holds numbers, but the model would misread them as they are
+
+
+def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[list[Encoded], np.ndarray]:
+    """The inputs in the order of the model's features, and the input that each node of the forest reads."""
+    cuts = {each.feature.name: each for each in ensemble.forest.cuts}
+    inputs = [_encoded(cuts[name], dtype) for name in ensemble.feature_names]
+    if names := [each.feature.name for each in inputs if each.is_surprising]:
+        warnings.warn(
+            f"{library} would misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
+            "their thresholds, or their numbers stand for labels or missing values\n\n"
+            "Make the model's input with the returned expressions, which are exact.",
+            stacklevel=4,
+        )
+    position = {name: at for at, name in enumerate(ensemble.feature_names)}
+    return inputs, np.array([*(position[name] for name in cuts), -1])[ensemble.forest.nodes["feature"]]
+
+
+def node_thresholds(forest: Forest, inputs: list[Encoded], reads: np.ndarray) -> np.ndarray:
+    """For each split on a number, the greatest input that goes left, or NaN if none does."""
+    tables = [np.concatenate([[np.nan], each.thresholds]) for each in inputs]
+    starts, on_number = np.cumsum([0, *map(len, tables)]), (reads >= 0) & ~forest.is_set
+    return np.concatenate(tables)[(starts[reads] + forest.nodes["cut"]) * on_number]
+
+
+def node_codes(forest: Forest) -> dict[int, np.ndarray]:
+    """For each split on labels, the codes that go left. Where none does, one that no row has."""
+    codes = {}
+    for node in np.flatnonzero(forest.is_set).tolist():
+        number, cuts = forest.nodes["cut"][node], forest.cuts[forest.nodes["feature"][node]]
+        bins = forest.set_bins[forest.set_starts[number] : forest.set_starts[number + 1]]
+        codes[node] = cuts.points[bins - 1] if len(bins) else np.array([len(cuts.feature.labels)])
+    return codes
+
+
+def offset_expression(ensemble: Ensemble) -> pl.Expr | None:
+    parts = [
+        column(name).cast(pl.Float64).log() if role == "exposure" else column(name).cast(pl.Float64)
+        for role, name in ensemble.target.offsets.items()
+    ]
+    return sum(parts[1:], parts[0]) if parts else None
+
+
+def _encoded(cuts: Cuts, dtype: type[np.floating]) -> Encoded:
+    feature, points, values = cuts.feature, cuts.points, _at(cuts.feature.place)
+    target = pl.Float32 if dtype is np.float32 else pl.Float64
+    if feature.kind == "label":
+        return Encoded(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
+    if feature.kind == "empty":
+        return Encoded(feature, values.is_null().cast(target) * pl.lit(None, target), np.zeros(len(points)))
+    if feature.kind != "number":
+        values, breaks = _nanoseconds(values, feature), [int(t // 1) * feature.tick for t in points.tolist()]
+    elif points.dtype.kind != "f" and len(points):
+        values, breaks = _rounded_up(values), points.tolist()
+    else:
+        values, breaks = values.cast(pl.Float64).fill_nan(None), points.tolist()
+        if feature.zero_is_missing:
+            values = pl.when(values.abs() > NEARLY_ZERO).then(values)
+        if dtype is np.float64:
+            return Encoded(feature, values, points, feature.zero_is_missing)
+        if in_own_units := _in_float32(feature, values, points):
+            return in_own_units
+    # The number of thresholds below a value is small enough for any format, and says all that the trees ask.
+    ranks = _ranks(values, breaks).cast(target)
+    return Encoded(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
+
+
+def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Encoded | None:
+    """Values rounded to Float32, but never across a threshold. None if some interval holds no Float32."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        lasts = points.astype(np.float32)
+        below = np.nextafter(lasts, np.float32(-np.inf))
+        lasts = np.where(points - below == lasts - points, below, lasts)  # halfway is between two training values
+        firsts = np.nextafter(lasts, np.float32(np.inf))
+    lows, highs = np.append(-_LARGEST_FLOAT32, firsts), np.append(lasts, _LARGEST_FLOAT32)
+    if (lows > highs).any():
+        return None
+    ranks = _ranks(values, points.tolist())
+    low, high = (ranks.replace_strict(range(len(ends)), ends, return_dtype=pl.Float32) for ends in (lows, highs))
+    # Plain rounding is exact if the threshold is where rounding changes, as in a model that came from XGBoost.
+    is_exact = np.nextafter(points, np.inf).astype(np.float32) > points.astype(np.float32)
+    is_coarse = bool(((abs(points) >= _WHOLE_IN_FLOAT32) & ~is_exact).any())
+    return Encoded(feature, values.cast(pl.Float32).clip(low, high), lasts, is_coarse or feature.zero_is_missing)
+
+
+def _at(place: Place) -> pl.Expr:
+    values = column(place[0])
+    for step in place[1:]:
+        values = values.struct.field(step[1:]) if step[0] == "." else values.arr.get(int(step[1:-1]))
+    return values
+
+
+def _ranks(values: pl.Expr, breaks: list[float] | list[int]) -> pl.Expr:
+    if not breaks:
+        return pl.when(values.is_not_null()).then(pl.lit(0, pl.UInt32))
+    exact = pl.Series(breaks, dtype=pl.Int128 if isinstance(breaks[0], int) else pl.Float64)
+    return values.bin_intervals(exact, labels=False, right_closed=True)
+
+
+def _nanoseconds(values: pl.Expr, feature: Feature) -> pl.Expr:
+    """Whatever the column's unit. Where Int64 nanoseconds overflow, the unit is a coarser one."""
+    if feature.kind == "time":
+        return values.to_physical().cast(pl.Int128)
+    if feature.kind == "duration":
+        fine, coarse = values.dt.total_nanoseconds(), values.dt.total_microseconds()
+    else:
+        fine, coarse = values.dt.epoch("ns"), values.dt.epoch("us")
+    return pl.coalesce(fine.cast(pl.Int128), coarse.cast(pl.Int128) * 1000)
+
+
+def _rounded_up(values: pl.Expr) -> pl.Expr:
+    """Numbers of any dtype as integers that are on the same side of every integer threshold."""
+    rough = values.cast(pl.Float64).fill_nan(None)
+    return (
+        pl.when(rough.abs().is_between(_WHOLE_IN_FLOAT64, _BEYOND_INTEGERS))
+        .then(values.cast(pl.Int128, strict=False))
+        .otherwise(rough.clip(-_BEYOND_INTEGERS, _BEYOND_INTEGERS).ceil().cast(pl.Int128))
+    )
+
+
+def _codes(values: pl.Expr, feature: Feature) -> pl.Expr:
+    """A label's code is its position among the sorted labels. One that was never seen is null."""
+    text, codes = values.cast(pl.String), {label: at for at, label in enumerate(feature.labels)}
+    if feature.takes_codes:
+        whole = text.cast(pl.Float64).fill_nan(None).floor()
+        known = {float(label): at for label, at in codes.items() if label != OTHER_CODES} or {-1.0: 0}
+        found = whole.replace_strict(known, default=codes[OTHER_CODES], return_dtype=pl.UInt32)
+        return pl.when(whole.is_not_null()).then(found)
+    if feature.takes_numbers:
+        text = text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
+        codes = _spellings(codes) | codes
+    return text.replace_strict(list(codes), list(codes.values()), default=None, return_dtype=pl.UInt32)
+
+
+def _spellings(codes: dict[str, int]) -> dict[str, int]:
+    """The other ways that Polars writes numeric labels, by the dtype that they come in."""
+    spellings = {"false": codes.get("0"), "true": codes.get("1"), "-0": codes.get("0")}
+    numbers = pl.Series(list(codes), dtype=pl.String).cast(pl.Float64, strict=False)
+    for floats in (numbers.cast(pl.Float32), numbers):
+        for (label, code), number, text in zip(codes.items(), floats, floats.cast(pl.String), strict=True):
+            if number is not None and number == (int(label) if label.lstrip("-").isdecimal() else float(label)):
+                spellings[text.removesuffix(".0")] = code
+    return {text: code for text, code in spellings.items() if code is not None}

@@ -1,0 +1,184 @@
+"""Exported models answer in XGBoost and onnxruntime as they do here."""
+
+import datetime
+import sys
+from contextlib import nullcontext
+
+import numpy as np
+import onnx
+import onnxruntime
+import polars as pl
+import pytest
+import xgboost
+from interchange import N, as_pandas, assert_agree, features, predicted, target, train_lightgbm, xgboost_predict
+
+import plboost
+
+FRAME = features()
+PROBES = features(seed=5).with_columns(pl.col("city").replace("c1", "new"), pl.col("price").replace(0.5, None))
+
+
+def in_xgboost(model, frame, path, **arguments):
+    columns = frame.lazy().select(model.to_xgboost(path)).collect()
+    booster = xgboost.Booster({"nthread": 1}, model_file=path)
+    margins = columns.drop(booster.feature_names)
+    matrix = xgboost.DMatrix(
+        columns.drop(margins.columns).to_numpy(),
+        feature_names=booster.feature_names,
+        base_margin=margins.to_numpy() if margins.width else None,
+        nthread=1,
+    )
+    return booster.predict(matrix, output_margin=True), booster.predict(matrix)
+
+
+def in_onnx(model, frame, path):
+    columns = frame.lazy().select(model.to_onnx(path)).collect()
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    results = session.run(None, {"features": columns.to_numpy()})
+    return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def warns(message):
+    return pytest.warns(UserWarning, match=message) if message else nullcontext()
+
+
+def assert_exports_agree(model, frame, folder, xgboost_warning=None, onnx_warning=None):
+    raw, mean = predicted(model, frame), "proba" if model.classes else "value"
+    with warns(onnx_warning):
+        results = in_onnx(model, frame, folder / "model.onnx")
+    assert_agree(raw, results["raw"], 1e-12)
+    assert_agree(predicted(model, frame, mean), results[mean], 1e-12)
+    if model.classes:
+        assert results["value"].ravel().tolist() == model.predict(frame).to_list()
+    for name in ("model.json", "model.ubj"):
+        with warns(xgboost_warning):
+            margins, values = in_xgboost(model, frame, folder / name)
+        assert_agree(raw, margins)
+        if not isinstance(model.options.get("quantiles"), list):
+            assert_agree(predicted(model, frame, mean), values)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (target("real"), {"n_estimators": None, "learning_rate": 0.5}),
+        (target("real"), {"min_split_loss": 1e9}),
+        (target("real"), {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 100}),
+        (target("real"), {"objective": "absolute_error"}),
+        (target("real"), {"objective": "huber"}),
+        (target("real"), {"objective": "quantile", "quantiles": 0.8}),
+        (target("real"), {"objective": lambda y, raw: (raw - y, 1.0)}),
+        (target("positive"), {"objective": "poisson"}),
+        (target("positive"), {"objective": "gamma"}),
+        (target("positive"), {"objective": "tweedie"}),
+        (target("positive"), {"objective": "cox"}),
+        (target("positive"), {"objective": "aft"}),
+        (target("binary") == 1, {}),
+        (np.array(["no", "yes"])[target("binary")], {"positive": "no"}),
+        (target("binary"), {"objective": "multiclass"}),
+        (np.array(["a", "é", "c"])[target("classes")], {}),
+        (target("classes"), {"objective": "rank", "group": "tier"}),
+    ],
+)
+def test_objectives(y, options, tmp_path):
+    model = FRAME.with_columns(y=y).boost.fit("y", **{"n_estimators": 8} | options)
+    assert_exports_agree(model, PROBES, tmp_path)
+
+
+def test_several_outputs(tmp_path):
+    frame = FRAME.with_columns(y=target("real"), z=target("positive"))
+    assert_exports_agree(frame.boost.fit(["y", "z"], n_estimators=5), PROBES, tmp_path)
+    model = frame.drop("z").boost.fit("y", objective="quantile", quantiles=[0.6, 0.5, 0.55], n_estimators=20)
+    assert model.predict(PROBES).ne(model.predict(PROBES, "raw")).any()
+    assert_exports_agree(model, PROBES, tmp_path, "sort")
+    model = frame.drop("z").boost.fit("y", objective="quantile", quantiles=[0.1, 0.9], n_estimators=3)
+    assert_exports_agree(model, PROBES, tmp_path, "sort")
+
+
+@pytest.mark.parametrize("targets", ["y", ["y", "z"]])
+def test_offsets(targets, tmp_path):
+    frame = FRAME.with_columns(
+        y=target("positive"), z=2 * target("positive"), years=pl.col("price") + 3, shift=pl.col("price") / 9
+    ).rename({"size": "base_margin", "count": "(offset)"})
+    model = frame.boost.fit(targets, objective="poisson", exposure="years", offset="shift", n_estimators=5)
+    assert_exports_agree(model, frame, tmp_path, "'years'")
+
+
+STEPS = pl.int_range(N) % 40
+INSTANTS = (STEPS + 1_700_000_000 * 10**9).cast(pl.Datetime("ns"))
+DAYS = (STEPS * 50_000 - 700_000).cast(pl.Date)
+
+
+@pytest.mark.parametrize(
+    ("x", "other", "surprises"),
+    [
+        (STEPS % 2 == 0, pl.col("x").cast(int), ()),
+        (STEPS / 10, pl.col("x") + 0.05, ()),
+        ((STEPS / 7).cast(pl.Float32), pl.col("x") * np.inf, ()),
+        ((STEPS + 2**23).cast(pl.UInt32).cast(pl.Float32), pl.col("x") + 0.5, ()),
+        ((STEPS / 4).cast(pl.Decimal(9, 2)), pl.col("x").cast(float), ()),
+        (1 + STEPS * 1e-9, pl.col("x") + 3e-10, ("XGBoost",)),
+        (STEPS * 1e300, -pl.col("x"), ("XGBoost",)),
+        (STEPS % 2 + 2**24, pl.col("x") + 1, ("XGBoost",)),
+        (STEPS + 2**60, pl.col("x").cast(float), ("XGBoost", "ONNX")),
+        (STEPS.cast(pl.UInt64) + pl.lit(2**63, pl.UInt64), pl.col("x").cast(pl.Int128) - 20, ("XGBoost", "ONNX")),
+        (INSTANTS, pl.col("x").dt.cast_time_unit("ms"), ()),
+        (INSTANTS.dt.replace_time_zone("UTC"), pl.col("x").dt.convert_time_zone("Asia/Tokyo"), ()),
+        (DAYS, pl.col("x").cast(pl.Datetime("us")) + datetime.timedelta(days=25_000, microseconds=1), ()),
+        ((STEPS - 20).cast(pl.Duration("ms")), pl.col("x").dt.cast_time_unit("ns") * 1.5, ()),
+        ((STEPS * 10**9).cast(pl.Time), pl.col("x").reverse(), ()),
+        (pl.format("é{}", STEPS).cast(pl.Categorical), pl.col("x").cast(pl.String), ()),
+        (pl.concat_arr(STEPS, -STEPS % 7), pl.col("x").reverse(), ()),
+        (pl.struct(a=STEPS % 8, b=pl.struct(pl.format("{}", STEPS % 5).alias("<c>"))), pl.col("x").reverse(), ()),
+    ],
+)
+def test_dtypes(x, other, surprises, tmp_path):
+    frame = pl.select(
+        x=pl.when(pl.int_range(N) % 41 > 0).then(x), y=(STEPS * 7 % 11 + STEPS % 2 * 9.0), nothing=None
+    )
+    model = frame.boost.fit("y", n_estimators=6, max_depth=8)
+    assert model.predict(frame).n_unique() > 2
+    warnings = [f"{library} would misread 'x'" if library in surprises else None for library in ("XGBoost", "ONNX")]
+    for probes in (frame, frame.with_columns(other, nothing=pl.lit("a"))):
+        assert_exports_agree(model, probes, tmp_path, *warnings)
+
+
+@pytest.mark.parametrize("x", [STEPS - 5, STEPS / 10, (STEPS / 10).cast(pl.Float32), STEPS * 1e20, STEPS % 2 == 0])
+def test_numbers_as_labels(x, tmp_path):
+    frame = pl.select(x=x, y=STEPS * 7 % 11 + STEPS % 2 * 9.0)
+    model = frame.boost.fit("y", categorical="x", n_estimators=4)
+    for probes in (frame, frame.with_columns(pl.col("x").cast(float).replace(1, np.nan))):
+        assert_exports_agree(model, probes, tmp_path, "'x'", "'x'")
+
+
+def test_an_imported_model_keeps_its_rules(tmp_path):
+    frame = FRAME.select("count", "price", pl.col("city").str.slice(1).cast(int))
+    dataset = {"categorical_feature": ["city"]}
+    booster = train_lightgbm(frame.to_pandas(), target("real"), dataset=dataset, zero_as_missing=True)
+    probes = frame.with_columns(pl.col("city") + 3)
+    assert_exports_agree(plboost.from_lightgbm(booster), probes, tmp_path, "'count'", "'count'")
+
+
+def test_xgboost_takes_plain_columns_and_explains_them(tmp_path):
+    model = FRAME.with_columns(y=target("real")).boost.fit("y", n_estimators=8)
+    expressions = model.to_xgboost(tmp_path / "model.json")
+    booster, table = xgboost.Booster({"nthread": 1}, model_file=tmp_path / "model.json"), as_pandas(FRAME)
+    table["tier"] = table["tier"].cat.reorder_categories(["top", "low", "mid"])
+    assert_agree(predicted(model, FRAME), xgboost_predict(booster, table))
+    assert_agree(predicted(model, FRAME), xgboost_predict(booster, table, pred_contribs=True).sum(axis=1), 1e-4)
+    assert_agree(predicted(model, FRAME), booster.inplace_predict(FRAME.select(expressions).to_numpy()))
+    assert_agree(predicted(model, FRAME), predicted(plboost.from_xgboost(tmp_path / "model.json"), FRAME))
+
+
+def test_a_refused_export_leaves_the_old_file(tmp_path, monkeypatch):
+    model = FRAME.with_columns(y=target("real") * 1e60).boost.fit("y", n_estimators=1)
+    (path := tmp_path / "model.json").write_text("old")
+    with pytest.raises(plboost.DataError, match="Float32 cannot hold a leaf"):
+        model.to_xgboost(path)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
+        model.to_onnx(path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
