@@ -97,7 +97,7 @@ def _tree(stored: Fields) -> tuple[np.ndarray, np.ndarray]:
         )
 
     def array(name: str, dtype: type, length: int) -> np.ndarray:
-        values = np.array(stored[name].split() if length else (), dtype)
+        values: np.ndarray = np.array(stored[name].split() if length else (), dtype)
         require(len(values) == length, f"a tree's {name!r} has the wrong length")
         return values
 
@@ -121,7 +121,7 @@ def _tree(stored: Fields) -> tuple[np.ndarray, np.ndarray]:
     around_zero = np.where(thresholds < 0, np.nextafter(-NEARLY_ZERO, -1), NEARLY_ZERO)
     splits["threshold"] = np.where(abs(thresholds) <= NEARLY_ZERO, around_zero, thresholds)
     splits["missing_left"] = np.where(missing == _NOTHING, thresholds >= 0, decisions & _DEFAULT_LEFT > 0) & ~is_set
-    if n_sets := np.count_nonzero(is_set):
+    if n_sets := int(is_set.sum()):
         bounds = array("cat_boundaries", np.int64, n_sets + 1)
         require(bounds[0] == 0 and (np.diff(bounds) >= 0).all(), "a split's categories are out of range")
         require(np.array_equal(np.sort(thresholds[is_set]), range(n_sets)), "a split's categories are absent")

@@ -128,7 +128,9 @@ def _trees(ensemble: Ensemble, reads: np.ndarray, thresholds: np.ndarray) -> lis
     limits = np.nextafter(thresholds.astype(np.float32), np.float32(np.inf))  # its test is `x < limit`
     columns = {
         "base_weights": values.astype(np.float32),
-        "split_conditions": np.where(is_split, np.nan_to_num(limits, nan=-_LARGEST), values).astype(np.float32),
+        "split_conditions": np.where(is_split, np.nan_to_num(limits, nan=-float(_LARGEST)), values).astype(
+            np.float32
+        ),
         "loss_changes": np.minimum(forest.nodes["gain"], _LARGEST).astype(np.float32),
         "sum_hessian": np.minimum(forest.nodes["cover"], _LARGEST).astype(np.float32),
         "split_indices": np.maximum(reads, 0).astype(np.int32),
