@@ -1,6 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from plboost.api.dtypes import class_labels
+from plboost.api.frames import Frame, require_columns
 from plboost.api.series import columns_at, scalar_column
 from plboost.data.column import Column
 from plboost.errors import OptionError, listing
@@ -15,13 +16,34 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.classification import Classification
 from plboost.objectives.targets import offsets_to_predict
 
-Output = Literal["value", "proba", "raw", "leaf"]
+Output = Literal["value", "proba", "raw", "leaf", "shap"]
 NAME = "prediction"
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """One of our own names, in as many more parentheses as set it apart from the user's."""
+    return free_name(f"({name})", taken) if name in taken else name
 
 
 def model_columns(ensemble: Ensemble, sources: Mapping[str, pl.Series]) -> list[Column]:
     """The model's features, from the columns that they come from."""
     return columns_at(ensemble.places, sources, ensemble.threshold_types)
+
+
+def model_offsets(
+    ensemble: Ensemble, sources: Mapping[str, pl.Series], strict: bool = False
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The rows' offsets, and which of them are not missing."""
+    names = ensemble.target.offsets
+    return offsets_to_predict(
+        {role: scalar_column(sources[name].alias(name), role) for role, name in names.items()}, strict
+    )
+
+
+def by_output(ensemble: Ensemble, columns: Sequence[pl.Series]) -> pl.Series:
+    """A Struct of one column per output, or the only one as it is."""
+    fields = ensemble.objective.fields
+    return pl.DataFrame(dict(zip(fields, columns, strict=True))).to_struct() if fields else columns[0]
 
 
 class Predictor:
@@ -36,13 +58,23 @@ class Predictor:
                 "Use `output='value'`, or fit with `objective='binary'` or `'multiclass'`."
             )
         self._ensemble, self._output, self._strict = ensemble, output, strict
-        self._offsets = {} if output == "leaf" else ensemble.target.offsets
-        self.sources = list(dict.fromkeys([*ensemble.sources, *self._offsets.values()]))
+        offsets = {} if output == "leaf" else ensemble.target.offsets
+        self.sources = list(dict.fromkeys([*ensemble.sources, *offsets.values()]))
+
+    def require_sources(self, frame: Frame) -> None:
+        names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
+        require_columns(self.sources, dict.fromkeys(names), "the model")
 
     @cached_property
     def _labels(self) -> pl.Series:
         target = self._ensemble.target
         return class_labels(target.classes or [], target.dtype)
+
+    @cached_property
+    def _shap_fields(self) -> dict[str, int]:
+        """Each field's place among the scorer's values, which are in name order."""
+        places = {feature.name: at for at, feature in enumerate(self._ensemble.features)}
+        return {name: places[name] for name in self._ensemble.feature_names} | {free_name("(base)", places): -1}
 
     @property
     def dtype(self) -> pl.DataType:
@@ -51,7 +83,8 @@ class Predictor:
         if self._output == "value" and self._ensemble.target.classes:
             return self._labels.dtype
         fields = self._ensemble.objective.fields
-        return pl.Struct(dict.fromkeys(fields, pl.Float64)) if fields else pl.Float64()
+        each = pl.Struct(dict.fromkeys(self._shap_fields, pl.Float64)) if self._output == "shap" else pl.Float64()
+        return pl.Struct(dict.fromkeys(fields, each)) if fields else each
 
     def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
         sources = dict(zip(self.sources, series, strict=True))  # Polars may have dropped their names
@@ -59,9 +92,8 @@ class Predictor:
         if self._output == "leaf":
             leaves = self._ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
-        roles = {role: scalar_column(sources[name].alias(name), role) for role, name in self._offsets.items()}
-        offsets, are_known = offsets_to_predict(roles, self._strict)
-        predicted = self._from_scores(columns, offsets).alias(NAME)
+        offsets, are_known = model_offsets(self._ensemble, sources, self._strict)
+        predicted = (self._shap if self._output == "shap" else self._from_scores)(columns, offsets).alias(NAME)
         if are_known is None or are_known.all():
             return predicted
         return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()
@@ -71,6 +103,11 @@ class Predictor:
         if self._output == "value" and isinstance(objective, Classification):
             return self._labels.gather(objective.classify(scorer.scores(columns, offsets)).astype(np.uint32))
         scores = scorer.scores(columns, offsets, None if self._output == "raw" else objective.mean)
-        if objective.fields:
-            return pl.DataFrame(dict(zip(objective.fields, scores, strict=True))).to_struct()
-        return pl.Series(scores[0])
+        return by_output(self._ensemble, [pl.Series(each) for each in scores])
+
+    def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
+        structs = [
+            pl.DataFrame([pl.Series(name, values[at]) for name, at in self._shap_fields.items()]).to_struct()
+            for values in self._ensemble.scorer.shap(columns, offsets)
+        ]
+        return by_output(self._ensemble, structs)

@@ -8,6 +8,7 @@ import numpy as np
 from plboost.data.column import Column
 from plboost.index.binning import Binner
 from plboost.model.forest import Forest
+from plboost.model.shap import Shap
 from plboost.model.sweep import LANES, Sweep
 from plboost.model.walk import Walk
 from plboost.runtime.threads import default_threads, parallel_map
@@ -15,6 +16,7 @@ from plboost.runtime.threads import default_threads, parallel_map
 _LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: about a millisecond
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
+_SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
 
 _running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
 
@@ -35,6 +37,10 @@ class Scorer:
     @cached_property
     def _fastest(self) -> Sweep | Walk:
         return Sweep(self._forest, self._used) if Sweep.suits(self._forest) else self._walk
+
+    @cached_property
+    def _shap(self) -> Shap:
+        return Shap(self._forest, self._used, self._walk.program, len(self._base_scores))
 
     def scores(
         self,
@@ -62,8 +68,17 @@ class Scorer:
         self._in_parts(lambda start, stop: walk.find_leaves(readers, start, stop, leaves), len(leaves))
         return leaves
 
-    def _in_parts(self, work: Callable[[int, int], None], n_rows: int) -> None:
-        cost = len(self._forest.nodes) + 100 * len(self._used)
+    def shap(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
+        """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
+        shap, values = self._shap, np.zeros((len(self._base_scores), len(columns) + 1, len(columns[0])))
+        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
+        values[:, -1] = (self._base_scores + shap.expected)[:, None] + (0.0 if offsets is None else offsets)
+        work = _SHAP_WORK * shap.cost
+        self._in_parts(lambda start, stop: shap.fill(readers, start, stop, values), values.shape[2], work)
+        return values
+
+    def _in_parts(self, work: Callable[[int, int], None], n_rows: int, extra_cost: int = 0) -> None:
+        cost = len(self._forest.nodes) + 100 * len(self._used) + extra_cost
         _running.append(None)
         try:
             worthwhile = n_rows * cost // _LEAST_WORK

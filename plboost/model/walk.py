@@ -14,7 +14,7 @@ from plboost.runtime.jit import helper, kernel
 _STEP = np.dtype([(name, "u4") for name in ("bins", "left", "low", "width", "word", "word_mask")])
 
 
-class _Program(NamedTuple):
+class Program(NamedTuple):
     steps: np.ndarray  # per node; a leaf's `left` is 0
     words: np.ndarray
     values: np.ndarray
@@ -34,21 +34,21 @@ class Walk:
         steps["low"] = 1 - nodes["missing_left"]
         steps["width"] = (nodes["cut"] + nodes["missing_left"]) * ~is_set
         steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1], 2**32 - 1
-        self._program = _Program(steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64))
+        self.program = Program(steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64))
         self._n_used = len(used)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
-        _walk(self._program, readers, start, stop, *self._scratch(), scores, np.empty((0, 0), np.int32))
+        _walk(self.program, readers, start, stop, *self._scratch(), scores, np.empty((0, 0), np.int32))
 
     def find_leaves(self, readers: Readers, start: int, stop: int, leaves: np.ndarray) -> None:
-        _walk(self._program, readers, start, stop, *self._scratch(), np.empty((0, 0)), leaves)
+        _walk(self.program, readers, start, stop, *self._scratch(), np.empty((0, 0)), leaves)
 
     def _scratch(self) -> tuple[np.ndarray, ...]:
         return np.empty(BLOCK, np.int64), np.empty(self._n_used * BLOCK, np.int32), np.empty((2, BLOCK), np.uint32)
 
 
 @helper
-def _descend(program: _Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
+def _descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
     """Move a block of rows down a level at a time. The rows are independent, so their loads overlap."""
     steps = program.steps
     for i in range(len(at)):
@@ -70,7 +70,7 @@ def _descend(program: _Program, root: int, bins: np.ndarray, at: np.ndarray, mov
 
 @kernel
 def _walk(
-    program: _Program,
+    program: Program,
     readers: Readers,
     start: int,
     stop: int,

@@ -1,0 +1,101 @@
+"""`output="shap"`, as a user meets it."""
+
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+import xgboost
+from explained import AWKWARD, FITS, FRAME, awkward, outputs, trained
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal, assert_series_equal
+
+import plboost
+from plboost.data.schema import Cuts, Feature
+from plboost.model.ensemble import Ensemble
+from plboost.model.forest import NODE, Forest
+from plboost.objectives.targets import TargetSchema
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_the_fields_are_the_features_and_the_base_and_sum_to_the_raw_score(name):
+    model = trained(name)
+    shap, raw = model.predict(FRAME, "shap"), model.predict(FRAME, "raw")
+    each = pl.Struct(dict.fromkeys([*model.features, "(base)"], pl.Float64))
+    has_several = raw.dtype == pl.Struct
+    assert shap.dtype == (pl.Struct(dict.fromkeys(raw.struct.fields, each)) if has_several else each)
+    for values, scores in zip(outputs(shap) if has_several else [shap], outputs(raw), strict=True):
+        assert_allclose(values.struct.unnest().sum_horizontal(), scores, rtol=0, atol=1e-12)
+        assert (values.struct.field("constant") == 0).all()
+
+
+@pytest.mark.parametrize("name", ["binary", "multiclass", "exposure"])
+def test_it_is_an_expression_like_any_other(name, tmp_path):
+    model = trained(name)
+    expected = FRAME.boost.predict(model, "shap")
+    FRAME.write_parquet(tmp_path / "in.parquet", row_group_size=70)
+    query = pl.scan_parquet(tmp_path / "in.parquet").with_columns(pickle.loads(pickle.dumps(model.expr("shap"))))
+    assert query.collect_schema() == expected.schema
+    query.sink_parquet(tmp_path / "out.parquet")
+    assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet"), expected, check_exact=True)
+    for part in (slice(0, 0), slice(5, 6)):
+        assert_series_equal(model.predict(FRAME[part], "shap"), expected["prediction"][part], check_exact=True)
+
+
+def test_the_base_is_the_mean_score_where_covers_count_rows():
+    model = trained("regression")
+    base = model.predict(FRAME, "shap").struct.field("(base)")
+    assert_allclose(base, model.predict(FRAME).mean(), rtol=1e-9)
+
+
+def test_an_offset_moves_only_the_base_and_a_missing_one_gives_null():
+    rows = FRAME[[3, 3, 3, 3]].with_columns(hours=pl.Series([1.0, np.e, 0.0, None]))
+    one, more, none, unknown = trained("exposure").predict(rows, "shap")
+    assert more == one | {"(base)": pytest.approx(one["(base)"] + 1)}
+    assert none == one | {"(base)": -np.inf}
+    assert unknown is None
+
+
+def test_an_unseen_label_is_explained_as_a_missing_one():
+    model, rows = trained("regression"), FRAME[[2, 2]].with_columns(shop=pl.Series(["new", None]))
+    unseen, missing = model.predict(rows, "shap")
+    assert unseen == missing
+    with pytest.raises(plboost.DataError, match="'new'"):
+        model.predict(rows, "shap", strict=True)
+
+
+def test_the_base_gives_way_to_a_feature_of_its_name():
+    frame, model = awkward()
+    for each in outputs(frame.lazy().select(model.expr("shap")).collect().to_series()):
+        assert [field.name for field in each.dtype.fields] == [*AWKWARD, "((base))"]
+        assert len({row["((base))"] for row in each}) == 1
+
+
+def model_of(booster, names):
+    """XGBoost's trees on whole numbers from 0 to 19, where `x < c` is `x <= ceil(c) - 1`."""
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    parts = []
+    for tree in trees:
+        nodes, is_split = np.zeros(len(tree["left_children"]), NODE), np.array(tree["left_children"]) >= 0
+        nodes["feature"], nodes["left"] = np.where(is_split, tree["split_indices"], -1), tree["left_children"]
+        nodes["value"], nodes["cover"] = tree["split_conditions"], tree["sum_hessian"]
+        nodes["cut"], nodes["missing_left"] = np.ceil(nodes["value"]).clip(0, 20), tree["default_left"]
+        parts.append(nodes)
+    cuts = [Cuts(Feature((name,), "number", True), np.arange(20.0)) for name in names]
+    starts = np.cumsum([0, *map(len, parts)])
+    forest = Forest(cuts, np.concatenate(parts), starts, np.zeros(1, np.int64), np.zeros(0, np.int32))
+    return plboost.Model(
+        Ensemble(forest, np.zeros(1), names, TargetSchema("y"), {"objective": "squared_error"}, [])
+    )
+
+
+@pytest.mark.parametrize("depth", [1, 6, 12])
+def test_xgboost_gives_the_same_values_for_the_same_trees(depth):
+    rng, names = np.random.default_rng(depth), list("abcdefghij")
+    x = rng.integers(20, size=(1500, len(names))).astype(float)
+    y = np.sin(x[:, 0]) * x[:, 1] / 10 + x @ rng.normal(size=len(names)) / 20 + rng.normal(size=len(x))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    booster = xgboost.train({"max_depth": depth, "base_score": 0, "nthread": 1}, xgboost.DMatrix(x, y), 10)
+    found = model_of(booster, names).predict(pl.DataFrame(x[:300], names), "shap").struct.unnest()
+    assert_allclose(found, booster.predict(xgboost.DMatrix(x[:300]), pred_contribs=True), rtol=0, atol=1e-5)
