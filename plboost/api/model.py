@@ -8,11 +8,14 @@ from typing import IO, Any
 
 import polars as pl
 
+from plboost.api import inspection, summary
+from plboost.api.dependence import Scale, partial_dependence
 from plboost.api.dtypes import class_labels
 from plboost.api.examples import Role, Target, read_examples, resolve_roles
-from plboost.api.frames import Frame, as_frame, column, read, require_columns
+from plboost.api.frames import Frame, as_frame, column, read
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
-from plboost.errors import DataError, ModelFileError, OptionError, listing
+from plboost.api.plots import Plots
+from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
@@ -75,8 +78,40 @@ class Model:
                 "a LazyFrame's rows have no fixed order, so a Series could not be matched to them\n\n"
                 "Use `frame.boost.predict(model)`, which adds the prediction as a column."
             )
-        _require_sources(frame, predictor)
+        predictor.require_sources(frame)
         return predictor(read(frame, predictor.sources)[0])
+
+    def importance(self) -> pl.DataFrame:
+        """Each `feature`, with the total `gain`, number of `splits` and total `cover` of its splits, by gain."""
+        return inspection.importance(self._ensemble)
+
+    def trees(self) -> pl.DataFrame:
+        """A row per node. Values up to the `threshold`, or among the `labels`, go `left`.
+
+        `threshold_text` is exact and in the column's own units, and `node` is what `output="leaf"` gives.
+
+        >>> import datetime, plboost, polars as pl
+        >>> days = [datetime.date(2024, 5, 1), datetime.date(2024, 5, 3)]
+        >>> model = pl.DataFrame({"day": days * 20, "y": [1.0, 5.0] * 20}).boost.fit("y", n_estimators=1)
+        >>> model.trees().select("node", "parent", "feature", "threshold_text").rows()
+        [(0, None, 'day', '2024-05-02'), (1, 0, None, None), (2, 0, None, None)]
+        """
+        return inspection.trees(self._ensemble)
+
+    def partial_dependence(
+        self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response"
+    ) -> pl.DataFrame:
+        """For each of some values of a feature, the mean `prediction` if every row of `data` had that value.
+
+        `grid` lists the values, or is the most to take from `data`: quantiles, or the commonest labels, and then
+        null if some are missing. For classes the mean is of probabilities. `scale="raw"` averages raw scores.
+        """
+        return partial_dependence(self._ensemble, data, feature, grid, scale)
+
+    @property
+    def plot(self) -> Plots:
+        """Altair charts: `learning_curve`, `importance`, `shap`, `waterfall`, `partial_dependence` and `tree`."""
+        return Plots(self._ensemble)
 
     def to_bytes(self) -> bytes:
         """The model file's contents. The same rows and options always give the same bytes."""
@@ -109,11 +144,10 @@ class Model:
         return load, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        objective, classes = self._ensemble.objective.name, self.classes
-        parts = [f"objective={objective!r}"]
-        if classes:
-            parts.append(f"positive={classes[1]!r}" if objective == "binary" else f"classes=[{listing(classes)}]")
-        return f"Model({', '.join(parts)}, n_rounds={self.n_rounds}, features=[{listing(self.features)}])"
+        return summary.as_text(self._ensemble, self.classes)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._ensemble, self.classes)
 
 
 # Pickles name this path, so it must be one that stays.
@@ -161,7 +195,7 @@ def with_prediction(frame: Frame, model: Model, output: Output, name: str, stric
         raise OptionError(f"`name` is {name!r}, a column that the model reads\n\nChoose another name.")
     if isinstance(frame, pl.DataFrame):
         return frame.with_columns(model.predict(frame, output, strict=strict).alias(name))
-    _require_sources(frame, Predictor(ensemble, output, strict))
+    Predictor(ensemble, output, strict).require_sources(frame)
     return frame.with_columns(model.expr(output, strict=strict).alias(name))
 
 
@@ -189,11 +223,6 @@ def ensemble_of(model: object, argument: str) -> Ensemble:
             f"`{argument}` is a {type(model).__name__}, not a plboost model\n\nUse what `fit` or `load` returns."
         )
     return model._ensemble
-
-
-def _require_sources(frame: Frame, predictor: Predictor) -> None:
-    names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
-    require_columns(predictor.sources, dict.fromkeys(names), "the model")
 
 
 def _copied(value: Any) -> Any:

@@ -66,7 +66,7 @@ def awkward():
     rng = np.random.default_rng(1)
     codes = rng.integers(len(AWKWARD), size=(len(AWKWARD), N))
     columns = {name: np.array(AWKWARD)[codes[k]] if k % 2 == 0 else codes[k] for k, name in enumerate(AWKWARD)}
-    frame = pl.DataFrame(columns | {"<y>": np.array(AWKWARD)[2 + (codes[0] + codes[4] + codes[1]) // 12]})
+    frame = pl.DataFrame(columns | {"<y>": np.array(AWKWARD)[4 + 2 * ((codes[0] + codes[4] + codes[1]) // 12)]})
     return frame, plboost.fit(frame, "<y>", n_estimators=5)
 
 

@@ -1,0 +1,101 @@
+"""A model's trees as frames."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from plboost.data.schema import Cuts
+from plboost.model.ensemble import Ensemble
+from plboost.model.forest import Forest
+from plboost.model.lineage import Lineage
+
+_UNITS: dict[int, Literal["ns", "us", "ms"]] = {1: "ns", 10**3: "us", 10**6: "ms"}  # by tick; a Date has none
+
+
+def importance(ensemble: Ensemble) -> pl.DataFrame:
+    splits = ensemble.forest.nodes[ensemble.forest.nodes["feature"] >= 0]
+    places = {feature.name: at for at, feature in enumerate(ensemble.features)}
+    order = [places[name] for name in ensemble.feature_names]
+
+    def total(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(splits["feature"], weights, len(order))[order]
+
+    return pl.DataFrame(
+        [ensemble.feature_names, total(splits["gain"]), total(None), total(splits["cover"])],
+        {"feature": pl.String, "gain": pl.Float64, "splits": pl.Int64, "cover": pl.Float64},
+        orient="col",
+    ).sort("gain", descending=True, maintain_order=True)
+
+
+def trees(ensemble: Ensemble) -> pl.DataFrame:
+    forest, lineage, fields = ensemble.forest, Lineage(ensemble.forest), ensemble.objective.fields
+    nodes, is_split = forest.nodes, forest.nodes["feature"] >= 0
+    tree = np.repeat(np.arange(forest.n_trees), np.diff(forest.tree_starts))
+    root = forest.tree_starts[tree]
+
+    def where(is_defined: np.ndarray, values: np.ndarray) -> pl.Series:
+        return pl.Series(np.ascontiguousarray(values)).scatter(np.flatnonzero(~is_defined), None)
+
+    thresholds = pl.concat([_thresholds(cuts) for cuts in forest.cuts])
+    firsts = np.cumsum([0, *(len(cuts.points) for cuts in forest.cuts)])
+    has_threshold = is_split & ~forest.is_set & (nodes["cut"] > 0)
+    threshold = where(has_threshold, firsts[nodes["feature"]] + nodes["cut"] - 1)
+    columns = {
+        "tree": tree,
+        "node": np.arange(len(nodes)) - root,
+        "parent": where(lineage.parent >= 0, lineage.parent - root),
+        "depth": lineage.depth,
+        "feature": pl.Series([each.name for each in ensemble.features]).gather(where(is_split, nodes["feature"])),
+        **{series.name: series.gather(threshold) for series in thresholds},
+        "labels": _label_sets(forest, firsts).gather(where(forest.is_set, nodes["cut"])),
+        "missing_left": where(is_split, nodes["missing_left"] > 0),
+        "left": where(is_split, nodes["left"]),
+        "right": where(is_split, nodes["left"] + 1),
+        "value": where(~is_split, nodes["value"]),
+        "gain": where(is_split, nodes["gain"]),
+        "cover": nodes["cover"].copy(),
+        "output": pl.Series(fields or [None], dtype=pl.String).gather(tree % len(ensemble.base_scores)),
+    }
+    return pl.DataFrame(columns).cast({pl.Int64: pl.Int32})
+
+
+def _thresholds(cuts: Cuts) -> pl.DataFrame:
+    """Each point as a Float64 if it is a number that one can hold, and as exact text."""
+    points = cuts.points.tolist()
+    numbers: list[float | None] = [None] * len(points)
+    texts: list[str | None] = [None] * len(points)
+    if cuts.feature.kind == "number":
+        numbers, texts = [float(x) if float(x) == x else None for x in points], [repr(x) for x in points]
+    elif cuts.feature.kind != "label" and points:
+        texts = _time_texts(cuts).to_list()
+    schema = {"threshold": pl.Float64, "threshold_text": pl.String}
+    return pl.DataFrame([numbers, texts], schema, orient="col")
+
+
+def _time_texts(cuts: Cuts) -> pl.Series:
+    feature = cuts.feature
+    ticks = pl.Series([math.floor(point) for point in cuts.points.tolist()], dtype=pl.Int64)
+    if feature.kind == "time":
+        return ticks.cast(pl.Time).dt.to_string("%T%.f")
+    if feature.tick not in _UNITS:
+        return ticks.cast(pl.Date).dt.to_string()
+    unit = _UNITS[feature.tick]
+    if feature.kind == "duration":
+        return ticks.cast(pl.Duration(unit)).dt.to_string("polars")
+    return ticks.cast(pl.Datetime(unit, feature.zone)).dt.to_string("%F %T%.f" + "%:z" * bool(feature.zone))
+
+
+def _label_sets(forest: Forest, firsts: np.ndarray) -> pl.Series:
+    """The labels of each set. `firsts` are where each feature starts among all features' points."""
+    labels = [
+        cuts.feature.labels[point] if cuts.feature.kind == "label" else None
+        for cuts in forest.cuts
+        for point in cuts.points.tolist()
+    ]
+    sets, bins = forest.set_members()
+    members = pl.Series(labels, dtype=pl.String).gather(
+        firsts[forest.nodes["feature"][forest.is_set]][sets] + bins - 1
+    )
+    return pl.DataFrame({"set": sets, "label": members}).group_by("set", maintain_order=True).agg("label")["label"]
