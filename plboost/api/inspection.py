@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from plboost.data.schema import Cuts
 from plboost.model.ensemble import Ensemble
@@ -95,7 +96,7 @@ def _label_sets(forest: Forest, firsts: np.ndarray) -> pl.Series:
         for point in cuts.points.tolist()
     ]
     sets, bins = forest.set_members()
-    members = pl.Series(labels, dtype=pl.String).gather(
-        firsts[forest.nodes["feature"][forest.is_set]][sets] + bins - 1
+    places = firsts[forest.nodes["feature"][forest.is_set]][sets] + bins - 1
+    return pl.Series(
+        pa.LargeListArray.from_arrays(forest.set_starts, pa.array(labels, pa.large_string()).take(places))
     )
-    return pl.DataFrame({"set": sets, "label": members}).group_by("set", maintain_order=True).agg("label")["label"]

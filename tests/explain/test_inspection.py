@@ -1,6 +1,7 @@
 """`importance`, `trees`, `partial_dependence` and the reprs."""
 
 import datetime as dt
+from dataclasses import replace
 from html.parser import HTMLParser
 from zoneinfo import ZoneInfo
 
@@ -59,6 +60,15 @@ def test_the_table_of_trees_is_enough_to_predict_with(name):
     assert table["parent"].is_null().equals(table["node"] == 0, check_names=False)
     assert table["value"].is_null().equals(table["feature"].is_not_null(), check_names=False)
     assert table.schema == trained("binary").trees().schema
+
+
+def test_an_empty_set_keeps_its_place():
+    """Imported models can have one."""
+    ensemble = trained("regression")._ensemble
+    forest, size = ensemble.forest, ensemble.forest.set_starts[1]
+    forest = replace(forest, set_starts=(forest.set_starts - size).clip(0), set_bins=forest.set_bins[size:])
+    before, after = (plboost.Model(each).trees()["labels"] for each in (ensemble, replace(ensemble, forest=forest)))
+    assert after.drop_nulls().to_list() == [[], *before.drop_nulls().to_list()[1:]]
 
 
 def around(middle, step, dtype=None):
