@@ -13,7 +13,14 @@ import plboost
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_EXAMPLES = ["README.md", "docs/data.md", "docs/training.md", "docs/objectives.md", "docs/predicting.md"]
+WITH_EXAMPLES = [
+    "README.md",
+    "docs/data.md",
+    "docs/training.md",
+    "docs/objectives.md",
+    "docs/predicting.md",
+    "docs/scikit-learn.md",
+]
 
 
 def flights(seed, n=600):
