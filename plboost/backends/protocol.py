@@ -71,11 +71,19 @@ class Tree(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Which splits may be chosen."""
+    """Which splits may be chosen. While a tree grows, only the content of `allowed` changes.
 
-    features: np.ndarray  # those that this tree may use; only theirs are in the histograms
-    allowed: np.ndarray  # (2 * jobs, features): for each job's built and derived node; no rows if all are
+    Interaction constraints are groups of features. The backend keeps for each node a bit for each group that
+    holds all the features on its path, and the node may use the features of those groups. Narrowing the
+    features alone would be wrong: with {a, b}, {b, c} and {a, c}, any two may meet, but not all three.
+    """
+
+    features: np.ndarray  # those that this tree may use, ascending; only theirs are in the histograms
+    allowed: np.ndarray  # (2 * jobs, features): sampled for each job's built and derived node; no rows if all are
     monotone: np.ndarray  # per feature: -1, 0 or 1
+    group_starts: np.ndarray  # feature `f` is in `groups[group_starts[f] : group_starts[f + 1]]`
+    groups: np.ndarray
+    group_words: int  # the 64-bit words in a node's bit field; 0 without constraints
 
 
 class Totals(NamedTuple):
@@ -130,7 +138,7 @@ class Backend(Protocol):
         """Fill the slot of each job's built node."""
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        """Subtract, then write the best split of each job's nodes.
+        """After `build_histograms` of the same jobs: subtract, then write the best split of each job's nodes.
 
         Equal gains go to the first feature, then to missing values on the left, then to the lowest bin.
         """
@@ -146,6 +154,13 @@ class Backend(Protocol):
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         """After `find_leaves`, add to the scores of all rows the values of their leaves."""
+
+
+def extended(array: np.ndarray, length: int) -> np.ndarray:
+    """What is kept per node, with room for more nodes."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 @inline

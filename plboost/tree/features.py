@@ -1,11 +1,7 @@
-"""Which features a node may split on: column sampling, intersected with the interaction constraints.
+"""Which features a node may split on: column sampling, and the groups of the interaction constraints.
 
-The constraints are groups of features. Each node has a bit for each group that holds all the features on
-its path, and may use the features of those groups. Narrowing the features alone would be wrong: with {a, b},
-{b, c} and {a, c}, any two are allowed together, but not all three.
+A backend intersects the two, as `Choice` describes.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -15,19 +11,9 @@ from plboost.data.schema import find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
 from plboost.runtime.hashing import draw, mix
-from plboost.runtime.jit import helper, inline, kernel, pinned
+from plboost.runtime.jit import helper, kernel, pinned
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
-
-
-class Interactions(NamedTuple):
-    """Two CSR tables, and the nodes' bit fields. Without constraints there are no groups."""
-
-    group_starts: np.ndarray
-    group_features: np.ndarray
-    feature_starts: np.ndarray
-    feature_groups: np.ndarray
-    live: np.ndarray  # (nodes, words) uint64
 
 
 class FeatureChooser:
@@ -42,14 +28,15 @@ class FeatureChooser:
         ]
         if "interaction_constraints" in options:  # a feature in no group is a group of its own
             groups += [[feature] for feature in sorted(set(range(len(features))).difference(*groups))]
-        self._interactions = _make_interactions(groups, len(features))
         self._tree_rate, self._rates = (
             options["colsample_bytree"],
             (options["colsample_bylevel"], options["colsample_bynode"]),
         )
-        allowed = np.empty((2 * MOST_JOBS if groups or min(self._rates) < 1 else 0, len(features)), bool)
+        allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
         varies = np.add.reduceat(index.hits > 0, index.offsets[:-1]) > 1
-        self._choice = self._whole = Choice(np.flatnonzero(varies), allowed, monotone)
+        self._choice = self._whole = Choice(
+            np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
+        )
         self._scratch, self._allow = np.empty(len(features), np.int64), pinned(_allow)
 
     def for_tree(self, key: int) -> Choice:
@@ -61,32 +48,17 @@ class FeatureChooser:
         return self._choice
 
     def for_jobs(self, tree: Tree, jobs: np.ndarray) -> None:
-        """Fill in what the tree's choice allows each of the jobs' nodes."""
+        """Fill in the features that are sampled for each of the jobs' nodes."""
         if len(self._choice.allowed):
-            if len(self._interactions.live) < len(tree.nodes):
-                self._interactions = self._interactions._replace(
-                    live=extended(self._interactions.live, len(tree.nodes))
-                )
-            self._allow(self._interactions, tree, self._choice, jobs, *self._rates, self._scratch)
+            self._allow(tree, self._choice, jobs, *self._rates, self._scratch)
 
 
-def extended(array: np.ndarray, length: int) -> np.ndarray:
-    longer = np.zeros((length, *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
-
-
-def _make_interactions(groups: list[list[int]], n_features: int) -> Interactions:
-    sizes = [len(group) for group in groups]
+def _by_feature(groups: list[list[int]], n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's groups, as CSR."""
     members = np.array([feature for group in groups for feature in group], np.int64)
-    by_feature = np.argsort(members, kind="stable")
-    return Interactions(
-        np.cumsum([0, *sizes]),
-        members,
-        members[by_feature].searchsorted(np.arange(n_features + 1)),
-        np.repeat(np.arange(len(groups)), np.array(sizes, np.int64))[by_feature],
-        np.zeros((0, -(-len(groups) // 64)), np.uint64),
-    )
+    numbers = np.array([number for number, group in enumerate(groups) for _ in group], np.int32)
+    order = np.argsort(members, kind="stable")
+    return members[order].searchsorted(np.arange(n_features + 1)), numbers[order]
 
 
 @helper
@@ -105,42 +77,15 @@ def _sample_for_tree(features: np.ndarray, rate: float, key: int) -> int:
     return _sample(features, rate, mix(uint64(key), uint64(_TREE)))
 
 
-@inline
-def _narrow(interactions: Interactions, tree: Tree, node: int) -> None:
-    live, parent = interactions.live, tree.nodes[node].parent
-    for word in range(live.shape[1]):
-        live[node, word] = uint64(0) if parent >= 0 else ~uint64(0)
-    if parent >= 0:
-        feature = tree.splits[parent].feature
-        for k in range(interactions.feature_starts[feature], interactions.feature_starts[feature + 1]):
-            group = interactions.feature_groups[k]
-            live[node, group >> 6] |= live[parent, group >> 6] & (uint64(1) << uint64(group & 63))
-
-
 @kernel
 def _allow(
-    interactions: Interactions,
-    tree: Tree,
-    choice: Choice,
-    jobs: np.ndarray,
-    level_rate: float,
-    node_rate: float,
-    scratch: np.ndarray,
+    tree: Tree, choice: Choice, jobs: np.ndarray, level_rate: float, node_rate: float, scratch: np.ndarray
 ) -> None:
-    starts, nodes = interactions.group_starts, tree.nodes
+    nodes = tree.nodes
     for row in range(2 * len(jobs)):
         node, allowed = int64(jobs[row >> 1].derived if row & 1 else jobs[row >> 1].built), choice.allowed[row]
         if node < 0:
             continue
-        for feature in range(len(allowed)):
-            allowed[feature] = len(starts) == 1
-        if len(starts) > 1:
-            _narrow(interactions, tree, node)
-        for group in range(len(starts) - 1):
-            if (interactions.live[node, group >> 6] >> uint64(group & 63)) & uint64(1):
-                for k in range(starts[group], starts[group + 1]):
-                    allowed[interactions.group_features[k]] = True
-
         # Draws go by the node's depth and path, which do not depend on the order in which nodes grow.
         count = len(choice.features)
         for k in range(count):
@@ -149,9 +94,7 @@ def _allow(
         count = _sample(
             scratch[: _sample(scratch[:count], level_rate, level)], node_rate, mix(nodes[node].key, uint64(_NODE))
         )
-        k = 0
         for feature in range(len(allowed)):
-            if k < count and scratch[k] == feature:
-                k += 1
-            else:
-                allowed[feature] = False
+            allowed[feature] = False
+        for k in range(count):
+            allowed[scratch[k]] = True

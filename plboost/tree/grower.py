@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Totals, Tree
+from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Totals, Tree, extended
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
 from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
-from plboost.tree.features import FeatureChooser, extended
+from plboost.tree.features import FeatureChooser
 from plboost.tree.frontier import STATE, Frontier, advance, plan_jobs, plant
 from plboost.tree.scale import Scale
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from plboost.backends.cpu import gradients, histogram, sampling, shards, splits
+from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.objectives.elementwise import Loss
@@ -20,6 +21,7 @@ class CpuBackend:
         }
         self._keys = workload.train.keys
         self._leaves: dict[str, np.ndarray] = {}
+        self._interactions: Interactions | None = None
 
         index, train = workload.train.index, self._shards["train"]
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
@@ -82,6 +84,9 @@ class CpuBackend:
         self._build(self._team.board, self._builder, train, packed, self._histograms, tree, choice.features, jobs)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        if choice.group_words:
+            self._interactions = self._interactions or Interactions(choice)
+            choice = self._interactions.restrict(tree, choice, jobs)
         self._find(self._team.board, self._finder, self._histograms, tree, choice, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
