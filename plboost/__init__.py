@@ -1,10 +1,9 @@
 """Gradient-boosted trees for Polars. Importing this registers `.boost` on DataFrame and LazyFrame."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, OptionError
-from plboost.namespace import boost, register
 
 if TYPE_CHECKING:
     from plboost.api.dataset import Dataset, fit
@@ -31,8 +30,11 @@ __all__ = [
 _HOMES = {"Dataset": "api.dataset", "fit": "api.dataset", "Model": "api.model", "load": "api.model"}
 _HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing")
 
-register()
-del register
+if importlib.util.find_spec("polars"):  # training from Arrow needs none
+    from plboost.namespace import boost, register
+
+    register()
+    del register
 
 if not TYPE_CHECKING:
 

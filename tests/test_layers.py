@@ -11,7 +11,7 @@ import polars as pl
 import plboost
 
 PACKAGE = Path(plboost.__file__).parent
-TOP = {"__init__", "namespace", "api", "interop", "sklearn"}
+TOP = {"__init__", "__main__", "namespace", "api", "interop", "sklearn"}
 BELOW = [
     *("training", "model", "tree", "backends", "metrics", "objectives"),
     *("index", "data", "options", "runtime", "errors"),

@@ -1,15 +1,37 @@
 """The dispatcher: the one place that knows which backends there are."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from plboost.backends.cpu.backend import CpuBackend
+from plboost.backends.cuda.backend import CudaBackend
+from plboost.backends.cuda.gpu import Gpu, list_gpus
 from plboost.backends.protocol import Backend
 from plboost.backends.workload import Workload
+from plboost.errors import DeviceError
 from plboost.runtime.team import Team
+
+__all__ = ["list_gpus", "open_backend"]
+
+# Rows times features. An estimate of where a tree takes the CPU longer than its launches take the GPU.
+_FEWEST_VALUES_FOR_GPU = 10_000_000
 
 
 @contextmanager
-def open_backend(workload: Workload, team: Team) -> Iterator[Backend]:
+def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterator[Backend]:
     """A backend that holds the workload until the block ends."""
-    yield CpuBackend(workload, team)
+    with ExitStack() as stack:
+        backend: Backend | None = None
+        if device.startswith("cuda"):
+            number = device.partition(":")[2]
+            backend = stack.enter_context(_open_cuda(workload, int(number) if number else None))
+        elif device == "auto" and workload.train.index.columns.size >= _FEWEST_VALUES_FOR_GPU:
+            with suppress(DeviceError):
+                backend = stack.enter_context(_open_cuda(workload, None))
+        yield backend or CpuBackend(workload, team)
+
+
+@contextmanager
+def _open_cuda(workload: Workload, number: int | None) -> Iterator[Backend]:
+    with Gpu(number) as gpu:
+        yield CudaBackend(workload, gpu)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 
-from plboost.errors import DeviceError, OptionError
+from plboost.errors import OptionError
 from plboost.options import checks
 from plboost.options.checks import Check
 from plboost.options.peers import suggestion
@@ -272,7 +272,7 @@ class Options(TypedDict, total=False):
 
     device: Annotated[
         str,
-        Option("Resources", "cpu", checks.DEVICE, "Where to train. This version has the CPU alone."),
+        Option("Resources", "cpu", checks.DEVICE, "`cpu`, `cuda`, `cuda:N`, or `auto`: a GPU for large jobs."),
     ]
     n_threads: Annotated[
         int | None,
@@ -302,8 +302,6 @@ def check_options(given: Mapping[str, Any]) -> Options:
             if rule and not rule.accepts(value):
                 raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}")
             checked[name] = rule.convert(value) if rule else value
-    if checked.get("device", "").startswith("cuda"):
-        raise DeviceError("this version of plboost has no CUDA backend\n\nUse `device='cpu'`.")
     return cast(Options, checked)
 
 

@@ -68,7 +68,7 @@ class Booster:
         n_to_go = last_round - self._round if "n_estimators" in options else None
         with (
             Team(thread_count(options)) as team,
-            open_backend(self._workload, team) as backend,
+            open_backend(self._workload, team, options["device"]) as backend,
             progress_bar(options.get("progress"), n_to_go) as report,
             self._saving_on_error(checkpoint),
         ):

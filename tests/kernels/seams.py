@@ -123,7 +123,7 @@ def open_trainer(problem, options):
         problem.valid_index, Targets(np.zeros((1, problem.valid_index.n_rows))), problem.valid_scores.copy()
     )
     workload = Workload(problem.objective, train, valid, grower.n_slots, counts_rows(options))
-    with Team(options["n_threads"]) as team, open_backend(workload, team) as backend:
+    with Team(options["n_threads"]) as team, open_backend(workload, team, options["device"]) as backend:
         yield Trainer(problem, grower, backend)
 
 

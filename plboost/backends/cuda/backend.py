@@ -1,0 +1,87 @@
+"""The backend protocol, on a GPU's kernels.
+
+A batch costs two small copies to the device, eight launches (nine with interaction constraints) and one
+small copy back, however many nodes it has.
+"""
+
+import numpy as np
+
+from plboost.backends.cuda.gpu import Gpu, Mailbox
+from plboost.backends.cuda.gradients import Gradients
+from plboost.backends.cuda.histogram import Batch, Histograms
+from plboost.backends.cuda.rows import Partition, ScoredRows, finished
+from plboost.backends.cuda.splits import Finder
+from plboost.backends.protocol import Choice, Magnitudes, Part, Sample, Totals, Tree
+from plboost.backends.workload import Workload
+
+
+class CudaBackend:
+    _batch: Batch  # from `build_histograms` to `find_splits`
+    _finished: tuple[np.ndarray, np.ndarray]  # from `find_leaves` to `add_leaves`
+
+    def __init__(self, workload: Workload, gpu: Gpu) -> None:
+        objective, index = workload.objective, workload.train.index
+        kernels = gpu.load("rows", index.columns.dtype)
+        parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
+        self._parts = {name: ScoredRows(gpu, kernels, rows) for name, rows in parts.items()}
+        train = self._parts["train"]
+        self._partition = Partition(gpu, kernels, train, workload.train.keys)
+        self._gradients = Gradients(gpu, objective, workload.train.targets, train.scores)
+        self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
+        self._finder = Finder(gpu, index, workload.n_slots)
+        self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
+        self._mailbox = Mailbox(gpu)
+        self._choice: Choice | None = None
+        gpu.commit()
+        self._histograms.transpose(train.columns)
+
+    def scores(self, part: Part) -> np.ndarray:
+        return self._parts[part].host_scores()
+
+    def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        self._gradients.start_round(given)
+
+    def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
+        return self._gradients.quantize(output, grad_scale, hess_scale)
+
+    def measure(self, balance: float, threshold: float) -> tuple[int, int]:
+        return self._partition.measure(self._gradients.pairs, balance, threshold)
+
+    def start_tree(self, sample: Sample | None = None) -> Totals:
+        if sample is not None:
+            return self._partition.draw(self._gradients.pairs, sample)
+        self._partition.take_all()
+        return self._gradients.totals
+
+    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        if choice is not self._choice:
+            self._histograms.choose(choice.features)
+            self._finder.choose(choice)
+            self._choice = choice
+        ids = jobs.view(np.int32)
+        nodes = tree.nodes.take(ids)
+        parent_features = tree.splits["feature"][nodes["parent"]]
+        sent = self._mailbox.send(ids, nodes, parent_features, choice.allowed[: len(ids)], tree.rule)
+        self._batch = Batch(len(jobs), *sent)
+        self._histograms.build(self._batch, self._partition, self._gradients.pairs)
+
+    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+        self._histograms.subtract(self._batch)
+        self._finder.find(tree, jobs.view(np.int32), self._batch, self._histograms)
+
+    def partition(self, tree: Tree, parents: np.ndarray) -> None:
+        self._partition.divide(tree, parents)
+
+    def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
+        self._finished = finished(tree, kept)
+        self.add_leaves(tree.nodes["value"][kept], output)
+
+    def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
+        self._finished = finished(tree, kept)
+        branches, sets = self._mailbox.send(*self._finished)
+        return self._parts["train"].find_leaves(branches, sets, self._leaves)
+
+    def add_leaves(self, values: np.ndarray, output: int) -> None:
+        branches, sets, sent_values = self._mailbox.send(*self._finished, values)
+        for rows in self._parts.values():
+            rows.add_tree(branches, sets, sent_values, output)

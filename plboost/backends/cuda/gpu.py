@@ -1,0 +1,269 @@
+"""One GPU for the length of a fit: its limits, its memory and its kernels. All use of CuPy is here.
+
+Memory comes straight from the CUDA runtime and not from CuPy's pool, so that it goes back when the fit ends,
+even if a traceback keeps the backend alive. All work is on the default stream, in the order of the calls.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ParamSpec, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from plboost.backends.cuda.source import OPTIONS, Parameter, Signature, read_source
+from plboost.errors import DeviceError
+
+P, R = ParamSpec("P"), TypeVar("R")
+
+_INSTALL = "`pip install 'plboost[cuda13]'`, or `'plboost[cuda12]'` if `nvidia-smi` shows CUDA 12"
+_BLOCKS_PER_PROCESSOR = 8
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy does not export
+
+
+@dataclass(slots=True)
+class Buffer:
+    """A flat array on the device. It owns nothing. An empty one is a null pointer to a kernel."""
+
+    address: int
+    length: int
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.dtype.itemsize
+
+    def row(self, number: int, length: int) -> "Buffer":
+        """A row of this as a matrix. The rows repeat, so that a single one can serve for all."""
+        if not self.length:
+            return self
+        return Buffer(self.address + number * length % self.length * self.dtype.itemsize, length, self.dtype)
+
+    def split(self, *parts: tuple[int, np.dtype]) -> list["Buffer"]:
+        """Arrays of these lengths and dtypes, one after the other, each at a multiple of eight bytes."""
+        starts = list(itertools.accumulate((-(-n * dtype.itemsize // 8) * 8 for n, dtype in parts), initial=0))
+        if starts[-1] > self.nbytes:
+            raise ValueError(f"{starts[-1]} bytes do not fit in a buffer of {self.nbytes}")
+        return [Buffer(self.address + start, *part) for start, part in zip(starts, parts, strict=False)]
+
+
+def _reporting(call: Callable[P, R]) -> Callable[P, R]:
+    """CuPy's errors from the runtime and the driver are all RuntimeErrors."""
+
+    @functools.wraps(call)
+    def reporting(*args: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return call(*args, **keywords)
+        except RuntimeError as error:
+            raise DeviceError(
+                f"the GPU failed: {error}\n\nTest it with `python -m plboost check`, or use `device='cpu'`."
+            ) from error
+
+    return reporting
+
+
+def _import_cupy() -> tuple[Any, int]:
+    """CuPy, and the number of GPUs that it finds."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(f"training on a GPU needs CuPy: {error}\n\nInstall it with {_INSTALL}.") from error
+    try:
+        return cupy, cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CuPy finds no GPU: {error}\n\nInstall an NVIDIA driver for CuPy's version of CUDA, "
+            "check that `nvidia-smi` lists the GPU, or use `device='cpu'`."
+        ) from error
+
+
+@_reporting
+def list_gpus() -> list[str]:
+    cupy, n_gpus = _import_cupy()
+    return [
+        "{}, {totalGlobalMem:,} bytes, compute capability {major}.{minor}".format(each["name"].decode(), **each)
+        for each in map(cupy.cuda.runtime.getDeviceProperties, range(n_gpus))
+    ]
+
+
+class Kernel:
+    """The one way to launch. CuPy passes on whatever it is given, so arguments are checked against the source."""
+
+    def __init__(self, name: str, signature: Signature, function: Any, most_threads: int, stream: Any) -> None:
+        self._name, self._parameters, self._function, self._stream = name, signature.parameters, function, stream
+        self.threads = min(signature.threads, most_threads)
+
+    @_reporting
+    def allow_shared(self, n_bytes: int) -> None:
+        self._function.max_dynamic_shared_size_bytes = n_bytes
+
+    @_reporting
+    def __call__(self, grid: int | tuple[int, int], *args: Buffer | float, shared_bytes: int = 0) -> None:
+        if len(args) != len(self._parameters):
+            raise TypeError(f"kernel `{self._name}` takes {len(self._parameters)} arguments, not {len(args)}")
+        values = tuple(map(self._convert, self._parameters, args))
+        blocks = grid if isinstance(grid, tuple) else (grid,)
+        if all(blocks):  # CuPy would launch one block for none
+            self._function(blocks, (self.threads,), values, shared_mem=shared_bytes, stream=self._stream)
+
+    def _convert(self, parameter: Parameter, value: Buffer | float) -> np.generic:
+        name, dtype, is_pointer = parameter
+        if isinstance(value, Buffer):
+            if is_pointer and value.dtype == dtype:
+                return np.uint64(value.address if value.length else 0)
+        elif not is_pointer and isinstance(value, int | float if dtype.kind == "f" else int):
+            return dtype.type(value)  # NumPy refuses a Python integer that is out of range
+        wanted = f"a buffer of {dtype}" if is_pointer else f"a Python number for {dtype}"
+        raise TypeError(f"`{name}` of kernel `{self._name}` must be {wanted}, not {value!r}")
+
+
+class Gpu:
+    """Buffers are first reserved and then committed together, so that an error can say how much is needed."""
+
+    @_reporting
+    def __init__(self, number: int | None) -> None:
+        """With no number, the thread's current GPU."""
+        self._cupy, n_gpus = _import_cupy()
+        if number is not None and number >= n_gpus:
+            raise DeviceError(
+                f"`device` is 'cuda:{number}', but the last GPU is 'cuda:{n_gpus - 1}'\n\n"
+                "Choose one that there is, or check CUDA_VISIBLE_DEVICES."
+            )
+        self._runtime, self._device = self._cupy.cuda.runtime, self._cupy.cuda.Device(number)
+        limits = self._device.attributes
+        self.n_processors: int = limits["MultiProcessorCount"]
+        self.shared_bytes: int = limits["MaxSharedMemoryPerBlockOptin"]
+        self.most_blocks = _BLOCKS_PER_PROCESSOR * self.n_processors  # enough to keep it busy
+        self._most_threads: int = limits["MaxThreadsPerBlock"]
+        self._reserved: list[tuple[Buffer, np.ndarray | None]] = []
+        self._held: dict[int, int] = {}  # bytes, by address
+
+    @_reporting
+    def __enter__(self) -> Self:
+        self._device.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._held:
+            with suppress(RuntimeError):  # after a fault every call fails, and the first error is the one to report
+                self._runtime.free(self._held.popitem()[0])
+        with suppress(RuntimeError):
+            self._device.__exit__(*error)
+
+    def load(self, file: str, bin_dtype: np.dtype | None = None) -> dict[str, Kernel]:
+        """The kernels of a `.cu` file. CuPy keeps what it has compiled, in memory and on disk."""
+        code, signatures = read_source(file, bin_dtype)
+        try:
+            module = self._cupy.RawModule(code=code, options=OPTIONS)
+            functions = {name: module.get_function(name) for name in signatures}
+        except (RuntimeError, OSError, self._cupy.cuda.compiler.CompileException) as error:
+            raise DeviceError(
+                f"CuPy cannot compile {file}.cu for this GPU: {error}\n\nInstall its compiler with {_INSTALL}."
+            ) from error
+        return {
+            name: Kernel(name, signatures[name], function, self._most_threads, self._cupy.cuda.Stream.null)
+            for name, function in functions.items()
+        }
+
+    def blocks_for(self, n_items: int, per_block: int = 1024) -> int:
+        """The grid of a kernel that loops over its items."""
+        return min(-(-n_items // per_block), self.most_blocks)
+
+    def reserve(self, length: int, dtype: DTypeLike) -> Buffer:
+        self._reserved.append((Buffer(0, length, np.dtype(dtype)), None))
+        return self._reserved[-1][0]
+
+    def reserve_copy(self, array: np.ndarray) -> Buffer:
+        self._reserved.append((Buffer(0, array.size, array.dtype), array))
+        return self._reserved[-1][0]
+
+    @_reporting
+    def commit(self) -> None:
+        """Allocate what has been reserved, and upload the copies."""
+        reserved, self._reserved = [pair for pair in self._reserved if pair[0].length], []
+        held, free = sum(self._held.values()), self._runtime.memGetInfo()[0]
+        needed = sum(buffer.nbytes for buffer, _ in reserved)
+        shortage = DeviceError(
+            f"the fit needs {(held + needed) / 2**20:,.1f} MiB on the GPU, and cannot get them from the "
+            f"{(held + free) / 2**20:,.1f} MiB that are free\n\n"
+            "Use fewer rows or features, a lower `max_bin` or `max_cached_hist_node`, or `device='cpu'`."
+        )
+        if needed > free:
+            raise shortage
+        for buffer, array in reserved:
+            try:
+                buffer.address = self._runtime.malloc(buffer.nbytes)
+            except RuntimeError as error:  # allocations are rounded up, and other processes take memory too
+                if getattr(error, "status", None) == _OUT_OF_MEMORY:
+                    raise shortage from error
+                raise
+            self._held[buffer.address] = buffer.nbytes
+            if array is not None:
+                self.upload(buffer, array)
+
+    @_reporting
+    def make_room(self, buffer: Buffer, length: int) -> None:
+        """Lengthen a whole allocation if it is shorter than this. It keeps its content."""
+        if buffer.length < length:
+            longer = self.reserve(max(length, 2 * buffer.length), buffer.dtype)
+            self.commit()
+            if buffer.length:
+                self._runtime.memcpy(
+                    longer.address, buffer.address, buffer.nbytes, self._runtime.memcpyDeviceToDevice
+                )
+                del self._held[buffer.address]
+                self._runtime.free(buffer.address)
+            buffer.address, buffer.length = longer.address, longer.length
+
+    @_reporting
+    def upload(self, buffer: Buffer, array: np.ndarray) -> None:
+        """Overwrite the start of a buffer."""
+        array = np.ascontiguousarray(array)
+        _check_copy(buffer, array)
+        self._runtime.memcpy(buffer.address, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+
+    @_reporting
+    def download(self, buffer: Buffer, out: np.ndarray) -> np.ndarray:
+        """Wait for the kernels, and fill an array from the start of a buffer."""
+        _check_copy(buffer, out)
+        self._runtime.memcpy(out.ctypes.data, buffer.address, out.nbytes, self._runtime.memcpyDeviceToHost)
+        return out
+
+    @_reporting
+    def zero(self, buffer: Buffer) -> None:
+        self._runtime.memsetAsync(buffer.address, 0, buffer.nbytes, self._cupy.cuda.Stream.null.ptr)
+
+
+class Mailbox:
+    """Sends several small arrays in one copy. They last until the next."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._space = gpu, gpu.reserve(1 << 16, np.uint8)
+
+    def send(self, *arrays: np.ndarray) -> list[Buffer]:
+        packed = np.frombuffer(b"".join([array.tobytes() + bytes(-array.nbytes % 8) for array in arrays]), np.uint8)
+        self._gpu.make_room(self._space, len(packed))
+        self._gpu.upload(self._space, packed)
+        return self._space.split(*[(array.size, array.dtype) for array in arrays])
+
+
+class Tally:
+    """A few integers that a kernel adds to."""
+
+    def __init__(self, gpu: Gpu, length: int) -> None:
+        self._gpu, self._buffer = gpu, gpu.reserve(length, np.int64)
+
+    def zeroed(self) -> Buffer:
+        self._gpu.zero(self._buffer)
+        return self._buffer
+
+    def read(self) -> np.ndarray:
+        return self._gpu.download(self._buffer, np.empty(self._buffer.length, np.int64))
+
+
+def _check_copy(buffer: Buffer, array: np.ndarray) -> None:
+    if array.dtype != buffer.dtype or array.size > buffer.length or not array.flags.c_contiguous:
+        raise TypeError(f"cannot copy between {buffer} and an array of {array.shape} {array.dtype}")

@@ -1,0 +1,108 @@
+// Which rows a tree is grown on, and which of them are in which node. The protocol's `Sample` says how rows
+// are drawn; the twins of the arithmetic are backends/cpu/sampling.py and runtime/hashing.py.
+#include "spans.cuh"
+
+INLINE f64 magnitude_of(Pair pair, f64 balance) {
+  const f64 grad = pair.grad, hess = balance * pair.hess;
+  return lesser(floor(sqrt(grad * grad + hess * hess)) + 1.0, 2147483647.0);
+}
+
+INLINE f64 quick_draw(u64 a, u64 b) {
+  u64 x = a ^ b;
+  x = (x >> 32) * 0x9e3779b1ull + (x & 0xffffffffull) * 0x85ebca77ull;
+  x = ((x ^ (x >> 32)) & 0xffffffffull) * 0xc2b2ae3dull;
+  return i32((x >> 1) & 0x7fffffffull) * (1.0 / 2147483648.0);
+}
+
+// Add to `stats` the sum of the magnitudes below a threshold, and the number of the others.
+KERNEL(256) measure(const Pair* pairs, i64 n_rows, f64 balance, f64 threshold, i64* stats) {
+  i64 below = 0, n_above = 0;
+  for (i64 row = thread_number(); row < n_rows; row += thread_count()) {
+    const f64 magnitude = magnitude_of(pairs[row], balance);
+    if (magnitude < threshold) below += i64(magnitude);
+    else n_above++;
+  }
+  warp_add_to(stats, below);
+  warp_add_to(stats + 1, n_above);
+}
+
+KERNEL(256) take_all_rows(i64 n_rows, u32* order, Span* spans) {
+  if (thread_number() == 0) spans[0] = {0, u32(n_rows)};
+  for (i64 row = thread_number(); row < n_rows; row += thread_count()) order[row] = row;
+}
+
+// Put the drawn rows in the root, and add to `stats` their gradients, their Hessians and their number.
+// The root's span starts empty at the front, and the next span, which takes the other rows, at the back.
+KERNEL(256) draw_rows(const u64* keys, i64 n_rows, u64 key, f64 rate, f64 balance, f64 threshold, Pair* pairs,
+                      u32* order, Span* spans, i64* stats) {
+  i64 grad = 0, hess = 0, count = 0;
+  auto is_drawn = [&](u32 row) {
+    Pair pair = pairs[row];
+    const f64 chance = threshold != 0.0 ? lesser(magnitude_of(pair, balance) / threshold, 1.0) : rate;
+    if (!(chance > quick_draw(keys[row], key))) return false;
+    if (threshold != 0.0) {
+      const f64 factor = 1.0 / chance;
+      pairs[row] = pair = pack(rint(pair.grad * factor), rint(pair.hess * factor));
+    }
+    grad += pair.grad;
+    hess += pair.hess;
+    count++;
+    return true;
+  };
+  const i64 start = n_rows * blockIdx.x / gridDim.x, stop = n_rows * (blockIdx.x + 1) / gridDim.x;
+  scatter(start, stop, [](i64 at) { return u32(at); }, is_drawn, order, &spans[0].stop, &spans[1].start);
+  warp_add_to(stats, grad);
+  warp_add_to(stats + 1, hess);
+  warp_add_to(stats + 2, count);
+}
+
+INLINE bool goes_left(const Branch& branch, const u64* set, i32 bin) {
+  if (branch.is_set) return set[bin >> 6] >> (bin & 63) & 1;
+  return bin ? bin <= branch.bin : branch.missing_left;
+}
+
+// The children start empty, at the two ends of their parent's span, and grow toward each other.
+KERNEL(32) plan_partition(const i32* parents, const Branch* branches, i32 n_parents, i32 fewest_rows, i32 n_blocks,
+                          Span* spans, i32* firsts) {
+  for (i32 k = lane(); k < n_parents; k += 32) {
+    const Span span = spans[parents[k]];
+    spans[branches[k].left] = {span.start, span.start};
+    spans[branches[k].left + 1] = {span.stop, span.stop};
+  }
+  share_out(parents, 1, n_parents, spans, fewest_rows, n_blocks, firsts);
+}
+
+KERNEL(256) partition(const i32* parents, const i32* depths, const Branch* branches, const u64* sets, i32 set_words,
+                      i32 n_parents, const i32* firsts, const Bin* columns, i64 n_rows, u32* order, Span* spans) {
+  if (i32(blockIdx.x) >= firsts[n_parents]) return;
+  const Share share = find_share(parents, 1, n_parents, spans, firsts);
+  const Branch branch = branches[share.k];
+  const Bin* bins = columns + branch.feature * n_rows;
+  const u64* set = sets + i64(share.k) * set_words;
+  const u32* rows = order + half_of(depths[share.k], n_rows);
+  scatter(share.start, share.stop, [=](i64 at) { return rows[at]; },
+          [=](u32 row) { return goes_left(branch, set, bins[row]); }, order + half_of(depths[share.k] + 1, n_rows),
+          &spans[branch.left].stop, &spans[branch.left + 1].start);
+}
+
+// Neighbouring threads read neighbouring bins and scores, which the rows of a leaf's span are not. Walking
+// also serves the rows that were not drawn, and the held-out ones.
+INLINE i32 leaf_of(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows, i64 row) {
+  for (i32 node = 0;;) {
+    const Branch branch = tree[node];
+    if (branch.feature < 0) return node;
+    node = branch.left + !goes_left(branch, sets + i64(node) * set_words, columns[branch.feature * n_rows + row]);
+  }
+}
+
+KERNEL(256) find_leaves(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows,
+                        i32* leaves) {
+  for (i64 row = thread_number(); row < n_rows; row += thread_count())
+    leaves[row] = leaf_of(tree, sets, set_words, columns, n_rows, row);
+}
+
+KERNEL(256) add_tree(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows,
+                     const f64* values, f64* scores) {
+  for (i64 row = thread_number(); row < n_rows; row += thread_count())
+    scores[row] += values[leaf_of(tree, sets, set_words, columns, n_rows, row)];
+}

@@ -1,0 +1,236 @@
+// Finding each node's best split. The twin of the arithmetic is backends/cpu/splits.py.
+//
+// One warp searches one feature of one node: each lane sums a run of bins, a prefix sum gives it all that is
+// to its left, and it scores its own cuts. Then one warp for each node picks among the features.
+//
+// `ids` and `nodes` have two entries for each job: the built node, and the derived one or -1.
+
+constexpr f64 NOISE = 1e-12;  // a gain below this share of the node's own score is rounding error
+constexpr i64 BIN_BITS = 0xffff;
+
+struct Sums {
+  i64 grad, hess, count;
+};
+INLINE Sums operator+(Sums a, Sums b) { return {a.grad + b.grad, a.hess + b.hess, a.count + b.count}; }
+
+// One feature's part of a slot.
+struct Histogram {
+  const i64* words;
+  i32 planes;
+  INLINE Sums operator[](i32 bin) const {
+    const i64* own = words + bin * planes;
+    return {own[0], own[1], planes == 3 ? own[2] : 0};
+  }
+};
+
+INLINE f64 best_step(f64 grad, f64 hess, const Rule& rule, const Node& node) {
+  const f64 shrunk = grad - lesser(greater(grad, -rule.l1), rule.l1);
+  return lesser(greater(-shrunk / greater(hess + rule.l2, 1.0), node.lower), node.upper);
+}
+
+// Twice the loss that a step saves.
+INLINE f64 score(f64 grad, f64 hess, f64 step, const Rule& rule) {
+  return -(2.0 * (grad * step + rule.l1 * fabs(step)) + (hess + rule.l2) * step * step);
+}
+
+INLINE f64 own_score(const Rule& rule, const Node& node) {
+  return score(node.grad, node.hess, best_step(node.grad, node.hess, rule, node), rule);
+}
+
+// The gain of a cut, or 0 if it breaks a rule.
+INLINE f64 gain_of(Sums sums, const Rule& rule, const Node& node, i32 sign, f64 own) {
+  if (lesser(sums.hess, node.hess - sums.hess) < rule.min_hess) return 0.0;
+  if (rule.min_count && lesser(sums.count, node.count - sums.count) < rule.min_count) return 0.0;
+  const f64 left_grad = sums.grad, right_grad = f64(node.grad) - left_grad;
+  const f64 left_hess = sums.hess, right_hess = f64(node.hess) - left_hess;
+  if (sign == 0 && rule.l1 == 0.0 && node.lower == -infinity() && node.upper == infinity()) {
+    const f64 left = left_hess + rule.l2, right = right_hess + rule.l2;
+    return (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right) - own;
+  }
+  const f64 left = best_step(left_grad, left_hess, rule, node), right = best_step(right_grad, right_hess, rule, node);
+  const f64 both = score(left_grad, left_hess, left, rule) + score(right_grad, right_hess, right, rule);
+  return sign * (right - left) >= 0.0 ? both - own : 0.0;
+}
+
+// An integer that orders labels by gradient over Hessian, with the bin in its low bits to settle near ties.
+INLINE i64 label_key(Sums sums, i32 bin, const Rule& rule) {
+  const i64 bits = bits_of(f64(sums.grad) / (f64(sums.hess) + rule.l2) + 0.0);
+  return ((bits < 0 ? bits ^ GREATEST : bits) & ~BIN_BITS) | bin;
+}
+
+// Write the keys of the labels that have rows, in order, and return their number. A bitonic sort.
+INLINE i32 sort_labels(Histogram histogram, i32 n_bins, const Rule& rule, i64* keys) {
+  __syncwarp();  // the last feature's keys have been read
+  i32 n_seen = 0, n_padded = 1;
+  for (i32 bin = lane(); bin - lane() < n_bins; bin += 32) {
+    const bool is_seen = bin < n_bins && histogram[bin].hess > 0;
+    const u32 seen = __ballot_sync(WHOLE_WARP, is_seen);
+    if (is_seen) keys[n_seen + __popc(seen & ((1u << lane()) - 1))] = label_key(histogram[bin], bin, rule);
+    n_seen += __popc(seen);
+  }
+  while (n_padded < n_seen) n_padded *= 2;
+  for (i32 i = n_seen + lane(); i < n_padded; i += 32) keys[i] = GREATEST;
+  for (i32 run = 2; run <= n_padded; run *= 2)
+    for (i32 gap = run / 2; gap; gap /= 2) {
+      __syncwarp();  // the last pass is complete
+      for (i32 k = lane(); k < n_padded / 2; k += 32) {
+        const i32 i = 2 * k - (k & (gap - 1));
+        const i64 a = keys[i], b = keys[i + gap];
+        if ((a > b) == !(i & run)) {
+          keys[i] = b;
+          keys[i + gap] = a;
+        }
+      }
+    }
+  __syncwarp();  // the keys are in order
+  return n_seen;
+}
+
+// Whether this is the lane with the highest gain, and among those the lowest rank. Ranks must differ.
+INLINE bool wins(f64 gain, i32 rank) {
+  const bool is_top = gain == warp_max(gain);
+  return rank == warp_min(is_top ? rank : 0x7fffffff);
+}
+
+constexpr i32 UNRANKED = 0x7fffff00;  // plus the lane
+
+// Try a cut after each of `n` bins but the last. Labels come in the order of `keys`. Numbers have no keys,
+// and their missing values are tried on both sides.
+INLINE void search(Histogram histogram, const i64* keys, i32 n, const Rule& rule, const Node& node, i32 sign,
+                   Candidate* out) {
+  auto sums_at = [&](i32 k) { return keys ? histogram[keys[k] & BIN_BITS] : k ? histogram[k] : Sums{}; };
+  const i32 run = (n + 30) / 32, start = lane() * run, stop = lesser(start + run, n - 1);
+  Sums left{};
+  for (i32 k = start; k < stop; k++) left = left + sums_at(k);
+  left = {warp_prefix(left.grad), warp_prefix(left.hess), rule.min_count ? warp_prefix(left.count) : 0};
+
+  const Sums missing = keys ? Sums{} : histogram[0];
+  const f64 own = own_score(rule, node);
+  Candidate best{};
+  i32 best_rank = UNRANKED + lane();
+  for (i32 k = start; k < stop; k++) {
+    left = left + sums_at(k);
+    for (i32 missing_left = missing.hess > 0; missing_left >= 0; missing_left--) {
+      const Sums sums = missing_left ? left + missing : left;
+      const f64 gain = gain_of(sums, rule, node, sign, own);
+      const i32 rank = missing_left ? k : n + k;
+      if (gain > best.gain || (gain == best.gain && rank < best_rank)) {
+        best = {gain, sums.grad, sums.hess, sums.count, keys ? keys[k] : k, missing_left != 0};
+        best_rank = rank;
+      }
+    }
+  }
+  if (wins(best.gain, best_rank)) *out = best;
+}
+
+// Each node has a bit for each group of features that holds all the features on its path.
+KERNEL(256) narrow_groups(const i32* ids, const Node* nodes, const i32* parent_features, i32 n_nodes,
+                          const Feature* features, const i32* groups, i32 live_words, u64* live) {
+  for (i64 k = thread_number(); k < n_nodes; k += thread_count()) {
+    if (ids[k] < 0) continue;
+    const i64 parent = nodes[k].parent;
+    u64* own = live + i64(ids[k]) * live_words;
+    for (i32 word = 0; word < live_words; word++) own[word] = parent < 0 ? ~0ull : 0;
+    if (parent < 0) continue;
+    const Feature feature = features[parent_features[k]];
+    for (i32 at = feature.groups_start; at < feature.groups_stop; at++)
+      own[groups[at] >> 6] |= live[parent * live_words + (groups[at] >> 6)] & 1ull << (groups[at] & 63);
+  }
+}
+
+INLINE bool is_in_live_group(const Feature& feature, const i32* groups, const u64* live) {
+  for (i32 at = feature.groups_start; at < feature.groups_stop; at++)
+    if (live[groups[at] >> 6] >> (groups[at] & 63) & 1) return true;
+  return false;
+}
+
+// `candidates` is (nodes, chosen features). `scratch` has `n_keys` words for each warp of the grid.
+KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, const Rule* rules, const bool* allowed,
+                            const Feature* features, i32 n_features, const i64* chosen, i32 n_chosen,
+                            const i32* groups, i32 live_words, const u64* live, const i64* histograms, i32 planes,
+                            i64 slot_words, i64* scratch, i32 n_keys, Candidate* candidates) {
+  const Rule rule = *rules;
+  for (i64 task = thread_number() / 32; task < i64(n_nodes) * n_chosen; task += thread_count() / 32) {
+    const i64 k = task / n_chosen, number = chosen[task % n_chosen];
+    if (ids[k] < 0) continue;
+    const Node node = nodes[k];
+    const Feature feature = features[number];
+    if (node.hess < 2 * rule.min_hess || node.count < 2 * rule.min_count ||
+        (allowed && !allowed[k * n_features + number]) ||
+        (live_words && !is_in_live_group(feature, groups, live + i64(ids[k]) * live_words))) {
+      if (lane() == 0) candidates[task].gain = 0.0;
+      continue;
+    }
+    const Histogram histogram{histograms + node.slot * slot_words + feature.offset * planes, planes};
+    i64* keys = feature.is_label ? scratch + thread_number() / 32 * n_keys : nullptr;
+    const i32 n = keys ? sort_labels(histogram, feature.n_bins, rule, keys) : feature.n_bins;
+    search(histogram, keys, n, rule, node, keys ? 0 : feature.sign, candidates + task);
+  }
+}
+
+INLINE void settle_numbers(const Candidate& best, Histogram histogram, i32 n_bins, const Node& node, Split& split) {
+  // Where this node has no rows in the next bins, cut in the middle of the gap.
+  i32 next = best.cut + 1 + lane();
+  while (next < n_bins - 1 && !histogram[next].hess) next += 32;
+  next = warp_min(lesser(next, n_bins - 1));
+  split.bin = best.cut ? (best.cut + next - 1) / 2 : 0;
+  // With no missing values to learn from, they follow the heavier child.
+  split.missing_left = histogram[0].hess ? best.missing_left : 2 * best.hess >= node.hess;
+}
+
+INLINE void settle_labels(const Candidate& best, Histogram histogram, i32 n_bins, const Rule& rule, const Node& node,
+                          Split& split, u64* set, i32 set_words) {
+  // The right child takes missing values and the labels that this node has not seen. If there are no
+  // missing values to learn from, it is the heavier one.
+  auto is_before_cut = [&](i32 bin) { return label_key(histogram[bin], bin, rule) <= best.cut; };
+  const bool is_flipped = histogram[0].hess ? is_before_cut(0) : 2 * best.hess > node.hess;
+  if (is_flipped) {
+    split.left_grad = node.grad - best.grad;
+    split.left_hess = node.hess - best.hess;
+    split.left_count = rule.min_count ? node.count - best.count : 0;
+  }
+  auto members = [&](i32 bin) -> u64 {
+    return __ballot_sync(WHOLE_WARP, bin < n_bins && histogram[bin].hess && is_before_cut(bin) != is_flipped);
+  };
+  for (i32 word = 0; word < set_words; word++) {
+    const u64 low = members(64 * word + lane()), high = members(64 * word + 32 + lane());
+    if (lane() == 0) set[word] = low | high << 32;
+  }
+}
+
+// A block of one warp for each node.
+KERNEL(32) pick_splits(const i32* ids, const Node* nodes, const Rule* rules, const Feature* features,
+                       const i64* chosen, i32 n_chosen, const Candidate* candidates, const i64* histograms,
+                       i32 planes, i64 slot_words, Split* splits, u64* sets, i32 set_words) {
+  const i64 k = blockIdx.x;
+  if (ids[k] < 0) return;
+  const Rule rule = *rules;
+  const Node node = nodes[k];
+  candidates += k * n_chosen;
+  f64 gain = 0.0;
+  i32 at = UNRANKED;
+  for (i32 other = lane(); other < n_chosen; other += 32)
+    if (candidates[other].gain > gain) {
+      gain = candidates[other].gain;
+      at = other;
+    }
+  const f64 top = warp_max(gain);
+  at = warp_min(gain == top ? at : UNRANKED);
+
+  Split split{};
+  split.feature = -1;
+  if (top > NOISE * fabs(own_score(rule, node)) && top >= rule.min_gain) {
+    const Candidate best = candidates[at];
+    const Feature feature = features[chosen[at]];
+    const Histogram histogram{histograms + node.slot * slot_words + feature.offset * planes, planes};
+    split.gain = top;
+    split.left_grad = best.grad;
+    split.left_hess = best.hess;
+    split.left_count = best.count;
+    split.feature = chosen[at];
+    split.is_set = feature.is_label;
+    if (split.is_set) settle_labels(best, histogram, feature.n_bins, rule, node, split, sets + k * set_words, set_words);
+    else settle_numbers(best, histogram, feature.n_bins, node, split);
+  }
+  if (lane() == 0) splits[k] = split;
+}

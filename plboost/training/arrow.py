@@ -1,0 +1,32 @@
+"""A fit from a pyarrow Table of numbers, which needs no Polars. The GPU's check and benchmark run on it."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from plboost.data.column import Column
+from plboost.data.examples import Examples
+from plboost.model.ensemble import Ensemble
+from plboost.objectives.targets import TargetSchema
+from plboost.options import check_options, with_defaults
+from plboost.training.fit import fit
+from plboost.training.prepared import Prepared
+
+_REMEMBERED = ("offset", "exposure", "group", "event")
+
+
+def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensemble:
+    """Roles are names of columns, `categorical` is a list of them, and `valid` is a fraction."""
+    options: Any = check_options(given)
+    columns = {name: Column((name,), "number", table[name]) for name in table.column_names}
+    targets = [columns.pop(name) for name in ([target] if isinstance(target, str) else target)]
+    roles = {role: columns.pop(options[role]) for role in ("weight", *_REMEMBERED) if role in options}
+    data = Prepared(
+        Examples(list(columns.values()), targets, roles),
+        options.get("valid"),
+        TargetSchema(target, roles={role: options[role] for role in _REMEMBERED if role in options}),
+        set(options.get("categorical", ())),
+        with_defaults(options),
+        options.get("init_model"),
+    )
+    return fit(data, options)
