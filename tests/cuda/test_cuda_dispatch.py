@@ -1,0 +1,130 @@
+"""Choosing a device, its errors, its memory, and what crosses to it."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import emulator
+import numpy as np
+import pytest
+from cuda_cases import assert_same_model, emulated, fit, on_linux
+
+import plboost
+from plboost import DeviceError, backends
+from plboost.__main__ import main
+from plboost.backends.cuda.gpu import Gpu
+from plboost.backends.cuda.histogram import make_groups
+
+pytestmark = on_linux
+
+
+def test_without_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(DeviceError, match=r"pip install 'plboost\[cuda13\]'"):
+        fit("cuda")
+
+
+@pytest.mark.parametrize(
+    ("settings", "device", "message"),
+    [
+        ({"n_gpus": 0}, "cuda", "NVIDIA driver"),
+        ({}, "cuda:1", "the last GPU is 'cuda:0'"),
+        ({"edit": lambda code: "#error broken"}, "cuda", "cannot compile"),
+    ],
+)
+def test_an_unusable_gpu(settings, device, message):
+    with emulated(**settings), pytest.raises(DeviceError, match=message):
+        fit(device)
+
+
+def test_a_shortage_says_how_much_is_needed():
+    with emulated(memory=1000), pytest.raises(DeviceError) as caught:
+        fit("cuda")
+    needed = float(re.search(r"needs ([\d.]+) MiB", str(caught.value))[1])
+    with emulated(memory=int((needed + 0.1) * 2**20)):
+        assert_same_model()
+    with emulated(memory=int((needed - 0.1) * 2**20)) as cupy, pytest.raises(DeviceError, match="needs"):
+        cupy.cuda.runtime.memGetInfo = lambda: (1 << 30, 1 << 30)  # as if another process took it meanwhile
+        fit("cuda")
+
+
+def test_the_numbered_gpu_is_used_and_all_is_given_back_after_an_error():
+    with emulated(n_gpus=2) as cupy:
+        with pytest.raises(ZeroDivisionError):
+            fit("cuda:1", callbacks=[lambda round: 1 / 0])
+        assert (cupy.cuda.runtime.used, cupy.cuda.runtime.current, cupy.cuda.runtime.n_bytes) == ({1}, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("fewest", "settings", "uses_gpu"),
+    [(10**6, {}, False), (1, {}, True), (1, {"n_gpus": 0}, False), (1, {"memory": 1000}, False)],
+)
+def test_auto(monkeypatch, fewest, settings, uses_gpu):
+    monkeypatch.setattr(backends, "_FEWEST_VALUES_FOR_GPU", fewest)
+    with emulated(**settings) as cupy:
+        assert_same_model("auto")
+    assert bool(cupy.log) == uses_gpu
+
+
+def test_a_level_costs_eight_launches_and_one_copy_back():
+    with emulated() as cupy:
+        fit("cuda", n_estimators=1, max_depth=6)
+    kinds = "".join("P" if what == "plan_partition" else kind[0] for kind, what in cupy.log)
+    assert re.findall(r"uP.*?d", kinds) == ["uPlulllllld"] * 5
+
+
+def test_nothing_of_the_data_size_crosses_per_tree():
+    with emulated() as cupy:
+        fit("cuda", n_rows=50_000, max_depth=4, subsample=0.5, sampling_method="gradient_based", progress=False)
+    assert (
+        max(size for kind, size in cupy.log[cupy.log.index(("launch", "transpose")) :] if kind != "launch") < 4096
+    )
+
+
+def test_launches_are_checked():
+    with emulated(), Gpu(None) as gpu:
+        kernel, floats, integers = gpu.load("gradients")["log_sum_exp"], gpu.reserve(4, "f8"), gpu.reserve(4, "i8")
+        for args in [
+            (floats, 1, 4),
+            (integers, 1, 4, floats),
+            (np.zeros(4), 1, 4, floats),
+            (floats, 1.0, 4, floats),
+        ]:
+            with pytest.raises(TypeError, match="log_sum_exp"):
+                kernel(1, *args)
+        with pytest.raises(OverflowError):
+            kernel(1, floats, 2**31, 4, floats)
+
+
+def test_groups_fit_shared_memory():
+    groups = make_groups(
+        np.array([256] * 35 + [2000, 20_000]), 10, 2, emulator.SMALL["MaxSharedMemoryPerBlockOptin"]
+    )
+    assert groups[["start", "shift", "n_cells"]].tolist() == [(0, 0, 0), (10, 2, 16_000), (50, 5, 16_384)]
+    assert sorted(groups["features"][groups["features"] >= 0]) == list(range(37))
+
+
+@pytest.mark.parametrize(("noise", "status", "verdict"), [("1e-12", 0, "the same model"), ("1e12", 1, "differs")])
+def test_the_check_command(capsys, noise, status, verdict):
+    with emulated(edit=lambda code: code.replace("NOISE = 1e-12", f"NOISE = {noise}")):
+        assert main(["check"]) == status
+    assert verdict in capsys.readouterr().out
+
+
+def test_the_cpu_needs_neither_cupy_nor_polars():
+    script = """
+import sys
+sys.modules["polars"] = None
+class Refuse:
+    def find_spec(self, name, *_):
+        assert name != "cupy"
+sys.meta_path.insert(0, Refuse())
+import pyarrow as pa
+from plboost.training.arrow import fit_table
+print(fit_table(pa.table({"x": [1, 2, 3], "y": [1, 2, 3]}), "y", n_estimators=2, device="auto").n_rounds)
+"""
+    package = Path(plboost.__file__).parent
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=package.parent).split() == [b"2"]
+    importers = [path.name for path in package.rglob("*.py") if re.search(r"(import|from) cupy", path.read_text())]
+    assert importers == ["gpu.py"]

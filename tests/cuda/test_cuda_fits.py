@@ -1,0 +1,176 @@
+"""Whole fits on the CUDA backend give the CPU's bytes: in the emulator, and on a GPU if there is one."""
+
+from contextlib import nullcontext, suppress
+
+import emulator
+import numpy as np
+import pyarrow as pa
+import pytest
+from cuda_cases import assert_same_model, emulated, fit, on_linux
+
+from plboost import DataError, DeviceError
+from plboost.backends import list_gpus
+from plboost.model.file import to_bytes
+from plboost.training.arrow import fit_table
+
+DEVICES = [pytest.param("emulator", marks=on_linux)]
+with suppress(DeviceError):
+    DEVICES += ["hardware"] * bool(list_gpus())
+
+LEVELS, BEST_FIRST = {}, {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 24}
+policies = pytest.mark.parametrize("policy", [LEVELS, BEST_FIRST], ids=["depthwise", "lossguide"])
+OVERLAPPING = [["few", "smooth"], ["smooth", "label"], ["few", "label", "holes"]]
+
+
+def cases(*options):
+    names = [",".join(f"{name}={getattr(v, '__name__', v)}"[:40] for name, v in each.items()) for each in options]
+    return pytest.mark.parametrize("case", options, ids=names)
+
+
+@pytest.fixture(params=DEVICES)
+def gpu(request):
+    """A context in which `device="cuda"` works. Its settings are the emulator's, and mean nothing to hardware."""
+    return emulated if request.param == "emulator" else lambda *args, **settings: nullcontext()
+
+
+@pytest.fixture
+def check(gpu):
+    def check(limits=emulator.SMALL, checks_races=False, **case):
+        with gpu(limits, checks_races=checks_races):
+            return assert_same_model(**case)
+
+    return check
+
+
+def log_cosh(target, raw):
+    return np.tanh(raw - target), 1.1 - np.tanh(raw - target) ** 2
+
+
+@policies
+@cases(
+    {"objective": "squared_error"},
+    {"objective": "squared_error", "target": ["number", "positive"]},
+    {"objective": "absolute_error"},
+    {"objective": "quantile", "quantiles": [0.2, 0.9], "valid": 0.3},
+    {"objective": "huber", "huber_slope": 0.7},
+    {"objective": "poisson", "target": "class", "exposure": "fractions"},
+    {"objective": "gamma", "target": "positive"},
+    {"objective": "tweedie", "target": "class", "tweedie_variance_power": 1.3},
+    {"objective": "binary", "target": "truth", "offset": "fractions"},
+    {"objective": "multiclass", "target": "class", "class_weight": "balanced", "valid": 0.3},
+    {"objective": "rank", "target": "class", "group": "query"},
+    {"objective": "cox", "target": "positive", "event": "observed"},
+    {"objective": "aft", "target": "positive", "event": "observed"},
+    {"objective": log_cosh, "target": ["number", "positive"]},
+)
+def test_objectives(check, policy, case):
+    assert set(check(**policy, **case)["missing_left"]) == {0, 1}
+
+
+@policies
+@cases(
+    {"max_depth": 1},
+    {"max_leaves": 11},
+    {"min_child_weight": 150.5},
+    {"min_child_samples": 150, "weight": "fractions"},
+    {"min_split_loss": 40},
+    {"reg_lambda": 0, "min_child_weight": 0},
+    {"reg_lambda": 200},
+    {"reg_alpha": 30},
+    {"max_delta_step": 0.7},
+    {"weight": "counts", "target": "truth"},
+    {"weight": "fractions", "target": "truth"},
+    {"monotone_constraints": {"smooth": 1, "holes": -1, "few": 1}},
+    {"monotone_constraints": {"smooth": 1}, "objective": "absolute_error"},
+    {"interaction_constraints": OVERLAPPING},
+    {"interaction_constraints": OVERLAPPING, "colsample_bynode": 0.7, "max_cached_hist_node": 4},
+    {"interaction_constraints": [["flag", "constant"]] * 70 + OVERLAPPING},
+    {"subsample": 0.6, "min_child_samples": 10},
+    {"subsample": 0.6, "objective": "absolute_error"},
+    {"subsample": 0.3, "sampling_method": "gradient_based", "target": "truth", "weight": "fractions"},
+    {"colsample_bytree": 0.6, "colsample_bylevel": 0.8, "colsample_bynode": 0.8, "seed": 5},
+    {"max_cached_hist_node": 1},
+    {"max_cached_hist_node": 5, "min_child_samples": 5},
+    {"metric": ["mae", "rmse"]},
+)
+def test_options(check, policy, case):
+    assert len(check(**policy | case))
+
+
+def test_early_stopping_and_the_refit_on_all_rows(check):
+    assert len(check(n_estimators=None, early_stopping_rounds=2, learning_rate=1.0, max_depth=3, n_rows=600))
+
+
+def test_training_on_from_a_model(check):
+    earlier = fit("cpu", target="class", objective="multiclass")
+    nodes = check(target="class", objective="multiclass", init_model=earlier, subsample=0.8)
+    assert len(nodes) > np.count_nonzero(earlier.forest.nodes["feature"] >= 0)
+
+
+@pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
+def test_trees_that_outgrow_the_first_buffers(check, grow_policy):
+    case = {
+        "max_depth": 0,
+        "reg_lambda": 0.01,
+        "interaction_constraints": [*OVERLAPPING, ["smooth", "holes", "label_complete"]],
+    }
+    assert len(check(grow_policy=grow_policy, n_estimators=1, n_rows=4000, **case)) > 1024
+
+
+@cases({"n_rows": 1}, {"n_rows": 2}, {"n_rows": 33}, {"n_rows": 5, "subsample": 0.01}, {"max_leaves": 1})
+def test_next_to_nothing_to_grow(check, case):
+    check(checks_races=True, **{"n_rows": 100} | case)
+
+
+def test_no_feature_that_varies(gpu):
+    table = pa.table({"x": np.ones(50), "y": np.arange(50.0)})
+    with gpu():
+        models = [to_bytes(fit_table(table, "y", n_estimators=2, device=device)) for device in ("cpu", "cuda")]
+    assert models[0] == models[1]
+
+
+@policies
+@cases({}, {"colsample_bytree": 0.1}, {"min_child_samples": 5})
+def test_several_groups_of_features(check, policy, case):
+    assert len(check(n_noise=60, max_bin=256, n_estimators=2, **policy | case))
+
+
+@policies
+@cases({"max_bin": 2000}, {"max_bin": 20_000}, {"max_bin": 20_000, "min_child_samples": 5})
+def test_wide_bins_in_shared_and_global_memory(check, policy, case):
+    assert len(check(n_rows=16_000, n_labels=400, n_estimators=2, **policy | case))
+
+
+def test_the_most_bins_that_there_can_be(check):
+    assert len(check(n_rows=140_000, n_labels=100_000, max_bin=65536, n_estimators=1, max_depth=2))
+
+
+@cases({}, {"target": "outliers"}, {"weight": "heavy"}, {"subsample": 0.5, "sampling_method": "gradient_based"})
+def test_nodes_of_many_blocks_and_cells_that_wrap_around(check, case):
+    assert len(check(n_rows=100_000, n_estimators=1, max_depth=3, **case))
+
+
+@cases({"n_noise": 19, "max_bin": 256}, {"max_bin": 3000, "min_child_samples": 5, "subsample": 0.7})
+def test_the_launch_shapes_of_a_large_device(check, case):
+    assert len(check(emulator.H100, n_rows=30_000, n_estimators=1, **case))
+
+
+@cases(
+    {"target": "class", "objective": "multiclass", "valid": 0.2, "n_rows": 600},
+    {
+        "objective": "quantile",
+        "interaction_constraints": OVERLAPPING,
+        "n_labels": 100,
+        "max_bin": 256,
+        **BEST_FIRST,
+    },
+    {"n_rows": 9000, "max_bin": 9000, "min_child_samples": 5, "target": "outliers", "max_depth": 2},
+    {"n_rows": 9000, "subsample": 0.6, "sampling_method": "gradient_based"},
+)
+def test_there_are_no_races(check, case):
+    assert len(check(checks_races=True, **{"n_estimators": 1, "max_depth": 3} | case))
+
+
+def test_divergence_is_reported(gpu):
+    with gpu(), pytest.raises(DataError, match="diverged"):
+        fit("cuda", learning_rate=1e200, n_estimators=5)
