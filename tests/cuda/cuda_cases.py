@@ -14,6 +14,9 @@ from plboost.training.arrow import fit_table
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the emulator and NVRTC's wheels are for Linux")
 
+# Enough rows in a block of the small device for cells to wrap around both ways, as planted faults show.
+WRAPPING = {"n_rows": 1_200_000, "weight": "counts", "max_depth": 1}
+
 
 @functools.cache
 def columns(n_rows, n_noise, n_labels):
@@ -64,8 +67,8 @@ def fit(device, target="number", n_rows=3001, n_noise=0, n_labels=12, **options)
 def assert_same_model(device="cuda", **case):
     """Returns the nodes that split."""
     expected, model = fit("cpu", **case), fit(device, **case)
-    np.testing.assert_array_equal(model.forest.nodes, expected.forest.nodes, "the trees differ")
-    assert to_bytes(model) == to_bytes(expected), "the files differ"
+    np.testing.assert_array_equal(model.forest.nodes, expected.forest.nodes, "the models differ")
+    assert to_bytes(model) == to_bytes(expected), "the models differ"
     return model.forest.nodes[model.forest.nodes["feature"] >= 0]
 
 

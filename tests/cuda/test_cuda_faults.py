@@ -1,7 +1,7 @@
 """The emulator can fail: each fault that is planted in the shipped source is caught."""
 
 import pytest
-from cuda_cases import assert_same_model, emulated, on_linux
+from cuda_cases import WRAPPING, assert_same_model, emulated, on_linux
 
 pytestmark = on_linux
 
@@ -13,21 +13,24 @@ FAULTS = {
     "cells not cleared": ("cells[i] = 0;", ";", "unset shared"),
     "a divergent barrier": (
         "__syncthreads();  // cells are zero",
-        "if (lane()) __syncthreads();",
+        "__syncthreads(); if (lane()) __syncthreads();",
         "not all threads",
     ),
     "a row too many": ("pairs[row] = pair;", "pairs[row + 1] = pair;", "out of bounds"),
-    "no carry": ("if (((before ^ after) & (value ^ after)) < 0)", "if (false)", "trees differ"),
-    "a cut at the gap's edge": ("(best.cut + next - 1) / 2", "best.cut", "trees differ"),
+    "no carry upward": (": 1ll << 32)", ": 0)", "models differ"),
+    "no carry downward": ("? -(1ll << 32)", "? 0", "models differ"),
+    "a cut at the gap's edge": ("(best.cut + next - 1) / 2", "best.cut", "models differ"),
 }
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault):
     sound, faulty, report = FAULTS[fault]
-    case = {"n_rows": 200_000, "max_depth": 1} if fault == "no carry" else {"n_rows": 400}
+    case = WRAPPING if "carry" in fault else {"n_rows": 400}
     with (
-        emulated(checks_races=report != "trees differ", edit=lambda code: code.replace(sound, faulty)),
+        emulated(
+            checks_races="race" in report or "shared" in report, edit=lambda code: code.replace(sound, faulty)
+        ),
         pytest.raises(AssertionError, match=report),
     ):
         assert_same_model(n_estimators=1, **case)

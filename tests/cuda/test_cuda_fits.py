@@ -6,7 +6,7 @@ import emulator
 import numpy as np
 import pyarrow as pa
 import pytest
-from cuda_cases import assert_same_model, emulated, fit, on_linux
+from cuda_cases import WRAPPING, assert_same_model, emulated, fit, on_linux
 
 from plboost import DataError, DeviceError
 from plboost.backends import list_gpus
@@ -146,8 +146,12 @@ def test_the_most_bins_that_there_can_be(check):
 
 
 @cases({}, {"target": "outliers"}, {"weight": "heavy"}, {"subsample": 0.5, "sampling_method": "gradient_based"})
-def test_nodes_of_many_blocks_and_cells_that_wrap_around(check, case):
+def test_nodes_of_many_blocks(check, case):
     assert len(check(n_rows=100_000, n_estimators=1, max_depth=3, **case))
+
+
+def test_cells_that_wrap_around(check):
+    assert len(check(n_estimators=1, **WRAPPING))
 
 
 @cases({"n_noise": 19, "max_bin": 256}, {"max_bin": 3000, "min_child_samples": 5, "subsample": 0.7})
@@ -173,4 +177,4 @@ def test_there_are_no_races(check, case):
 
 def test_divergence_is_reported(gpu):
     with gpu(), pytest.raises(DataError, match="diverged"):
-        fit("cuda", learning_rate=1e200, n_estimators=5)
+        fit("cuda", learning_rate=1e50, n_estimators=10)

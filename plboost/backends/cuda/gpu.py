@@ -17,7 +17,8 @@ from numpy.typing import DTypeLike
 from plboost.backends.cuda.source import OPTIONS, Parameter, Signature, read_source
 from plboost.errors import DeviceError
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _INSTALL = "`pip install 'plboost[cuda13]'`, or `'plboost[cuda12]'` if `nvidia-smi` shows CUDA 12"
 _BLOCKS_PER_PROCESSOR = 8
