@@ -40,6 +40,10 @@ class Objective:
         """What the loss's derivatives need besides the rows."""
         return 0.0
 
+    def parameters(self, output: int) -> tuple[float, float]:
+        """That, and a second number for the loss that needs one."""
+        return self.parameter(output), 0.0
+
     def refit_quantile(self, output: int) -> float | None:
         """The quantile of their residuals that leaves are set to, if Newton's step is of no use."""
         return None
@@ -65,7 +69,7 @@ class Objective:
     def _solve(self, targets: Targets, output: int, start: float) -> float:
         target = targets.values[output % len(targets.values)]
         return solve_constant(
-            lambda raw: derivatives_of(self.loss, self.parameter(output), target, raw), targets, start
+            lambda raw: derivatives_of(self.loss, self.parameters(output), target, raw), targets, start
         )
 
     def _refuse(self, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:

@@ -107,6 +107,14 @@ class Huber(Objective):
     def parameter(self, output: int) -> float:
         return self._options["huber_slope"]
 
+    def parameters(self, output: int) -> tuple[float, float]:
+        """The Hessian vanishes far from the target, where Newton's step would explode, so it has a floor.
+
+        A parabola of curvature gradient / error lies above the loss, and up to twice its own step lowers it.
+        With that share of it as the floor, no leaf goes further than that once the learning rate is applied.
+        """
+        return self.parameter(output), self._options["learning_rate"] / 2
+
     def _base_score(self, targets: Targets, output: int) -> float:
         return self._solve(targets, output, _quantile(_residuals(targets, output), targets.weights, 0.5))
 

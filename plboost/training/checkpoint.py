@@ -18,7 +18,7 @@ from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.container import pack, unpack, write_atomically
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options, learning_options, thread_count
+from plboost.options import Options, learning_options, thread_count, with_defaults
 from plboost.training.binned import Binned
 from plboost.training.problem import Problem
 from plboost.tree.scale import Scale
@@ -56,7 +56,7 @@ class Checkpoint:
         header, sections = unpack(self._path.read_bytes(), MAGIC, VERSION, "checkpoint")
         fix = "\n\nTo start afresh, delete it or name another path."
         try:
-            saved = header["options"]
+            saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
             for name in sorted({*saved, *self._options}):
                 if saved.get(name) != self._options.get(name):
                     raise OptionError(
@@ -98,12 +98,16 @@ def _spelled_out(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _digest(problem: Problem, parts: list[Binned], n_threads: int) -> str:
-    """Of all that a model depends on, apart from the options. Sums make it blind to the order of the rows."""
-    digest = hashlib.sha256(repr((problem.target, problem.feature_names)).encode())
-    for cuts in parts[0].index.cuts:
-        digest.update(repr(cuts.feature).encode() + cuts.points.tobytes())
-    for rows in parts:
-        digest.update(repr((len(rows.targets), int(rows.hashes(n_threads).sum()))).encode())
+    """Of all that a model depends on, apart from the options. Sums make it blind to the order of the rows.
+
+    It is part of the format: a change to what goes in would refuse every checkpoint that exists.
+    """
+    target, all_cuts = problem.target, parts[0].index.cuts
+    described = [
+        *(target.name, target.classes, target.roles, problem.feature_names),
+        *([cuts.feature.kind, cuts.feature.tick, cuts.feature.labels, cuts.points.tolist()] for cuts in all_cuts),
+        *([len(rows.targets), int(rows.hashes(n_threads).sum())] for rows in parts),
+    ]
     if problem.init is not None:
-        digest.update(file.to_bytes(problem.init))
-    return digest.hexdigest()
+        described += [problem.init.base_scores.tolist(), problem.init.forest.nodes["value"].tolist()]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()

@@ -74,14 +74,15 @@ def matrix(job, frame):
 
 
 @pytest.mark.parametrize("job", PEERS)
-def test_loss_is_within_a_hundredth_of_xgboosts(job):
+@pytest.mark.parametrize("rounds", [80, 200])
+def test_loss_is_within_a_hundredth_of_xgboosts(job, rounds):
     (name, own, loss), shape = PEERS[job], {"max_depth": 4, "learning_rate": 0.1}
     train, test = (
         data(job, 12_000).sort(pl.col("^query$"), "y"),
         data(job, 20_000, seed=1).sort(pl.col("^query$"), "b"),
     )
-    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), 200)
-    model = fit(job, train, objective=name, n_estimators=200, quantiles=own.get("quantile_alpha"), **shape)
+    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), rounds)
+    model = fit(job, train, objective=name, n_estimators=rounds, quantiles=own.get("quantile_alpha"), **shape)
     theirs = loss(test, peer.predict(matrix(job, test)))
     assert loss(test, predicted(model, test)) <= theirs + 0.01 * abs(theirs)
 

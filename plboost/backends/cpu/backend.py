@@ -57,7 +57,7 @@ class CpuBackend:
             self._team.board,
             self._gradients,
             int(objective.loss),
-            objective.parameter(output),
+            objective.parameters(output),
             self._target[output % len(self._target)],
             self._scores["train"][output],
             self._extra[output % len(self._extra)],

@@ -43,7 +43,7 @@ def _quantize_shard(
     thread: int,
     gradients: Gradients,
     loss: int,
-    parameter: float,
+    parameters: tuple[float, float],
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
@@ -55,7 +55,7 @@ def _quantize_shard(
     end = min(len(raw), (shard + 1) * gradients.length)
     for start in range(shard * gradients.length, end, TILE):
         packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
-        derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
+        derivatives(loss, parameters, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
         if not len(weights):
             for i in range(len(packed)):
                 packed[i] = pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
@@ -81,7 +81,7 @@ def quantize(
     board: np.ndarray,
     gradients: Gradients,
     loss: int,
-    parameter: float,
+    parameters: tuple[float, float],
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
@@ -89,7 +89,7 @@ def quantize(
     hess_scale: float,
 ) -> None:
     stats, n_shards = gradients.stats, len(gradients.stats) - 1
-    run(board, n_shards, _quantize_shard(gradients, loss, parameter, target, raw, extra, grad_scale, hess_scale))
+    run(board, n_shards, _quantize_shard(gradients, loss, parameters, target, raw, extra, grad_scale, hess_scale))
     for k in range(HESS_MAX + 1):
         merged = 0
         for shard in range(n_shards):

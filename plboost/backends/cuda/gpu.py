@@ -20,7 +20,7 @@ from plboost.errors import DeviceError
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_INSTALL = "`pip install 'plboost[cuda13]'`, or `'plboost[cuda12]'` if `nvidia-smi` shows CUDA 12"
+_INSTALL = '`pip install ".[cuda13]"` in the plboost folder, or `".[cuda12]"` if `nvidia-smi` shows CUDA 12'
 _BLOCKS_PER_PROCESSOR = 8
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy does not export
 
