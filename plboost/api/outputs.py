@@ -107,7 +107,7 @@ class Predictor:
 
     def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         structs = [
-            pl.DataFrame([pl.Series(name, values[at]) for name, at in self._shap_fields.items()]).to_struct()
+            pl.DataFrame({name: values[at] for name, at in self._shap_fields.items()}).to_struct()
             for values in self._ensemble.scorer.shap(columns, offsets)
         ]
         return by_output(self._ensemble, structs)

@@ -21,7 +21,7 @@ pytestmark = on_linux
 
 def test_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r"pip install 'plboost\[cuda13\]'"):
+    with pytest.raises(DeviceError, match=r"pip install .\.\[cuda13\]"):
         fit("cuda")
 
 
