@@ -18,6 +18,7 @@ from plboost.model.forest import Forest
 
 _WHOLE_IN_FLOAT32, _WHOLE_IN_FLOAT64, _BEYOND_INTEGERS = 2.0**24, 2.0**53, 2.0**65
 _LARGEST_FLOAT32 = np.finfo(np.float32).max
+_DIGITS, _BITS = 7, 31  # the most in a midpoint of decimals that Float32 tells apart, and of nearby Float32s
 
 
 class Encoded(NamedTuple):
@@ -26,7 +27,7 @@ class Encoded(NamedTuple):
     feature: Feature
     expression: pl.Expr
     thresholds: np.ndarray  # for each cut from 1 on, the greatest input that goes left
-    is_surprising: bool = False  # it holds numbers, but the model would misread them as they are
+    is_surprising: bool = False  # it holds numbers, but the model could misread them as they are
 
 
 def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[list[Encoded], np.ndarray]:
@@ -35,7 +36,7 @@ def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[
     inputs = [_encoded(cuts[name], dtype) for name in ensemble.feature_names]
     if names := [each.feature.name for each in inputs if each.is_surprising]:
         warnings.warn(
-            f"{library} would misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
+            f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
             "their thresholds, or their numbers stand for labels or missing values\n\n"
             "Make the model's input with the returned expressions, which are exact.",
             stacklevel=4,
@@ -95,20 +96,26 @@ def _encoded(cuts: Cuts, dtype: type[np.floating]) -> Encoded:
 
 def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Encoded | None:
     """Values rounded to Float32, but never across a threshold. None if some interval holds no Float32."""
+    decimals = np.array([float(f"{point:.{_DIGITS}g}") for point in points.tolist()])
+    is_decimal = np.isclose(decimals, points, rtol=1e-12, atol=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        lasts = points.astype(np.float32)
-        below = np.nextafter(lasts, np.float32(-np.inf))
-        lasts = np.where(points - below == lasts - points, below, lasts)  # halfway is between two training values
+        # A threshold of 0.30000000000000004 is there for a row of 0.3, whose side must survive its rounding.
+        nearest = np.where(is_decimal, decimals, points).astype(np.float32)
+        goes_left = np.where(is_decimal, decimals, nearest) <= points
+        lasts = np.where(goes_left, nearest, np.nextafter(nearest, np.float32(-np.inf)))
         firsts = np.nextafter(lasts, np.float32(np.inf))
+        # Plain rounding is exact if the threshold is where rounding changes, as in a model that came from XGBoost.
+        is_exact = np.nextafter(points, np.inf).astype(np.float32) > points.astype(np.float32)
+        # The model does not know the values on either side of a threshold, but its digits show how fine they were.
+        is_short = is_decimal | (np.ldexp(np.frexp(points)[0], _BITS) % 1 == 0)
     lows, highs = np.append(-_LARGEST_FLOAT32, firsts), np.append(lasts, _LARGEST_FLOAT32)
     if (lows > highs).any():
         return None
     ranks = _ranks(values, points.tolist())
     low, high = (ranks.replace_strict(range(len(ends)), ends, return_dtype=pl.Float32) for ends in (lows, highs))
-    # Plain rounding is exact if the threshold is where rounding changes, as in a model that came from XGBoost.
-    is_exact = np.nextafter(points, np.inf).astype(np.float32) > points.astype(np.float32)
-    is_coarse = bool(((abs(points) >= _WHOLE_IN_FLOAT32) & ~is_exact).any())
-    return Encoded(feature, values.cast(pl.Float32).clip(low, high), lasts, is_coarse or feature.zero_is_missing)
+    is_in_range = (abs(points) < _WHOLE_IN_FLOAT32) & ((nearest != 0) | (points == 0))
+    is_held = bool((is_exact | (is_short & is_in_range)).all())
+    return Encoded(feature, values.cast(pl.Float32).clip(low, high), lasts, not is_held or feature.zero_is_missing)
 
 
 def _at(place: Place) -> pl.Expr:

@@ -14,7 +14,7 @@ from interchange import N, as_pandas, assert_agree, features, predicted, target,
 
 import plboost
 
-FRAME = features()
+FRAME = features().with_columns(pl.col("size").round(4))
 PROBES = features(seed=5).with_columns(pl.col("city").replace("c1", "new"), pl.col("price").replace(0.5, None))
 
 
@@ -101,7 +101,10 @@ def test_several_outputs(tmp_path):
 @pytest.mark.parametrize("targets", ["y", ["y", "z"]])
 def test_offsets(targets, tmp_path):
     frame = FRAME.with_columns(
-        y=target("positive"), z=2 * target("positive"), years=pl.col("price") + 3, shift=pl.col("price") / 9
+        y=target("positive"),
+        z=2 * target("positive").round(3),
+        years=pl.col("price") + 3,
+        shift=pl.col("price") / 9,
     ).rename({"size": "base_margin", "count": "(offset)"})
     model = frame.boost.fit(targets, objective="poisson", exposure="years", offset="shift", n_estimators=5)
     assert_exports_agree(model, frame, tmp_path, "'years'")
@@ -141,9 +144,29 @@ def test_dtypes(x, other, surprises, tmp_path):
     )
     model = frame.boost.fit("y", n_estimators=6, max_depth=8)
     assert model.predict(frame).n_unique() > 2
-    warnings = [f"{library} would misread 'x'" if library in surprises else None for library in ("XGBoost", "ONNX")]
+    warnings = [f"{library} could misread 'x'" if library in surprises else None for library in ("XGBoost", "ONNX")]
     for probes in (frame, frame.with_columns(other, nothing=pl.lit("a"))):
         assert_exports_agree(model, probes, tmp_path, *warnings)
+
+
+@pytest.mark.parametrize(
+    "pair", [(1, 1 + 1e-9), (0.1, 0.1 + 1e-9), (np.pi, np.pi + 1e-9), (1e-60, 2e-60), (2**24, 2**24 + 1)]
+)
+def test_one_threshold_between_values_that_float32_confuses_is_warned_of(pair, tmp_path):
+    frame = pl.DataFrame({"x": np.tile(pair, 50), "other": 1.5, "y": [0.0, 1.0] * 50})
+    model = frame.boost.fit("y", n_estimators=1)
+    assert model.predict(frame).n_unique() == 2
+    assert_exports_agree(model, frame, tmp_path, "XGBoost could misread 'x' as")
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
+def test_without_a_warning_xgboost_takes_values_on_a_threshold_as_they_are(dtype, tmp_path):
+    steps = np.arange(-100, 100)
+    frame = pl.DataFrame({"x": steps / 100, "y": np.sin(steps)}).cast({"x": dtype})
+    model = frame.gather_every(2).boost.fit("y", n_estimators=10, max_depth=10)
+    model.to_xgboost(tmp_path / "model.json")
+    booster = xgboost.Booster({"nthread": 1}, model_file=tmp_path / "model.json")
+    assert_agree(predicted(model, frame), booster.inplace_predict(frame.select("x").to_numpy()))
 
 
 @pytest.mark.parametrize("x", [STEPS - 5, STEPS / 10, (STEPS / 10).cast(pl.Float32), STEPS * 1e20, STEPS % 2 == 0])
