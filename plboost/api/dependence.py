@@ -41,7 +41,7 @@ def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scal
         scores = ensemble.scorer.scores(columns, offsets, None if scale == "raw" else ensemble.objective.mean)
         means.append([_mean(each if are_known is None else each[are_known]) for each in scores])
     prediction = by_output(ensemble, [pl.Series(each) for each in zip(*means, strict=True)])
-    return pl.DataFrame([values.alias(name), prediction.alias(free_name(NAME, [name]))])
+    return pl.DataFrame({name: values, free_name(NAME, [name]): prediction})
 
 
 def find_feature(ensemble: Ensemble, name: str) -> Feature:

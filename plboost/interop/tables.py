@@ -18,7 +18,7 @@ def from_array(array: np.ndarray, names: list[str]) -> pl.DataFrame:
 
 def from_pandas(frame: Any, names: list[str]) -> pl.DataFrame:
     """By position, because pandas' names need not be text. The index is left out."""
-    return pl.DataFrame([_series(name, values) for name, (_, values) in zip(names, frame.items(), strict=True)])
+    return pl.DataFrame({name: _series(name, own) for name, (_, own) in zip(names, frame.items(), strict=True)})
 
 
 def _series(name: str, values: Any) -> pl.Series:

@@ -173,3 +173,10 @@ except ImportError as error:
 """
     root, data = Path(plboost.__file__).parents[1], trained("regression").to_bytes()
     assert b'pip install ".[plot]"' in subprocess.check_output([sys.executable, "-c", script], input=data, cwd=root)
+
+
+def test_partial_dependence_on_a_column_with_an_empty_name():
+    frame = pl.DataFrame({"": range(40), "y": np.arange(40.0)})
+    model = frame.boost.fit("y", n_estimators=2)
+    assert model.partial_dependence(frame, "").columns == ["", "prediction"]
+    assert [row["at"] for row in rows_of(model.plot.partial_dependence(frame, ""), "at")] == list(range(40))

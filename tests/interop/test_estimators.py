@@ -157,3 +157,9 @@ def test_bad_input(estimator, arguments, message):
         estimator.fit(**{"X": X, "y": Y} | arguments)
     with pytest.raises(NotFittedError):
         estimator.predict(X)
+
+
+def test_a_pandas_column_keeps_its_empty_name():
+    estimator = BoostRegressor(**QUICK).fit(pd.DataFrame({"": Y}), Y)
+    assert estimator.model_.features == [""]
+    assert estimator.feature_importances_.tolist() == [1]

@@ -133,7 +133,7 @@ class Plots:
 
 
 def _collect(frame: pl.LazyFrame) -> pl.DataFrame:
-    return pl.DataFrame(read(frame, frame.collect_schema())[0])
+    return pl.DataFrame({series.name: series for series in read(frame, frame.collect_schema())[0]})
 
 
 def _count(name: str, value: Any, least: int = 1) -> int:
