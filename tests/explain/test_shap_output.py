@@ -1,6 +1,5 @@
 """`output="shap"`, as a user meets it."""
 
-import json
 import pickle
 
 import numpy as np
@@ -12,10 +11,6 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import plboost
-from plboost.data.schema import Cuts, Feature
-from plboost.model.ensemble import Ensemble
-from plboost.model.forest import NODE, Forest
-from plboost.objectives.targets import TargetSchema
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -72,30 +67,18 @@ def test_the_base_gives_way_to_a_feature_of_its_name():
         assert len({row["((base))"] for row in each}) == 1
 
 
-def model_of(booster, names):
-    """XGBoost's trees on whole numbers from 0 to 19, where `x < c` is `x <= ceil(c) - 1`."""
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-    parts = []
-    for tree in trees:
-        nodes, is_split = np.zeros(len(tree["left_children"]), NODE), np.array(tree["left_children"]) >= 0
-        nodes["feature"], nodes["left"] = np.where(is_split, tree["split_indices"], -1), tree["left_children"]
-        nodes["value"], nodes["cover"] = tree["split_conditions"], tree["sum_hessian"]
-        nodes["cut"], nodes["missing_left"] = np.ceil(nodes["value"]).clip(0, 20), tree["default_left"]
-        parts.append(nodes)
-    cuts = [Cuts(Feature((name,), "number", True), np.arange(20.0)) for name in names]
-    starts = np.cumsum([0, *map(len, parts)])
-    forest = Forest(cuts, np.concatenate(parts), starts, np.zeros(1, np.int64), np.zeros(0, np.int32))
-    return plboost.Model(
-        Ensemble(forest, np.zeros(1), names, TargetSchema("y"), {"objective": "squared_error"}, [])
-    )
-
-
 @pytest.mark.parametrize("depth", [1, 6, 12])
-def test_xgboost_gives_the_same_values_for_the_same_trees(depth):
-    rng, names = np.random.default_rng(depth), list("abcdefghij")
-    x = rng.integers(20, size=(1500, len(names))).astype(float)
-    y = np.sin(x[:, 0]) * x[:, 1] / 10 + x @ rng.normal(size=len(names)) / 20 + rng.normal(size=len(x))
-    x[rng.random(x.shape) < 0.1] = np.nan
-    booster = xgboost.train({"max_depth": depth, "base_score": 0, "nthread": 1}, xgboost.DMatrix(x, y), 10)
-    found = model_of(booster, names).predict(pl.DataFrame(x[:300], names), "shap").struct.unnest()
-    assert_allclose(found, booster.predict(xgboost.DMatrix(x[:300]), pred_contribs=True), rtol=0, atol=1e-5)
+@pytest.mark.parametrize(
+    ("target", "parameters"), [("y", {}), ("grade", {"objective": "multi:softprob", "num_class": 3})]
+)
+def test_an_imported_model_has_xgboosts_own_values(depth, target, parameters):
+    noise = np.random.default_rng(depth).normal(size=(len(FRAME), 7))
+    frame = FRAME.select("x", "shop", pl.col("s").struct.unnest()).hstack(pl.DataFrame(noise, list("abcdefg")))
+    y = FRAME["y"] if target == "y" else FRAME[target].rank("dense") - 1
+    matrix = xgboost.DMatrix(frame.to_pandas().astype({"shop": "category"}), y, enable_categorical=True, nthread=1)
+    booster = xgboost.train({"max_depth": depth, "nthread": 1} | parameters, matrix, 10)
+    model = plboost.from_xgboost(booster)
+    assert {"x", "shop"} <= set(model.importance().filter(pl.col("splits") > 0)["feature"])
+    shap = model.predict(frame, "shap")
+    found = np.stack([each.struct.unnest() for each in (outputs(shap) if parameters else [shap])], axis=1)
+    assert_allclose(found.squeeze(), booster.predict(matrix, pred_contribs=True), rtol=0, atol=1e-5)
