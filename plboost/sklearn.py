@@ -1,5 +1,6 @@
 """scikit-learn estimators. docs/scikit-learn.md describes them."""
 
+import copy
 import inspect
 import numbers
 import sys
@@ -105,6 +106,12 @@ class _Boost(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _get_params_html(self, *arguments: Any, **keywords: Any) -> Any:
+        """For notebooks, scikit-learn compares each parameter with its default, which an expression refuses."""
+        shown: Any = copy.copy(self)
+        vars(shown).update({name: str(each) for name, each in vars(self).items() if isinstance(each, pl.Expr)})
+        return BaseEstimator._get_params_html(shown, *arguments, **keywords)
 
     def _options(self) -> dict[str, Any]:
         given = {name: getattr(self, name, None) for name in DECLARED}

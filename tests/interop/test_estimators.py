@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 import plboost
@@ -163,3 +164,10 @@ def test_a_pandas_column_keeps_its_empty_name():
     estimator = BoostRegressor(**QUICK).fit(pd.DataFrame({"": Y}), Y)
     assert estimator.model_.features == [""]
     assert estimator.feature_importances_.tolist() == [1]
+
+
+def test_a_notebook_shows_parameters_that_are_expressions():
+    estimator = BoostRegressor(valid=(valid := pl.col("price") > 1), features=pl.selectors.numeric(), **QUICK)
+    for shown in (clone(estimator), make_pipeline(estimator).fit(X, Y)):
+        assert "price" in estimator_html_repr(shown)
+    assert estimator.valid is valid
