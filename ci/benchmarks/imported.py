@@ -33,6 +33,7 @@ TARGETS = {
     "grade": pl.sum_horizontal(DELAY > 0, DELAY > 0.5),
     "overrun": DELAY.clip(0),
     "airborne": pl.col("air_time") / 60,
+    "wait": DELAY + 2,  # on "airborne", which the distance all but fixes, XGBoost's Cox model turns to NaN
 }
 # Ours: the target, XGBoost's parameters and LightGBM's.
 OBJECTIVES = {
@@ -46,7 +47,7 @@ OBJECTIVES = {
     "binary": ("late", {"objective": "binary:logistic"}, {"objective": "binary"}),
     "multiclass": ("grade", *({"objective": name, "num_class": 3} for name in ("multi:softprob", "multiclass"))),
     "rank": ("grade", {"objective": "rank:ndcg"}, {"objective": "lambdarank"}),
-    "cox": ("airborne", {"objective": "survival:cox"}, None),
+    "cox": ("wait", {"objective": "survival:cox"}, None),
     "aft": ("airborne", {"objective": "survival:aft"}, None),
 }
 

@@ -124,6 +124,7 @@ def _forest(model: Foreign) -> Forest:
     position[order] = np.arange(len(order)) - tree_starts[tree_of[order]]
     nodes["left"] = np.where(is_split, position[theirs["left"] * is_split], -1)
     nodes["value"], nodes["gain"], nodes["cover"] = theirs["value"], theirs["gain"] * is_split, theirs["cover"]
+    require(np.isfinite(nodes["value"][order]).all(), "a leaf is not finite, as after training has diverged")
     require(np.isfinite(nodes["gain"][order]).all(), "a gain is out of range")
     require(((nodes["cover"] >= 0) & (nodes["cover"] < np.inf))[order].all(), "a cover is out of range")
 

@@ -26,8 +26,7 @@ class Scorer:
 
     def __init__(self, forest: Forest, base_scores: np.ndarray) -> None:
         self._forest, self._base_scores = forest, base_scores
-        features = forest.nodes["feature"]
-        self._used = np.unique(features[features >= 0])
+        self._used = np.flatnonzero(np.bincount(forest.nodes["feature"] + 1)[1:])
         self._binner = Binner([forest.cuts[feature] for feature in self._used])
 
     @cached_property

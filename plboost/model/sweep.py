@@ -49,16 +49,16 @@ class Sweep:
     def __init__(self, forest: Forest, used: np.ndarray) -> None:
         nodes, n_nodes = forest.nodes, len(forest.nodes)
         is_split = nodes["feature"] >= 0
-        leftmost = np.zeros(n_nodes, np.int64)
-        _number_leaves(np.where(is_split, forest.left, 0), np.ones(n_nodes, np.int64), leftmost)
+        splits, leaves, leftmost = np.flatnonzero(is_split), np.flatnonzero(~is_split), np.zeros(n_nodes, np.int64)
+        _number_leaves(forest.left * is_split, np.ones(n_nodes, np.int64), leftmost)
         step_starts = (forest.tree_starts - np.arange(forest.n_trees + 1)) // 2
-        first_values = np.repeat(step_starts[:-1] + np.arange(forest.n_trees), np.diff(forest.tree_starts))
-        values = np.empty(n_nodes - step_starts[-1])
-        values[(first_values + leftmost)[~is_split]] = nodes["value"][~is_split]
+        first_values = np.repeat(step_starts[:-1] + np.arange(forest.n_trees), np.diff(step_starts) + 1)
+        values = np.empty(len(leaves))
+        values[first_values + leftmost[leaves]] = nodes["value"][leaves]
 
-        steps = np.empty(step_starts[-1], _STEP)
-        steps["here"], steps["right"] = leftmost[is_split], leftmost[forest.left[is_split] + 1]
-        planes, tables = _assign_planes(forest, is_split, steps)
+        steps = np.empty(len(splits), _STEP)
+        steps["here"], steps["right"] = leftmost[splits], leftmost[forest.left[splits] + 1]
+        planes, tables = _assign_planes(forest, splits, steps)
         planes["feature"] = used.searchsorted(planes["feature"])
         self._program = _Program(planes, tables, steps, step_starts, values)
 
@@ -71,10 +71,10 @@ class Sweep:
         _sweep(self._program, readers, start, stop, *scratch, planes, scores)
 
 
-def _assign_planes(forest: Forest, is_split: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _assign_planes(forest: Forest, splits: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fill in each step's test, and return the planes and tables that they need."""
-    features, cuts, missing_left = (forest.nodes[name][is_split] for name in ("feature", "cut", "missing_left"))
-    is_set = forest.is_set[is_split]
+    features, cuts, missing_left = (forest.nodes[name][splits] for name in ("feature", "cut", "missing_left"))
+    is_set = forest.is_set[splits]
     by_feature = np.argsort(features[is_set], kind="stable")
     ordered, rank = features[is_set][by_feature], np.empty(len(by_feature), np.int64)
     rank[by_feature] = np.arange(len(ordered)) - ordered.searchsorted(ordered)  # among its feature's sets
@@ -82,17 +82,20 @@ def _assign_planes(forest: Forest, is_split: np.ndarray, steps: np.ndarray) -> t
 
     within = 2 * (cuts // _WINDOW) + missing_left
     within[is_set] = rank // _SETS_PER_PLANE
-    _, first_user, plane = np.unique(
-        features.astype(np.int64) << 32 | within, return_index=True, return_inverse=True
-    )
+    # Number the planes that are needed, by feature. Counting is several times quicker than sorting the splits.
+    widths = np.zeros(len(forest.cuts), within.dtype)
+    np.maximum.at(widths, features, within + 1)
+    possible, users = (np.cumsum(widths) - widths)[features] + within, np.full(widths.sum(), -1)
+    users[possible] = np.arange(len(possible))
+    plane, user = (np.cumsum(users >= 0) - 1)[possible], users[users >= 0]
     steps["plane"], steps["mask"], steps["threshold"] = plane * LANES, -1, cuts % _WINDOW - 128
     steps["mask"][is_set], steps["threshold"][is_set] = bits, 0
 
-    planes = np.empty(len(first_user), _PLANE)
-    sizes = forest.n_bins[features[first_user]] * is_set[first_user]
-    planes["feature"], planes["table"] = features[first_user], np.where(sizes, np.cumsum(sizes) - sizes, -1)
-    planes["first_cut"] = cuts[first_user] // _WINDOW * _WINDOW
-    planes["missing"] = np.where(missing_left[first_user], -128, 127)
+    planes = np.empty(len(user), _PLANE)
+    sizes = forest.n_bins[features[user]] * is_set[user]
+    planes["feature"], planes["table"] = features[user], np.where(sizes, np.cumsum(sizes) - sizes, -1)
+    planes["first_cut"] = cuts[user] // _WINDOW * _WINDOW
+    planes["missing"] = np.where(missing_left[user], -128, 127)
     tables, (sets, bins) = np.full(sizes.sum(), 127, np.int8), forest.set_members()
     np.subtract.at(tables, planes["table"][plane[is_set]][sets] + bins, bits.astype(np.int8)[sets])
     return planes, tables

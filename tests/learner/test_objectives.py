@@ -73,18 +73,22 @@ def matrix(job, frame):
     return xgboost.DMatrix(values, feature_types=[*"qqqqc"], enable_categorical=True, nthread=1, **roles)
 
 
+def losses(job, rounds, seed):
+    """Ours and XGBoost's."""
+    (name, own, loss), shape = PEERS[job], {"max_depth": 4, "learning_rate": 0.1}
+    train = data(job, 12_000, seed=2 * seed).sort(pl.col("^query$"), "y")
+    test = data(job, 20_000, seed=2 * seed + 1).sort(pl.col("^query$"), "b")
+    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), rounds)
+    model = fit(job, train, objective=name, n_estimators=rounds, quantiles=own.get("quantile_alpha"), **shape)
+    return loss(test, predicted(model, test)), loss(test, peer.predict(matrix(job, test)))
+
+
 @pytest.mark.parametrize("job", PEERS)
 @pytest.mark.parametrize("rounds", [80, 200])
 def test_loss_is_within_a_hundredth_of_xgboosts(job, rounds):
-    (name, own, loss), shape = PEERS[job], {"max_depth": 4, "learning_rate": 0.1}
-    train, test = (
-        data(job, 12_000).sort(pl.col("^query$"), "y"),
-        data(job, 20_000, seed=1).sort(pl.col("^query$"), "b"),
-    )
-    peer = xgboost.train({"objective": name, "nthread": 1} | own | shape, matrix(job, train), rounds)
-    model = fit(job, train, objective=name, n_estimators=rounds, quantiles=own.get("quantile_alpha"), **shape)
-    theirs = loss(test, peer.predict(matrix(job, test)))
-    assert loss(test, predicted(model, test)) <= theirs + 0.01 * abs(theirs)
+    """Huber's loss is so small that one draw's ratio scatters by 2% either way, so it takes the mean of eight."""
+    ours, theirs = np.mean([losses(job, rounds, seed) for seed in range(8 if job == "huber" else 1)], axis=0)
+    assert ours <= theirs + 0.01 * abs(theirs)
 
 
 def test_quantiles_never_cross():

@@ -57,6 +57,7 @@ def interrupt(progress):
 
 def main():
     rows = make_rows()
+    (HERE / "learner_v1.checkpoint").unlink(missing_ok=True)
     with contextlib.suppress(KeyboardInterrupt):
         plboost.fit(rows, **CHECKPOINTED, checkpoint=HERE / "learner_v1.checkpoint", callbacks=[interrupt])
     for name, options in FITS.items():
