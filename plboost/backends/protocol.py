@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from plboost.metrics.pointwise import RowLoss
 from plboost.runtime.jit import inline
 
 Part = Literal["train", "valid"]
@@ -118,6 +119,9 @@ class Sample(NamedTuple):
 class Backend(Protocol):
     def scores(self, part: Part) -> np.ndarray:
         """The raw scores, (outputs, rows). The caller must not change them."""
+
+    def metric(self, part: Part, loss: RowLoss) -> float | None:
+        """To the bit what metrics/pointwise.py gives for the scores, or None to leave it to that code."""
 
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         """Do what the gradients of all outputs share, before any of their scores changes.

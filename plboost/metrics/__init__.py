@@ -11,6 +11,7 @@ import numpy as np
 
 from plboost.errors import OptionError, listing
 from plboost.metrics import ordering, pointwise
+from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.custom import as_given
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
@@ -21,6 +22,7 @@ class Metric:
     name: str
     compute: Callable[[Any, Targets, np.ndarray], float]  # of an objective, targets and raw scores
     higher_is_better: bool = False
+    row_loss: RowLoss | None = None  # if a backend may compute it
 
 
 _LOSSES = {
@@ -35,6 +37,16 @@ _LOSSES = {
     "error": pointwise.error,
     "aft_nloglik": pointwise.aft_nloglik,
     "cox_nloglik": ordering.cox_nloglik,
+}
+_ROW_LOSSES = {
+    "rmse": RowLoss.SQUARED,
+    "mae": RowLoss.ABSOLUTE,
+    "huber": RowLoss.HUBER,
+    "poisson_deviance": RowLoss.HALF_POISSON_DEVIANCE,
+    "gamma_deviance": RowLoss.HALF_DEVIANCE,
+    "tweedie_deviance": RowLoss.HALF_DEVIANCE,
+    "logloss": RowLoss.LOGLOSS,
+    "error": RowLoss.ERROR,
 }
 _SCORES: dict[str, Callable[..., float]] = {
     "auc": ordering.auc,
@@ -74,7 +86,7 @@ def _by_name(asked: str, objective: Objective) -> Metric:
         )
     if cut_off:
         return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)
-    return Metric(name, _SCORES.get(name) or _LOSSES[name], higher_is_better=name in _SCORES)  # type: ignore[arg-type]
+    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, _ROW_LOSSES.get(name))  # type: ignore[arg-type]
 
 
 def _from_function(function: Callable[..., Any]) -> Metric:

@@ -1,6 +1,10 @@
-"""Metrics that are a mean over rows, and over outputs where there are several."""
+"""Metrics that are a mean over rows, and over outputs where there are several.
+
+The twin of each `RowLoss` is in backends/cuda/metrics.cu, with its operations in the same order.
+"""
 
 import math
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -12,12 +16,32 @@ from plboost.objectives.targets import Targets
 from plboost.runtime.maths import exact_mean, exp, log
 
 
-def _mean(losses: np.ndarray, targets: Targets) -> float:
-    return math.fsum(exact_mean(row, targets.weights) for row in losses) / len(losses)
+class RowLoss(IntEnum):
+    """What a metric averages, for those that a backend may compute by itself."""
+
+    SQUARED = auto()
+    ABSOLUTE = auto()
+    HUBER = auto()
+    HALF_DEVIANCE = auto()  # of the objective's own power
+    HALF_POISSON_DEVIANCE = auto()
+    LOGLOSS = auto()
+    ERROR = auto()
+
+
+def finish(means: list[float], loss: RowLoss | None) -> float:
+    """A metric, from the mean loss of each output."""
+    mean = math.fsum(means) / len(means)
+    if loss in (RowLoss.HALF_DEVIANCE, RowLoss.HALF_POISSON_DEVIANCE):
+        return 2 * mean
+    return math.sqrt(mean) if loss == RowLoss.SQUARED else mean
+
+
+def _mean(losses: np.ndarray, targets: Targets, loss: RowLoss | None = None) -> float:
+    return finish([exact_mean(row, targets.weights) for row in losses], loss)
 
 
 def rmse(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    return math.sqrt(_mean(np.square(objective.mean(raw) - targets.values), targets))
+    return _mean(np.square(objective.mean(raw) - targets.values), targets, RowLoss.SQUARED)
 
 
 def mae(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
@@ -43,7 +67,7 @@ def deviance(objective: Tweedie, targets: Targets, raw: np.ndarray, power: float
     else:
         saturated = (y > 0) * exp((2 - p) * log_y) / ((1 - p) * (2 - p))
         halves = saturated - y * exp((1 - p) * raw) / (1 - p) + exp((2 - p) * raw) / (2 - p)
-    return 2 * _mean(halves, targets)
+    return _mean(halves, targets, RowLoss.HALF_DEVIANCE)
 
 
 def logloss(objective: Classification, targets: Targets, raw: np.ndarray) -> float:

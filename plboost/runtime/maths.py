@@ -99,6 +99,11 @@ def exact_sum(values: np.ndarray) -> float:
     _sum_by_exponent(np.require(values, np.float64, ["C", "W"]).reshape(-1), sums)
     if sums[-1].any():
         return float(values[~np.isfinite(values)].sum())
+    return rounded_total(sums)
+
+
+def rounded_total(sums: np.ndarray) -> float:
+    """From (2048, 2) integers: for each exponent, the sums of the mantissas' high bits and of their low 26."""
     used = np.flatnonzero(sums[:, 0] | sums[:, 1])
     terms = zip(used.tolist(), sums[used].tolist(), strict=True)
     return sum(((high << 26) + low) << exponent for exponent, (high, low) in terms) / (1 << 1075)

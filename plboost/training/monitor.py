@@ -47,10 +47,7 @@ class Monitor:
 
     def score(self, backend: Backend, round: int) -> None:
         if self._records or self._callbacks:
-            scores = backend.scores(self._part)
-            self._latest = {
-                each.name: each.compute(self._objective, self._targets, scores) for each in self._metrics
-            }
+            self._latest = {each.name: self._evaluate(backend, each) for each in self._metrics}
         if self._records:
             self.history += [Record(round, self._set, name, value) for name, value in self._latest.items()]
         if self._patience:
@@ -68,8 +65,17 @@ class Monitor:
         metric, targets = self._metrics[-1], self._targets
         if (value := self._latest.get(metric.name)) is None:
             rows = slice(None, None, len(targets) // _GLANCE + 1) if targets.groups is None else slice(_GLANCE)
-            value = metric.compute(self._objective, targets.take(rows), backend.scores("train")[:, rows])
+            value = self._evaluate(backend, metric, rows)
         return f"{self._set} {metric.name} {value:.5g}"
+
+    def _evaluate(self, backend: Backend, metric: Metric, rows: slice | None = None) -> float:
+        """`rows` are enough, if the host has to do the work."""
+        if metric.row_loss and (value := backend.metric(self._part, metric.row_loss)) is not None:
+            return value
+        targets, scores = self._targets, backend.scores(self._part)
+        if rows is not None:
+            targets, scores = targets.take(rows), scores[:, rows]
+        return metric.compute(self._objective, targets, scores)
 
     def _compare(self, round: int, value: float) -> None:
         loss = -value if self._metrics[-1].higher_is_better else value

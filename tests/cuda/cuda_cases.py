@@ -17,6 +17,23 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the emulator and 
 # Enough rows in a block of the small device for cells to wrap around both ways, as planted faults show.
 WRAPPING = {"n_rows": 1_200_000, "weight": "counts", "max_depth": 1}
 
+# Each metric that runs on the device, with each objective that has it.
+_ERRORS = ["rmse", "mae"]
+POINTWISE = [
+    {"objective": "squared_error", "target": ["number", "outliers"], "metric": _ERRORS},
+    {"objective": "huber", "target": ["number", "positive"], "huber_slope": 0.7, "metric": ["huber", *_ERRORS]},
+    {"objective": "poisson", "target": ["class", "positive"], "metric": ["poisson_deviance", *_ERRORS]},
+    {"objective": "gamma", "target": "positive", "metric": ["gamma_deviance", "poisson_deviance", *_ERRORS]},
+    {
+        "objective": "tweedie",
+        "target": ["class", "positive"],
+        "tweedie_variance_power": 1.3,
+        "metric": ["tweedie_deviance", "poisson_deviance", *_ERRORS],
+    },
+    {"objective": "binary", "target": "truth", "metric": ["logloss", "error", *_ERRORS]},
+    {"objective": "multiclass", "target": "class", "metric": ["logloss", "error"]},
+]
+
 
 @functools.cache
 def columns(n_rows, n_noise, n_labels):

@@ -13,11 +13,13 @@ from cuda_cases import on_linux
 
 from plboost.backends.cuda import source
 from plboost.backends.cuda.source import OPTIONS, read_source
+from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 
 pytestmark = on_linux
 NARROW, WIDE = np.dtype("u1"), np.dtype("u2")
-MODULES = [("gradients", None), ("splits", None), *((f, w) for f in ("rows", "histogram") for w in (NARROW, WIDE))]
+MODULES = [(file, None) for file in ("gradients", "metrics", "splits")]
+MODULES += [(file, bins) for file in ("rows", "histogram") for bins in (NARROW, WIDE)]
 architectures = pytest.mark.parametrize("architecture", [75, 80, 90])
 
 
@@ -63,6 +65,7 @@ def test_every_file_is_compiled_here():
 
 def test_every_loss_has_its_case():
     assert set(re.findall(r"case (\w+):", read_source("gradients").code)) == {loss.name for loss in Loss}
+    assert set(re.findall(r"case RowLoss::(\w+):", read_source("metrics").code)) == {loss.name for loss in RowLoss}
 
 
 @architectures

@@ -1,5 +1,6 @@
 """Choosing a device, its errors, its memory, and what crosses to it."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import emulator
 import numpy as np
 import pytest
-from cuda_cases import assert_same_model, emulated, fit, on_linux
+from cuda_cases import POINTWISE, assert_same_model, emulated, fit, on_linux
 
 import plboost
 from plboost import DeviceError, backends
@@ -80,6 +81,25 @@ def test_nothing_of_the_data_size_crosses_per_tree():
     assert (
         max(size for kind, size in cupy.log[cupy.log.index(("launch", "transpose")) :] if kind != "launch") < 4096
     )
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*({"valid": 0.5} | case for case in POINTWISE), {"callbacks": [lambda round: None]}, {"progress": True}],
+    ids=lambda case: case.get("objective", next(iter(case))),
+)
+def test_scoring_copies_back_only_sums(case):
+    with emulated() as cupy:
+        fit("cuda", n_rows=20_000, n_estimators=2, max_depth=1, **{"progress": False} | case)
+    log = cupy.log[cupy.log.index(("launch", "transpose")) :]
+    large = [pair for pair in itertools.pairwise(log) if pair[1][0] != "launch" and pair[1][1] >= 4096]
+    assert set(large) == {(("launch", "sum_losses"), ("download", 2048 * 2 * 8))}
+
+
+def test_the_training_targets_are_held_once():
+    with emulated() as cupy:
+        fit("cuda", n_rows=5000, n_estimators=1, weight="fractions", metric="mae")
+    assert cupy.log.count(("upload", 5000 * 8)) == 3  # scores, targets and weights
 
 
 def test_launches_are_checked():

@@ -8,6 +8,8 @@ pytestmark = on_linux
 FAULTS = {
     "no barrier before the flush": ("__syncthreads();  // cells are complete", "", "race on shared"),
     "no barrier in the partition": ("__syncthreads();  // places are known", "", "shared memory"),
+    "no barrier in the metric": ("__syncthreads();  // sums are complete", "", "race on shared"),
+    "a metric without its low bits": ("mantissa & ((1 << 26) - 1)", "0", "models differ"),
     "no barrier in the sort": ("__syncwarp();  // the last pass is complete", "", "race on global"),
     "a plain addition": ("atomicAdd(cell, value)", "(*cell = u32(*cell) + value) - u32(value)", "race on shared"),
     "cells not cleared": ("cells[i] = 0;", ";", "unset shared"),
@@ -26,7 +28,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault):
     sound, faulty, report = FAULTS[fault]
-    case = WRAPPING if "carry" in fault else {"n_rows": 400}
+    case = WRAPPING if "carry" in fault else {"n_rows": 400, "metric": "rmse"}
     with (
         emulated(
             checks_races="race" in report or "shared" in report, edit=lambda code: code.replace(sound, faulty)

@@ -6,11 +6,17 @@ import emulator
 import numpy as np
 import pyarrow as pa
 import pytest
-from cuda_cases import WRAPPING, assert_same_model, emulated, fit, on_linux
+from cuda_cases import POINTWISE, WRAPPING, assert_same_model, emulated, fit, on_linux
 
 from plboost import DataError, DeviceError
 from plboost.backends import list_gpus
+from plboost.backends.cuda.gpu import Gpu
+from plboost.backends.cuda.metrics import Metrics
+from plboost.metrics import find_metrics
 from plboost.model.file import to_bytes
+from plboost.objectives.classification import Binary, Multiclass
+from plboost.objectives.regression import Gamma, Huber, Poisson, SquaredError, Tweedie
+from plboost.objectives.targets import Targets, TargetSchema
 from plboost.training.arrow import fit_table
 
 DEVICES = [pytest.param("emulator", marks=on_linux)]
@@ -95,6 +101,60 @@ def test_objectives(check, policy, case):
 )
 def test_options(check, policy, case):
     assert len(check(**policy | case))
+
+
+@pytest.mark.parametrize("scored", [{}, {"valid": 0.3, "weight": "fractions"}], ids=["train", "weighted valid"])
+@cases(*POINTWISE)
+def test_metrics_on_the_device(check, scored, case):
+    assert len(check(max_depth=2, **scored | case))
+
+
+def rmse(target, prediction):
+    return np.abs(target - prediction).max()
+
+
+@cases(
+    {"metric": ["logloss", "auc", "error"], "target": "truth"},
+    {"metric": [rmse, "mae"]},
+    {"metric": ["mae", "rmse"], "objective": "quantile", "quantiles": [0.51, 0.5]},
+)
+def test_metrics_on_the_host(check, case):
+    assert len(check(max_depth=2, valid=0.3, **case))
+
+
+@pytest.mark.parametrize("kind", [SquaredError, Huber, Poisson, Gamma, Tweedie, Binary, Multiclass])
+def test_each_row_has_the_loss_of_the_host(gpu, kind):
+    """One row at a time: in a mean of many, a wrong order of operations is rounded away."""
+    schema, rng = TargetSchema("y", classes=list(range(4))), np.random.default_rng(0)
+    objective = kind(schema, {"huber_slope": 0.7, "tweedie_variance_power": 1.3, "max_delta_step": 0.7})
+    metrics = [each for each in find_metrics(objective.metrics, objective) if each.row_loss]
+    assert len(metrics) >= 2
+    for target in {Binary: [0, 1], Multiclass: [0, 1, 3], Gamma: [0.3, 7.7]}.get(kind, [0, 0.3, 7.7]):
+        targets = Targets(np.full((1, 1), target, float))
+        with gpu(), Gpu(None) as device:
+            scores = device.reserve(objective.n_outputs, float)
+            on_device = Metrics(device, objective, targets, scores)
+            device.commit()
+            drawn = rng.normal(size=(40, objective.n_outputs, 1)) * 3
+            for raw in [*drawn, *np.sign(drawn[:4]), 0 * drawn[0], 30 * drawn[0]]:  # with ties and extremes
+                device.upload(scores, raw)
+                for each in metrics:
+                    assert on_device.compute(each.row_loss) == each.compute(objective, targets, raw), each.name
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("scale", [0.0, 1e-310, 1e-160, 1.0, 1e150, 1e300, np.inf, np.nan])
+@pytest.mark.parametrize("metric", ["rmse", "mae"])
+def test_sums_are_exact_at_any_scale_or_left_to_the_host(gpu, metric, scale):
+    rng = np.random.default_rng(0)
+    scores, targets = rng.normal(size=(1, 20_000)) * scale, Targets(np.zeros((1, 20_000)), rng.random(20_000))
+    objective = SquaredError(TargetSchema("y"), {})
+    (metric,) = find_metrics(metric, objective)
+    expected = metric.compute(objective, targets, scores)
+    with gpu(checks_races=True), Gpu(None) as device:
+        metrics = Metrics(device, objective, targets, device.reserve_copy(scores))
+        device.commit()
+        assert metrics.compute(metric.row_loss) == (expected if np.isfinite(expected) else None)
 
 
 def test_early_stopping_and_the_refit_on_all_rows(check):

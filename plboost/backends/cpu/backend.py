@@ -6,6 +6,7 @@ from plboost.backends.cpu import gradients, histogram, sampling, shards, splits
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
+from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.jit import pinned
 from plboost.runtime.team import Team
@@ -44,6 +45,9 @@ class CpuBackend:
 
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
+
+    def metric(self, part: Part, loss: RowLoss) -> float | None:
+        return None
 
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         if given is not None:

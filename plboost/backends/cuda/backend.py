@@ -9,10 +9,13 @@ import numpy as np
 from plboost.backends.cuda.gpu import Gpu, Mailbox
 from plboost.backends.cuda.gradients import Gradients
 from plboost.backends.cuda.histogram import Batch, Histograms
+from plboost.backends.cuda.metrics import Metrics
 from plboost.backends.cuda.rows import Partition, ScoredRows, finished
 from plboost.backends.cuda.splits import Finder
 from plboost.backends.protocol import Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
+from plboost.metrics.pointwise import RowLoss
+from plboost.objectives.elementwise import Loss
 
 
 class CudaBackend:
@@ -27,6 +30,12 @@ class CudaBackend:
         train = self._parts["train"]
         self._partition = Partition(gpu, kernels, train, workload.train.keys)
         self._gradients = Gradients(gpu, objective, workload.train.targets, train.scores)
+        self._metrics: dict[str, Metrics] = {}
+        if objective.loss not in (Loss.GIVEN, Loss.PINBALL):  # whose scores go to the host each round anyway
+            self._metrics = {
+                name: Metrics(gpu, objective, rows.targets, self._parts[name].scores)
+                for name, rows in parts.items()
+            }
         self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
         self._finder = Finder(gpu, index, workload.n_slots)
         self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
@@ -37,6 +46,9 @@ class CudaBackend:
 
     def scores(self, part: Part) -> np.ndarray:
         return self._parts[part].host_scores()
+
+    def metric(self, part: Part, loss: RowLoss) -> float | None:
+        return self._metrics[part].compute(loss) if self._metrics else None
 
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         self._gradients.start_round(given)

@@ -22,6 +22,12 @@ INLINE i64 thread_count() { return i64(gridDim.x) * blockDim.x; }
 
 INLINE void add_to(i64* total, i64 value) { atomicAdd(reinterpret_cast<u64*>(total), u64(value)); }
 
+// Add to a cell of shared memory that will be flushed into `word`. If it wraps around, the carry goes ahead.
+INLINE void add_to_cell(i32* cell, i32 value, i64* word) {
+  const i32 before = atomicAdd(cell, value), after = u32(before) + u32(value);
+  if (((before ^ after) & (value ^ after)) < 0) add_to(word, value < 0 ? -(1ll << 32) : 1ll << 32);
+}
+
 // Every lane must call these, and every lane gets the result.
 template <class T> INLINE T warp_sum(T x) {
   for (i32 d = 16; d; d >>= 1) x += __shfl_xor_sync(WHOLE_WARP, x, d);

@@ -178,6 +178,10 @@ class Gpu:
         return self._reserved[-1][0]
 
     def reserve_copy(self, array: np.ndarray) -> Buffer:
+        """All who ask for the same array before a commit share one copy, and see each other's writes."""
+        for buffer, other in self._reserved:
+            if other is array:
+                return buffer
         self._reserved.append((Buffer(0, array.size, array.dtype), array))
         return self._reserved[-1][0]
 

@@ -56,11 +56,6 @@ INLINE void for_rows(const u32* rows, u32 n, const Pair* pairs, const Bin* bins,
   for (; at < n; at += step) add(bins[u64(rows[at]) << shift], pairs[rows[at]]);
 }
 
-INLINE void add_to_cell(i32* cell, i32 value, i64* word) {
-  const i32 before = atomicAdd(cell, value), after = u32(before) + u32(value);
-  if (((before ^ after) & (value ^ after)) < 0) add_to(word, value < 0 ? -(1ll << 32) : 1ll << 32);
-}
-
 // The second dimension of the grid is the group. Word `w` of its feature `f` is in cell `(w << shift) + f`.
 KERNEL(1024) build(const i32* ids, const Node* nodes, i32 n_jobs, const i32* firsts, const Span* spans,
                    const u32* order, i64 n_rows, const Pair* pairs, const Group* groups, const Bin* by_row,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.backends.protocol import NODE, RULE, SPLIT
+from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 
 # A fused multiply-add rounds once where the CPU rounds twice.
@@ -95,7 +96,8 @@ def read_source(name: str, bin_dtype: np.dtype | None = None) -> Source:
         types = types | {"Bin": bin_dtype}
         declarations.append(f"using Bin = {_NAMES[bin_dtype]};")
     declarations += [_declare(struct, dtype) for struct, dtype in _STRUCTS.items()]
-    declarations.append(f"enum Loss {{ {', '.join(f'{loss.name} = {loss.value}' for loss in Loss)} }};")
+    for kind, members in (("enum Loss", Loss), ("enum class RowLoss", RowLoss)):
+        declarations.append(f"{kind} {{ {', '.join(f'{each.name} = {each.value}' for each in members)} }};")
     own = re.sub(r'#include "(.+)"', lambda match: _read(match[1]), _read(f"{name}.cu"))
     kernels = {
         kernel: Signature(int(threads), [_parameter(text, types) for text in parameters.split(",")])
