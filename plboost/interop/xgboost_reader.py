@@ -90,7 +90,7 @@ def _tree(stored: Any) -> tuple[np.ndarray, np.ndarray]:
     n_nodes, width = len(stored["left_children"]), max(1, int(stored["tree_param"]["size_leaf_vector"]))
 
     def array(name: str, dtype: type, default: Any = None) -> np.ndarray:
-        values = np.asarray(stored[name] if default is None else stored.get(name, default), dtype)
+        values: np.ndarray = np.asarray(stored[name] if default is None else stored.get(name, default), dtype)
         require(values.shape == (n_nodes,), f"a tree's {name!r} has the wrong length")
         return values
 

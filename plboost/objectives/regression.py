@@ -56,7 +56,7 @@ class _Refitted(Objective):
 
 
 class AbsoluteError(_Refitted):
-    """Splits follow the gradient of sqrt(error^2 + width^2), with a width near the median error.
+    """Splits follow the gradient of sqrt(error^2 + width^2), with a width near half the median error.
 
     The bare sign cannot tell a row that is nearly right from one that is far off, and needs more rounds.
     """
@@ -74,7 +74,7 @@ class AbsoluteError(_Refitted):
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for errors, out in zip(raw - targets.values, gradients, strict=True):
                 np.square(errors, out=out)
-                out += max(_rough_median(out, counts), 1e-300)
+                out += max(_rough_median(out, counts) / 4, 1e-300)
                 np.divide(errors, np.sqrt(out, out=out), out=out)
             return gradients, hessians
 

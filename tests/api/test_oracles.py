@@ -13,6 +13,7 @@ THEIR_OBJECTIVES = {
     "binary": "binary:logistic",
     "multiclass": "multi:softprob",
 }
+COMBINED = {"learning_rate": 0.9, "reg_alpha": 3, "reg_lambda": 9, "min_split_loss": 4, "max_delta_step": 1}
 
 
 def discrete(objective, n_rows=3000):
@@ -65,7 +66,10 @@ def assert_like_xgboost(objective, options, is_weighted=True, has_missing=True):
         {"reg_lambda": 50},
         {"reg_alpha": 10},
         {"max_delta_step": 0.7},
-        {"learning_rate": 0.9, "reg_alpha": 3, "reg_lambda": 9, "min_split_loss": 4, "max_delta_step": 1},
+        COMBINED | {"reg_alpha": 0},
+        COMBINED | {"max_delta_step": 0},
+        # With both of those, XGBoost 3.2, which Python 3.11 gets, grows other trees than XGBoost 3.4.
+        *[COMBINED] * (tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 4)),
     ],
     ids=str,
 )

@@ -83,9 +83,9 @@ def test_the_base_score_is_the_best_constant(name, options, y, loss, used, offse
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["equal", "weighted"])
-def test_absolute_error_is_smoothed_over_the_median_error(weights):
+def test_absolute_error_is_smoothed_over_half_the_median_error(weights):
     median = np.quantile((RAW - POSITIVE) ** 2, 0.5, weights=weights, method="inverted_cdf")
-    width = np.sqrt(2 ** (np.floor(np.log2(median)) + 1))
+    width = np.sqrt(2 ** (np.floor(np.log2(median)) + 1)) / 2
     g, h = on_host(objective_of("absolute_error"), Targets(POSITIVE[None], weights), RAW)
     assert_allclose(g, numerical(lambda raw: np.hypot(raw - POSITIVE, width), RAW)[0], atol=1e-6)
     assert (h == 1).all()

@@ -86,8 +86,9 @@ def losses(job, rounds, seed):
 @pytest.mark.parametrize("job", PEERS)
 @pytest.mark.parametrize("rounds", [80, 200])
 def test_loss_is_within_a_hundredth_of_xgboosts(job, rounds):
-    """Huber's loss is so small that one draw's ratio scatters by 2% either way, so it takes the mean of eight."""
-    ours, theirs = np.mean([losses(job, rounds, seed) for seed in range(8 if job == "huber" else 1)], axis=0)
+    """For the robust losses one draw's ratio scatters by 2% either way, so they take the mean of eight."""
+    seeds = range(8 if job in ("huber", "absolute_error") else 1)
+    ours, theirs = np.mean([losses(job, rounds, seed) for seed in seeds], axis=0)
     assert ours <= theirs + 0.01 * abs(theirs)
 
 
