@@ -6,6 +6,7 @@ import numpy as np
 
 from plboost.data.column import Column
 from plboost.errors import DataError
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import digest
 
 LARGEST = 1e75  # of a target or weight: the sums of their products and squares stay finite
@@ -19,6 +20,7 @@ class Examples:
     targets: list[Column]
     roles: dict[str, Column] = field(default_factory=dict)  # of weight, offset, exposure, group and event
     rows: np.ndarray | None = None
+    cluster: Cluster = ALONE  # the machines that hold the other rows
 
     def __len__(self) -> int:
         return len(self.target) if self.rows is None else int(np.count_nonzero(self.rows))

@@ -11,11 +11,13 @@ from plboost.data.column import Column
 from plboost.data.schema import Cuts
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.cuts import find_cuts, in_terms_of
+from plboost.runtime.hashing import absorb, digest
 from plboost.runtime.jit import kernel
 from plboost.runtime.maths import integer_weights
 from plboost.runtime.threads import parallel_map
 
 GROUP = 32  # the most features in one group of the row-major copy: half a cache line of narrow bins
+_ROWS_PER_CALL = 1 << 16
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
@@ -56,6 +58,17 @@ class GradientIndex:
             parallel_map(lambda start: _transpose(self.columns, start, start + step, by_row), starts, n_threads)
             self._by_row = by_row
         return self._by_row
+
+    def hashes(self, n_threads: int) -> np.ndarray:
+        """A row's bins hash to the sum of a random word for each, which needs no particular layout."""
+        words, hashes = np.full(self.offsets[-1], digest("bins"), np.uint64), np.zeros(self.n_rows, np.uint64)
+        absorb(words, np.arange(len(words)))
+
+        def add_bins(start: int) -> None:
+            _add_words(self.columns, self.offsets, words, start, hashes[start : start + _ROWS_PER_CALL])
+
+        parallel_map(add_bins, range(0, self.n_rows, _ROWS_PER_CALL), n_threads)
+        return hashes
 
     def take(self, rows: np.ndarray) -> "GradientIndex":
         """The index of the rows that a mask selects, with the same cuts."""
@@ -160,3 +173,11 @@ def _transpose(columns: np.ndarray, start: int, stop: int, by_row: np.ndarray) -
             rows, place = by_row[feature // width][first:], uint64(feature % width)
             for i in range(len(bins)):
                 rows[i, place] = bins[i]
+
+
+@kernel
+def _add_words(columns: np.ndarray, offsets: np.ndarray, words: np.ndarray, start: int, hashes: np.ndarray) -> None:
+    for feature in range(len(columns)):
+        bins, own = columns[feature][start:], words[offsets[feature] :]
+        for i in range(len(hashes)):
+            hashes[i] += own[bins[i]]

@@ -10,6 +10,7 @@ import numpy as np
 from plboost.data.column import Column
 from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.maths import log
 
 _MOST_CLASSES = 10_000
@@ -25,13 +26,15 @@ class Targets:
     offsets: np.ndarray | None = None
     events: np.ndarray | None = None  # false where the time is censored
     groups: np.ndarray | None = None  # equal for the rows of one query
+    cluster: Cluster = ALONE  # the machines that hold the other rows
 
     def __len__(self) -> int:
         return self.values.shape[1]
 
     def take(self, rows: np.ndarray | slice) -> "Targets":
-        parts = (getattr(self, name) for name in self.__dataclass_fields__)
-        return Targets(*(None if part is None else np.ascontiguousarray(part[..., rows]) for part in parts))  # type: ignore[arg-type]
+        parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        arrays: dict[str, Any] = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+        return replace(self, **{name: np.ascontiguousarray(part[..., rows]) for name, part in arrays.items()})
 
     @cached_property
     def weights_are_counts(self) -> bool:
@@ -65,7 +68,7 @@ class TargetSchema:
             columns = [read_numbers(column, examples.rows, "target") for column in examples.targets]
             values = np.stack(columns) if len(columns) > 1 else columns[0][None]
         offsets, events, groups = _read_offsets(examples), _read_events(examples), read_groups(examples)
-        return Targets(values, examples.weights(), offsets, events, groups)
+        return Targets(values, examples.weights(), offsets, events, groups, examples.cluster)
 
     def with_classes(self, examples: Examples, objective: object, positive: object) -> "TargetSchema":
         name, found = examples.target.name, set(labels_and_codes(examples)[0].values())

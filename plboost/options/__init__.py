@@ -179,6 +179,14 @@ class Options(TypedDict, total=False):
             "Rows to score but never train on: a frame, a fraction or a Boolean marker.",
         ),
     ]
+    split_by: Annotated[
+        "str | pl.Expr | None",
+        Option("Holding out", None, None, "Rows that share its value stay together in hold-outs and folds."),
+    ]
+    split_time: Annotated[
+        "str | pl.Expr | None",
+        Option("Holding out", None, None, "A column of times or numbers. The later rows are held out."),
+    ]
 
     max_bin: Annotated[
         int,
@@ -189,9 +197,23 @@ class Options(TypedDict, total=False):
             "The most bins per feature, the one for missing values included.",
         ),
     ]
+    sparse_threshold: Annotated[
+        float,
+        Option(
+            "Index",
+            0.2,
+            checks.real("from 0 to 1", lambda v: 0 <= v <= 1),
+            "A column is stored sparsely if less than this share of its rows is outside its commonest bin.",
+        ),
+    ]
     tree_method: Annotated[
-        Literal["hist"],
-        Option("Index", "hist", checks.one_of("hist"), "Cuts are found once, before the first round."),
+        Literal["hist", "approx"],
+        Option(
+            "Index",
+            "hist",
+            checks.one_of("hist", "approx"),
+            "Cuts are found once, or again each round, weighted by the Hessian.",
+        ),
     ]
 
     grow_policy: Annotated[
@@ -282,6 +304,19 @@ class Options(TypedDict, total=False):
         int | None,
         Option("Resources", None, checks.integer(1), "The most histograms in memory. By default, 256 MiB of them."),
     ]
+    memory_limit: Annotated[
+        int | str | None,
+        Option(
+            "Resources",
+            None,
+            checks.BYTES,
+            "What the fit may add to the process: bytes, `2GB` or `2GiB`. By default, most of what is free.",
+        ),
+    ]
+    temp_dir: Annotated[
+        str | os.PathLike[str] | None,
+        Option("Resources", None, checks.PATH, "The folder for what does not fit in memory."),
+    ]
     progress: Annotated[
         bool | None,
         Option("Resources", None, checks.FLAG, "Show a bar. By default, on long fits in a terminal or notebook."),
@@ -317,6 +352,7 @@ def learning_options(options: Options) -> dict[str, Any]:
         "Columns",
         "Holding out",
         "Resources",
+        "sparse_threshold",
         "early_stopping_rounds",
         "init_model",
         "callbacks",

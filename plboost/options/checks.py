@@ -67,6 +67,16 @@ def _mapping(key: Check, value: Check, expected: str) -> Check:
     )
 
 
+def _bytes(value: Any) -> int:
+    """0 if it is not a size."""
+    if _is_number(value):
+        return int(value) if 0 < value < 2**63 else 0
+    size = isinstance(value, str) and re.fullmatch(r"(\d{1,15}(?:\.\d*)?) ?(?:([KMGT])(I?))?B", value.upper())
+    if not size:
+        return 0
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+
+
 _TEXT = Check("a name", lambda v: isinstance(v, str), str)
 _INSIDE = real("between 0 and 1", lambda v: 0 < v < 1)
 
@@ -76,6 +86,7 @@ SHARE = real("above 0 and at most 1", lambda v: 0 < v <= 1)
 FLAG = Check("True or False", lambda v: isinstance(v, bool))
 FUNCTION = Check("a function", callable)
 PATH = Check("a path", lambda v: isinstance(v, str | os.PathLike))
+BYTES = Check("a number of bytes, or text such as '2GB' or '512MiB'", lambda v: _bytes(v) > 0, _bytes)
 LABEL = Check(
     "one of the target's labels",
     lambda v: isinstance(v, str | numbers.Number) or getattr(v, "shape", None) == (),
