@@ -1,5 +1,6 @@
 """From a frame and the options that name its columns to the input of a fit."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,31 +17,65 @@ from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
+from plboost.runtime.storage import Storage
 from plboost.training.prepared import Prepared, in_valid
 
 _REMEMBERED = ("offset", "exposure", "group", "event")
+_SPLITTING = ("split_by", "split_time")
+
+
+@dataclass
+class Reading:
+    """A frame that has been read, once, into the columns of a fit."""
+
+    examples: Examples  # all rows, apart from those that a `valid` marker holds out
+    valid: Examples | None  # of a marker or a frame
+    target: TargetSchema
+    categorical: set[str]
+    init: Ensemble | None
+    series: dict[str, pl.Series]  # the columns that were read, by name: the features' sources and those to keep
+    storage: Storage
+
+    def prepared(self, options: Options, rows: np.ndarray | None = None) -> Prepared:
+        """For a fit on the rows of a mask, or on all. `options` have their defaults."""
+        train = self.examples if rows is None else self.examples.where(rows)
+        valid = fraction if isinstance(fraction := options.get("valid"), float) else self.valid
+        return Prepared(train, valid, self.target, self.categorical, options, self.init, self.storage)
+
+
+def read_roles(frame: Frame, target: Target, options: Options, init: Ensemble | None, keep: Any = None) -> Reading:
+    """`keep` names or selects more columns to read in the same pass."""
+    storage = Storage(options.get("memory_limit"), options.get("temp_dir"))
+    schema, valid = frame.collect_schema(), options.get("valid")
+    others = {option: options.get(option) for option in ("weight", *_REMEMBERED)}
+    dividing = {option: options.get(option) for option in _SPLITTING}
+    roles = resolve_roles(target, others | dividing | {"valid": valid if isinstance(valid, Role) else None}, schema)
+    remembered = _remembered(others)
+    sources, expand = _choose_features(schema, roles, options.get("features"), init)
+    names = list(dict.fromkeys([*sources, *([] if keep is None else select_names(keep, schema, "keep"))]))
+    series: dict[str, pl.Series] = {}
+
+    def expand_sources(found: dict[str, pl.Series]) -> list[Column]:
+        series.update(found)
+        return expand({name: found[name] for name in sources})
+
+    train, by_role = read_examples(frame, names, roles, expand_sources)
+    if not train.features:
+        raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
+    categorical, held = _choose_categorical(schema, train.features, options.get("categorical"), init), None
+    if "valid" in by_role:
+        is_valid = _read_marker(by_role["valid"], train.weighted().rows)
+        train, held = train.where(~is_valid), train.where(is_valid)
+    elif valid is not None and not isinstance(valid, float):
+        held = _read_valid(as_frame(valid, "valid"), target, others, roles, train.features)
+
+    name = list(target) if isinstance(target, list | tuple) else plain_name(target)
+    described = TargetSchema(name, describe_dtype(by_role["target"].dtype), roles=remembered)
+    return Reading(train, held, described, categorical, init, series, storage)
 
 
 def prepare(frame: Frame, target: Target, options: Options, init: Ensemble | None) -> Prepared:
-    schema, valid = frame.collect_schema(), options.get("valid")
-    others = {option: options.get(option) for option in ("weight", *_REMEMBERED)}
-    roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
-    remembered = _remembered(others)
-    sources, expand = _choose_features(schema, roles, options.get("features"), init)
-
-    train, series = read_examples(frame, sources, roles, expand)
-    if not train.features:
-        raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
-    categorical = _choose_categorical(schema, train.features, options.get("categorical"), init)
-    if "valid" in series:
-        is_valid = _read_marker(series["valid"], train.weighted().rows)
-        train, valid = train.where(~is_valid), train.where(is_valid)
-    elif valid is not None and not isinstance(valid, float):
-        valid = _read_valid(as_frame(valid, "valid"), target, others, roles, train.features)
-
-    name = list(target) if isinstance(target, list | tuple) else plain_name(target)
-    described = TargetSchema(name, describe_dtype(series["target"].dtype), roles=remembered)
-    return Prepared(train, valid, described, categorical, options, init)
+    return read_roles(frame, target, options, init).prepared(options)
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
@@ -59,11 +94,15 @@ def _named(selection: Any) -> set[str | None]:
     return {plain_name(item) for item in (selection if isinstance(selection, list) else [selection])}
 
 
+def _leaves_features(role: Resolved) -> bool:
+    return role.option == "split_time" or (role.option == "valid" and role.name is None)
+
+
 def _choose_features(
     schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None
 ) -> tuple[list[str], Expansion]:
     """The columns to learn from, in the frame's order, and how they become features."""
-    taken = {name for role in roles if role.option != "valid" or role.name is not None for name in role.reads}
+    taken = {name for role in roles if not _leaves_features(role) for name in role.reads}
     sources = [name for name in schema if name not in taken]
     if selection is not None:
         chosen, named = set(select_names(selection, schema, "features")), _named(selection)

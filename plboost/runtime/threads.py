@@ -2,10 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+
+from plboost.runtime.control_groups import control_groups, read_text
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,31 +25,14 @@ def default_threads() -> int:
 def cpu_quotas(root: Path = Path("/")) -> list[float]:
     """The quotas, in cores, of this process's control groups and of their ancestors."""
     quotas = []
-    for folder in _control_groups(root):
-        words = _read(folder / "cpu.max").split() or [  # version 2, or else version 1
-            _read(folder / "cpu.cfs_quota_us"),
-            _read(folder / "cpu.cfs_period_us"),
+    for folder in control_groups("cpu", root):
+        words = read_text(folder / "cpu.max").split() or [  # version 2, or else version 1
+            read_text(folder / "cpu.cfs_quota_us"),
+            read_text(folder / "cpu.cfs_period_us"),
         ]
         if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
             quotas.append(int(words[0]) / int(words[1]))
     return quotas
-
-
-def _control_groups(root: Path) -> Iterator[Path]:
-    mount = root / "sys/fs/cgroup"
-    yield from (mount, mount / "cpu")  # a container sees its own group at the top
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            yield from (mount / controllers / part for part in (group, *group.parents))
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:

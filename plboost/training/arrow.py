@@ -21,6 +21,10 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     columns = {name: Column((name,), "number", table[name]) for name in table.column_names}
     targets = [columns.pop(name) for name in ([target] if isinstance(target, str) else target)]
     roles = {role: columns.pop(options[role]) for role in ("weight", *_REMEMBERED) if role in options}
+    if "split_by" in options:
+        roles["split_by"] = columns.pop(options["split_by"])
+    if "split_time" in options:
+        roles["split_time"] = columns[options["split_time"]]
     data = Prepared(
         Examples(list(columns.values()), targets, roles),
         options.get("valid"),

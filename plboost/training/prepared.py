@@ -19,6 +19,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets, TargetSchema, holds_classes, labels_and_codes, map_labels
 from plboost.options import Options, thread_count
 from plboost.runtime.maths import exact_sum
+from plboost.runtime.storage import Storage
 from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
 
@@ -36,7 +37,9 @@ class Prepared:
         categorical: set[str],
         options: Options,
         init: Ensemble | None,
+        storage: Storage | None = None,
     ) -> None:
+        self.storage = storage or Storage(options.get("memory_limit"), options.get("temp_dir"))
         train = _counted(train, "train on")
         has_classes = holds_classes(train, target, options["objective"])
         if isinstance(valid, Examples):
