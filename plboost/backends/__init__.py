@@ -22,10 +22,11 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
     """A backend that holds the workload until the block ends."""
     with ExitStack() as stack:
         backend: Backend | None = None
+        index = workload.train.index
         if device.startswith("cuda"):
             number = device.partition(":")[2]
             backend = stack.enter_context(_open_cuda(workload, int(number) if number else None))
-        elif device == "auto" and workload.train.index.columns.size >= _FEWEST_VALUES_FOR_GPU:
+        elif device == "auto" and index.n_rows * len(index.cuts) >= _FEWEST_VALUES_FOR_GPU:
             with suppress(DeviceError):
                 backend = stack.enter_context(_open_cuda(workload, None))
         yield backend or CpuBackend(workload, team)

@@ -1,7 +1,7 @@
 """The gradient index, and how it is built from columns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,70 +11,140 @@ from plboost.data.column import Column
 from plboost.data.schema import Cuts
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.cuts import find_cuts, in_terms_of
+from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb, digest
 from plboost.runtime.jit import kernel
 from plboost.runtime.maths import integer_weights
+from plboost.runtime.storage import Storage
 from plboost.runtime.threads import parallel_map
 
-GROUP = 32  # the most features in one group of the row-major copy: half a cache line of narrow bins
+FEWEST_SPARSE = 16  # features; fewer stay dense, because visiting a CSR row costs more than they would save
+_PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
 @dataclass
 class GradientIndex:
-    """The bins of some rows. Features are in name order."""
+    """The bins of some rows, as pages.py lays them out. Features are in name order.
+
+    Two indexes with the same cuts may differ in their pages, and in which features they store sparsely.
+    """
 
     cuts: list[Cuts]
-    columns: np.ndarray  # (features, rows), uint8 or uint16: the column matrix
-    hits: np.ndarray  # the number of rows in each bin, at `offsets[feature] + bin`
-    _by_row: np.ndarray | None = None
+    pages: list[Page]  # at least one; none is empty unless it is the only one
+    hits: np.ndarray  # int64: the number of rows in each bin, at `offsets[feature] + bin`
+    defaults: np.ndarray  # int64 per feature: the bin that its sparse column leaves out, or DENSE
+    storage: Storage = field(default_factory=Storage)  # of what is derived from it
+    _by_row: list[np.ndarray] = field(default_factory=list, init=False)
 
     @property
     def n_rows(self) -> int:
-        return self.columns.shape[1]
+        return self.pages[-1].rows.stop
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.pages[0].columns.dtype
 
     @cached_property
     def offsets(self) -> np.ndarray:
         """Where each feature's bins start in the range of all bins, and where the last one's end."""
-        return np.cumsum([0, *(cuts.n_bins for cuts in self.cuts)])
+        return _offsets(self.cuts)
+
+    @cached_property
+    def dense(self) -> np.ndarray:
+        """The features of the column matrices, ascending."""
+        return np.flatnonzero(self.defaults == DENSE)
+
+    @cached_property
+    def sparse(self) -> np.ndarray:
+        """The features of the CSR rows, ascending."""
+        return np.flatnonzero(self.defaults != DENSE)
+
+    @cached_property
+    def default_bins(self) -> np.ndarray:
+        """Each sparse feature's default, in the range of all bins."""
+        return self.offsets[self.sparse] + self.defaults[self.sparse]
 
     @cached_property
     def set_words(self) -> int:
         """The 64-bit words in a set of bins of any label feature."""
         return max((-(-cuts.n_bins // 64) for cuts in self.cuts if cuts.feature.kind == "label"), default=0)
 
-    def by_row(self, n_threads: int) -> np.ndarray:
-        """The row-major copy, (groups, rows, features in a group), made on first use.
+    def bins(self, feature: int) -> np.ndarray:
+        """A copy of one feature's bins in all rows, however it is stored."""
+        if self.defaults[feature] == DENSE:
+            return np.concatenate([page.columns[self.dense.searchsorted(feature)] for page in self.pages])
+        bins = np.full(self.n_rows, self.defaults[feature], self.dtype)
+        low, high = self.offsets[feature : feature + 2].tolist()
+        for page in self.pages:
+            own = np.flatnonzero((page.entries >= low) & (page.entries < high))
+            bins[page.base + page.starts.searchsorted(own, "right") - 1] = page.entries[own] - low
+        return bins
 
-        A small node's rows lie far apart, and here each of them costs one cache line per group.
+    def by_row(self, n_threads: int) -> list[np.ndarray]:
+        """Each page's row-major copy of its column matrix, made on first use.
+
+        A small node's rows lie far apart, and here each of them costs one cache line per group of features.
         """
-        if self._by_row is None:
-            n_groups = -(-len(self.cuts) // GROUP)
-            width = -(-len(self.cuts) // (4 * n_groups)) * 4
-            by_row = np.zeros((n_groups, self.n_rows, width), self.columns.dtype)
-            step = max(BLOCK, (1 << 22) // len(self.cuts))
-            starts = range(0, self.n_rows, step)
-            parallel_map(lambda start: _transpose(self.columns, start, start + step, by_row), starts, n_threads)
-            self._by_row = by_row
+        self._by_row = self._by_row or [transposed(page, self.storage, n_threads) for page in self.pages]
         return self._by_row
 
     def hashes(self, n_threads: int) -> np.ndarray:
         """A row's bins hash to the sum of a random word for each, which needs no particular layout."""
-        words, hashes = np.full(self.offsets[-1], digest("bins"), np.uint64), np.zeros(self.n_rows, np.uint64)
+        words = np.full(self.offsets[-1], digest("bins"), np.uint64)
         absorb(words, np.arange(len(words)))
+        # A row starts with the words of all defaults, and an entry takes its feature's back.
+        skipped = np.where(self.defaults == DENSE, 0, words[self.offsets[:-1] + self.defaults])
+        words -= np.repeat(skipped, np.diff(self.offsets))
+        hashes, offsets = np.full(self.n_rows, skipped.sum()), self.offsets[self.dense]
 
-        def add_bins(start: int) -> None:
-            _add_words(self.columns, self.offsets, words, start, hashes[start : start + _ROWS_PER_CALL])
+        def add_bins(part: tuple[Page, int]) -> None:
+            page, start = part
+            _add_words(page, offsets, words, start, hashes[page.rows][start : start + _ROWS_PER_CALL])
 
-        parallel_map(add_bins, range(0, self.n_rows, _ROWS_PER_CALL), n_threads)
+        parts = [(page, start) for page in self.pages for start in range(0, page.n_rows, _ROWS_PER_CALL)]
+        parallel_map(add_bins, parts, n_threads)
         return hashes
 
     def take(self, rows: np.ndarray) -> "GradientIndex":
         """The index of the rows that a mask selects, with the same cuts."""
-        columns = np.compress(rows, self.columns, axis=1)
-        hits = [np.bincount(bins, minlength=cuts.n_bins) for bins, cuts in zip(columns, self.cuts, strict=True)]
-        return GradientIndex(self.cuts, columns, np.concatenate(hits))
+        pages: list[Page] = []
+        for page in [page for page in self.pages if rows[page.rows].any()] or self.pages[:1]:
+            pages.append(taken(page, pages[-1].rows.stop if pages else 0, rows[page.rows], self.storage))
+        hits = np.zeros_like(self.hits)
+        for page in pages:
+            np.add.at(hits, page.entries, 1)
+            for feature, bins in zip(self.dense, page.columns, strict=True):
+                counts = np.bincount(bins)
+                hits[self.offsets[feature] :][: len(counts)] += counts
+        hits[self.default_bins] = pages[-1].rows.stop - np.add.reduceat(hits, self.offsets[:-1])[self.sparse]
+        return replace(self, pages=pages, hits=hits)
+
+    def extended(self, cuts: Sequence[Cuts], columns: Sequence[Column], n_threads: int = 1) -> "GradientIndex":
+        """The index with more features, which are dense. Among features of one name, the new ones come last."""
+        if not cuts:
+            return self
+        added = index_by(list(cuts), columns, None, n_threads, storage=self.storage)
+        both, defaults = [*self.cuts, *cuts], np.concatenate([self.defaults, added.defaults])
+        order = np.array(sorted(range(len(both)), key=lambda feature: both[feature].feature.name))
+        places, ordered = np.argsort(order), [both[feature] for feature in order]
+        shifts = _offsets(ordered)[places] - _offsets(both)[:-1]
+        moved = np.repeat(shifts, [each.n_bins for each in both])
+        moved = (moved + np.arange(len(moved))).astype(np.uint32)  # each bin's new number
+        hits = np.empty(len(moved), np.int64)
+        hits[moved] = np.concatenate([self.hits, added.hits])
+
+        lines = np.argsort(np.argsort(places[defaults == DENSE]))  # of the new column matrices
+        dtype, pages = np.promote_types(self.dtype, added.dtype), []
+        for page in self.pages:
+            matrix = self.storage.zeros((len(lines), page.n_rows), dtype)
+            matrix[lines[: len(self.dense)]] = page.columns
+            pages.append(Page(page.base, matrix, page.starts, stored(moved[page.entries], self.storage)))
+        for feature, line in enumerate(lines[len(self.dense) :]):
+            _write([page.columns for page in pages], line, added.bins(feature))
+        return GradientIndex(ordered, pages, hits, defaults[order], self.storage)
 
 
 def build_index(
@@ -86,6 +156,9 @@ def build_index(
     max_bin: int,
     n_threads: int,
     earlier: Sequence[Cuts] | None = None,
+    storage: Storage | None = None,
+    sparse_threshold: float = 0.0,
+    cluster: Cluster = ALONE,
 ) -> GradientIndex:
     """Find the cuts of the rows that a mask selects, and bin those rows.
 
@@ -103,44 +176,111 @@ def build_index(
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
         return cuts, cuts.feature.match(column)
 
-    sorting = len(columns[0]) * (10 if weights is None else 40)
-    n_threads = min(n_threads, max(2, _SORTING_BYTES // sorting))
-    return _fill(prepare, len(columns), len(columns[0]), rows, max_bin, n_threads)
+    builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold)
+    sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
+    # Machines meet while they find cuts, so each must take the features in order.
+    n_at_once = 1 if cluster.size > 1 else min(n_threads, max(2, _SORTING_BYTES // sorting))
+    while n_at_once > 1 and not builder.storage.has_room(n_at_once * sorting):
+        n_at_once -= 1
+    parallel_map(lambda feature: builder.add(feature, *prepare(feature)), range(len(columns)), n_at_once)
+    return builder.finish(n_threads)
 
 
-def index_by(cuts: list[Cuts], columns: Sequence[Column], rows: np.ndarray | None, n_threads: int) -> GradientIndex:
-    """Bin matched columns by another index's cuts."""
-    max_bin = max(each.n_bins for each in cuts)
-    return _fill(lambda at: (cuts[at], columns[at]), len(cuts), len(columns[0]), rows, max_bin, n_threads)
-
-
-def _fill(
-    prepare: Callable[[int], tuple[Cuts, Column]],
-    n_features: int,
-    n_rows: int,
+def index_by(
+    cuts: list[Cuts],
+    columns: Sequence[Column],
     rows: np.ndarray | None,
-    max_bin: int,
     n_threads: int,
+    *,
+    storage: Storage | None = None,
+    sparse_threshold: float = 0.0,
 ) -> GradientIndex:
-    """Work a column at a time, so that codes and sorted copies exist for only a few at once."""
-    n_selected = n_rows if rows is None else np.count_nonzero(rows)
-    matrix: np.ndarray = np.empty((n_features, n_selected), _bin_dtype(max_bin))
-    selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
+    """Bin matched columns by another index's cuts."""
+    builder = _Builder(columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold)
+    parallel_map(lambda feature: builder.add(feature, cuts[feature], columns[feature]), range(len(cuts)), n_threads)
+    return builder.finish(n_threads)
 
-    def fill(feature: int) -> tuple[Cuts, np.ndarray]:
-        cuts, column = prepare(feature)
+
+def rows_per_page(n_rows: int, row_bytes: int, storage: Storage) -> int:
+    """What fits in memory is a single page."""
+    return (
+        max(1, n_rows) if storage.has_room(n_rows * row_bytes) else max(_FEWEST_PAGE_ROWS, _PAGE_BYTES // row_bytes)
+    )
+
+
+class _Builder:
+    """Takes a column at a time, so that codes, sorted copies and dense bins exist for only a few at once.
+
+    The matrices have a line for every feature. That of a sparse one is never touched, and so takes no memory.
+    """
+
+    def __init__(
+        self, columns: Sequence[Column], rows: np.ndarray | None, max_bin: int, storage: Storage, threshold: float
+    ) -> None:
+        self.storage, self._threshold, self._dtype = storage, threshold, _bin_dtype(max_bin)
+        self._selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
+        self._n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
+        step = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage)
+        self._bases = range(0, max(1, n_rows), step)
+        self._matrices = [
+            storage.zeros((len(columns), min(step, n_rows - base)), self._dtype) for base in self._bases
+        ]
+        self._added: dict[int, tuple[Cuts, np.ndarray]] = {}
+        self._sparse: dict[int, SparseColumn] = {}
+        self._defaults = np.full(len(columns), DENSE)
+
+    def add(self, feature: int, cuts: Cuts, column: Column) -> None:
+        """Threads may add features at once, in any order."""
         readers, _owners = Binner([cuts]).bind([column])
-        hits, scratch = np.zeros(cuts.n_bins, np.int64), (np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32))
-        _bin_column(readers, n_rows, selected, *scratch, matrix[feature], hits)
-        return cuts, hits
+        bins, hits = np.empty(self._n_rows, self._dtype), np.zeros(cuts.n_bins, np.int64)
+        scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
+        _bin_column(readers, len(column), self._selected, *scratch, bins, hits)
+        self._added[feature], default = (cuts, hits), int(hits.argmax())
+        if len(bins) - hits[default] < self._threshold * len(bins):
+            rows, self._defaults[feature] = np.flatnonzero(bins != default).astype(np.uint32), default
+            self._sparse[feature] = SparseColumn(stored(rows, self.storage), stored(bins[rows], self.storage))
+        else:
+            _write(self._matrices, feature, bins)
 
-    cuts, hits = zip(*parallel_map(fill, range(n_features), n_threads), strict=True)
-    narrowest = _bin_dtype(max(each.n_bins for each in cuts))
-    return GradientIndex(list(cuts), matrix.astype(narrowest, copy=False), np.concatenate(hits))
+    def finish(self, n_threads: int) -> GradientIndex:
+        while 0 < len(self._sparse) < FEWEST_SPARSE:
+            self._make_dense(*self._sparse.popitem())
+        cuts, hits = zip(*(self._added[feature] for feature in sorted(self._added)), strict=True)
+        offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
+        sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
+        pages = [
+            make_page(base, self._dense_part(self._matrices.pop(0), narrowest), sparse, self.storage, n_threads)
+            for base in self._bases
+        ]
+        return GradientIndex(list(cuts), pages, np.concatenate(hits), self._defaults, self.storage)
+
+    def _make_dense(self, feature: int, column: SparseColumn) -> None:
+        bins = np.full(self._n_rows, self._defaults[feature], self._dtype)
+        bins[column.rows], self._defaults[feature] = column.bins, DENSE
+        _write(self._matrices, feature, bins)
+
+    def _dense_part(self, matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if not self._sparse and matrix.dtype == dtype:
+            return matrix
+        dense = np.flatnonzero(self._defaults == DENSE)
+        part = self.storage.zeros((len(dense), matrix.shape[1]), dtype)
+        for line, feature in enumerate(dense):
+            part[line] = matrix[feature]
+        return part
 
 
-def _bin_dtype(n_bins: int) -> type:
-    return np.uint8 if n_bins <= 256 else np.uint16
+def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:
+    """Deal a feature's bins out to the column matrices of consecutive pages."""
+    for matrix in matrices:
+        matrix[line], bins = bins[: matrix.shape[1]], bins[matrix.shape[1] :]
+
+
+def _offsets(cuts: Sequence[Cuts]) -> np.ndarray:
+    return np.cumsum([0, *(each.n_bins for each in cuts)])
+
+
+def _bin_dtype(n_bins: int) -> np.dtype:
+    return np.dtype(np.uint8 if n_bins <= 256 else np.uint16)
 
 
 @kernel
@@ -165,19 +305,11 @@ def _bin_column(
 
 
 @kernel
-def _transpose(columns: np.ndarray, start: int, stop: int, by_row: np.ndarray) -> None:
-    width = by_row.shape[2]
-    for first in range(start, min(stop, columns.shape[1]), 512):
-        for feature in range(len(columns)):
-            bins = columns[feature][first : min(first + 512, stop)]
-            rows, place = by_row[feature // width][first:], uint64(feature % width)
-            for i in range(len(bins)):
-                rows[i, place] = bins[i]
-
-
-@kernel
-def _add_words(columns: np.ndarray, offsets: np.ndarray, words: np.ndarray, start: int, hashes: np.ndarray) -> None:
-    for feature in range(len(columns)):
-        bins, own = columns[feature][start:], words[offsets[feature] :]
+def _add_words(page: Page, offsets: np.ndarray, words: np.ndarray, start: int, hashes: np.ndarray) -> None:
+    for line in range(len(page.columns)):
+        bins, own = page.columns[line][start:], words[offsets[line] :]
         for i in range(len(hashes)):
             hashes[i] += own[bins[i]]
+    for i in range(len(hashes) if len(page.starts) else 0):
+        for k in range(page.starts[start + i], page.starts[start + i + 1]):
+            hashes[i] += words[page.entries[k]]

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from plboost.backends import open_backend
 from plboost.backends.workload import Rows, Workload
 from plboost.data.column import in_name_order
 from plboost.data.schema import Cuts, Feature, match_columns
+from plboost.index import gradient_index
 from plboost.index.binning import Binner
 from plboost.index.cuts import find_cuts
 from plboost.index.gradient_index import build_index, index_by
@@ -43,16 +45,29 @@ def label_cuts(name, labels):
     return Cuts(Feature((name,), "label", True, labels=sorted(labels)), np.arange(len(labels)))
 
 
-def index_of(frame, max_bin=256, rows=None, weights=None, n_threads=2):
-    return build_index(columns_of(frame), rows, weights, categorical=set(), max_bin=max_bin, n_threads=n_threads)
+@contextmanager
+def small_pages(page_rows):
+    """Indexes that are built in the block have pages of so many rows, and even a lone sparse feature."""
+    with mock.patch.multiple(gradient_index, rows_per_page=lambda *_: page_rows, FEWEST_SPARSE=1):
+        yield
+
+
+def index_of(frame, max_bin=256, rows=None, weights=None, n_threads=2, **how):
+    columns = columns_of(frame)
+    return build_index(columns, rows, weights, categorical=set(), max_bin=max_bin, n_threads=n_threads, **how)
+
+
+def bins_of(index):
+    """The (features, rows) bins, however they are stored."""
+    return np.stack([index.bins(feature) for feature in range(len(index.cuts))])
 
 
 def matched(cuts, frame):
     return match_columns([each.feature for each in cuts], columns_of(frame))
 
 
-def binned_by(cuts, frame, rows=None):
-    return index_by(cuts, matched(cuts, frame), rows, 2)
+def binned_by(cuts, frame, rows=None, **how):
+    return index_by(cuts, matched(cuts, frame), rows, 2, **how)
 
 
 def options_of(**given):

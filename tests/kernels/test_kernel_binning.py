@@ -46,7 +46,7 @@ def expected_bins(cuts, series):
 def assert_index_holds(index, scalars):
     bins = [expected_bins(cuts, series) for cuts, series in zip(index.cuts, scalars, strict=True)]
     hits = [np.bincount(column, minlength=cuts.n_bins) for cuts, column in zip(index.cuts, bins, strict=True)]
-    assert_array_equal(index.columns, bins)
+    assert_array_equal(seams.bins_of(index), bins)
     assert_array_equal(index.hits, np.concatenate(hits))
     assert_array_equal(index.offsets, np.cumsum([0, *map(len, hits)]))
 
@@ -60,7 +60,7 @@ def test_every_dtype_in_any_chunks(dtype, nulls):
     for max_bin in (3, 12, 256, 1000):
         whole, chunked = seams.index_of(series, max_bin), seams.index_of(in_chunks(series), max_bin)
         assert_index_holds(whole, [series])
-        assert_array_equal(chunked.columns, whole.columns)
+        assert_array_equal(seams.bins_of(chunked), seams.bins_of(whole))
         assert np.count_nonzero(whole.hits) > 1
 
 
@@ -92,7 +92,7 @@ def test_a_mask_selects_rows():
     rows = np.random.default_rng(1).random(N) < 0.4
     index = seams.index_of(frame, rows=rows)
     assert_index_holds(index, frame.filter(rows))
-    assert_array_equal(index.columns, seams.index_of(frame.filter(rows)).columns)
+    assert_array_equal(seams.bins_of(index), seams.bins_of(seams.index_of(frame.filter(rows))))
     assert_index_holds(seams.binned_by(index.cuts, frame, ~rows), frame.filter(~rows))
     assert_index_holds(seams.binned_by(index.cuts, frame).take(rows), frame.filter(rows))
 
@@ -103,15 +103,15 @@ def test_a_mask_selects_rows():
 )
 def test_bins_are_as_narrow_as_they_can_be(n_values, max_bin, dtype):
     index = seams.index_of(pl.Series("x", np.arange(n_values)), max_bin)
-    assert index.columns.dtype == index.by_row(1).dtype == dtype
-    assert_array_equal(np.unique(index.columns), np.arange(1, min(n_values + 1, max_bin)))
+    assert index.dtype == index.by_row(1)[0].dtype == dtype
+    assert_array_equal(np.unique(seams.bins_of(index)), np.arange(1, min(n_values + 1, max_bin)))
 
 
 @pytest.mark.parametrize(("n_rows", "n_features"), [(1, 1), (513, 5), (700, 32), (700, 33), (70_001, 70)])
 def test_the_row_major_copy(n_rows, n_features):
     index = seams.index_of(pl.DataFrame(np.random.default_rng(0).integers(0, 99, (n_rows, n_features), np.int8)))
-    rows = np.concatenate(index.by_row(2), axis=1)
-    assert_array_equal(rows[:, :n_features], index.columns.T)
+    rows = np.concatenate(index.by_row(2)[0], axis=1)
+    assert_array_equal(rows[:, :n_features], seams.bins_of(index).T)
     assert not rows[:, n_features:].any()
 
 

@@ -82,7 +82,7 @@ def check(request):
 
     def check(problem, n_rounds=2, **given):
         options = seams.options_of(**{"device": request.param, "n_threads": 2, "learning_rate": 0.3} | given)
-        columns = {"train": problem.index.columns, "valid": problem.valid_index.columns}
+        columns = {"train": seams.bins_of(problem.index), "valid": seams.bins_of(problem.valid_index)}
         scores = {"train": problem.scores.copy(), "valid": problem.valid_scores.copy()}
         is_label = [cuts.feature.kind == "label" for cuts in problem.index.cuts]
         with seams.open_trainer(problem, options) as trainer:
@@ -168,7 +168,7 @@ def test_several_groups_of_features(check, policy, n_threads):
 @policies
 def test_wide_bins(check, policy):
     wide = problem(9000, n_labels=400, max_bin=2000)
-    assert wide.index.columns.dtype == np.uint16
+    assert wide.index.dtype == np.uint16
     assert check(wide, **policy).trees[0].nodes["bin"].max() > 255
 
 
@@ -186,7 +186,7 @@ def test_sums_beyond_a_packed_cell(check, stress, n_threads):
     large = problem(200_000, stress=stress)
     (scale,) = check(large, 1, max_depth=3, n_threads=n_threads).scales
     triples = integer_gradients(large, large.scores, 0, (2.0**scale.grad, 2.0**scale.hess))
-    assert max(abs(naive.histogram(column, triples)).max() for column in large.index.columns[1:]) > 2**32
+    assert max(abs(naive.histogram(column, triples)).max() for column in seams.bins_of(large.index)[1:]) > 2**32
 
 
 @pytest.mark.parametrize("max_bin", [64, 2000])

@@ -6,10 +6,19 @@ from plboost.backends.cpu import gradients, histogram, sampling, shards, splits
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
+from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import DENSE, make_page
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.jit import pinned
 from plboost.runtime.team import Team
+
+
+def _as_one_dense_page(index: GradientIndex) -> GradientIndex:
+    if len(index.pages) == 1 and not len(index.sparse):
+        return index
+    page = make_page(0, np.stack([index.bins(at) for at in range(len(index.cuts))]), [], index.storage, 1)
+    return GradientIndex(index.cuts, [page], index.hits, np.full(len(index.cuts), DENSE))
 
 
 class CpuBackend:
@@ -17,14 +26,16 @@ class CpuBackend:
         self._team, self._objective, self._targets = team, workload.objective, workload.train.targets
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
+        indexes = {name: _as_one_dense_page(rows.index) for name, rows in parts.items()}
         self._shards = {
-            name: shards.make_shards(rows.index.columns, team.size, name == "train") for name, rows in parts.items()
+            name: shards.make_shards(indexes[name].pages[0].columns, team.size, name == "train")
+            for name, rows in parts.items()
         }
         self._keys = workload.train.keys
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
 
-        index, train = workload.train.index, self._shards["train"]
+        index, train = indexes["train"], self._shards["train"]
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
         self._builder = histogram.make_builder(index, MOST_JOBS, team.size)
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)

@@ -12,7 +12,8 @@ from numba import int32, int64, uint32, uint64
 
 from plboost.backends.cpu.shards import Shards, rows_of
 from plboost.backends.protocol import Tree
-from plboost.index.gradient_index import GROUP, GradientIndex
+from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch_at, tail
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.team import run, task, wait
@@ -59,9 +60,9 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
 
 
 def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
-    stride = _NARROW_STRIDE if index.columns.itemsize == 1 else int(np.diff(index.offsets).max()) + 8
+    stride = _NARROW_STRIDE if index.dtype.itemsize == 1 else int(np.diff(index.offsets).max()) + 8
     return Builder(
-        index.by_row(n_threads),
+        index.by_row(n_threads)[0],
         stride,
         np.zeros((n_threads, GROUP * stride), np.int64),
         np.zeros((n_threads, _TILE + _AHEAD), np.uint32),

@@ -24,7 +24,7 @@ class CudaBackend:
 
     def __init__(self, workload: Workload, gpu: Gpu) -> None:
         objective, index = workload.objective, workload.train.index
-        kernels = gpu.load("rows", index.columns.dtype)
+        kernels = gpu.load("rows", index.dtype)
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._parts = {name: ScoredRows(gpu, kernels, rows) for name, rows in parts.items()}
         train = self._parts["train"]

@@ -44,7 +44,7 @@ def make_groups(n_bins: np.ndarray, n_rows: int, planes: int, shared_bytes: int)
 
 class Histograms:
     def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int, counts_rows: bool) -> None:
-        self._gpu, self._kernels, self._n_rows = gpu, gpu.load("histogram", index.columns.dtype), index.n_rows
+        self._gpu, self._kernels, self._n_rows = gpu, gpu.load("histogram", index.dtype), index.n_rows
         # The limit and not this fit's need, because fits in other threads share the function.
         self._kernels["build"].allow_shared(gpu.shared_bytes)
         self.planes = 3 if counts_rows else 2
@@ -53,7 +53,7 @@ class Histograms:
 
         self._all_groups = make_groups(np.diff(index.offsets), index.n_rows, self.planes, gpu.shared_bytes)
         self._shared_bytes = int(self._all_groups["n_cells"].max()) * _CELL_BYTES
-        self._by_row = gpu.reserve(index.n_rows * int((1 << self._all_groups["shift"]).sum()), index.columns.dtype)
+        self._by_row = gpu.reserve(index.n_rows * int((1 << self._all_groups["shift"]).sum()), index.dtype)
         self._offsets, self._firsts = gpu.reserve_copy(index.offsets), gpu.reserve(MOST_JOBS + 1, np.int32)
         self._mailbox, self._groups = Mailbox(gpu), Buffer(0, 0, GROUP)
 

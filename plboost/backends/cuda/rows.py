@@ -17,7 +17,8 @@ class ScoredRows:
         self._gpu, self._kernels, self._set_words = gpu, kernels, rows.index.set_words
         self._host_scores, self._stale = np.ascontiguousarray(rows.scores), set[int]()
         self.n_rows = rows.index.n_rows
-        self.columns, self.scores = gpu.reserve_copy(rows.index.columns), gpu.reserve_copy(self._host_scores)
+        columns = np.stack([rows.index.bins(feature) for feature in range(len(rows.index.cuts))])
+        self.columns, self.scores = gpu.reserve_copy(columns), gpu.reserve_copy(self._host_scores)
 
     def host_scores(self) -> np.ndarray:
         while self._stale:

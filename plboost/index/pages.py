@@ -1,0 +1,122 @@
+"""A page: the bins of a run of rows.
+
+Every page of an index stores the same features densely, in a column matrix, and the others sparsely, as CSR
+rows. A sparse feature has a *default* bin, which is left out. Any other bin of it is an *entry*: the bin's
+number in the range of all bins, `offsets[feature] + bin`. With features 0 and 2 sparse:
+
+    feature  offset  default   row 0  1  2        columns  [[2 1 3]]
+    0        0       1             1  2  0        starts   [0 0 2 3]
+    1        3       DENSE         2  1  3        entries  [2 8 0]
+    2        7       0             0  1  0
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from plboost.index.binning import BLOCK
+from plboost.index.groups import build_groups
+from plboost.runtime.jit import kernel
+from plboost.runtime.storage import Storage
+from plboost.runtime.team import Team
+from plboost.runtime.threads import parallel_map
+
+DENSE = -1  # in place of a default bin
+GROUP = 32  # the most features in one group of the row-major copy: half a cache line of narrow bins
+_BATCH = 1 << 20  # about so many entries are put into rows at a time
+
+
+class Page(NamedTuple):
+    """All arrays are C-contiguous and writable, though nothing writes to them."""
+
+    base: int  # the number of its first row in the index
+    columns: np.ndarray  # (dense features, rows): uint8, or uint16 if any feature has over 256 bins
+    starts: np.ndarray  # (rows + 1) int64, from 0; empty if the index has no sparse feature
+    entries: np.ndarray  # uint32: row `base + i` has `entries[starts[i] : starts[i + 1]]`, ascending
+
+    @property
+    def n_rows(self) -> int:
+        return self.columns.shape[1]
+
+    @property
+    def rows(self) -> slice:
+        """Its part of anything that has an element for each row of the index."""
+        return slice(self.base, self.base + self.n_rows)
+
+
+class SparseColumn(NamedTuple):
+    """The rows, ascending, in which a feature is outside its default bin, and its bins there."""
+
+    rows: np.ndarray
+    bins: np.ndarray
+
+
+def make_page(
+    base: int, columns: np.ndarray, sparse: Sequence[tuple[int, SparseColumn]], storage: Storage, n_threads: int
+) -> Page:
+    """`sparse` has each sparse feature's offset and column. Their rows are appended a batch at a time."""
+    if not sparse:
+        return Page(base, columns, np.empty(0, np.int64), np.empty(0, np.uint32))
+    n_rows = columns.shape[1]
+    ends = np.array([base, base + n_rows], np.uint32)
+    n_entries = sum(int(np.ptp(column.rows.searchsorted(ends))) for _, column in sparse)
+    page = Page(base, columns, storage.zeros((n_rows + 1,), np.int64), storage.zeros((n_entries,), np.uint32))
+    firsts = np.linspace(*ends, 2 + (n_entries + n_rows) // _BATCH).astype(np.uint32)
+    bounds = np.array([column.rows.searchsorted(firsts) for _, column in sparse]).T.tolist()
+    with Team(n_threads) as team:
+        for (first, end), (lows, highs) in zip(pairwise(firsts.tolist()), pairwise(bounds), strict=True):
+            parts = [(*each, slice(low, high)) for each, low, high in zip(sparse, lows, highs, strict=True)]
+            rows = np.concatenate([column.rows[part] for _, column, part in parts])
+            entries = np.concatenate([column.bins[part] + np.uint32(offset) for offset, column, part in parts])
+            _append(page, first - base, *build_groups(team, (rows - first).view(np.int32), end - first, entries))
+    return page
+
+
+def _append(page: Page, first: int, starts: np.ndarray, entries: np.ndarray) -> None:
+    filled = page.starts[first]
+    page.starts[first : first + len(starts)] = filled + starts
+    page.entries[filled : filled + len(entries)] = entries
+
+
+def taken(page: Page, base: int, mask: np.ndarray, storage: Storage) -> Page:
+    """The page of the rows that a mask of this page's rows selects."""
+    n_rows = np.count_nonzero(mask)
+    columns = storage.zeros((len(page.columns), n_rows), page.columns.dtype)
+    for bins, out in zip(page.columns, columns, strict=True):
+        out[:] = bins[mask]
+    if not len(page.starts):
+        return Page(base, columns, page.starts, page.entries)
+    lengths, starts = np.diff(page.starts), storage.zeros((n_rows + 1,), np.int64)
+    np.cumsum(lengths[mask], out=starts[1:])
+    return Page(base, columns, starts, stored(page.entries[np.repeat(mask, lengths)], storage))
+
+
+def stored(array: np.ndarray, storage: Storage) -> np.ndarray:
+    copy = storage.zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def transposed(page: Page, storage: Storage, n_threads: int) -> np.ndarray:
+    """The row-major copy of the column matrix: (groups, rows, features in a group), padded with bin 0."""
+    n_groups = -(-len(page.columns) // GROUP)
+    width = -(-len(page.columns) // (4 * max(1, n_groups))) * 4
+    by_row = storage.zeros((n_groups, page.n_rows, width), page.columns.dtype)
+    step = max(BLOCK, (1 << 22) // max(1, len(page.columns)))
+    starts = range(0, page.n_rows, step)
+    parallel_map(lambda start: _transpose(page.columns, start, start + step, by_row), starts, n_threads)
+    return by_row
+
+
+@kernel
+def _transpose(columns: np.ndarray, start: int, stop: int, by_row: np.ndarray) -> None:
+    width = by_row.shape[2]
+    for first in range(start, min(stop, columns.shape[1]), 512):
+        for feature in range(len(columns)):
+            bins = columns[feature][first : min(first + 512, stop)]
+            rows, place = by_row[feature // width][first:], uint64(feature % width)
+            for i in range(len(bins)):
+                rows[i, place] = bins[i]
