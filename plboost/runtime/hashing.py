@@ -1,12 +1,14 @@
 """Hashes that stand in for random numbers: a draw depends on what is drawn for, never on when or where."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numba import int32, int64, uint64
 
 from plboost.runtime.jit import inline, kernel
+
+_BLOCK = 1 << 18
 
 
 @inline
@@ -39,12 +41,20 @@ def _absorb(states: np.ndarray, words: np.ndarray) -> None:
         states[i] = mix(states[i], words[i])
 
 
-def absorb(states: np.ndarray, values: np.ndarray) -> None:
+def blocks(n_rows: int) -> Iterator[slice]:
+    """Rows in parts, so that NumPy's temporary arrays stay small."""
+    return (slice(start, min(start + _BLOCK, n_rows)) for start in range(0, n_rows, _BLOCK))
+
+
+def absorb(states: np.ndarray, values: np.ndarray | int) -> None:
     """Mix a number into each state, in place."""
-    words = (
-        (values.astype(np.float64) + 0.0).view(np.uint64) if values.dtype.kind == "f" else values.astype(np.uint64)
-    )
-    _absorb(states, words)
+    values = np.broadcast_to(values, len(states))
+    for block in blocks(len(states)):
+        part = values[block]
+        words = (
+            (part.astype(np.float64) + 0.0).view(np.uint64) if part.dtype.kind == "f" else part.astype(np.uint64)
+        )
+        _absorb(states[block], words)
 
 
 def digest(*parts: object) -> int:
@@ -59,14 +69,39 @@ def separate_duplicates(hashes: np.ndarray, ties: Sequence[np.ndarray] = ()) -> 
     Copies of a row are interchangeable, so it does not matter which of them gets which rank. Rows that
     differ in something that was not hashed are ranked by it: pass it in `ties`.
     """
-    if np.diff(np.sort(hashes)).all():  # sorting the values is several times quicker than finding their order
-        keys = hashes.copy()
-        absorb(keys, np.zeros(len(keys), np.uint64))
-        return keys
-    order = np.lexsort((*ties, hashes)) if len(ties) else np.argsort(hashes)
-    ordered, positions = hashes[order], np.arange(len(hashes))
-    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    absorb(ordered, positions - np.maximum.accumulate(np.where(is_first, positions, 0)))
-    keys = np.empty_like(hashes)
-    keys[order] = ordered
+    rows, ranks = _rank_copies(hashes, ties)
+    keys = hashes.copy()
+    absorb(keys, 0)
+    for block in blocks(len(rows)):
+        copies = hashes[rows[block]]
+        absorb(copies, ranks[block])
+        keys[rows[block]] = copies
     return keys
+
+
+def _rank_copies(hashes: np.ndarray, ties: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that include all whose hash is repeated, and the rank of each among those with its hash."""
+    rows = _suspects(hashes)
+    if len(rows):
+        rows = rows[np.lexsort([each[rows] for each in (*ties, hashes)]) if len(ties) else np.argsort(hashes[rows])]
+    ordered, ranks = hashes[rows], np.arange(len(rows), dtype=np.uint32)
+    firsts = ranks.copy()
+    firsts[1:][ordered[1:] == ordered[:-1]] = 0
+    ranks -= np.maximum.accumulate(firsts, out=firsts)
+    return rows, ranks
+
+
+def _suspects(hashes: np.ndarray) -> np.ndarray:
+    """The rows whose hash begins like a repeated one. Sorting values is far quicker than ordering rows."""
+    ordered = np.sort(hashes)
+    is_repeat = ordered[1:] == ordered[:-1]
+    if not is_repeat.any():
+        return np.empty(0, np.uint32)
+    shift = 64 - min(len(hashes).bit_length(), 24)
+    is_marked, is_suspect = np.zeros(1 << (64 - shift), bool), np.empty(len(hashes), bool)
+    for block in blocks(len(is_repeat)):
+        is_marked[ordered[block][is_repeat[block]] >> shift] = True
+    del ordered
+    for block in blocks(len(hashes)):
+        is_suspect[block] = is_marked[hashes[block] >> shift]
+    return np.flatnonzero(is_suspect).astype(np.uint32)

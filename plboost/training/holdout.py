@@ -1,73 +1,151 @@
-"""Choosing rows to hold out, by their content and never by their position. Queries stay whole."""
+"""Hold-outs and folds of a fit's rows, and what `split_by`, `split_time` and `group` mean for them."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from plboost.data.column import in_name_order
 from plboost.data.examples import Examples, read_identities
-from plboost.errors import DataError
-from plboost.objectives.targets import read_groups
-from plboost.runtime.hashing import absorb, digest, separate_duplicates
+from plboost.errors import DataError, OptionError
+from plboost.options import Options
+from plboost.runtime.cluster import ALONE, Cluster
+from plboost.runtime.hashing import absorb
 from plboost.training.binned import Binned
+from plboost.training.folds import Population, number_distinct
+from plboost.training.ranks import ordered_keys
+
+SPLITS = ("split_by", "split_time")
+
+
+def holds_out(options: Options) -> bool:
+    """Whether a fit with these options chooses rows to hold out."""
+    return isinstance(options["valid"], float) if "valid" in options else "n_estimators" not in options
+
+
+def check_splits(options: Options) -> None:
+    """`split_by` and `split_time` are never ignored."""
+    if (given := [name for name in SPLITS if name in options]) and not holds_out(options):
+        cause = "`valid` already says which rows are" if "valid" in options else "with `n_estimators` no rows are"
+        raise OptionError(
+            f"`{given[0]}` has no effect, because {cause} held out\n\nLeave it out, or pass a fraction as `valid`."
+        )
 
 
 def split_examples(examples: Examples, has_classes: bool, fraction: float, seed: int) -> tuple[Examples, Examples]:
     """The rows to train on and those held out. This comes before the cuts, so it goes by the raw values."""
-    if (groups := read_groups(examples)) is not None:
-        held = _choose_groups(groups, fraction, seed)
-    else:
-        hashes = np.zeros(len(examples), np.uint64)
-        roles = [column for role, column in sorted(examples.roles.items()) if role != "weight"]
-        for column in (*in_name_order(examples.features), *roles, *examples.targets):
-            values, present = read_identities(column, examples.rows)
-            absorb(hashes, values)
-            absorb(hashes, present)
-        if (weights := examples.weights()) is not None:
-            absorb(hashes, weights)
-        events = examples.numbers("event")
-        held = _choose(hashes, _strata(values if events is None else events, has_classes), fraction, seed)
-    if held.all() or not held.any():
-        what = f"{len(examples)} rows" if groups is None else f"{len(np.unique(groups))} queries"
-        raise DataError(f"`valid={fraction}` cannot divide {what} into two parts\n\nPass more of them.")
+    population = population_of(examples, has_classes)
+    held = population.hold_out(fraction, seed)
+    if sum(examples.cluster.gather(int(np.count_nonzero(held)))) in (0, population.size):
+        raise too_few(examples, population, f"`valid={fraction}`", "two parts")
     return examples.where(examples.spread(~held)), examples.where(examples.spread(held))
 
 
 def choose_binned(
     rows: Binned, has_classes: bool, fraction: float, seed: int, ties: Sequence[np.ndarray], n_threads: int
 ) -> np.ndarray:
-    """A mask of rows to hold out. `ties` tell apart rows that have the same bins."""
-    targets = rows.targets
-    if targets.groups is not None:
-        return _choose_groups(targets.groups, fraction, seed)
-    strata = _strata(targets.values[0] if targets.events is None else targets.events, has_classes)
-    return _choose(rows.hashes(n_threads), strata, fraction, seed, ties)
+    """A mask of rows to hold out: none, if they cannot be divided. `ties` tell apart rows with the same bins."""
+    return _binned_population(rows, has_classes, ties, n_threads).hold_out(fraction, seed)
 
 
-def _choose_groups(groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    distinct, numbers = np.unique(groups, return_inverse=True)
-    hashes = np.zeros(len(distinct), np.uint64)
-    absorb(hashes, distinct)
-    return _choose(hashes, None, fraction, seed)[numbers]
-
-
-def _strata(target: np.ndarray, has_classes: bool) -> np.ndarray | None:
-    distinct = np.unique(target)
-    return distinct.searchsorted(target) if has_classes or len(distinct) <= math.isqrt(len(target)) else None
-
-
-def _choose(
-    hashes: np.ndarray, strata: np.ndarray | None, fraction: float, seed: int, ties: Sequence[np.ndarray] = ()
+def deal(
+    rows: Binned, n_folds: int, has_classes: bool, seed: int, ties: Sequence[np.ndarray], n_threads: int
 ) -> np.ndarray:
-    """The fraction of each stratum that has the least row keys. Every stratum keeps a row for training."""
-    absorb(hashes, np.full(len(hashes), digest("holdout", seed)))
-    order = np.argsort(separate_duplicates(hashes, ties))
-    sizes = np.array([len(hashes)])
-    if strata is not None:
-        order, sizes = order[np.argsort(strata[order], kind="stable")], np.bincount(strata)
-    ends = np.cumsum(sizes)
-    quotas = np.minimum(np.diff(np.rint(ends * fraction), prepend=0), sizes - 1)
-    held = np.empty(len(hashes), bool)
-    held[order] = np.arange(len(hashes)) < np.repeat(ends - sizes + quotas, sizes)
-    return held
+    """Each row's fold, whatever its `split_time`. With fewer rows or groups than folds, some are empty."""
+    return _binned_population(rows, has_classes, ties, n_threads).deal(n_folds, seed)
+
+
+def population_of(examples: Examples, has_classes: bool, ties: Sequence[np.ndarray] = ()) -> Population:
+    """Rows by their raw values. A bad target is left for the fit to report."""
+    cluster, target = examples.cluster, read_identities(examples.target, examples.rows)[0]
+    if has_classes:
+        labels = number_distinct(ordered_keys(target), cluster)[0]
+    elif "event" in examples.roles:
+        labels = read_identities(examples.roles["event"], examples.rows)[0] != 0
+    else:
+        labels = np.zeros(len(target), np.uint8)
+    values, hashes = None if has_classes else target, partial(_hashes, examples)
+    return Population(cluster, labels, values, examples.weights(), hashes, ties, *_groups_and_times(examples))
+
+
+def too_few(examples: Examples, population: Population, asker: str, parts: str) -> DataError:
+    """The error for rows that cannot be divided as asked."""
+    roles, what, fix = examples.roles, f"{population.size} rows", "Pass more of them."
+    unit = "the groups of `split_by`" if "split_by" in roles else "the queries"
+    if population.times is not None:
+        what, fix = f"{what} by `split_time`", "Equal times stay together, so each part needs a time of its own."
+        fix += f" Each of {unit} counts at its latest time." * (population.groups is not None)
+    elif population.groups is not None:
+        n_groups = number_distinct(ordered_keys(population.groups), examples.cluster)[1]
+        what = f"{n_groups} {'groups of `split_by`' if 'split_by' in roles else 'queries'}"
+        fix += " Each class must also be left in the rows to train on." * (n_groups > 1 and parts == "two parts")
+    return DataError(f"{asker} cannot divide {what} into {parts}\n\n{fix}")
+
+
+def _binned_population(rows: Binned, has_classes: bool, ties: Sequence[np.ndarray], n_threads: int) -> Population:
+    targets = rows.targets
+    labels = np.zeros(len(targets), np.uint8) if targets.events is None else targets.events
+    labels, values = (targets.values[0].astype(np.uint16), None) if has_classes else (labels, targets.values[0])
+    groups, times, are_queries = _groups_and_times(rows.examples)
+    hashes, ties = partial(rows.hashes, n_threads), ties if times is None else [*ties, times]
+    return Population(targets.cluster, labels, values, targets.weights, hashes, ties, groups, times, are_queries)
+
+
+def _hashes(examples: Examples) -> np.ndarray:
+    hashes = np.zeros(len(examples), np.uint64)
+    roles = [column for role, column in sorted(examples.roles.items()) if role != "weight"]
+    for column in (*in_name_order(examples.features), *roles, *examples.targets):
+        values, present = read_identities(column, examples.rows)
+        absorb(hashes, values)
+        absorb(hashes, present)
+    if (weights := examples.weights()) is not None:  # a weight of 1 changes nothing: a machine may have no other
+        weighted = hashes.copy()
+        absorb(weighted, weights)
+        np.copyto(hashes, weighted, where=weights != 1)
+    return hashes
+
+
+def _groups_and_times(examples: Examples) -> tuple[np.ndarray | None, np.ndarray | None, bool]:
+    """Also whether the groups are queries. A group has its latest row's time, so none trains past the cut."""
+    if (column := examples.roles.get("split_time")) is not None and column.kind == "label":
+        raise DataError(
+            f"split_time {column.name!r} must hold times or numbers, not labels\n\n"
+            "Convert it first, for example with `str.to_datetime()`."
+        )
+    queries, groups, times = (_read_role(examples, role) for role in ("group", *SPLITS))
+    if queries is not None and groups is not None:
+        n_divided = int(np.count_nonzero(_greatest_by(queries, groups, ALONE) != groups))
+        if any(examples.cluster.gather(n_divided)):
+            raise DataError(
+                f"split_by {examples.roles['split_by'].name!r} has several values within a query of `group`\n\n"
+                "Queries stay whole, so all rows of one need the same value."
+            )
+    are_queries = groups is None and queries is not None
+    groups = queries if are_queries else groups
+    if groups is not None and times is not None:  # a query's rows are on one machine, but a group's may be on all
+        times = _greatest_by(groups, times, ALONE if are_queries else examples.cluster)
+    return groups, times, are_queries
+
+
+def _read_role(examples: Examples, role: str) -> np.ndarray | None:
+    if (column := examples.roles.get(role)) is None:
+        return None
+    values, present = read_identities(column, examples.rows)
+    if count := sum(examples.cluster.gather(len(present) - int(np.count_nonzero(present)))):
+        fix = "Every row must belong to a query." if role == "group" else "Drop those rows, or fill them in."
+        raise DataError(f"{role} {column.name!r} has {count} null or NaN values\n\n{fix}")
+    return values
+
+
+def _greatest_by(groups: np.ndarray, values: np.ndarray, cluster: Cluster) -> np.ndarray:
+    """For each row, the greatest value in its group. Machines exchange a value per group."""
+
+    def reduce(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        distinct, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        greatest = values[firsts]
+        np.maximum.at(greatest, numbers, values)
+        return distinct, greatest, numbers
+
+    own, greatest, numbers = reduce(ordered_keys(groups), values)
+    distinct, greatest, _ = reduce(*map(np.concatenate, zip(*cluster.gather((own, greatest)), strict=True)))
+    return greatest[distinct.searchsorted(own)][numbers]
