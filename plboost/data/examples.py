@@ -25,6 +25,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self.target) if self.rows is None else int(np.count_nonzero(self.rows))
 
+    def count(self) -> int:
+        """The rows of all machines."""
+        return self.cluster.total(len(self))
+
     @property
     def target(self) -> Column:
         return self.targets[0]
@@ -43,31 +47,33 @@ class Examples:
         """The rows whose weight is not 0."""
         if (column := self.roles.get("weight")) is None:
             return self
-        weights = read_numbers(column, None, "weight")
-        refuse(weights < 0, column, "weight", "negative values", "Weights must be 0 or more.")
+        weights = read_numbers(column, None, "weight", self.cluster)
+        refuse(weights < 0, column, "weight", "negative values", "Weights must be 0 or more.", self.cluster)
         return self if weights.all() else self.where(weights > 0)
 
     def numbers(self, role: str) -> np.ndarray | None:
-        return read_numbers(self.roles[role], self.rows, role) if role in self.roles else None
+        return read_numbers(self.roles[role], self.rows, role, self.cluster) if role in self.roles else None
 
     def weights(self) -> np.ndarray | None:
         """None if every row counts once."""
         weights = self.numbers("weight")
-        return None if weights is None or (weights == 1).all() else weights
+        return None if weights is None or not self.cluster.any((weights != 1).any()) else weights
 
 
-def read_complete(column: Column, rows: np.ndarray | None, role: str) -> np.ndarray:
+def read_complete(column: Column, rows: np.ndarray | None, role: str, cluster: Cluster = ALONE) -> np.ndarray:
     values, present = column.read(rows)
-    refuse(~present, column, role, "null or NaN values", "Drop those rows, or fill them in.")
+    refuse(~present, column, role, "null or NaN values", "Drop those rows, or fill them in.", cluster)
     return values
 
 
-def read_numbers(column: Column, rows: np.ndarray | None, role: str) -> np.ndarray:
+def read_numbers(column: Column, rows: np.ndarray | None, role: str, cluster: Cluster = ALONE) -> np.ndarray:
     """Finite float64 values."""
     require_numbers(column, role)
-    values = read_complete(column, rows, role).astype(np.float64, copy=False)
+    values = read_complete(column, rows, role, cluster).astype(np.float64, copy=False)
     too_large = (values > LARGEST) | (values < -LARGEST)
-    refuse(too_large, column, role, f"values that are infinite or beyond {LARGEST:g}", "Drop or clip them.")
+    refuse(
+        too_large, column, role, f"values that are infinite or beyond {LARGEST:g}", "Drop or clip them.", cluster
+    )
     return values
 
 
@@ -90,6 +96,6 @@ def require_numbers(column: Column, role: str) -> None:
         )
 
 
-def refuse(is_bad: np.ndarray, column: Column, role: str, what: str, fix: str) -> None:
-    if count := np.count_nonzero(is_bad):
+def refuse(is_bad: np.ndarray, column: Column, role: str, what: str, fix: str, cluster: Cluster = ALONE) -> None:
+    if count := cluster.total(np.count_nonzero(is_bad)):
         raise DataError(f"{role} {column.name!r} has {count} {what}\n\n{fix}")

@@ -6,30 +6,40 @@ on the method that finds them.
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import Cuts, Feature
+from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
+from plboost.runtime.cluster import ALONE, Cluster
+from plboost.runtime.order import Ordered
 
 
-def find_cuts(column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int) -> Cuts:
+def find_cuts(
+    column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int, cluster: Cluster = ALONE
+) -> Cuts:
     """The cuts of a column's selected rows. `weights` are theirs, as integers; labels come as codes."""
     values, present = column.read(rows)
     complete = bool(present.all())
     if not complete:
         values, weights = values[present], None if weights is None else weights[present]
-    if not len(values):
+    reports = cluster.gather((complete, values.dtype if len(values) else None))
+    if not (dtypes := {dtype for _, dtype in reports if dtype is not None}):
         return Cuts(Feature(column.place, "empty", has_missing=True), np.empty(0))
-    feature = Feature(column.place, column.kind, not complete, column.tick, column.zone)
+    has_missing = not all(is_complete for is_complete, _ in reports)
+    feature = Feature(column.place, column.kind, has_missing, column.tick, column.zone)
     if column.dictionary is not None:
-        labels, common = _common_labels(values, column.dictionary, weights, max_bin - 1)
+        labels, common = _common_labels(values, column.dictionary, weights, max_bin - 1, cluster)
         return Cuts(replace(feature, labels=labels), common)
-    ordered = _Ordered(values, weights)
-    ends = ordered.bin_ends(max_bin - 1)
-    return Cuts(feature, _between(ordered.values[ends - 1], ordered.values[ends], column.kind in TIME_KINDS))
+    if len(dtypes) > 1:
+        raise DataError(
+            f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"
+            "Cast it to UInt64 or Float64."
+        )
+    ordered = Ordered(values.astype(dtypes.pop(), copy=False), weights, cluster)
+    return Cuts(feature, _between(*_bin_edges(ordered, max_bin - 1), column.kind in TIME_KINDS))
 
 
 def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
@@ -52,68 +62,48 @@ def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
 
 
 def _common_labels(
-    codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int
+    codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int, cluster: Cluster
 ) -> tuple[list[str], np.ndarray]:
     """The sorted labels, and the positions of the `limit` heaviest. Equal weights go by label."""
-    totals = np.zeros(int(codes.max()) + 1, np.int64)
+    totals = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
     np.add.at(totals, codes, 1 if weights is None else weights)
     used = np.flatnonzero(totals)
     by_label: dict[str, int] = {}
-    for code, total in zip(used.tolist(), totals[used].tolist(), strict=True):
-        by_label[dictionary[code]] = by_label.get(dictionary[code], 0) + total  # 0.0 and -0.0 are one label
+    for names, own_totals in cluster.gather(([dictionary[code] for code in used.tolist()], totals[used])):
+        for label, total in zip(names, own_totals.tolist(), strict=True):
+            by_label[label] = by_label.get(label, 0) + total  # 0.0 and -0.0 are one label
     labels = sorted(by_label)
     heaviest = np.argsort([-by_label[label] for label in labels], kind="stable")
     return labels, np.sort(heaviest[:limit])
 
 
-class _Ordered:
-    """Values in ascending order with their weights. A position lies between two values."""
+def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of neighbouring values that divide all values into at most `n_bins` bins.
 
-    def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
-        method: Any = "stable" if values.itemsize <= 2 else "quicksort"  # radix, or vectorised
-        self._below = None
-        if weights is None:
-            values.sort(kind=method)
-        else:
-            order = values.argsort(kind=method)
-            values, self._below = values[order], np.concatenate([[0], np.cumsum(weights[order])])
-        self.values = values
+    Few distinct values get a bin each. Otherwise the bins have equal weight, except that a value that
+    would fill several gets one to itself, and the rest are spread again over the other values.
+    """
+    if (distinct := ordered.distinct(n_bins)) is not None:
+        return distinct[:-1], distinct[1:]
+    greatest = ordered.extremes[1:]
+    heavy = edges = greatest[:0]  # an edge is the last value of a bin
+    while True:
+        ranks = _even_ranks(ordered.total, n_bins - len(edges), *ordered.spans(heavy))
+        quantiles, repeats = np.unique(ordered.at(ranks), return_counts=True)
+        if not (repeats > 1).any():
+            edges = np.union1d(edges, quantiles[quantiles < greatest])
+            return edges, ordered.after(edges)
+        heavy = np.union1d(heavy, quantiles[repeats > 1])
+        edges = np.setdiff1d(np.union1d(ordered.before(heavy), heavy), greatest)
 
-    def weight_below(self, positions: np.ndarray) -> np.ndarray:
-        return positions if self._below is None else self._below[positions]
 
-    def end_of_value_at(self, ranks: np.ndarray) -> np.ndarray:
-        """The position after the least value that has this much weight at or below it."""
-        at = (ranks if self._below is None else self._below.searchsorted(ranks)) - 1
-        return self.values.searchsorted(self.values[at], "right")
-
-    def bin_ends(self, n_bins: int) -> np.ndarray:
-        """The positions that divide the values into at most `n_bins` bins.
-
-        Few distinct values get a bin each. Otherwise the bins have equal weight, except that a value that
-        would fill several gets one to itself, and the rest are spread again over the other values.
-        """
-        changes = self.values[1:] != self.values[:-1]
-        if np.count_nonzero(changes) < n_bins:
-            return np.flatnonzero(changes) + 1
-        starts = ends = edges = np.empty(0, np.int64)  # of the heavy values
-        while True:
-            ranks = self._even_ranks(n_bins - len(edges), starts, ends)
-            quantiles, repeats = np.unique(self.end_of_value_at(ranks), return_counts=True)
-            if not (repeats > 1).any():
-                return np.union1d(edges, quantiles[quantiles < len(self.values)])
-            ends = np.union1d(ends, quantiles[repeats > 1])
-            starts = self.values.searchsorted(self.values[ends - 1])
-            edges = np.setdiff1d(np.union1d(starts, ends), [0, len(self.values)])
-
-    def _even_ranks(self, parts: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The ranks that divide the weight outside the given spans into equal parts."""
-        before = self.weight_below(starts)
-        skipped = np.concatenate([[0], np.cumsum(self.weight_below(ends) - before)])
-        whole, rest = divmod(int(self.weight_below(np.array(len(self.values))) - skipped[-1]), parts)
-        steps = np.arange(1, parts if whole or rest else 1)
-        ranks = steps * whole - (-steps * rest // parts)  # rounded up, without overflow
-        return ranks + skipped[(before - skipped[:-1]).searchsorted(ranks)]
+def _even_ranks(total: int, parts: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The ranks that divide the weight outside the given spans into equal parts."""
+    skipped = np.concatenate([[0], np.cumsum(ends - starts)])
+    whole, rest = divmod(total - int(skipped[-1]), parts)
+    steps = np.arange(1, parts if whole or rest else 1)
+    ranks = steps * whole - (-steps * rest // parts)  # rounded up, without overflow
+    return ranks + skipped[(starts - skipped[:-1]).searchsorted(ranks)]
 
 
 def _between(low: np.ndarray, high: np.ndarray, keep_integers: bool) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,36 @@ from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.custom import as_given
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
+from plboost.runtime.cluster import ALONE
+
+Compute = Callable[[Any, Targets, np.ndarray], float]  # of an objective, targets and raw scores
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    compute: Callable[[Any, Targets, np.ndarray], float]  # of an objective, targets and raw scores
+    compute: Compute
     higher_is_better: bool = False
     row_loss: RowLoss | None = None  # if a backend may compute it
+
+
+def _in_one_place(compute: Compute) -> Compute:
+    """For a metric that must see all targets and scores at once: the first machine is sent the others'."""
+
+    def collected(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+        cluster = targets.cluster
+        if cluster.size == 1:
+            return compute(objective, targets, raw)
+        parts = cluster.exchange([(targets.arrays(), raw), *[({}, raw[:, :0])] * (cluster.size - 1)])
+        value = math.nan
+        if cluster.rank == 0:
+            arrays = {name: np.hstack([own[name] for own, _ in parts]) for name in targets.arrays()}
+            value = compute(
+                objective, replace(targets, cluster=ALONE, **arrays), np.hstack([own for _, own in parts])
+            )
+        return cluster.gather(value)[0]
+
+    return collected
 
 
 _LOSSES = {
@@ -51,7 +74,7 @@ _ROW_LOSSES = {
 _SCORES: dict[str, Callable[..., float]] = {
     "auc": ordering.auc,
     "average_precision": ordering.average_precision,
-    "concordance": ordering.concordance,
+    "concordance": _in_one_place(ordering.concordance),
     "ndcg": ordering.ndcg,
     "map": ordering.mean_average_precision,
 }
@@ -106,4 +129,6 @@ def _from_function(function: Callable[..., Any]) -> Metric:
         except (TypeError, ValueError) as error:
             raise OptionError(f"the `metric` function {name!r} must return one number, not {value!r}") from error
 
-    return Metric(name, compute, bool(getattr(function, "higher_is_better", name.endswith("_score"))))
+    return Metric(
+        name, _in_one_place(compute), bool(getattr(function, "higher_is_better", name.endswith("_score")))
+    )

@@ -9,52 +9,74 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.ranking import discounts_of, gains_of
 from plboost.objectives.survival import Aft, RiskSets, events_of
 from plboost.objectives.targets import Targets
+from plboost.runtime.cluster import Cluster
 from plboost.runtime.jit import kernel
-from plboost.runtime.maths import exact_mean, exact_sum, integer_weights, log
+from plboost.runtime.maths import exact_mean, exact_sum, log
+from plboost.runtime.order import Ordered
+
+_SAMPLED = 64  # one score in so many decides how the machines share them out
 
 
 def _counts(targets: Targets) -> np.ndarray:
-    return np.ones(len(targets), np.int64) if targets.weights is None else integer_weights(targets.weights)
+    counts = targets.integer_weights()
+    return np.ones(len(targets), np.int64) if counts is None else counts
 
 
 def _run_starts(*ordered: np.ndarray) -> np.ndarray:
     """Where any of some arrays changes its value."""
-    return np.flatnonzero(np.concatenate([[True], np.any([part[1:] != part[:-1] for part in ordered], axis=0)]))
+    changes = np.any([part[1:] != part[:-1] for part in ordered], axis=0)
+    return np.flatnonzero(np.concatenate([np.ones(min(len(ordered[0]), 1), bool), changes]))
+
+
+class _Curve:
+    """The positive and the negative weight at each score, from the highest down.
+
+    On a cluster, each machine takes one stretch of the curve and is sent the scores that lie in it.
+    """
+
+    def __init__(self, scores: np.ndarray, counts: np.ndarray, is_positive: np.ndarray, cluster: Cluster) -> None:
+        keys = -scores
+        if cluster.size > 1:
+            sample = Ordered(keys[::_SAMPLED].copy(), None, cluster)
+            borders = sample.at(np.arange(1, cluster.size) / cluster.size * sample.total)
+            keys, counts, is_positive = cluster.route(borders.searchsorted(keys), keys, counts, is_positive)
+        order = np.argsort(keys)
+        starts = _run_starts(keys[order])
+        self.positives = np.add.reduceat((counts * is_positive)[order], starts)
+        self.negatives = np.add.reduceat(counts[order], starts) - self.positives
+        stretches = np.array(cluster.gather((self.positives.sum(), self.negatives.sum())))
+        self.all_positives, self.all_negatives = stretches.sum(axis=0)
+        self.positives_before, self.negatives_before = stretches[: cluster.rank].sum(axis=0)
 
 
 def _over_classes(
-    area: Callable[[np.ndarray, np.ndarray], float], objective: Objective, targets: Targets, raw: np.ndarray
+    area: Callable[[_Curve], float], objective: Objective, targets: Targets, raw: np.ndarray
 ) -> float:
-    """`area` takes the positive and the negative weight at each score, from the highest down.
-
-    With several classes it is each against the rest, weighted by its share.
-    """
+    """With several classes it is each against the rest, weighted by its share."""
     counts, total = _counts(targets), 0.0
     for position, scores in [(1, raw[0])] if len(raw) == 1 else enumerate(objective.mean(raw)):
-        order = np.argsort(-scores)
-        starts = _run_starts(scores[order])
-        positives = np.add.reduceat((counts * (targets.values[0] == position))[order], starts)
-        negatives = np.add.reduceat(counts[order], starts) - positives
+        curve = _Curve(scores, counts, targets.values[0] == position, targets.cluster)
         if len(raw) == 1:
-            return area(positives, negatives) if positives.any() else math.nan
-        if positives.any():
-            total += area(positives, negatives) * positives.sum()
-    return float(total / counts.sum())
+            return area(curve) if curve.all_positives else math.nan
+        if curve.all_positives:
+            total += area(curve) * curve.all_positives
+    return float(total / (curve.all_positives + curve.all_negatives))
 
 
 def auc(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    def area(positives: np.ndarray, negatives: np.ndarray) -> float:
-        pairs = float(positives.sum()) * float(negatives.sum())
-        return exact_sum(negatives * (np.cumsum(positives) - positives / 2)) / pairs if pairs else math.nan
+    def area(curve: _Curve) -> float:
+        pairs = float(curve.all_positives) * float(curve.all_negatives)
+        above = curve.positives_before + np.cumsum(curve.positives) - curve.positives / 2
+        return exact_sum(curve.negatives * above, targets.cluster) / pairs if pairs else math.nan
 
     return _over_classes(area, objective, targets, raw)
 
 
 def average_precision(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    def area(positives: np.ndarray, negatives: np.ndarray) -> float:
-        return exact_sum(positives * (np.cumsum(positives) / np.cumsum(positives + negatives))) / float(
-            positives.sum()
-        )
+    def area(curve: _Curve) -> float:
+        found = curve.positives_before + np.cumsum(curve.positives)
+        precisions = found / (found + curve.negatives_before + np.cumsum(curve.negatives))
+        return exact_sum(curve.positives * precisions, targets.cluster) / float(curve.all_positives)
 
     return _over_classes(area, objective, targets, raw)
 
@@ -69,7 +91,7 @@ class _Ranking:
         self.sizes = np.diff(self.starts, append=len(targets))
         self.query = np.repeat(np.arange(len(self.starts)), self.sizes)
         self.rank = np.arange(len(targets)) - self.starts[self.query]
-        self.relevance = targets.values[0, self.order]
+        self.relevance, self._cluster = targets.values[0, self.order], targets.cluster
         self._weights = (
             None if targets.weights is None else np.add.reduceat(_counts(targets)[self.order], self.starts)
         )
@@ -78,14 +100,16 @@ class _Ranking:
         """Over the queries that have a relevant row, each with the mean weight of its rows."""
         counted = possible > 0
         weights = None if self._weights is None else (self._weights / self.sizes)[counted]
-        return exact_mean(achieved[counted] / possible[counted], weights) if counted.any() else math.nan
+        if not self._cluster.any(counted.any()):
+            return math.nan
+        return exact_mean(achieved[counted] / possible[counted], weights, self._cluster)
 
 
 def ndcg(objective: Objective, targets: Targets, raw: np.ndarray, k: float = math.inf) -> float:
     """Rows with equal scores share their gains, as if in every order."""
     ranking = _Ranking(targets, raw[0])
     gains, query = gains_of(ranking.relevance), ranking.query
-    discounts = discounts_of(ranking.sizes.max())[ranking.rank] * (ranking.rank < k)
+    discounts = discounts_of(ranking.sizes.max(initial=0))[ranking.rank] * (ranking.rank < k)
     lengths = np.diff(_run_starts(query, raw[0, ranking.order]), append=len(gains))
     tie = np.repeat(np.arange(len(lengths)), lengths)
     achieved = np.bincount(query, (np.bincount(tie, gains) / lengths)[tie] * discounts)

@@ -8,7 +8,7 @@ import numpy as np
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.maths import exact_mean, exp, log
+from plboost.runtime.maths import exp, log
 
 _LEAST_SHARE = 1e-15  # of a class that the training rows lack
 
@@ -31,7 +31,7 @@ class Binary(Classification):
         odds = _log_share(targets, 1) - _log_share(targets, 0)
         if targets.offsets is None:
             return odds
-        return self._solve(targets, output, odds - exact_mean(targets.offsets, targets.weights))
+        return self._solve(targets, output, odds - targets.mean(targets.offsets))
 
 
 class Multiclass(Classification):
@@ -55,4 +55,4 @@ class Multiclass(Classification):
 
 
 def _log_share(targets: Targets, position: int) -> float:
-    return float(log(max(exact_mean(targets.values[0] == position, targets.weights), _LEAST_SHARE)))
+    return float(log(max(targets.mean(targets.values[0] == position), _LEAST_SHARE)))

@@ -18,13 +18,15 @@ class Custom(Objective):
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradients, hessians = self._call(targets, raw)
-            if count := np.count_nonzero(~np.isfinite(gradients) | ~np.isfinite(hessians)):
+            faults = ~np.isfinite(gradients) | ~np.isfinite(hessians), hessians < 0
+            n_not_finite, n_negative = targets.cluster.sum(np.array([np.count_nonzero(each) for each in faults]))
+            if n_not_finite:
                 raise OptionError(
-                    f"the `objective` function returned {count} gradients or Hessians that are not finite"
+                    f"the `objective` function returned {n_not_finite} gradients or Hessians that are not finite"
                 )
-            if count := np.count_nonzero(hessians < 0):
+            if n_negative:
                 raise OptionError(
-                    f"the `objective` function returned {count} negative Hessians\n\n"
+                    f"the `objective` function returned {n_negative} negative Hessians\n\n"
                     "Where the loss is not convex, return a positive bound on its curvature."
                 )
             return gradients, hessians
@@ -38,6 +40,8 @@ class Custom(Objective):
         return solve_constant(derivatives, targets, 0.0)
 
     def _call(self, targets: Targets, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not len(targets):  # other machines have all the rows
+            return np.empty(raw.shape), np.empty(raw.shape)
         given = as_given(raw, bool(self.fields))
         result = self._options["objective"](as_given(targets.values, bool(self.fields)), given)
         try:

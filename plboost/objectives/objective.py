@@ -9,7 +9,6 @@ import numpy as np
 from plboost.errors import DataError
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.maths import exact_mean
 from plboost.runtime.team import Team
 
 # From scores to unweighted gradients and Hessians.
@@ -72,8 +71,8 @@ class Objective:
             lambda raw: derivatives_of(self.loss, self.parameters(output), target, raw), targets, start
         )
 
-    def _refuse(self, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
-        for name, count in zip(names, np.count_nonzero(is_bad, axis=1), strict=True):
+    def _refuse(self, targets: Targets, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
+        for name, count in zip(names, targets.cluster.sum(np.count_nonzero(is_bad, axis=1)), strict=True):
             if count:
                 raise DataError(
                     f"target {name!r} has {count} {what}, which objective {self.name!r} cannot take\n\n{fix}"
@@ -87,9 +86,7 @@ def solve_constant(derivatives: Callable[[np.ndarray], Any], targets: Targets, s
     for _ in range(_MOST_STEPS):
         with np.errstate(all="ignore"):
             gradients, hessians = derivatives(offsets + (best + step))
-            grad, hess, size = (
-                exact_mean(part, targets.weights) for part in (gradients, hessians, np.abs(gradients))
-            )
+            grad, hess, size = map(targets.mean, (gradients, hessians, np.abs(gradients)))
         if abs(grad) < least:
             best, least = best + step, abs(grad)
             if least <= _CLOSE_ENOUGH * size or not hess > 0:

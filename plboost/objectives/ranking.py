@@ -32,10 +32,12 @@ class Rank(Objective):
     def check(self, targets: Targets, names: list[str]) -> None:
         is_bad = (targets.values < 0) | (targets.values > _GREATEST_RELEVANCE)
         fix = "A row's gain is 2^relevance - 1, so use a few grades, such as 0 to 4."
-        self._refuse(is_bad, names, f"values outside 0 to {_GREATEST_RELEVANCE}", fix)
+        self._refuse(targets, is_bad, names, f"values outside 0 to {_GREATEST_RELEVANCE}", fix)
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
         assert keys is not None and targets.groups is not None
+        if not len(targets):  # other machines have all the queries
+            return lambda raw: (np.empty(raw.shape), np.empty(raw.shape))
         # Within a query, rows are in the order of their keys: it settles equal scores and fixes the sums' order.
         by_key, (ids, numbers) = np.argsort(keys).astype(np.uint32), np.unique(targets.groups, return_inverse=True)
         groups = build_groups(team, numbers.astype(np.int32)[by_key], len(ids), by_key)

@@ -9,7 +9,9 @@ import numpy as np
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.maths import exact_mean, exp, integer_weights, log
+from plboost.runtime.cluster import Cluster
+from plboost.runtime.maths import exp, log
+from plboost.runtime.order import Ordered
 from plboost.runtime.team import Team
 
 _LEAST_MEAN = 1e-15  # of targets that are all 0
@@ -20,20 +22,17 @@ def _residuals(targets: Targets, output: int) -> np.ndarray:
     return target if targets.offsets is None else target - targets.offsets
 
 
-def _quantile(values: np.ndarray, weights: np.ndarray | None, quantile: float) -> float:
-    """The least value with that share of the weight at or below it."""
-    if weights is None:
-        return float(np.sort(values)[int(np.ceil(quantile * len(values))) - 1])
-    order = np.argsort(values)
-    below = np.cumsum(integer_weights(weights)[order])
-    return float(values[order[below.searchsorted(quantile * below[-1])]])
+def _quantile(targets: Targets, output: int, quantile: float) -> float:
+    """The least residual with that share of the weight at or below it."""
+    ordered = Ordered(_residuals(targets, output).copy(), targets.integer_weights(), targets.cluster)
+    return float(ordered.at(np.array([quantile * ordered.total]))[0])
 
 
-def _rough_median(values: np.ndarray, counts: np.ndarray | int) -> float:
+def _rough_median(values: np.ndarray, counts: np.ndarray | None, cluster: Cluster) -> float:
     """Of values that are not negative: the least power of two above it, by counting their exponents."""
     totals = np.zeros(4096, np.int64)
-    np.add.at(totals, values.view(np.uint64) >> 52, counts)
-    below = np.cumsum(totals)
+    np.add.at(totals, values.view(np.uint64) >> 52, 1 if counts is None else counts)
+    below = np.cumsum(cluster.sum(totals))
     return math.ldexp(1.0, min(int((2 * below).searchsorted(below[-1])), 2045) - 1022)
 
 
@@ -42,7 +41,7 @@ class SquaredError(Objective):
     takes_several_targets = True
 
     def _base_score(self, targets: Targets, output: int) -> float:
-        return exact_mean(_residuals(targets, output), targets.weights)
+        return targets.mean(_residuals(targets, output))
 
 
 class _Refitted(Objective):
@@ -52,7 +51,7 @@ class _Refitted(Objective):
         return self.parameter(output)
 
     def _base_score(self, targets: Targets, output: int) -> float:
-        return _quantile(_residuals(targets, output), targets.weights, self.parameter(output))
+        return _quantile(targets, output, self.parameter(output))
 
 
 class AbsoluteError(_Refitted):
@@ -69,12 +68,12 @@ class AbsoluteError(_Refitted):
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
         gradients, hessians = np.empty(targets.values.shape), np.ones(targets.values.shape)
-        counts = 1 if targets.weights is None else integer_weights(targets.weights)
+        counts = targets.integer_weights()
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for errors, out in zip(raw - targets.values, gradients, strict=True):
                 np.square(errors, out=out)
-                out += max(_rough_median(out, counts) / 4, 1e-300)
+                out += max(_rough_median(out, counts, targets.cluster) / 4, 1e-300)
                 np.divide(errors, np.sqrt(out, out=out), out=out)
             return gradients, hessians
 
@@ -116,7 +115,7 @@ class Huber(Objective):
         return self.parameter(output), self._options["learning_rate"] / 2
 
     def _base_score(self, targets: Targets, output: int) -> float:
-        return self._solve(targets, output, _quantile(_residuals(targets, output), targets.weights, 0.5))
+        return self._solve(targets, output, _quantile(targets, output, 0.5))
 
 
 class Tweedie(Objective):
@@ -136,10 +135,9 @@ class Tweedie(Objective):
 
     def check(self, targets: Targets, names: list[str]) -> None:
         if self.power == 2:
-            self._refuse(
-                targets.values <= 0, names, "values of 0 or less", "For zeros, use 'tweedie' with a power below 2."
-            )
-        self._refuse(targets.values < 0, names, "negative values", "Drop or clip them.")
+            fix = "For zeros, use 'tweedie' with a power below 2."
+            self._refuse(targets, targets.values <= 0, names, "values of 0 or less", fix)
+        self._refuse(targets, targets.values < 0, names, "negative values", "Drop or clip them.")
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return np.where(raw == -np.inf, 0.0, exp(raw))  # an exposure of 0
@@ -147,10 +145,10 @@ class Tweedie(Objective):
     def _base_score(self, targets: Targets, output: int) -> float:
         target, offsets = targets.values[output], targets.offsets
         if offsets is None:
-            return float(log(max(exact_mean(target, targets.weights), _LEAST_MEAN)))
-        top = offsets.max()
-        seen = exact_mean(target * exp((1 - self.power) * (offsets - top)), targets.weights)
-        expected = exact_mean(exp((2 - self.power) * (offsets - top)), targets.weights)
+            return float(log(max(targets.mean(target), _LEAST_MEAN)))
+        top = max(targets.cluster.gather(offsets.max(initial=-np.inf)))
+        seen = targets.mean(target * exp((1 - self.power) * (offsets - top)))
+        expected = targets.mean(exp((2 - self.power) * (offsets - top)))
         return float(log(max(seen / expected, _LEAST_MEAN)) - top)
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plboost.errors import DataError
+from plboost.errors import DataError, OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective, solve_constant
 from plboost.objectives.targets import Targets
+from plboost.runtime.cluster import ALONE
 from plboost.runtime.jit import kernel
-from plboost.runtime.maths import exact_mean, exp, log, scalar_exp, scalar_log
+from plboost.runtime.maths import exp, log, scalar_exp, scalar_log
 from plboost.runtime.team import Team
 
 _LOG_ROOT_TWO_PI = 0.9189385332046728
@@ -27,9 +28,9 @@ class Survival(Objective):
         return exp(raw)
 
     def check(self, targets: Targets, names: list[str]) -> None:
-        if not events_of(targets).any():
+        if not targets.cluster.any(events_of(targets).any()):
             raise DataError(
-                f"all {len(targets)} times in {names[0]!r} are censored\n\n`event` must be true somewhere."
+                f"all {targets.n_rows} times in {names[0]!r} are censored\n\n`event` must be true somewhere."
             )
 
 
@@ -40,9 +41,13 @@ class Cox(Survival):
     roles = ("offset", "exposure", "event")
 
     def check(self, targets: Targets, names: list[str]) -> None:
-        self._refuse(
-            targets.values < 0, names, "negative times", "Mark censored rows with `event`, not with a sign."
-        )
+        if targets.cluster is not ALONE:
+            raise OptionError(
+                "objective 'cox' cannot be trained on a cluster, because each row's gradient depends on all others"
+                "\n\nUse `objective='aft'`, or fit on one machine."
+            )
+        fix = "Mark censored rows with `event`, not with a sign."
+        self._refuse(targets, targets.values < 0, names, "negative times", fix)
         super().check(targets, names)
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
@@ -87,7 +92,9 @@ class Aft(Survival):
     defaults, roles = {"aft_distribution": "normal", "aft_scale": 1.0}, ("offset", "event")
 
     def check(self, targets: Targets, names: list[str]) -> None:
-        self._refuse(targets.values <= 0, names, "times of 0 or less", "Drop them, or use `objective='cox'`.")
+        self._refuse(
+            targets, targets.values <= 0, names, "times of 0 or less", "Drop them, or use `objective='cox'`."
+        )
         super().check(targets, names)
 
     def terms(self, targets: Targets) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -108,7 +115,7 @@ class Aft(Survival):
 
     def _base_score(self, targets: Targets, output: int) -> float:
         terms, log_times = self.terms(targets), log(targets.values[0])
-        start = exact_mean(log_times if targets.offsets is None else log_times - targets.offsets, targets.weights)
+        start = targets.mean(log_times if targets.offsets is None else log_times - targets.offsets)
         return solve_constant(lambda raw: terms(raw)[1:], targets, start)
 
 

@@ -11,7 +11,7 @@ from plboost.data.column import Column
 from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.maths import log
+from plboost.runtime.maths import exact_mean, integer_weights, log
 
 _MOST_CLASSES = 10_000
 _LARGEST_MEAN_COUNT = 16  # beyond it, exact counts would fill the histograms' packed cells too often
@@ -31,22 +31,42 @@ class Targets:
     def __len__(self) -> int:
         return self.values.shape[1]
 
-    def take(self, rows: np.ndarray | slice) -> "Targets":
+    def arrays(self) -> dict[str, Any]:
+        """The fields that have an entry for each row, along their last axis."""
         parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        arrays: dict[str, Any] = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
-        return replace(self, **{name: np.ascontiguousarray(part[..., rows]) for name, part in arrays.items()})
+        return {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+
+    def take(self, rows: np.ndarray | slice) -> "Targets":
+        taken: dict[str, Any] = {
+            name: np.ascontiguousarray(part[..., rows]) for name, part in self.arrays().items()
+        }
+        return replace(self, **taken)
+
+    def mean(self, values: np.ndarray) -> float:
+        """The weighted mean, over all machines, of a value for each row."""
+        return exact_mean(values, self.weights, self.cluster)
+
+    def integer_weights(self) -> np.ndarray | None:
+        return None if self.weights is None else integer_weights(self.weights, self.cluster)
+
+    @cached_property
+    def n_rows(self) -> int:
+        """Of all machines."""
+        return self.cluster.total(len(self))
 
     @cached_property
     def weights_are_counts(self) -> bool:
-        weights = self.weights
-        if weights is None or (weights != np.rint(weights)).any() or weights.max() > 2**20:
+        weights, cluster = self.weights, self.cluster
+        if weights is None or cluster.any((weights != np.rint(weights)).any() or weights.max(initial=0) > 2**20):
             return False
-        return bool(weights.sum() <= _LARGEST_MEAN_COUNT * len(weights))
+        return cluster.total(weights.sum()) <= _LARGEST_MEAN_COUNT * self.n_rows
 
     @cached_property
     def n_copies(self) -> int:
-        """The number of rows, as it would be with copies in place of counts."""
-        return int(self.weights.sum()) if self.weights is not None and self.weights_are_counts else len(self)
+        """The number of rows of all machines, as it would be with copies in place of counts."""
+        if self.weights is not None and self.weights_are_counts:
+            return self.cluster.total(self.weights.sum())
+        return self.n_rows
 
 
 @dataclass(frozen=True)
@@ -65,7 +85,9 @@ class TargetSchema:
         if self.classes is not None:
             values = map_labels(examples, {label: at for at, label in enumerate(self.classes)})[None]
         else:
-            columns = [read_numbers(column, examples.rows, "target") for column in examples.targets]
+            columns = [
+                read_numbers(column, examples.rows, "target", examples.cluster) for column in examples.targets
+            ]
             values = np.stack(columns) if len(columns) > 1 else columns[0][None]
         offsets, events, groups = _read_offsets(examples), _read_events(examples), read_groups(examples)
         return Targets(values, examples.weights(), offsets, events, groups, examples.cluster)
@@ -81,9 +103,10 @@ class TargetSchema:
                 f"{listing(classes)}\n\n"
                 "Use `objective='multiclass'`, or a Boolean expression as the target."
             )
-        if len(classes) > min(_MOST_CLASSES, max(100, len(examples) // 2)):
+        n_rows = examples.count()
+        if len(classes) > min(_MOST_CLASSES, max(100, n_rows // 2)):
             raise DataError(
-                f"target {name!r} has {len(classes)} classes in {len(examples)} rows, too many to learn\n\n"
+                f"target {name!r} has {len(classes)} classes in {n_rows} rows, too many to learn\n\n"
                 "If it holds numbers, cast it to a numeric dtype and use regression. Otherwise merge rare classes."
             )
         if positive is not None:
@@ -106,8 +129,9 @@ def holds_classes(examples: Examples, schema: TargetSchema, objective: object) -
         return target.kind == "label"
     if target.dtype.kind not in "iu":
         return target.dtype.kind == "b"
-    values = read_complete(target, examples.rows, "target")
-    return bool(values.min() == 0 and values.max() == 1)
+    values = read_complete(target, examples.rows, "target", examples.cluster)
+    extremes = examples.cluster.gather({int(values.min()), int(values.max())} if len(values) else set())
+    return set().union(*extremes) == {0, 1}
 
 
 def map_labels(examples: Examples, numbers: Mapping[Any, float]) -> np.ndarray:
@@ -124,16 +148,16 @@ def map_labels(examples: Examples, numbers: Mapping[Any, float]) -> np.ndarray:
 
 
 def labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
-    """The labels that occur, by their codes, and each row's code."""
-    target: Column = examples.target
+    """The labels that occur on any machine, by their codes, and each row's code."""
+    target, cluster = examples.target, examples.cluster
     if target.kind == "label":
         target = target.as_codes()
-        assert target.dictionary is not None
-        codes = read_complete(target, examples.rows, "target")
-        return {code: target.dictionary[code] for code in np.unique(codes).tolist()}, codes
-    read_numbers(target, examples.rows, "target")  # for its errors; large integers would be rounded in it
+        codes = read_complete(target, examples.rows, "target", cluster)
+        found = sorted(set().union(*cluster.gather(target.labels(examples.rows))))
+        return dict(enumerate(found)), target.lookup({label: at for at, label in enumerate(found)})[codes]
+    read_numbers(target, examples.rows, "target", cluster)  # for its errors; large integers would be rounded in it
     values = target.read(examples.rows)[0]
-    distinct = np.unique(values)
+    distinct = np.unique(np.concatenate(cluster.gather(np.unique(values))))
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)
 
@@ -142,7 +166,7 @@ def _read_offsets(examples: Examples) -> np.ndarray | None:
     offsets, exposures = examples.numbers("offset"), examples.numbers("exposure")
     if exposures is not None:
         fix = "An exposure must be above 0. Drop those rows."
-        refuse(exposures <= 0, examples.roles["exposure"], "exposure", "values of 0 or less", fix)
+        refuse(exposures <= 0, examples.roles["exposure"], "exposure", "values of 0 or less", fix, examples.cluster)
     return _total_offsets(offsets, exposures)
 
 
@@ -174,7 +198,8 @@ def _read_events(examples: Examples) -> np.ndarray | None:
     if (events := examples.numbers("event")) is None:
         return None
     fix = "It must be true or 1 where the event was seen, and false or 0 where the time is censored."
-    refuse((events != 0) & (events != 1), examples.roles["event"], "event", "values other than 0 and 1", fix)
+    is_bad = (events != 0) & (events != 1)
+    refuse(is_bad, examples.roles["event"], "event", "values other than 0 and 1", fix, examples.cluster)
     return events == 1
 
 
@@ -182,5 +207,5 @@ def read_groups(examples: Examples) -> np.ndarray | None:
     if (column := examples.roles.get("group")) is None:
         return None
     groups, present = read_identities(column, examples.rows)
-    refuse(~present, column, "group", "null or NaN values", "Every row must belong to a query.")
+    refuse(~present, column, "group", "null or NaN values", "Every row must belong to a query.", examples.cluster)
     return groups

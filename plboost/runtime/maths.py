@@ -5,10 +5,12 @@ Nothing that reaches a model may use them.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import Compiled, inline, kernel
 
@@ -18,6 +20,7 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4338 << 48
 _MANTISSA = (1 << 52) - 1
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ONE = 1 << 1075  # in the fixed point that holds every float
 
 
 @inline
@@ -93,32 +96,48 @@ def _sum_by_exponent(values: np.ndarray, sums: np.ndarray) -> None:
         sums[exponent, 1] += mantissa & ((1 << 26) - 1)
 
 
-def exact_sum(values: np.ndarray) -> float:
-    """The sum of finite floats, rounded once."""
-    sums = np.zeros((2048, 2), np.int64)
-    _sum_by_exponent(np.require(values, np.float64, ["C", "W"]).reshape(-1), sums)
-    if sums[-1].any():
-        return float(values[~np.isfinite(values)].sum())
-    return rounded_total(sums)
+def exact_sum(values: np.ndarray, cluster: Cluster = ALONE) -> float:
+    """The sum of floats, rounded once."""
+    return _rounded(cluster.gather(_unrounded_sum(values)))
+
+
+def exact_mean(values: np.ndarray, weights: np.ndarray | None, cluster: Cluster = ALONE) -> float:
+    if weights is None:
+        own = _unrounded_sum(values), len(values) * _ONE
+    else:
+        own = _unrounded_sum(values * weights), _unrounded_sum(weights)
+    total, weight = map(_rounded, zip(*cluster.gather(own), strict=True))
+    return total / weight
 
 
 def rounded_total(sums: np.ndarray) -> float:
     """From (2048, 2) integers: for each exponent, the sums of the mantissas' high bits and of their low 26."""
+    return _fixed_point(sums) / _ONE
+
+
+def _fixed_point(sums: np.ndarray) -> int:
     used = np.flatnonzero(sums[:, 0] | sums[:, 1])
     terms = zip(used.tolist(), sums[used].tolist(), strict=True)
-    return sum(((high << 26) + low) << exponent for exponent, (high, low) in terms) / (1 << 1075)
+    return sum(((high << 26) + low) << exponent for exponent, (high, low) in terms)
 
 
-def exact_mean(values: np.ndarray, weights: np.ndarray | None) -> float:
-    if weights is None:
-        return exact_sum(values) / len(values)
-    return exact_sum(values * weights) / exact_sum(weights)
+def _unrounded_sum(values: np.ndarray) -> int | float:
+    """An integer in fixed point, or a float if it is not finite."""
+    sums = np.zeros((2048, 2), np.int64)
+    _sum_by_exponent(np.require(values, np.float64, ["C", "W"]).reshape(-1), sums)
+    return float(values[~np.isfinite(values)].sum()) if sums[-1].any() else _fixed_point(sums)
 
 
-def integer_weights(weights: np.ndarray) -> np.ndarray:
+def _rounded(sums: Sequence[int | float]) -> float:
+    not_finite = [each for each in sums if isinstance(each, float)]
+    return sum(not_finite) if not_finite else sum(sums) / _ONE
+
+
+def integer_weights(weights: np.ndarray, cluster: Cluster = ALONE) -> np.ndarray:
     """Positive weights as positive int64 in the same proportions, with a sum below 2^62.
 
     The scale is a power of two, so whole weights keep their exact ratios.
     """
-    shift = 61 - len(weights).bit_length() - math.frexp(weights.max())[1]
+    lengths, largest = zip(*cluster.gather((len(weights), weights.max(initial=0))), strict=True)
+    shift = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
     return np.maximum(np.rint(np.ldexp(weights, shift)), 1).astype(np.int64)

@@ -1,7 +1,8 @@
 """Scoring each round, and deciding when to stop."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Workload
@@ -9,6 +10,7 @@ from plboost.errors import DataError
 from plboost.metrics import Metric, find_metrics
 from plboost.model.ensemble import Record
 from plboost.options import Options
+from plboost.runtime.cluster import ALONE
 
 _GLANCE = 50_000  # rows that the progress bar scores when nothing else is
 
@@ -20,6 +22,12 @@ class Round:
     round: int  # counted from 1, and on from the rounds of `init_model`
     set: str  # the rows that were scored: "train", "valid", or "holdout" while the rounds are being chosen
     metrics: dict[str, float]
+
+
+def any_says_stop(callbacks: Sequence[Callable[[Round], object]], round: Round) -> bool:
+    """Every callback hears of the round, even if an earlier one says stop."""
+    answers = [callback(replace(round, metrics=dict(round.metrics))) for callback in callbacks]
+    return any(answer is True or (getattr(answer, "dtype", None) == "bool" and answer) for answer in answers)
 
 
 class Monitor:
@@ -57,25 +65,26 @@ class Monitor:
         return self.best_round is not None and round - self.best_round >= (self._patience or math.inf)
 
     def is_told_to_stop(self, round: int) -> bool:
-        """Every callback hears of the round, even if an earlier one says stop."""
-        answers = [callback(Round(round, self._set, dict(self._latest))) for callback in self._callbacks]
-        return any(answer is True or (getattr(answer, "dtype", None) == "bool" and answer) for answer in answers)
+        return any_says_stop(self._callbacks, Round(round, self._set, self._latest))
 
     def describe(self, backend: Backend) -> str:
+        """Only one machine describes a round, so without a recorded value it glances at its own rows."""
         metric, targets = self._metrics[-1], self._targets
-        if (value := self._latest.get(metric.name)) is None:
+        value = self._latest.get(metric.name)
+        if value is None and (value := self._on_device(backend, metric)) is None:
             rows = slice(None, None, len(targets) // _GLANCE + 1) if targets.groups is None else slice(_GLANCE)
-            value = self._evaluate(backend, metric, rows)
+            own, scores = replace(targets.take(rows), cluster=ALONE), backend.scores(self._part)[:, rows]
+            value = metric.compute(self._objective, own, scores) if len(own) else math.nan
         return f"{self._set} {metric.name} {value:.5g}"
 
-    def _evaluate(self, backend: Backend, metric: Metric, rows: slice | None = None) -> float:
-        """`rows` are enough, if the host has to do the work."""
-        if metric.row_loss and (value := backend.metric(self._part, metric.row_loss)) is not None:
-            return value
-        targets, scores = self._targets, backend.scores(self._part)
-        if rows is not None:
-            targets, scores = targets.take(rows), scores[:, rows]
-        return metric.compute(self._objective, targets, scores)
+    def _evaluate(self, backend: Backend, metric: Metric) -> float:
+        value = self._on_device(backend, metric)
+        return (
+            metric.compute(self._objective, self._targets, backend.scores(self._part)) if value is None else value
+        )
+
+    def _on_device(self, backend: Backend, metric: Metric) -> float | None:
+        return backend.metric(self._part, metric.row_loss) if metric.row_loss else None
 
     def _compare(self, round: int, value: float) -> None:
         loss = -value if self._metrics[-1].higher_is_better else value
@@ -85,6 +94,6 @@ class Monitor:
     def _require_defined(self, metric: Metric, value: float) -> None:
         if math.isnan(value):
             raise DataError(
-                f"metric {metric.name!r} is undefined on the {len(self._targets)} held-out rows, "
+                f"metric {metric.name!r} is undefined on the {self._targets.n_rows} held-out rows, "
                 "so it cannot stop training\n\nHold out more rows, of every class, or choose another `metric`."
             )

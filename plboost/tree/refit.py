@@ -14,8 +14,9 @@ from plboost.objectives.targets import Targets
 from plboost.options import Options
 from plboost.runtime.hashing import mix
 from plboost.runtime.jit import helper, kernel
-from plboost.runtime.maths import integer_weights
+from plboost.runtime.order import Ordered, quantiles
 from plboost.runtime.team import Team, run, task
+from plboost.runtime.threads import parallel_map
 
 
 class _Residuals(NamedTuple):
@@ -26,7 +27,9 @@ class _Residuals(NamedTuple):
 
 class Refitter:
     def __init__(self, targets: Targets, options: Options, team: Team) -> None:
-        weights = np.empty(0, np.int64) if targets.weights is None else integer_weights(targets.weights)
+        counts, self._cluster = targets.integer_weights(), targets.cluster
+        weights = np.empty(0, np.int64) if counts is None else counts
+        self._is_weighted = counts is not None
         self._residuals = _Residuals(weights, np.empty(len(targets)), np.empty_like(weights))
         self._rate, self._bound, self._team = options["learning_rate"], options["max_delta_step"] or np.inf, team
 
@@ -40,9 +43,24 @@ class Refitter:
         monotone: np.ndarray,
     ) -> np.ndarray:
         steps, groups = np.zeros(len(nodes)), build_groups(self._team, leaves, len(nodes))
-        _leaf_quantiles(self._team.board, groups, self._residuals, target, raw, quantile, steps)
+        if self._cluster.size == 1:
+            _leaf_quantiles(self._team.board, groups, self._residuals, target, raw, quantile, steps)
+        else:
+            steps[nodes["left"] < 0] = self._across_machines(groups, nodes, target - raw, quantile)
         _constrain(nodes, monotone, self._bound, steps, np.empty((len(nodes), 2)))
         return self._rate * steps + 0.0
+
+    def _across_machines(
+        self, groups: Groups, nodes: np.ndarray, residuals: np.ndarray, quantile: float
+    ) -> np.ndarray:
+        """For each leaf, what `_select` would make of all machines' rows."""
+
+        def ordered(leaf: int) -> Ordered:
+            rows = groups.values[groups.starts[leaf] : groups.starts[leaf + 1]]
+            return Ordered(residuals[rows], self._residuals.weights[rows] if self._is_weighted else None)
+
+        leaves = parallel_map(ordered, np.flatnonzero(nodes["left"] < 0).tolist(), self._team.size)
+        return quantiles(leaves, quantile, self._cluster)
 
 
 @helper

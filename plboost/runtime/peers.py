@@ -1,0 +1,64 @@
+"""A cluster whose machines can send each other messages, and how its reductions are made of those.
+
+A gather takes log2(machines) steps, in each of which a machine passes on all that it has (Bruck et al., 1997).
+A large sum first runs those steps backwards, which leaves each machine with one block of the total. So a machine
+sends less than twice the array, however many there are.
+"""
+
+import itertools
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plboost.runtime.cluster import Cluster, Value
+
+_SMALL_BYTES = 1 << 18  # up to which the machines' arrays together cost less than twice the steps
+
+
+class Peers(Cluster):
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self._steps = itertools.count()
+        self._distances = [1 << k for k in range((size - 1).bit_length())]
+
+    def send(self, rank: int, step: int, message: bytes) -> None:
+        """Does not wait for the other machine."""
+        raise NotImplementedError
+
+    def receive(self, step: int) -> bytes:
+        """Waits for the one message that this machine is sent in a step."""
+        raise NotImplementedError
+
+    def gather(self, value: Value) -> list[Value]:
+        values = [value]  # of this machine, and of those that follow it
+        for distance in self._distances:
+            values += self._shift(-distance, values[: self.size - distance], "gather")
+        return values[-self.rank :] + values[: -self.rank]
+
+    def sum(self, integers: np.ndarray) -> np.ndarray:
+        if self.size <= 2 or integers.nbytes * self.size <= _SMALL_BYTES:
+            return super().sum(integers)
+        blocks = np.array_split(integers.flatten(), self.size)
+        blocks = blocks[self.rank :] + blocks[: self.rank]
+        for distance in reversed(self._distances):
+            blocks, passed = blocks[:distance], blocks[distance:]
+            for block, other in zip(blocks, self._shift(distance, passed, "sum"), strict=False):
+                block += other
+        return np.concatenate(self.gather(blocks[0])).reshape(integers.shape)
+
+    def exchange(self, values: Sequence[Value]) -> list[Value]:
+        received = list(values)
+        for distance in range(1, self.size):
+            value = values[(self.rank + distance) % self.size]
+            received[self.rank - distance] = self._shift(distance, value, "exchange")
+        return received
+
+    def _shift(self, distance: int, value: Any, purpose: str) -> Any:
+        """One step: every machine sends a value to the one that is this far on."""
+        step = next(self._steps)
+        self.send((self.rank + distance) % self.size, step, pickle.dumps((purpose, value), protocol=5))
+        theirs, value = pickle.loads(self.receive(step))
+        assert theirs == purpose, "the machines are out of step"
+        return value
