@@ -2,23 +2,15 @@
 
 import numpy as np
 
-from plboost.backends.cpu import gradients, histogram, sampling, shards, splits
+from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse, splits
 from plboost.backends.cpu.interactions import Interactions
+from plboost.backends.cpu.paging import Pages
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
-from plboost.index.gradient_index import GradientIndex
-from plboost.index.pages import DENSE, make_page
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
-from plboost.runtime.jit import pinned
+from plboost.runtime.jit import Compiled, pinned
 from plboost.runtime.team import Team
-
-
-def _as_one_dense_page(index: GradientIndex) -> GradientIndex:
-    if len(index.pages) == 1 and not len(index.sparse):
-        return index
-    page = make_page(0, np.stack([index.bins(at) for at in range(len(index.cuts))]), [], index.storage, 1)
-    return GradientIndex(index.cuts, [page], index.hits, np.full(len(index.cuts), DENSE))
 
 
 class CpuBackend:
@@ -26,33 +18,34 @@ class CpuBackend:
         self._team, self._objective, self._targets = team, workload.objective, workload.train.targets
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
-        indexes = {name: _as_one_dense_page(rows.index) for name, rows in parts.items()}
-        self._shards = {
-            name: shards.make_shards(indexes[name].pages[0].columns, team.size, name == "train")
-            for name, rows in parts.items()
-        }
+        self._pages = {name: Pages(rows.index, team.size, name == "train") for name, rows in parts.items()}
         self._keys = workload.train.keys
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
 
-        index, train = indexes["train"], self._shards["train"]
+        index, train = workload.train.index, self._pages["train"].shards
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        self._builder = histogram.make_builder(index, MOST_JOBS, team.size)
+        self._builder, self._by_row = histogram.make_builder(index, MOST_JOBS, team.size), index.by_row(team.size)
+        spares = histogram.make_histograms(index, team.size - 1 if len(index.sparse) else 0, workload.counts_rows)
+        self._sparse_builder = sparse.make_sparse_builder(index, MOST_JOBS, spares)
+        self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)
         self._gradients = gradients.Gradients(
             np.empty(index.n_rows, np.int64),
             np.empty(0) if self._targets.weights is None else self._targets.weights,
             self._targets.weights_are_counts,
-            train.length,
-            np.zeros((len(train.spans) + 1, 8), np.int64),
+            max(own.length for own in train),
+            np.zeros((sum(len(own.spans) for own in train) + 1, 8), np.int64),
             np.empty((team.size, 2, gradients.TILE)),
         )
+        self._packed = [self._gradients.packed[page.rows] for page in index.pages]
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values
         self._extra = np.empty((1, index.n_rows if self._objective.loss == Loss.SOFTMAX else 0))
         self._quantize, self._build = pinned(gradients.quantize), pinned(histogram.build_histograms)
         self._find, self._partition = pinned(splits.find_splits), pinned(shards.partition)
         self._add_tree, self._draw = pinned(shards.add_tree), pinned(sampling.draw)
+        self._build_sparse = pinned(sparse.build_sparse)
 
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
@@ -89,14 +82,38 @@ class CpuBackend:
         return sampling.measure(self._team.board, self._gradients, balance, threshold)
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
-        if sample is not None:
-            return Totals(*self._draw(self._team.board, self._shards["train"], self._gradients, self._keys, sample))
-        stats = self._gradients.stats[-1].tolist()
-        return Totals(stats[gradients.GRAD], stats[gradients.HESS], len(self._gradients.packed))
+        if sample is None:
+            stats = self._gradients.stats[-1].tolist()
+            return Totals(stats[gradients.GRAD], stats[gradients.HESS], len(self._gradients.packed))
+        assert self._keys is not None
+        pages = self._pages["train"]
+        drawn = [
+            self._draw(
+                self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample
+            )
+            for page, own, packed in zip(pages.index.pages, pages.shards, self._packed, strict=True)
+        ]
+        return Totals(*map(sum, zip(*drawn, strict=True)))
 
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        train, packed = self._shards_for("train", tree), self._gradients.packed
-        self._build(self._team.board, self._builder, train, packed, self._histograms, tree, choice.features, jobs)
+        pages, board, histograms = self._pages["train"], self._team.board, self._histograms
+        if choice.features is not self._chosen:
+            lines = pages.shards[0].lines[choice.features]
+            self._chosen, self._chosen_lines = choice.features, lines[lines >= 0]
+            self._chosen_sparse = choice.features[lines < 0]
+
+        def needs(number: int) -> tuple[np.ndarray, ...]:
+            return *pages.index.pages[number][1:], *([self._by_row[number]] if jobs["built"][0] else [])
+
+        for number, own in pages.each(tree, needs):
+            shared = own, self._packed[number], histograms, tree
+            if len(self._chosen_lines):
+                self._build(
+                    board, self._builder, self._by_row[number], *shared, self._chosen_lines, jobs, number == 0
+                )
+            if len(self._chosen_sparse):
+                page, is_last = pages.index.pages[number], number + 1 == len(pages.shards)
+                self._build_sparse(board, self._sparse_builder, page, *shared, self._chosen_sparse, jobs, is_last)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         if choice.group_words:
@@ -105,26 +122,27 @@ class CpuBackend:
         self._find(self._team.board, self._finder, self._histograms, tree, choice, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        self._partition(self._team.board, self._shards_for("train", tree), tree, parents)
+        for number, own in self._pages["train"].to_divide(tree, parents):
+            self._partition(self._team.board, own, tree, parents, number == 0)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
-        values = tree.nodes["value"]
         for part, scores in self._scores.items():
-            self._add_tree(self._team.board, self._shards_for(part, tree), tree, kept, values, scores[output])
+            self._add_nodes(self._add_tree, self._pages[part], tree, kept, "value", scores[output])
 
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
         if not self._leaves:
-            self._leaves = {part: np.zeros(len(own.order), np.int32) for part, own in self._shards.items()}
-        numbers = tree.nodes["number"]
+            self._leaves = {part: np.zeros(pages.index.n_rows, np.int32) for part, pages in self._pages.items()}
         for part, leaves in self._leaves.items():
-            shards.add_tree(self._team.board, self._shards_for(part, tree), tree, kept, numbers, leaves)
+            self._add_nodes(shards.add_tree, self._pages[part], tree, kept, "number", leaves)
         return self._leaves["train"]
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         for part, leaves in self._leaves.items():
-            shards.add_leaves(self._team.board, self._shards[part], leaves, values, self._scores[part][output])
+            shards.add_leaves(self._team.board, self._gradients.length, leaves, values, self._scores[part][output])
 
-    def _shards_for(self, part: str, tree: Tree) -> shards.Shards:
-        if self._shards[part].spans.shape[1] < len(tree.nodes):
-            self._shards[part] = shards.with_room(self._shards[part], len(tree.nodes))
-        return self._shards[part]
+    def _add_nodes(
+        self, add: Compiled, pages: Pages, tree: Tree, kept: np.ndarray, field: str, to: np.ndarray
+    ) -> None:
+        """Add a field of its leaf to each row's element."""
+        for number, own in pages.to_divide(tree, kept):
+            add(self._team.board, own, tree, kept, tree.nodes[field], to[pages.index.pages[number].base :])

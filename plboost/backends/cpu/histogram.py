@@ -1,4 +1,4 @@
-"""Building histograms.
+"""Building the histograms of dense features. Here a feature goes by its line of the column matrix.
 
 A task takes one node, one group of features and a range of shards. It adds packed pairs into its thread's
 own cells, and flushes them into the node's int64 histogram before a 32-bit half could overflow. An outlier
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int32, int64, uint32, uint64
 
-from plboost.backends.cpu.shards import Shards, rows_of
+from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
@@ -34,18 +34,19 @@ class Histograms(NamedTuple):
 
 
 class Builder(NamedTuple):
-    by_row: np.ndarray
+    bounds: np.ndarray  # (features, 2): where each one's bins start and stop in a histogram
     stride: int
     cells: np.ndarray  # (threads, GROUP * stride), zero between tasks
     rows: np.ndarray  # (threads, tile)
     pairs: np.ndarray  # (threads, tile)
+    sizes: np.ndarray  # per job: the built node's rows in this page
     first_task: np.ndarray  # per job
     locks: np.ndarray  # (jobs, features): the state of a histogram that several tasks fill
 
 
 class _Destination(NamedTuple):
     histogram: np.ndarray
-    offsets: np.ndarray
+    bounds: np.ndarray
     is_counting: bool
     locks: np.ndarray
     is_shared: bool
@@ -60,15 +61,17 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
 
 
 def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
-    stride = _NARROW_STRIDE if index.dtype.itemsize == 1 else int(np.diff(index.offsets).max()) + 8
+    bounds = np.stack([index.offsets[index.dense], index.offsets[index.dense + 1]], axis=1)
+    stride = _NARROW_STRIDE if index.dtype.itemsize == 1 else int(np.diff(bounds).max(initial=0)) + 8
     return Builder(
-        index.by_row(n_threads)[0],
+        bounds,
         stride,
         np.zeros((n_threads, GROUP * stride), np.int64),
         np.zeros((n_threads, _TILE + _AHEAD), np.uint32),
         np.empty((n_threads, _TILE), np.int64),
+        np.empty(n_jobs, np.int64),
         np.empty(n_jobs + 1, np.int64),
-        np.empty((n_jobs, len(index.cuts)), np.int64),
+        np.empty((n_jobs, len(bounds)), np.int64),
     )
 
 
@@ -143,7 +146,7 @@ def _flush(
 
     The cells are in the order of the group that starts at feature `first`, or of `features` if that is -1.
     """
-    histogram, offsets, is_counting, locks, is_shared, thread = into
+    histogram, bounds, is_counting, locks, is_shared, thread = into
     turn = 5 * thread % len(features)  # threads start apart
     for k in range(len(features)):
         at = k + turn if k + turn < len(features) else k + turn - len(features)
@@ -154,13 +157,13 @@ def _flush(
                 spins = wait(spins)
                 state = atomic_swap(locks, feature, _BUSY)
         keep = 0 if state == _EMPTY else -1
-        own = cells[(at if first < 0 else feature - first) * stride :][: offsets[feature + 1] - offsets[feature]]
+        own = cells[(at if first < 0 else feature - first) * stride :][: bounds[feature, 1] - bounds[feature, 0]]
         if is_counting:
-            out = histogram[offsets[feature] :]
+            out = histogram[bounds[feature, 0] :]
             for i in range(len(own)):
                 out[i] = (out[i] & keep) + own[i]
         else:
-            out = histogram[2 * offsets[feature] :]
+            out = histogram[2 * bounds[feature, 0] :]
             for i in range(len(own)):
                 out[2 * i] = (out[2 * i] & keep) + (own[i] >> 32)
                 out[2 * i + 1] = (out[2 * i + 1] & keep) + (own[i] & 0xFFFFFFFF)
@@ -171,31 +174,15 @@ def _flush(
 
 
 @helper
-def _gather_rows(
-    shards: Shards, node: int, shard: int, end: int, done: int, out: np.ndarray
-) -> tuple[int, int, int]:
-    """The next tile of a node's rows: how many there are, and the shard and place to go on from."""
-    count = 0
-    while shard < end and count < _TILE:
-        rows, into = rows_of(shards, shard, node)[done:], out[count:_TILE]
-        taken, first = min(len(rows), len(into)), shard * shards.length
-        for i in range(taken):
-            into[i] = first + rows[i]
-        count += taken
-        shard, done = (shard + 1, 0) if taken == len(rows) else (shard, done + taken)
-    return count, shard, done
-
-
-@helper
 def _gather_pairs(packed: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
     for i in range(len(pairs)):
         pairs[i] = packed[rows[i]]
 
 
 @helper
-def _clear(cells: np.ndarray, offsets: np.ndarray, feature: int) -> None:
+def _clear(cells: np.ndarray, bounds: np.ndarray, feature: int) -> None:
     """Past the last feature, the row-major copy is padded with bin 0."""
-    for i in range(offsets[feature + 1] - offsets[feature] if feature + 1 < len(offsets) else 1):
+    for i in range(bounds[feature, 1] - bounds[feature, 0] if feature < len(bounds) else 1):
         cells[i] = 0
 
 
@@ -204,19 +191,20 @@ def _build_part(
     number: int,
     thread: int,
     builder: Builder,
+    by_row: np.ndarray,
     shards: Shards,
     packed: np.ndarray,
-    offsets: np.ndarray,
     histograms: np.ndarray,
     nodes: np.ndarray,
     features: np.ndarray,
     jobs: np.ndarray,
     is_counting: bool,
+    state: int,
 ) -> None:
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
-    node, (n_groups, n_rows, width) = jobs[job].built, builder.by_row.shape
+    node, (n_groups, n_rows, width) = int64(jobs[job].built), by_row.shape
     n_parts = (builder.first_task[job + 1] - builder.first_task[job]) // n_groups
     part, group = divmod(number - builder.first_task[job], n_groups)
     first, low, high = group * width, 0, 0
@@ -225,14 +213,14 @@ def _build_part(
     if low == high:
         return
     features, cells, tile = features[low:high], builder.cells[thread], builder.rows[thread]
-    stride = builder.stride
-    by_column = nodes[node].size * _DENSE * width >= n_rows * len(features)
-    into = _Destination(histograms[nodes[node].slot], offsets, is_counting, builder.locks[job], n_parts > 1, thread)
+    stride, bounds = builder.stride, builder.bounds
+    by_column = builder.sizes[job] * _DENSE * width >= n_rows * len(features)
+    into = _Destination(histograms[nodes[node].slot], bounds, is_counting, builder.locks[job], n_parts > 1, thread)
 
     shard, end = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts
-    done, room, state = int64(0), _CAPACITY, int64(_EMPTY)
+    done, room = int64(0), _CAPACITY
     while shard < end:
-        count, shard, done = _gather_rows(shards, node, shard, end, done, tile)
+        count, shard, done = gather_rows(shards, node, shard, end, done, tile[:_TILE])
         pairs = builder.pairs[thread][:count]
         if is_counting:
             for i in range(count):
@@ -253,32 +241,38 @@ def _build_part(
             if by_column:
                 _add_columns(shards.columns, features, rows, pairs[:count], cells, stride)
             else:
-                _add_rows(builder.by_row[group], rows, pairs[:count], cells, stride)
+                _add_rows(by_row[group], rows, pairs[:count], cells, stride)
             rows, pairs, room = rows[count:], pairs[count:], room - load
     _flush(cells, stride, features, -1 if by_column else first, into, state)
     if by_column:  # the last feature also filled up the last four
         for at in range(len(features), (len(features) + 3) & ~3):
-            _clear(cells[at * stride :], offsets, features[-1])
+            _clear(cells[at * stride :], bounds, features[-1])
     elif len(features) < width:  # whole rows were added, with features that nobody asked for
         for at in range(width):
-            _clear(cells[at * stride :], offsets, first + at)
+            _clear(cells[at * stride :], bounds, first + at)
 
 
 @kernel
 def build_histograms(
     board: np.ndarray,
     builder: Builder,
+    by_row: np.ndarray,
     shards: Shards,
     packed: np.ndarray,
     histograms: Histograms,
     tree: Tree,
     features: np.ndarray,
     jobs: np.ndarray,
+    is_first: bool,
 ) -> None:
-    """Only large nodes are shared between tasks, so merging grows with the threads and not with the nodes."""
-    nodes, n_groups, n_threads, work = tree.nodes, len(builder.by_row), len(builder.cells), 0
+    """Add one page's rows. The first page overwrites what was there.
+
+    Only large nodes are shared between tasks, so merging grows with the threads and not with the nodes.
+    """
+    n_groups, n_threads, work, state = len(by_row), len(builder.cells), 0, int64(_EMPTY if is_first else _FILLED)
     for job in range(len(jobs)):
-        work += nodes[jobs[job].built].size * n_groups
+        builder.sizes[job] = size_of(shards, int64(jobs[job].built))
+        work += builder.sizes[job] * n_groups
     grain = max(_FEWEST_ROWS, work // (4 * n_threads)) if n_threads > 1 else work + 1
     for is_counting in (False, True):
         out = histograms.counts if is_counting else histograms.sums
@@ -286,9 +280,9 @@ def build_histograms(
             continue
         builder.first_task[0] = 0
         for job in range(len(jobs)):
-            n_parts = min(max(1, nodes[jobs[job].built].size // grain), len(shards.spans))
+            n_parts = min(max(1, builder.sizes[job] // grain), len(shards.spans))
             builder.first_task[job + 1] = builder.first_task[job] + n_parts * n_groups
             for feature in range(builder.locks.shape[1] if n_parts > 1 else 0):
-                builder.locks[job, feature] = _EMPTY
-        part = _build_part(builder, shards, packed, histograms.offsets, out, nodes, features, jobs, is_counting)
+                builder.locks[job, feature] = state
+        part = _build_part(builder, by_row, shards, packed, out, tree.nodes, features, jobs, is_counting, state)
         run(board, builder.first_task[len(jobs)], part)

@@ -6,6 +6,7 @@ Rows are cut into shards, and each shard keeps its own order, in which a node's 
     order   0 7 | 3 4 | 1 2 5 6      its left child, split
 
 Threads therefore partition without talking to each other, within their caches, on 16-bit row numbers.
+A shard also keeps its sparse features column by column, and unpacks one when a node is split on it.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +15,13 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.protocol import Tree
+from plboost.index.gradient_index import GradientIndex
+from plboost.index.groups import build_groups
+from plboost.index.pages import Page
 from plboost.runtime.intrinsics import shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
-from plboost.runtime.team import run, task
+from plboost.runtime.team import Team, run, task
+from plboost.runtime.threads import parallel_map
 
 _MOST_ROWS, _FEWEST_ROWS = 32768, 2048
 
@@ -27,24 +32,59 @@ _TO_FRONT = (2 * np.argsort(1 - _MARKS, axis=1, kind="stable")[:, :, None] + [0,
 
 
 class Shards(NamedTuple):
+    """Of one page."""
+
     columns: np.ndarray
+    lines: np.ndarray  # per feature: its line of `columns`, or `~default` if it is sparse
     length: int  # rows in each shard but the last
     order: np.ndarray  # uint16 per row
     spans: np.ndarray  # (shards, nodes, 2); the root's holds the rows that the tree is grown on
+    starts: np.ndarray  # (shards, features + 1): where a shard's sparse columns are in `entries`
+    entries: np.ndarray  # uint32: `row << 16 | bin`
+    unpacked: np.ndarray  # (threads, length): a sparse column's bins
     spare: np.ndarray  # (threads, length)
     marks: np.ndarray  # (threads, length / 8): a bit for each row that goes left
 
 
-def make_shards(columns: np.ndarray, n_threads: int, is_grown_on: bool) -> Shards:
-    n_rows = columns.shape[1]
-    per_thread = -(-n_rows // (_MOST_ROWS * n_threads))
-    length = max(_FEWEST_ROWS, -(-n_rows // (per_thread * n_threads * 64)) * 64)
-    order = np.resize(np.arange(length, dtype=np.uint16), n_rows)
-    spans = np.zeros((-(-n_rows // length), 1, 2), np.int32)
-    if is_grown_on:
-        spans[:, 0, 1] = np.diff(np.arange(0, n_rows, length), append=n_rows)
-    spare, marks = np.empty((n_threads, length), np.uint16), np.empty((n_threads, length // 8 + 64), np.uint8)
-    return Shards(columns, length, order, spans, spare, marks)
+def make_shards(index: GradientIndex, n_threads: int, is_grown_on: bool) -> list[Shards]:
+    """Each page's. They share their scratch space."""
+    lines, made = ~index.defaults, []
+    lines[index.dense] = np.arange(len(index.dense))
+    unpacked, spare = (np.empty((n_threads, _MOST_ROWS), dtype) for dtype in (index.dtype, np.uint16))
+    marks = np.empty((n_threads, _MOST_ROWS // 8 + 64), np.uint8)
+    for page in index.pages:
+        per_thread = max(1, -(-page.n_rows // (_MOST_ROWS * n_threads)))
+        length = max(_FEWEST_ROWS, -(-page.n_rows // (per_thread * n_threads * 64)) * 64)
+        order = np.resize(np.arange(length, dtype=np.uint16), page.n_rows)
+        firsts = np.arange(0, max(1, page.n_rows), length)
+        spans = np.zeros((len(firsts), 1, 2), np.int32)
+        if is_grown_on:
+            spans[:, 0, 1] = np.diff(firsts, append=page.n_rows)
+        sparse = _sparse_columns(index, page, length, len(firsts), n_threads)
+        made.append(Shards(page.columns, lines, length, order, spans, *sparse, unpacked, spare, marks))
+    return made
+
+
+def _sparse_columns(
+    index: GradientIndex, page: Page, length: int, n_shards: int, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each shard's CSR rows, grouped by feature."""
+    if not len(index.sparse):
+        return np.empty((n_shards, 0), np.int64), page.entries
+    starts = index.storage.zeros((n_shards, len(index.cuts) + 1), np.int64)
+    entries = index.storage.zeros(page.entries.shape, np.uint32)
+    features = np.repeat(np.arange(len(index.cuts), dtype=np.int32), np.diff(index.offsets))
+    offsets = index.offsets.astype(np.uint32)
+
+    def group(shard: int) -> None:
+        rows = page.starts[shard * length :][: length + 1]
+        own = page.entries[rows[0] : rows[-1]]
+        keys, high = features.take(own), np.repeat(np.arange(len(rows) - 1, dtype=np.uint32) << 16, np.diff(rows))
+        groups = build_groups(Team(1), keys, len(index.cuts), high | own - offsets.take(keys))
+        starts[shard], entries[rows[0] : rows[-1]] = rows[0] + groups.starts, groups.values
+
+    parallel_map(group, range(n_shards), n_threads)
+    return starts, entries
 
 
 def with_room(shards: Shards, n_nodes: int) -> Shards:
@@ -57,6 +97,47 @@ def with_room(shards: Shards, n_nodes: int) -> Shards:
 def rows_of(shards: Shards, shard: int, node: int) -> np.ndarray:
     first = shard * shards.length
     return shards.order[first + shards.spans[shard, node, 0] : first + shards.spans[shard, node, 1]]
+
+
+@helper
+def size_of(shards: Shards, node: int) -> int:
+    size = 0
+    for shard in range(len(shards.spans)):
+        size += shards.spans[shard, node, 1] - shards.spans[shard, node, 0]
+    return size
+
+
+@helper
+def gather_rows(
+    shards: Shards, node: int, shard: int, end: int, done: int, tile: np.ndarray
+) -> tuple[int, int, int]:
+    """The next tile of a node's rows: how many there are, and the shard and place to go on from."""
+    count = 0
+    while shard < end and count < len(tile):
+        rows, into = rows_of(shards, shard, node)[done:], tile[count:]
+        taken, first = min(len(rows), len(into)), shard * shards.length
+        for i in range(taken):
+            into[i] = first + rows[i]
+        count += taken
+        shard, done = (shard + 1, 0) if taken == len(rows) else (shard, done + taken)
+    return count, shard, done
+
+
+@helper
+def _unpack(entries: np.ndarray, default: int, bins: np.ndarray) -> None:
+    for i in range(len(bins)):
+        bins[i] = default
+    for k in range(len(entries)):
+        bins[uint64(entries[k] >> 16)] = entries[k] & 0xFFFF
+
+
+@view
+def _bins_of(shards: Shards, shard: int, thread: int, feature: int, n_wanted: int) -> np.ndarray:
+    """A feature's bins in all of a shard's rows, unless none are wanted."""
+    line, unpacked = shards.lines[feature], shards.unpacked[thread][: shards.length]
+    if line < 0 and n_wanted:
+        _unpack(shards.entries[shards.starts[shard, feature] : shards.starts[shard, feature + 1]], ~line, unpacked)
+    return unpacked if line < 0 else shards.columns[line][shard * shards.length :]
 
 
 @inline
@@ -112,7 +193,7 @@ def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> N
     """Marking comes first and apart, so that many of its cache misses are under way at once."""
     rows, spare, marks = rows_of(shards, shard, node), shards.spare[thread], shards.marks[thread]
     split, words = tree.splits[node], tree.sets[node]
-    bins, (low, width) = shards.columns[split.feature][shard * shards.length :], _left_range(split)
+    bins, (low, width) = _bins_of(shards, shard, thread, split.feature, len(rows)), _left_range(split)
     if split.is_set:
         _mark_in_set(bins, rows, words, marks)
     else:
@@ -134,21 +215,21 @@ def _partition_shard(shard: int, thread: int, shards: Shards, tree: Tree, parent
 
 
 @kernel
-def partition(board: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray) -> None:
-    spans = shards.spans
-    run(board, len(spans), _partition_shard(shards, tree, parents))
+def partition(board: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray, is_first: bool) -> None:
+    """The children's sizes add up over the pages."""
+    run(board, len(shards.spans), _partition_shard(shards, tree, parents))
     for i in range(2 * len(parents)):
-        child, size = tree.nodes[parents[i >> 1]].left + (i & 1), 0
-        for shard in range(len(spans)):
-            size += spans[shard, child, 1] - spans[shard, child, 0]
-        tree.nodes[child].size = size
+        child = tree.nodes[parents[i >> 1]].left + (i & 1)
+        tree.nodes[child].size = (0 if is_first else tree.nodes[child].size) + size_of(shards, child)
 
 
 @helper
-def _add_pair(shards: Shards, shard: int, tree: Tree, node: int, values: np.ndarray, scores: np.ndarray) -> None:
+def _add_pair(
+    shards: Shards, shard: int, thread: int, tree: Tree, node: int, values: np.ndarray, scores: np.ndarray
+) -> None:
     """Two sibling leaves need no partition: each row picks its value."""
     rows, split, pair = rows_of(shards, shard, node), tree.splits[node], values[tree.nodes[node].left :]
-    bins = shards.columns[split.feature][shard * shards.length :]
+    bins = _bins_of(shards, shard, thread, split.feature, len(rows))
     if split.is_set:
         words = tree.sets[node]
         for i in range(len(rows)):
@@ -184,7 +265,7 @@ def _add_to_shard(
                 continue
             if is_new or not nodes[node].is_partitioned:
                 if not nodes[left].is_kept and not nodes[left + 1].is_kept:
-                    _add_pair(shards, shard, tree, node, values, scores)
+                    _add_pair(shards, shard, thread, tree, node, values, scores)
                     continue
                 _divide(shards, shard, thread, tree, node)
             for child in range(left, left + 2):
@@ -214,8 +295,6 @@ def _add_leaves(
 
 
 @kernel
-def add_leaves(
-    board: np.ndarray, shards: Shards, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray
-) -> None:
+def add_leaves(board: np.ndarray, length: int, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray) -> None:
     """The same for leaves that are known, which it sets back to zero."""
-    run(board, len(shards.spans), _add_leaves(shards.length, leaves, values, scores))
+    run(board, (len(leaves) + length - 1) // length, _add_leaves(length, leaves, values, scores))
