@@ -1,5 +1,6 @@
 """Whole trees and the scores that they leave, from the real grower and backend against the naive grower."""
 
+import dataclasses
 import functools
 
 import naive
@@ -55,6 +56,28 @@ def problem(n_rows=3001, objective="squared_error", n_noise=0, n_labels=12, max_
     return seams.Problem(
         objective, index, target, weights, scores, seams.binned_by(index.cuts, valid), valid_scores
     )
+
+
+@functools.cache
+def stored(page_rows, threshold, n_rows=3001, **given):
+    """The problem in pages. Its noise is mostly one value or missing, and so can be stored sparsely."""
+    given, rng = problem(n_rows, **given), np.random.default_rng(3)
+    frames = [sample(n, 0, 12, seed)[0] for n, seed in ((n_rows, 0), (2500, 1))]
+    rare = [rng.random((4, len(frame))) < 0.1 for frame in frames]
+    train, valid = (
+        frame.with_columns(
+            rare_first=pl.when(pl.Series(is_rare[0])).then(pl.col("smooth").abs()).otherwise(0),
+            rare_label=pl.when(pl.Series(is_rare[1])).then("label").otherwise(pl.lit("3.0")),
+            rare_middle=pl.when(pl.Series(is_rare[2])).then("holes").otherwise(0),
+            rare_missing=pl.when(pl.Series(is_rare[3])).then("smooth"),
+        )
+        for frame, is_rare in zip(frames, rare, strict=True)
+    )
+    with seams.small_pages(page_rows):
+        index = seams.index_of(train, max(cuts.n_bins for cuts in given.index.cuts), sparse_threshold=threshold)
+        valid_index = seams.binned_by(index.cuts, valid, sparse_threshold=threshold)
+    target = given.target + [3, -3, 4, -4] @ rare[0]
+    return dataclasses.replace(given, index=index, valid_index=valid_index, target=target)
 
 
 def integer_gradients(problem, scores, output, factors):
@@ -187,6 +210,31 @@ def test_sums_beyond_a_packed_cell(check, stress, n_threads):
     (scale,) = check(large, 1, max_depth=3, n_threads=n_threads).scales
     triples = integer_gradients(large, large.scores, 0, (2.0**scale.grad, 2.0**scale.hess))
     assert max(abs(naive.histogram(column, triples)).max() for column in seams.bins_of(large.index)[1:]) > 2**32
+
+
+@policies
+@pytest.mark.parametrize(("page_rows", "threshold"), [(3001, 0.2), (3001, 1), (700, 0), (700, 0.2), (100, 1)])
+@pytest.mark.parametrize(
+    "option", [{}, {"min_child_samples": 9, "max_cached_hist_node": 3}], ids=["plain", "counts"]
+)
+def test_pages_and_sparse_columns(check, policy, page_rows, threshold, option):
+    given = stored(page_rows, threshold)
+    features = np.concatenate([tree.nodes["feature"] for tree in check(given, **policy, **option).trees])
+    assert set(features) >= {7, 8, 9, 10}
+    assert len(given.index.sparse) == {0: 0, 0.2: 5, 1: 13}[threshold]
+
+
+@pytest.mark.parametrize(("page_rows", "n_threads"), [(70_001, 1), (70_001, 5), (40_000, 3)])
+@pytest.mark.parametrize("threshold", [0.2, 1])
+def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
+    check(stored(page_rows, threshold, 70_001), 1, max_depth=4, n_threads=n_threads, min_child_samples=100)
+
+
+@pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
+def test_sparse_columns_with_wide_bins_and_large_sums(check, stress):
+    wide = stored(4000, 1, 9000, max_bin=2000, stress=stress)
+    assert wide.index.dtype == np.uint16
+    check(wide, max_depth=4)
 
 
 @pytest.mark.parametrize("max_bin", [64, 2000])

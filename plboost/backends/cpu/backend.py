@@ -96,7 +96,7 @@ class CpuBackend:
         return Totals(*map(sum, zip(*drawn, strict=True)))
 
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        pages, board, histograms = self._pages["train"], self._team.board, self._histograms
+        pages = self._pages["train"]
         if choice.features is not self._chosen:
             lines = pages.shards[0].lines[choice.features]
             self._chosen, self._chosen_lines = choice.features, lines[lines >= 0]
@@ -106,7 +106,7 @@ class CpuBackend:
             return *pages.index.pages[number][1:], *([self._by_row[number]] if jobs["built"][0] else [])
 
         for number, own in pages.each(tree, needs):
-            shared = own, self._packed[number], histograms, tree
+            board, shared = self._team.board, (own, self._packed[number], self._histograms, tree)
             if len(self._chosen_lines):
                 self._build(
                     board, self._builder, self._by_row[number], *shared, self._chosen_lines, jobs, number == 0
