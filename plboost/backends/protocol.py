@@ -8,8 +8,10 @@ Gradients and Hessians are integers, so every sum is exact and all backends must
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numba import int64, uint64
 
 from plboost.metrics.pointwise import RowLoss
+from plboost.runtime.hashing import draw
 from plboost.runtime.jit import inline
 
 Part = Literal["train", "valid"]
@@ -42,6 +44,7 @@ NODE = np.dtype(
 SPLIT = np.dtype(
     [
         ("gain", "f8"),
+        ("merit", "f8"),  # what splits are compared by: the gain, and for a lucky cut a multiple of it
         ("left_grad", "i8"),
         ("left_hess", "i8"),
         ("left_count", "i8"),
@@ -54,12 +57,21 @@ SPLIT = np.dtype(
 )
 
 # The regularisation of one tree, in its integer units.
-RULE = np.dtype([("l2", "f8"), ("l1", "f8"), ("min_gain", "f8"), ("min_hess", "i8"), ("min_count", "i8")])
+RULE = np.dtype(
+    [
+        *((name, "f8") for name in ("l2", "l1", "min_gain")),
+        ("label_cost", "f8"),  # comes off a gain for each of the node's labels beyond two
+        ("luck", "f8"),  # if above 1, the factor on one of each feature's valid cuts: see `lucky_cut`
+        *((name, "i8") for name in ("min_hess", "min_count")),
+    ]
+)
 
 # Build the histogram of one node. If `derived` is not -1, that node is its sibling and holds their
 # parent's histogram, from which the built one is to be subtracted.
 JOB = np.dtype([("built", "i4"), ("derived", "i4")])
 MOST_JOBS = 1024  # in a batch
+SQUARE_SHIFT = 24
+_FIRST_SALT = 16  # the lower ones make the keys of children and of column samples
 
 
 class Tree(NamedTuple):
@@ -100,6 +112,12 @@ class Magnitudes(NamedTuple):
 
     sums: tuple[int, int]
     maxima: tuple[float, float]
+    squares: int  # the sum of the integer gradients' squares, each shifted right by SQUARE_SHIFT
+
+    @property
+    def chance_gain(self) -> float:
+        """What a split that is blind to the target gains on average, in integer units."""
+        return (self.squares << SQUARE_SHIFT) / max(self.sums[1], 1)
 
 
 class Sample(NamedTuple):
@@ -144,7 +162,7 @@ class Backend(Protocol):
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         """After `build_histograms` of the same jobs: subtract, then write the best split of each job's nodes.
 
-        Equal gains go to the first feature, then to missing values on the left, then to the lowest bin.
+        Equal merits go to the first feature, then to missing values on the left, then to the lowest bin.
         """
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
@@ -172,6 +190,12 @@ def best_step(grad: float, hess: float, rule: Any, lower: float, upper: float) -
     """The step that minimises a node's regularised loss, within bounds. Only an empty sample has no Hessian."""
     shrunk = grad - min(max(grad, -rule.l1), rule.l1)
     return min(max(-shrunk / max(hess + rule.l2, 1.0), lower), upper)
+
+
+@inline
+def lucky_cut(node: Any, feature: int, n_valid: int) -> int:
+    """Which of a feature's valid cuts is favoured in a node."""
+    return int64(draw(node.key, uint64(feature + _FIRST_SALT)) * n_valid)
 
 
 @inline

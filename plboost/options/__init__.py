@@ -256,6 +256,15 @@ class Options(TypedDict, total=False):
         float,
         Option("Trees", 0.0, checks.NON_NEGATIVE, "The largest leaf value, before the learning rate. 0: no limit."),
     ]
+    label_penalty: Annotated[
+        float,
+        Option(
+            "Trees",
+            0.0,
+            checks.NON_NEGATIVE,
+            "Lowers the gain of a split on labels. At 1, by all that sorting them gains by chance.",
+        ),
+    ]
 
     subsample: Annotated[
         float,
@@ -281,6 +290,15 @@ class Options(TypedDict, total=False):
     colsample_bynode: Annotated[
         float,
         Option("Sampling", 1.0, checks.SHARE, "The share of the depth's features for each node."),
+    ]
+    split_noise: Annotated[
+        float,
+        Option(
+            "Sampling",
+            0.0,
+            checks.NON_NEGATIVE,
+            "In each node, a random cut of each feature competes with its gain times 1 plus this.",
+        ),
     ]
 
     monotone_constraints: Annotated[

@@ -21,6 +21,8 @@ _PEER_NAMES = {
     "colsample_bytree": "feature_fraction",
     "colsample_bylevel": "rsm",
     "colsample_bynode": "feature_fraction_bynode max_features",
+    "split_noise": "extra_trees random_strength",
+    "label_penalty": "cat_smooth cat_l2",
     "monotone_constraints": "monotonic_cst monotone_constraint",
     "interaction_constraints": "interaction_cst",
     "objective": "obj fobj loss loss_function application",

@@ -101,7 +101,7 @@ class Booster:
             quantile = cast(float, self._problem.objective.refit_quantile(output))
             target, raw = targets.values[output % len(targets.values)], backend.scores("train")[output]
             refit = partial(refitter, quantile, target, raw)
-        return self._grower.grow(backend, output, scale, totals, key, refit)
+        return self._grower.grow(backend, output, scale, totals, key, refit, magnitudes.chance_gain)
 
     def _rows(self, rows: Binned) -> Rows:
         return Rows(rows.index, rows.targets, rows.starting_scores(self._base_scores, self._start))

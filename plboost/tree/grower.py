@@ -60,11 +60,18 @@ class Grower:
         )
 
     def grow(
-        self, backend: Backend, output: int, scale: Scale, totals: Totals, key: int = 0, refit: Refit | None = None
+        self,
+        backend: Backend,
+        output: int,
+        scale: Scale,
+        totals: Totals,
+        key: int = 0,
+        refit: Refit | None = None,
+        chance_gain: float = 0.0,
     ) -> GrownTree:
         """Grow a tree on the rows in the backend's root, and add it to one output's scores."""
         cache, choice = self._cache, self._features.for_tree(key)
-        self._plant(self._frontier, cache, self._tree, *totals, self._set_rule(scale), key)
+        self._plant(self._frontier, cache, self._tree, *totals, self._set_rule(scale, chance_gain), key)
         n_jobs = 1
         while n_jobs:
             self._make_room(self._n_nodes[0] + 4 * n_jobs)
@@ -86,13 +93,15 @@ class Grower:
             backend.add_leaves(values, output)
         return grown
 
-    def _set_rule(self, scale: Scale) -> float:
+    def _set_rule(self, scale: Scale, chance_gain: float) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""
         options, grad, hess = self._options, 2.0**scale.grad, 2.0**scale.hess
         self._tree.rule[0] = (
             min(options["reg_lambda"] * hess, 1e140),
             options["reg_alpha"] * grad,
             options["min_split_loss"] * grad / hess * grad,
+            options["label_penalty"] * chance_gain,
+            1 + options["split_noise"],
             max(1, math.ceil(min(options["min_child_weight"] * hess, 2.0**60))),
             min(options["min_child_samples"], 2**60) if counts_rows(options) else 0,
         )

@@ -29,7 +29,7 @@ def quantize(backend: Backend, output: int, scale: Scale, n_rows: int) -> tuple[
     budget = max(_LEAST_TOTAL, n_rows << _MEAN_BITS)
     ceilings = [_MAX_EXPONENT, _MAX_EXPONENT]
     while True:
-        sums, maxima = magnitudes = backend.quantize(output, 2.0**scale.grad, 2.0**scale.hess)
+        sums, maxima, _ = magnitudes = backend.quantize(output, 2.0**scale.grad, 2.0**scale.hess)
         if not math.isfinite(maxima[0] + maxima[1]):
             raise diverged()
         wanted = []

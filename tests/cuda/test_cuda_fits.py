@@ -84,6 +84,8 @@ def test_objectives(check, policy, case):
     {"reg_lambda": 200},
     {"reg_alpha": 30},
     {"max_delta_step": 0.7},
+    {"split_noise": 8, "label_penalty": 1, "weight": "counts"},
+    {"split_noise": 30, "label_penalty": 2, "min_child_samples": 20, "min_split_loss": 2, "reg_alpha": 1},
     {"weight": "counts", "target": "truth"},
     {"weight": "fractions", "target": "truth"},
     {"monotone_constraints": {"smooth": 1, "holes": -1, "few": 1}},

@@ -53,8 +53,8 @@ def as_integers(grad, hess, weights, are_counts, factors):
     return np.stack([grad * after, hess * after, np.ones(len(grad))], axis=1).astype(np.int64)
 
 
-def histogram(column, triples):
-    sums = np.zeros((int(column.max()) + 1, 3), np.int64)
+def histogram(column, triples, n_bins=0):
+    sums = np.zeros((n_bins or int(column.max()) + 1, 3), np.int64)
     np.add.at(sums, column, triples)
     return sums
 
@@ -66,6 +66,7 @@ class Split:
     bin: int = 0
     missing_left: bool = False
     members: list[int] = field(default_factory=list)
+    merit: float = 0.0
 
     def goes_left(self, columns):
         column = columns[self.feature]
@@ -81,7 +82,15 @@ class Node:
     value: float
     cover: float
     best: Split
+    key: int
     left: int = -1
+
+
+def mix(state, word):
+    x = ((state ^ word) + 0x9E3779B97F4A7C15 + (state << 7)) % 2**64
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        x = (x ^ x >> shift) * factor % 2**64
+    return x ^ x >> 31
 
 
 class Grower:
@@ -90,10 +99,12 @@ class Grower:
     def __init__(self, columns, is_label, triples, factors, options):
         self.columns, self.is_label, self.triples, self.options = columns, is_label, triples, options
         self.units = np.array([*factors, 1.0])
+        squares = float((triples[:, 0] ** 2 >> 24).sum()) * 2**24 / factors[0] ** 2  # of rows with no counts
+        self.label_cost = options["label_penalty"] * squares / (triples[:, 1].sum() / factors[1])
 
     def grow(self):
         """The nodes in the order of their making."""
-        nodes = [self.node(np.arange(len(self.triples)), 0)]
+        nodes = [self.node(np.arange(len(self.triples)), 0, 0)]
         for _ in range((self.options["max_leaves"] or len(self.triples)) - 1):
             leaves = [node for node in nodes if node.left < 0 and node.best.feature >= 0]
             if not leaves:
@@ -101,18 +112,20 @@ class Grower:
             is_best_first = self.options["grow_policy"] == "lossguide"
             parent = max(leaves, key=lambda node: node.best.gain if is_best_first else -node.depth)
             parent.left, left = len(nodes), parent.best.goes_left(self.columns)[parent.rows]
-            nodes += [self.node(parent.rows[side], parent.depth + 1) for side in (left, ~left)]
+            for number, side in enumerate((left, ~left), start=1):
+                nodes.append(self.node(parent.rows[side], parent.depth + 1, mix(parent.key, number)))
         return nodes
 
-    def node(self, rows, depth):
+    def node(self, rows, depth, key):
         triples, best = self.triples[rows], Split()
         total = triples.sum(axis=0) / self.units
         if depth < (self.options["max_depth"] or math.inf):
             for feature, column in enumerate(self.columns):
                 search = self.split_labels if self.is_label[feature] else self.split_numbers
-                split = search(feature, histogram(column[rows], triples) / self.units, total)
-                best = split if split.gain > best.gain else best
-        return Node(rows, depth, self.options["learning_rate"] * self.step(total), total[1], best)
+                sums = histogram(column[rows], triples, max(3, int(column.max()) + 1)) / self.units
+                split = search(feature, sums, total, (mix(key, feature + 16) >> 11) / 2**53)
+                best = split if split.merit > best.merit else best
+        return Node(rows, depth, self.options["learning_rate"] * self.step(total), total[1], best, key)
 
     def step(self, sums):
         grad, hess, limit = sums[..., 0], sums[..., 1], self.options["max_delta_step"] or math.inf
@@ -124,36 +137,39 @@ class Grower:
         penalty = self.options["reg_alpha"] * abs(step) + self.options["reg_lambda"] * step**2 / 2
         return -2 * (grad * step + hess * step**2 / 2 + penalty)
 
-    def gains(self, left, total):
-        """Of each left child, or 0 where the split is not allowed."""
+    def gains(self, left, total, draw, cost=0.0):
+        """Of each left child, or 0 where the split is not allowed; and the same with the lucky cut favoured."""
         right, own = total - left, self.saving(total)
-        gains, smaller = self.saving(left) + self.saving(right) - own, np.minimum(left, right)
-        allowed = smaller[:, 1] >= self.options["min_child_weight"]
-        allowed &= smaller[:, 2] >= max(1, self.options["min_child_samples"])
-        return np.where(allowed & (gains >= self.options["min_split_loss"]) & (gains > 1e-12 * own), gains, 0)
+        gains, smaller = self.saving(left) + self.saving(right) - own - cost, np.minimum(left, right)
+        is_valid = smaller[:, 1] >= self.options["min_child_weight"]
+        is_valid &= smaller[:, 2] >= max(1, self.options["min_child_samples"])
+        gains = np.where(is_valid & (gains >= self.options["min_split_loss"]) & (gains > 1e-12 * own), gains, 0)
+        is_lucky = is_valid & (is_valid.cumsum() - 1 == int(draw * is_valid.sum()))
+        return gains, gains * (1 + is_lucky * self.options["split_noise"])
 
-    def split_numbers(self, feature, sums, total):
-        with_missing = sums.cumsum(axis=0)
+    def split_numbers(self, feature, sums, total, draw):
+        with_missing = sums[:-1].cumsum(axis=0)
         lefts = np.concatenate([with_missing, with_missing - sums[0]])
-        gains = self.gains(lefts, total)
-        at = gains.argmax()
+        gains, merits = np.hstack([self.gains(half, total, draw) for half in np.split(lefts, 2)])
+        at = merits.argmax()
         if not gains[at]:
             return Split()
-        missing_right, low = divmod(at, len(sums))
-        gap = np.flatnonzero(sums[low + 1 :, 2])[0]  # the cut goes in the middle of the bins with no rows
+        missing_right, low = divmod(at, len(with_missing))
+        gap = np.flatnonzero([*sums[low + 1 : -1, 2], 1])[0]  # the cut goes in the middle of the empty bins
         missing_left = not missing_right if sums[0, 2] else 2 * lefts[at, 1] >= total[1]
-        return Split(gains[at], feature, low + gap // 2 if low else 0, missing_left)
+        cut = low + gap // 2 if sums[1 : low + 1, 2].any() else 0
+        return Split(gains[at], feature, cut, missing_left, merit=merits[at])
 
-    def split_labels(self, feature, sums, total):
+    def split_labels(self, feature, sums, total, draw):
         seen = np.flatnonzero(sums[:, 2])
         order = seen[np.argsort(sums[seen, 0] / (sums[seen, 1] + self.options["reg_lambda"]), kind="stable")]
         lefts = sums[order].cumsum(axis=0)
-        gains = self.gains(lefts, total)
-        at = gains.argmax()
+        gains, merits = self.gains(lefts, total, draw, self.label_cost * (len(seen) - 2))
+        at = merits.argmax()
         left, right = order[: at + 1], order[at + 1 :]
         if 0 in left if 0 in seen else 2 * lefts[at, 1] > total[1]:
             left = right  # the right child has the missing values, or else is the heavier
-        return Split(gains[at], feature, members=sorted(left.tolist()))
+        return Split(gains[at], feature, members=sorted(left.tolist()), merit=merits[at])
 
 
 def tree_values(nodes, columns):

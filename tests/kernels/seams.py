@@ -122,8 +122,11 @@ class Trainer:
         """Per output: its tree, and the factors that made integers of its gradients and Hessians."""
         self.backend.start_round()
         for output, scale in enumerate(self.scales):
-            scale = self.scales[output] = quantize(self.backend, output, scale, self.problem.targets.n_copies)[0]
-            self.trees.append(self.grower.grow(self.backend, output, scale, self.backend.start_tree()))
+            scale, magnitudes = quantize(self.backend, output, scale, self.problem.targets.n_copies)
+            self.scales[output], totals = scale, self.backend.start_tree()
+            self.trees.append(
+                self.grower.grow(self.backend, output, scale, totals, chance_gain=magnitudes.chance_gain)
+            )
             yield self.trees[-1], (2.0**scale.grad, 2.0**scale.hess)
 
     def forest(self):

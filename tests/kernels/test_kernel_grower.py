@@ -246,3 +246,12 @@ def test_the_forest_scores_as_training_did(max_bin):
         added = trainer.backend.scores("valid") - given.valid_scores
     valid, _ = sample(2500, 0, 102, 1)
     assert_allclose(seams.scores_of(trainer.forest(), np.zeros(3), valid), added, atol=1e-12)
+
+
+@policies
+@pytest.mark.parametrize(
+    "given", [{"split_noise": 9}, {"label_penalty": 3}, {"split_noise": 2, "min_split_loss": 3}]
+)
+def test_noise_and_the_label_penalty(check, policy, given):
+    trees, plain = (check(problem(), **policy, **options).trees for options in (given, {}))
+    assert trees[0].nodes["gain"].tolist() != plain[0].nodes["gain"].tolist()

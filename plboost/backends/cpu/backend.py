@@ -74,9 +74,8 @@ class CpuBackend:
         )
         stats = self._gradients.stats[-1]
         maxima = stats.view(np.float64)[gradients.GRAD_MAX :].tolist()
-        return Magnitudes(
-            (int(stats[gradients.GRAD_MAGNITUDE]), int(stats[gradients.HESS])), (maxima[0], maxima[1])
-        )
+        sums = int(stats[gradients.GRAD_MAGNITUDE]), int(stats[gradients.HESS])
+        return Magnitudes(sums, (maxima[0], maxima[1]), int(stats[gradients.SQUARES]))
 
     def measure(self, balance: float, threshold: float) -> tuple[int, int]:
         return sampling.measure(self._team.board, self._gradients, balance, threshold)

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numba import int32, int64
 
+from plboost.backends.protocol import SQUARE_SHIFT
 from plboost.objectives.elementwise import derivatives
 from plboost.runtime.intrinsics import bits_of
-from plboost.runtime.jit import inline, kernel
+from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import scalar_exp, scalar_log
 from plboost.runtime.team import run, task
 
 TILE = 512  # rows whose float derivatives exist at a time
 _LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
-GRAD, HESS, GRAD_MAGNITUDE, GRAD_MAX, HESS_MAX = range(5)
+GRAD, HESS, GRAD_MAGNITUDE, SQUARES, GRAD_MAX, HESS_MAX = range(6)
 
 
 class Gradients(NamedTuple):
@@ -37,6 +38,20 @@ def pack(grad: float, hess: float) -> int:
     return (int64(int32(grad)) << 32) + int32(hess)
 
 
+@helper
+def _sum_squares(packed: np.ndarray, counts: np.ndarray) -> int:
+    total = 0
+    if len(counts):
+        for i in range(len(packed)):
+            grad = int64(int32(int32(packed[i] >> 32) / counts[i]))
+            total += (grad * grad >> SQUARE_SHIFT) * int32(counts[i])
+    else:
+        for i in range(len(packed)):
+            grad = int64(int32(packed[i] >> 32))
+            total += grad * grad >> SQUARE_SHIFT
+    return total
+
+
 @task
 def _quantize_shard(
     shard: int,
@@ -51,7 +66,7 @@ def _quantize_shard(
     hess_scale: float,
 ) -> None:
     g, h = gradients.scratch[thread][0], gradients.scratch[thread][1]
-    grad = hess = magnitude = grad_max = hess_max = 0
+    grad = hess = magnitude = squares = grad_max = hess_max = 0
     end = min(len(raw), (shard + 1) * gradients.length)
     for start in range(shard * gradients.length, end, TILE):
         packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
@@ -71,8 +86,9 @@ def _quantize_shard(
             row_grad = int64(int32(packed[i] >> 32))
             grad, hess, magnitude = grad + row_grad, hess + (packed[i] & 0xFFFFFFFF), magnitude + abs(row_grad)
             grad_max, hess_max = max(grad_max, bits_of(abs(g[i]))), max(hess_max, bits_of(abs(h[i])))
+        squares += _sum_squares(packed, weights if gradients.weights_are_counts else weights[:0])
     stats = gradients.stats[shard]
-    stats[GRAD], stats[HESS], stats[GRAD_MAGNITUDE] = grad, hess, magnitude
+    stats[GRAD], stats[HESS], stats[GRAD_MAGNITUDE], stats[SQUARES] = grad, hess, magnitude, squares
     stats[GRAD_MAX], stats[HESS_MAX] = grad_max, hess_max
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.histogram import Histograms
-from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split
+from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
@@ -21,6 +21,7 @@ from plboost.runtime.team import run, task
 
 _FEWEST_BINS = 512  # in a task
 _NOISE = 1e-12  # a gain below this share of the node's own score is rounding error
+_TINY = 1e-300
 _GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
 
 
@@ -53,7 +54,9 @@ def _scan(
     extra: tuple[int, int, int],
     node: Any,
     rule: Any,
+    feature: int,
     sign: int,
+    cost: float,
     best: Any,
 ) -> int:
     """Try the cuts from `first` to `last`, with `extra` on their left. If one beats `best`, note it there.
@@ -75,6 +78,7 @@ def _scan(
     grads, hessians, top = grads[first : last + 1], hessians[first:], 0
     grad, hess, l2, lower, upper = float(node.grad), float(node.hess), rule.l2, node.lower, node.upper
     own = _score(grad, hess, best_step(grad, hess, rule, lower, upper), rule)
+    least_gain, own = max(rule.min_gain, _NOISE * abs(own), _TINY), own + cost
     if sign == 0 and rule.l1 == 0 and lower == -np.inf and upper == np.inf:
         for i in range(len(grads)):
             left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
@@ -91,13 +95,20 @@ def _scan(
             both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
             bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
             gains[i], top = bits, max(top, bits)
-    gain = float_of(top)
-    if not (gain > best.gain and gain > _NOISE * abs(own) and gain >= rule.min_gain):
+    if not float_of(top) >= least_gain:
+        return -1
+    lucky = lucky_cut(node, feature, len(grads))
+    lucky_gain = float_of(gains[lucky])
+    if lucky_gain >= least_gain:
+        gains[lucky] = bits_of(lucky_gain * rule.luck)
+        top = max(top, gains[lucky])
+    if not float_of(top) > best.merit:
         return -1
     at = 0
     while gains[at] != top:
         at += 1
-    best.gain, best.left_grad, best.left_hess = gain, grads[at] + extra[0], hessians[at] + extra[1]
+    best.merit, best.gain = float_of(top), lucky_gain if at == lucky else float_of(top)
+    best.left_grad, best.left_hess = grads[at] + extra[0], hessians[at] + extra[1]
     best.left_count = counts[first + at] + extra[2] if rule.min_count else 0
     # Where this node has no rows in the next bins, cut in the middle of the gap.
     end = at
@@ -108,7 +119,14 @@ def _scan(
 
 @helper
 def _search_numbers(
-    sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, sign: int, best: Any
+    sums: np.ndarray,
+    counts: np.ndarray,
+    scratch: np.ndarray,
+    node: Any,
+    rule: Any,
+    feature: int,
+    sign: int,
+    best: Any,
 ) -> bool:
     n_bins, grads, hessians, found = len(sums) >> 1, scratch[_GRADS], scratch[_HESSIANS], False
     grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
@@ -120,11 +138,11 @@ def _search_numbers(
         scratch[_COUNTS, i] = count
     if sums[1]:
         missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
-        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, rule, sign, best)
+        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, rule, feature, sign, 0.0, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, rule, sign, best)
+    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, rule, feature, sign, 0.0, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
         best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
@@ -133,7 +151,14 @@ def _search_numbers(
 
 @helper
 def _search_labels(
-    sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray, node: Any, rule: Any, best: Any, words: np.ndarray
+    sums: np.ndarray,
+    counts: np.ndarray,
+    scratch: np.ndarray,
+    node: Any,
+    rule: Any,
+    feature: int,
+    best: Any,
+    words: np.ndarray,
 ) -> bool:
     n_seen = 0
     for i in range(len(sums) >> 1):
@@ -149,7 +174,9 @@ def _search_labels(
         scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(scratch, int64(0), n_seen - 2, nothing, node, rule, int64(0), best)
+    cut = _scan(
+        scratch, int64(0), n_seen - 2, nothing, node, rule, feature, int64(0), rule.label_cost * (n_seen - 2), best
+    )
     if cut < 0:
         return False
     # The right child takes missing values and the labels that this node has not seen. If there are no
@@ -185,7 +212,7 @@ def _search(
     n_features = len(choice.features)
     built = tree.nodes[jobs[job].built]
     for side in range(2):
-        finder.splits[2 * number + side].feature, finder.splits[2 * number + side].gain = -1, 0.0
+        finder.splits[2 * number + side].feature, finder.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
         feature = choice.features[k]
         start, stop = offsets[feature], offsets[feature + 1]
@@ -203,9 +230,13 @@ def _search(
             if not can_split(node, rule) or (len(choice.allowed) and not choice.allowed[2 * job + side, feature]):
                 continue
             if finder.is_label[feature]:
-                found = _search_labels(sums, counts, scratch, node, rule, best, finder.sets[2 * number + side])
+                found = _search_labels(
+                    sums, counts, scratch, node, rule, feature, best, finder.sets[2 * number + side]
+                )
             else:
-                found = _search_numbers(sums, counts, scratch, node, rule, int64(choice.monotone[feature]), best)
+                found = _search_numbers(
+                    sums, counts, scratch, node, rule, feature, int64(choice.monotone[feature]), best
+                )
             if found:
                 best.feature, best.is_set = feature, finder.is_label[feature]
 
@@ -221,7 +252,7 @@ def find_splits(
         for side in range(2 if jobs[job].derived >= 0 else 1):
             best = 2 * job * n_runs + side
             for other in range(best + 2, 2 * (job + 1) * n_runs, 2):
-                best = other if finder.splits[other].gain > finder.splits[best].gain else best
+                best = other if finder.splits[other].merit > finder.splits[best].merit else best
             node = jobs[job].derived if side else jobs[job].built
             tree.splits[node] = finder.splits[best]
             for word in range(tree.sets.shape[1]):

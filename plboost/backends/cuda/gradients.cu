@@ -3,6 +3,7 @@
 #include "maths.cuh"
 
 constexpr f64 LEAST_HESSIAN = 1e-16;
+constexpr i32 SQUARE_SHIFT = 24;
 
 struct Derivatives {
   f64 grad, hess;
@@ -42,12 +43,12 @@ INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 second, f64 target,
   return {target, extra};
 }
 
-// `stats` starts at zero. It gets the sums of the gradients, the Hessians and the gradients' magnitudes, and
-// then the bits of the largest gradient and Hessian before scaling, which order as the numbers do.
+// `stats` starts at zero. It gets the sums of the gradients, the Hessians, the gradients' magnitudes and their
+// squares, and then the bits of the largest gradient and Hessian before scaling, which order as the numbers do.
 KERNEL(256) quantize(i32 loss, f64 parameter, f64 second, const f64* target, const f64* raw, const f64* extra,
                      const f64* weights, bool weights_are_counts, i64 n_rows, f64 grad_scale, f64 hess_scale,
                      Pair* pairs, i64* stats) {
-  i64 grad = 0, hess = 0, magnitude = 0, grad_max = 0, hess_max = 0;
+  i64 grad = 0, hess = 0, magnitude = 0, squares = 0, grad_max = 0, hess_max = 0;
   for (i64 row = thread_number(); row < n_rows; row += thread_count()) {
     const Derivatives d = derivatives(Loss(loss), parameter, second, target[row], raw[row],
                                       extra ? extra[row] : 0.0);
@@ -60,17 +61,20 @@ KERNEL(256) quantize(i32 loss, f64 parameter, f64 second, const f64* target, con
     grad += pair.grad;
     hess += pair.hess;
     magnitude += greater(pair.grad, -pair.grad);
+    const i64 single = i32(pair.grad / after);
+    squares += (single * single >> SQUARE_SHIFT) * i32(after);
     grad_max = greater(grad_max, bits_of(d.grad * weight) & GREATEST);
     hess_max = greater(hess_max, bits_of(d.hess * weight) & GREATEST);
   }
   warp_add_to(stats, grad);
   warp_add_to(stats + 1, hess);
   warp_add_to(stats + 2, magnitude);
+  warp_add_to(stats + 3, squares);
   grad_max = warp_max(grad_max);
   hess_max = warp_max(hess_max);
   if (lane() == 0) {
-    atomicMax(stats + 3, grad_max);
-    atomicMax(stats + 4, hess_max);
+    atomicMax(stats + 4, grad_max);
+    atomicMax(stats + 5, hess_max);
   }
 }
 

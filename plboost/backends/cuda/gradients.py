@@ -21,7 +21,7 @@ class Gradients:
             self._target = gpu.reserve_copy(targets.values)
             self._extra = gpu.reserve(n_rows if objective.loss == Loss.SOFTMAX else 0, np.float64)
         self._weights = gpu.reserve_copy(np.empty(0) if targets.weights is None else targets.weights)
-        self._weights_are_counts, self._stats = targets.weights_are_counts, Tally(gpu, 5)
+        self._weights_are_counts, self._stats = targets.weights_are_counts, Tally(gpu, 6)
         self.pairs = gpu.reserve(n_rows, PAIR)
         self.totals = Totals(0, 0, n_rows)
 
@@ -48,6 +48,7 @@ class Gradients:
             *(self.pairs, self._stats.zeroed()),
         )
         stats = self._stats.read()
-        (grad, hess, magnitude), (grad_max, hess_max) = stats[:3].tolist(), stats[3:].view(np.float64).tolist()
+        grad, hess, magnitude, squares = stats[:4].tolist()
+        grad_max, hess_max = stats[4:].view(np.float64).tolist()
         self.totals = Totals(grad, hess, n_rows)
-        return Magnitudes((magnitude, hess), (grad_max, hess_max))
+        return Magnitudes((magnitude, hess), (grad_max, hess_max), squares)

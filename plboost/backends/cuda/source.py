@@ -45,7 +45,13 @@ FEATURE = np.dtype(
 
 # The best cut of one feature of one node, and the sums on its left. For labels, `cut` is a sort key.
 CANDIDATE = np.dtype(
-    [("gain", "f8"), ("grad", "i8"), ("hess", "i8"), ("count", "i8"), ("cut", "i8"), ("missing_left", "?")], True
+    [
+        ("merit", "f8"),
+        ("gain", "f8"),
+        *((name, "i8") for name in ("grad", "hess", "count", "cut")),
+        ("missing_left", "?"),
+    ],
+    True,
 )
 
 _SCALARS = {

@@ -6,6 +6,7 @@
 // `ids` and `nodes` have two entries for each job: the built node, and the derived one or -1.
 
 constexpr f64 NOISE = 1e-12;  // a gain below this share of the node's own score is rounding error
+constexpr f64 TINY = 1e-300;
 constexpr i64 BIN_BITS = 0xffff;
 
 struct Sums {
@@ -37,10 +38,22 @@ INLINE f64 own_score(const Rule& rule, const Node& node) {
   return score(node.grad, node.hess, best_step(node.grad, node.hess, rule, node), rule);
 }
 
+INLINE bool is_valid(Sums left, const Rule& rule, const Node& node) {
+  return lesser(left.hess, node.hess - left.hess) >= rule.min_hess &&
+         (!rule.min_count || lesser(left.count, node.count - left.count) >= rule.min_count);
+}
+
+// The twins of these are `mix` and `draw` in runtime/hashing.py, and `lucky_cut` in backends/protocol.py.
+INLINE i32 lucky_cut(const Node& node, i64 feature, i32 n_valid) {
+  u64 x = (node.key ^ u64(feature + 16)) + 0x9e3779b97f4a7c15ull + (node.key << 7);
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111ebull;
+  return i32(i64((x ^ (x >> 31)) >> 11) * (1.0 / 9007199254740992.0) * n_valid);
+}
+
 // The gain of a cut, or 0 if it breaks a rule.
 INLINE f64 gain_of(Sums sums, const Rule& rule, const Node& node, i32 sign, f64 own) {
-  if (lesser(sums.hess, node.hess - sums.hess) < rule.min_hess) return 0.0;
-  if (rule.min_count && lesser(sums.count, node.count - sums.count) < rule.min_count) return 0.0;
+  if (!is_valid(sums, rule, node)) return 0.0;
   const f64 left_grad = sums.grad, right_grad = f64(node.grad) - left_grad;
   const f64 left_hess = sums.hess, right_hess = f64(node.hess) - left_hess;
   if (sign == 0 && rule.l1 == 0.0 && node.lower == -infinity() && node.upper == infinity()) {
@@ -86,41 +99,43 @@ INLINE i32 sort_labels(Histogram histogram, i32 n_bins, const Rule& rule, i64* k
   return n_seen;
 }
 
-// Whether this is the lane with the highest gain, and among those the lowest rank. Ranks must differ.
-INLINE bool wins(f64 gain, i32 rank) {
-  const bool is_top = gain == warp_max(gain);
-  return rank == warp_min(is_top ? rank : 0x7fffffff);
-}
-
-constexpr i32 UNRANKED = 0x7fffff00;  // plus the lane
-
 // Try a cut after each of `n` bins but the last. Labels come in the order of `keys`. Numbers have no keys,
 // and their missing values are tried on both sides.
-INLINE void search(Histogram histogram, const i64* keys, i32 n, const Rule& rule, const Node& node, i32 sign,
-                   Candidate* out) {
+INLINE void search(Histogram histogram, const i64* keys, i32 n, const Rule& rule, const Node& node, i64 feature,
+                   i32 sign, Candidate* out) {
   auto sums_at = [&](i32 k) { return keys ? histogram[keys[k] & BIN_BITS] : k ? histogram[k] : Sums{}; };
   const i32 run = (n + 30) / 32, start = lane() * run, stop = lesser(start + run, n - 1);
   Sums left{};
   for (i32 k = start; k < stop; k++) left = left + sums_at(k);
   left = {warp_prefix(left.grad), warp_prefix(left.hess), rule.min_count ? warp_prefix(left.count) : 0};
 
-  const Sums missing = keys ? Sums{} : histogram[0];
-  const f64 own = own_score(rule, node);
-  Candidate best{};
-  i32 best_rank = UNRANKED + lane();
-  for (i32 k = start; k < stop; k++) {
-    left = left + sums_at(k);
-    for (i32 missing_left = missing.hess > 0; missing_left >= 0; missing_left--) {
-      const Sums sums = missing_left ? left + missing : left;
-      const f64 gain = gain_of(sums, rule, node, sign, own);
-      const i32 rank = missing_left ? k : n + k;
-      if (gain > best.gain || (gain == best.gain && rank < best_rank)) {
-        best = {gain, sums.grad, sums.hess, sums.count, keys ? keys[k] : k, missing_left != 0};
-        best_rank = rank;
-      }
+  f64 own = own_score(rule, node), best_merit = 0.0;
+  const f64 least_gain = greater(greater(rule.min_gain, NOISE * fabs(own)), TINY);
+  own += keys ? rule.label_cost * (n - 2) : 0.0;
+  if (lane() == 0) out->merit = 0.0;
+  for (i32 missing_left = !keys && histogram[0].hess; missing_left >= 0; missing_left--) {
+    Sums sums = missing_left ? left + histogram[0] : left;
+    i32 lucky = -1;
+    if (rule.luck > 1.0) {
+      i32 first = n, n_valid = 0;
+      Sums ahead = sums;
+      for (i32 k = start; k < stop; k++)
+        if (is_valid(ahead = ahead + sums_at(k), rule, node)) first = lesser(first, k), n_valid++;
+      lucky = warp_min(first) + lucky_cut(node, feature, warp_sum(n_valid));
     }
+    Candidate best{};
+    for (i32 k = start; k < stop; k++) {
+      sums = sums + sums_at(k);
+      const f64 gain = gain_of(sums, rule, node, sign, own), merit = k == lucky ? gain * rule.luck : gain;
+      if (gain >= least_gain && merit > best.merit)
+        best = {merit, gain, sums.grad, sums.hess, sums.count, keys ? keys[k] : k, missing_left != 0};
+    }
+    const f64 top = warp_max(best.merit);
+    const i32 winner = warp_min(best.merit == top ? lane() : 32);
+    __syncwarp();  // this side's winner writes after the last one
+    if (top > best_merit && lane() == winner) *out = best;
+    best_merit = greater(best_merit, top);
   }
-  if (wins(best.gain, best_rank)) *out = best;
 }
 
 // Each node has a bit for each group of features that holds all the features on its path.
@@ -158,13 +173,13 @@ KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, cons
     if (node.hess < 2 * rule.min_hess || node.count < 2 * rule.min_count ||
         (allowed && !allowed[k * n_features + number]) ||
         (live_words && !is_in_live_group(feature, groups, live + i64(ids[k]) * live_words))) {
-      if (lane() == 0) candidates[task].gain = 0.0;
+      if (lane() == 0) candidates[task].merit = 0.0;
       continue;
     }
     const Histogram histogram{histograms + node.slot * slot_words + feature.offset * planes, planes};
     i64* keys = feature.is_label ? scratch + thread_number() / 32 * n_keys : nullptr;
     const i32 n = keys ? sort_labels(histogram, feature.n_bins, rule, keys) : feature.n_bins;
-    search(histogram, keys, n, rule, node, keys ? 0 : feature.sign, candidates + task);
+    search(histogram, keys, n, rule, node, number, keys ? 0 : feature.sign, candidates + task);
   }
 }
 
@@ -173,7 +188,8 @@ INLINE void settle_numbers(const Candidate& best, Histogram histogram, i32 n_bin
   i32 next = best.cut + 1 + lane();
   while (next < n_bins - 1 && !histogram[next].hess) next += 32;
   next = warp_min(lesser(next, n_bins - 1));
-  split.bin = best.cut ? (best.cut + next - 1) / 2 : 0;
+  const bool has_values = best.hess > (best.missing_left ? histogram[0].hess : 0);
+  split.bin = has_values ? (best.cut + next - 1) / 2 : 0;
   // With no missing values to learn from, they follow the heavier child.
   split.missing_left = histogram[0].hess ? best.missing_left : 2 * best.hess >= node.hess;
 }
@@ -207,23 +223,24 @@ KERNEL(32) pick_splits(const i32* ids, const Node* nodes, const Rule* rules, con
   const Rule rule = *rules;
   const Node node = nodes[k];
   candidates += k * n_chosen;
-  f64 gain = 0.0;
-  i32 at = UNRANKED;
+  f64 merit = 0.0;
+  i32 at = n_chosen;
   for (i32 other = lane(); other < n_chosen; other += 32)
-    if (candidates[other].gain > gain) {
-      gain = candidates[other].gain;
+    if (candidates[other].merit > merit) {
+      merit = candidates[other].merit;
       at = other;
     }
-  const f64 top = warp_max(gain);
-  at = warp_min(gain == top ? at : UNRANKED);
+  const f64 top = warp_max(merit);
+  at = warp_min(merit == top ? at : n_chosen);
 
   Split split{};
   split.feature = -1;
-  if (top > NOISE * fabs(own_score(rule, node)) && top >= rule.min_gain) {
+  if (top > 0.0) {
     const Candidate best = candidates[at];
     const Feature feature = features[chosen[at]];
     const Histogram histogram{histograms + node.slot * slot_words + feature.offset * planes, planes};
-    split.gain = top;
+    split.gain = best.gain;
+    split.merit = top;
     split.left_grad = best.grad;
     split.left_hess = best.hess;
     split.left_count = best.count;
