@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, OptionError
 
 if TYPE_CHECKING:
+    from plboost.api.cv import cv
     from plboost.api.dataset import Dataset, fit
     from plboost.api.model import Model, load
     from plboost.interop.importing import from_lightgbm, from_xgboost
@@ -20,6 +21,7 @@ __all__ = [
     "ModelFileError",
     "OptionError",
     "boost",
+    "cv",
     "fit",
     "from_lightgbm",
     "from_xgboost",
@@ -28,7 +30,7 @@ __all__ = [
 
 # These bring Numba with them, so they are imported on first use.
 _HOMES = {"Dataset": "api.dataset", "fit": "api.dataset", "Model": "api.model", "load": "api.model"}
-_HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing")
+_HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing") | {"cv": "api.cv"}
 
 if importlib.util.find_spec("polars"):  # training from Arrow needs none
     from plboost.namespace import boost, register

@@ -11,6 +11,7 @@ from plboost.errors import DataError
 from plboost.options import Metric, Options
 
 if TYPE_CHECKING:
+    from plboost.api.cv import CrossValidation, Gap, Keep
     from plboost.api.dataset import Dataset
     from plboost.api.model import Model
     from plboost.api.outputs import Output
@@ -29,6 +30,21 @@ class BoostNamespace(Generic[FrameT]):
         from plboost.api.dataset import fit
 
         return fit(self._frame, target, **options)
+
+    def cv(
+        self,
+        target: str | pl.Expr | Sequence[str],
+        *,
+        folds: int = 5,
+        gap: Gap | None = None,
+        keep: Keep | None = None,
+        output: Output = "value",
+        **options: Unpack[Options],
+    ) -> CrossValidation:
+        """Scores per fold, and out-of-fold predictions. See `plboost.cv`."""
+        from plboost.api.cv import cv
+
+        return cv(self._frame, target, folds=folds, gap=gap, keep=keep, output=output, **options)
 
     def dataset(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Dataset:
         """Bin the frame once, for several fits. The options are their defaults."""

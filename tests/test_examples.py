@@ -41,3 +41,18 @@ def test_flights_learns_without_a_leak():
     assert len(observed) == 5
     assert observed == sorted(observed)
     assert predicted == pytest.approx(observed, abs=0.07)
+
+
+def test_the_pipeline_learns_and_sinks_its_alerts():
+    output = run("pipeline.py").stdout
+    assert float(re.search(r"auc +([\d.]+)", output)[1]) > 0.82
+    alerts = {name: int(count) for name, count in re.findall(r"(shoes|books|tools) +(\d+)", output)}
+    assert alerts["shoes"] > 5 * max(alerts.get("books", 0), alerts.get("tools", 0))
+
+
+def test_the_duckdb_job_scores_every_row():
+    count, error = re.fullmatch(
+        r"(\d+) deliveries, mean error ([\d.]+) minutes\n", run("duckdb_job.py").stdout
+    ).groups()
+    assert int(count) == 50_000
+    assert float(error) == pytest.approx(2.5, abs=0.2)  # that of the noise alone

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
+import pyarrow as pa
 
 from plboost.api import inspection, summary
 from plboost.api.dependence import Scale, partial_dependence
 from plboost.api.dtypes import class_labels
 from plboost.api.examples import Role, Target, read_examples, resolve_roles
 from plboost.api.frames import Frame, as_frame, column, read
+from plboost.api.lazy import check_schema
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.api.plots import Plots
+from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.container import write_atomically
@@ -29,6 +32,7 @@ class Model:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
+        self._predictors: dict[tuple[str, bool], Predictor] = {}
 
     @property
     def features(self) -> list[str]:
@@ -72,7 +76,7 @@ class Model:
 
     def predict(self, data: Any, output: Output = "value", *, strict: bool = False) -> pl.Series:
         """The prediction for each row of a DataFrame or an Arrow table, in order."""
-        predictor, frame = Predictor(self._ensemble, output, strict), as_frame(data)
+        predictor, frame = self._predictor(output, strict), as_frame(data)
         if isinstance(data, pl.LazyFrame):
             raise DataError(
                 "a LazyFrame's rows have no fixed order, so a Series could not be matched to them\n\n"
@@ -80,6 +84,20 @@ class Model:
             )
         predictor.require_sources(frame)
         return predictor(read(frame, predictor.sources)[0])
+
+    def transform(
+        self, stream: Any, output: Output = "value", *, name: str = NAME, strict: bool = False
+    ) -> pa.RecordBatchReader:
+        """An Arrow stream with the prediction as one more column. A batch is read and scored when it is asked for.
+
+        >>> import plboost, polars as pl, pyarrow as pa
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.transform(pa.table({"legs": [4, 2]})).read_all().to_pydict()
+        {'legs': [4, 2], 'prediction': ['cow', 'hen']}
+        """
+        _check_name(name, self._ensemble)
+        return transform(stream, self._predictor(output, strict), name)
 
     def importance(self) -> pl.DataFrame:
         """Each `feature`, with the total `gain`, number of `splits` and total `cover` of its splits, by gain."""
@@ -140,6 +158,13 @@ class Model:
 
         return to_onnx(self._ensemble, path)
 
+    def _predictor(self, output: Output, strict: bool) -> Predictor:
+        """They are kept, since making one takes longer than scoring a row."""
+        key = str(output), bool(strict)
+        if key not in self._predictors:
+            self._predictors[key] = Predictor(self._ensemble, output, strict)
+        return self._predictors[key]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self.to_bytes(),)
 
@@ -188,15 +213,18 @@ load.__module__ = "plboost"
 
 
 def with_prediction(frame: Frame, model: Model, output: Output, name: str, strict: bool) -> Frame:
-    ensemble = ensemble_of(model, "model")
+    _check_name(name, ensemble_of(model, "model"))
+    if isinstance(frame, pl.DataFrame):
+        return frame.with_columns(model.predict(frame, output, strict=strict).alias(name))
+    check_schema(frame, model._predictor(output, strict))
+    return frame.with_columns(model.expr(output, strict=strict).alias(name))
+
+
+def _check_name(name: str, ensemble: Ensemble) -> None:
     if not isinstance(name, str):
         raise OptionError(f"`name` must be text, not {name!r}")
     if name in ensemble.sources or name in ensemble.target.offsets.values():
         raise OptionError(f"`name` is {name!r}, a column that the model reads\n\nChoose another name.")
-    if isinstance(frame, pl.DataFrame):
-        return frame.with_columns(model.predict(frame, output, strict=strict).alias(name))
-    Predictor(ensemble, output, strict).require_sources(frame)
-    return frame.with_columns(model.expr(output, strict=strict).alias(name))
 
 
 def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, weight: Role | None) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -18,11 +18,22 @@ from plboost.objectives.targets import offsets_to_predict
 
 Output = Literal["value", "proba", "raw", "leaf", "shap"]
 NAME = "prediction"
+_OUTPUTS = get_args(Output)
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
     """One of our own names, in as many more parentheses as set it apart from the user's."""
     return free_name(f"({name})", taken) if name in taken else name
+
+
+def check_output(output: Output, objective: str, classes: list[Any] | None) -> None:
+    if not isinstance(output, str) or output not in _OUTPUTS:
+        raise OptionError(f"`output` must be one of {listing(_OUTPUTS)}, not {output!r}")
+    if output == "proba" and classes is None:
+        raise OptionError(
+            f"`output='proba'` is for classes, and this model's objective is {objective!r}\n\n"
+            "Use `output='value'`, or fit with `objective='binary'` or `'multiclass'`."
+        )
 
 
 def model_columns(ensemble: Ensemble, sources: Mapping[str, pl.Series]) -> list[Column]:
@@ -50,13 +61,7 @@ class Predictor:
     """One output of a model, as a function of the columns in `sources`. Polars calls it from many threads."""
 
     def __init__(self, ensemble: Ensemble, output: Output, strict: bool) -> None:
-        if output not in get_args(Output):
-            raise OptionError(f"`output` must be one of {listing(get_args(Output))}, not {output!r}")
-        if output == "proba" and ensemble.target.classes is None:
-            raise OptionError(
-                f"`output='proba'` is for classes, and this model's objective is {ensemble.objective.name!r}\n\n"
-                "Use `output='value'`, or fit with `objective='binary'` or `'multiclass'`."
-            )
+        check_output(output, ensemble.objective.name, ensemble.target.classes)
         self._ensemble, self._output, self._strict = ensemble, output, strict
         offsets = {} if output == "leaf" else ensemble.target.offsets
         self.sources = list(dict.fromkeys([*ensemble.sources, *offsets.values()]))
@@ -64,6 +69,15 @@ class Predictor:
     def require_sources(self, frame: Frame) -> None:
         names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
         require_columns(self.sources, dict.fromkeys(names), "the model")
+
+    def match(
+        self, sources: Mapping[str, pl.Series], strict: bool = False
+    ) -> tuple[list[Column], np.ndarray | None, np.ndarray | None]:
+        """The features as the scorer takes them, the offsets, and which of those are not missing."""
+        columns = self._ensemble.match(model_columns(self._ensemble, sources), strict)
+        return columns, *(
+            (None, None) if self._output == "leaf" else model_offsets(self._ensemble, sources, strict)
+        )
 
     @cached_property
     def _labels(self) -> pl.Series:
@@ -88,11 +102,10 @@ class Predictor:
 
     def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
         sources = dict(zip(self.sources, series, strict=True))  # Polars may have dropped their names
-        columns = self._ensemble.match(model_columns(self._ensemble, sources), self._strict)
+        columns, offsets, are_known = self.match(sources, self._strict)
         if self._output == "leaf":
             leaves = self._ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
-        offsets, are_known = model_offsets(self._ensemble, sources, self._strict)
         predicted = (self._shap if self._output == "shap" else self._from_scores)(columns, offsets).alias(NAME)
         if are_known is None or are_known.all():
             return predicted

@@ -38,12 +38,12 @@ def columns_at(
 ) -> list[Column]:
     """The columns at some places, whatever else the Series hold. `thresholds` are the types they will meet."""
     found: dict[Place, Column] = {}
-    for source, within in _by_step(places, 0).items():
-        series, place = sources[source], within[0]
-        if len(place) == 1 and type(series.dtype) in PLAIN:  # most columns of a wide frame: the shortest way
+    for place in places:
+        if len(place) == 1 and type((series := sources[place[0]]).dtype) in PLAIN:  # most of a wide frame
             found[place] = Column(place, "number", pa.chunked_array(series))
-        else:
-            _follow(series, (source,), within, thresholds, found)
+    if len(found) < len(places):
+        for source, within in _by_step([place for place in places if place not in found], 0).items():
+            _follow(sources[source], (source,), within, thresholds, found)
     return [found[place] for place in places]
 
 

@@ -1,0 +1,239 @@
+"""Cross-validation: an ordinary fit for each fold, and what it makes of the rows that it never saw."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Unpack, cast
+
+import numpy as np
+import polars as pl
+
+from plboost.api.dataset import _continuing
+from plboost.api.examples import Target, plain_name
+from plboost.api.frames import as_frame, select_names
+from plboost.api.model import Model
+from plboost.api.outputs import NAME, Output, check_output
+from plboost.api.roles import Reading, read_roles
+from plboost.data.column import TIME_KINDS, Column
+from plboost.data.examples import Examples
+from plboost.errors import DataError, OptionError, listing
+from plboost.objectives.targets import labels_and_codes
+from plboost.options import Options, check_options, with_defaults
+from plboost.training import fit as training
+from plboost.training.holdout import SPLITS, holds_out, population_of, too_few
+from plboost.training.problem import Problem, pose
+
+Gap = float | timedelta | str
+Keep = str | pl.Expr | Sequence[str | pl.Expr]
+
+_SCORES = pl.Schema({"fold": pl.Int64(), "metric": pl.String(), "value": pl.Float64()})
+_REFUSED = {
+    "valid": "the folds say which rows are held out",
+    "checkpoint": "the folds' fits cannot share one file",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    """What `cv` returns. `models[fold]` made that fold's scores and predictions."""
+
+    scores: pl.DataFrame  # fold, metric, value
+    models: list[Model]
+    predictions: pl.DataFrame  # the columns to keep, fold, prediction
+
+    def __repr__(self) -> str:
+        value = pl.col("value")
+        summary = self.scores.group_by("metric", maintain_order=True).agg(mean=value.mean(), sd=value.std())
+        metrics = "".join(f", {name}={mean:.4g} +/- {sd:.2g}" for name, mean, sd in summary.rows())
+        return f"CrossValidation(folds={len(self.models)}{metrics})"
+
+
+class _Fold(NamedTuple):
+    """Two masks over all rows."""
+
+    train: np.ndarray
+    held: np.ndarray
+
+
+def cv(
+    data: Any,
+    target: Target,
+    *,
+    folds: int = 5,
+    gap: Gap | None = None,
+    keep: Keep | None = None,
+    output: Output = "value",
+    **options: Unpack[Options],
+) -> CrossValidation:
+    """Fit once per fold, and score and predict the rows that were held out of each fit.
+
+    Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and trains
+    on the rows that are more than `gap` before it. `keep` names columns to put beside the predictions, which are
+    null for a row that is never held out. The other options are those of `fit`.
+
+    >>> import plboost, polars as pl
+    >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+    >>> result = plboost.cv(frame, "animal", folds=2, keep="legs", n_estimators=5, metric="error")
+    >>> result.scores.rows()
+    [(0, 'error', 0.0), (1, 'error', 0.0)]
+    >>> result.predictions.drop("fold").head(2).rows()
+    [(2, 'hen'), (4, 'cow')]
+    """
+    given, init = _continuing(check_options(options))
+    _check_arguments(folds, gap, output, given)
+    frame = as_frame(data)
+    kept = _names_to_keep(keep, frame.collect_schema())
+    offsets = [name for role in ("offset", "exposure") if (name := plain_name(given.get(role)))]
+    reading = read_roles(frame, target, with_defaults(given), init, [*kept, *offsets])
+    columns = pl.DataFrame({name: reading.series[name] for name in kept})
+
+    each_fit, given = _without_idle_splits(reading, given)
+    problem, counted = _survey(each_fit, given)
+    check_output(output, problem.objective.name, problem.target.classes)
+    if given.get("objective", "auto") == "auto":  # a fold's rows alone could suggest another
+        given["objective"] = problem.objective.name
+    examples = reading.examples if counted is None else reading.examples.where(counted)
+    division = _Division(examples, bool(problem.target.classes), int(folds), gap, given, columns)
+    for number, fold in enumerate(division):
+        _require_trainable(examples.where(fold.train), number, None if init else problem.target.classes)
+
+    models, scores, predictions = [], [], []
+    sources = pl.DataFrame(reading.series)
+    for number, fold in enumerate(division):
+        ensemble = training.fit(each_fit.prepared(with_defaults(given), fold.train), given)
+        values = ensemble.evaluate(examples.where(fold.held), given.get("metric"))
+        scores += [(number, *pair) for pair in values.items()]
+        models.append(Model(ensemble))
+        predictions.append(models[-1].predict(sources.filter(fold.held), output))
+    table = pl.DataFrame(scores, _SCORES, orient="row")
+    return CrossValidation(table, models, pl.DataFrame(columns.to_dict() | _in_row_order(division, predictions)))
+
+
+class _Division:
+    """The folds. Their masks are made when asked for, since there may be as many folds as rows."""
+
+    def __init__(
+        self, rows: Examples, has_classes: bool, n_folds: int, gap: Gap | None, given: Options, kept: pl.DataFrame
+    ) -> None:
+        population = population_of(rows, has_classes, _ties(kept, rows.rows))
+        self._rows, self._gap, self._times = rows, gap, population.times
+        self._first = int(self._times is not None)  # the first period is only trained on
+        n_parts = n_folds + self._first
+        if n_parts <= len(rows):
+            seed = with_defaults(given)["seed"]
+            self._parts = population.periods(np.ones(n_parts)) if self._first else population.deal(n_parts, seed)
+        if n_parts > len(rows) or len(np.unique(self._parts)) < n_parts:
+            raise too_few(rows, population, f"`folds={n_folds}`", f"{n_parts} parts")
+        self._n_parts = n_parts
+
+    def __iter__(self) -> Iterator[_Fold]:
+        for part in range(self._first, self._n_parts):
+            held = self._parts == part
+            train = ~held
+            if self._times is not None:
+                start = self._times[held].min().item()
+                train = self._times < _before(start, self._gap, self._rows.roles["split_time"])
+            yield _Fold(self._rows.spread(train), self._rows.spread(held))
+
+
+def _check_arguments(folds: Any, gap: Any, output: Output, given: Options) -> None:
+    if not isinstance(folds, Integral) or int(folds) < 2:
+        raise OptionError(f"`folds` must be an integer of 2 or more, not {folds!r}")
+    for name, reason in _REFUSED.items():
+        if name in given:
+            raise OptionError(f"`{name}` is not for `cv`: {reason}\n\nLeave it out.")
+    if "early_stopping_rounds" in given and "n_estimators" in given:
+        raise OptionError(
+            "`early_stopping_rounds` cannot stop on the rows that a fold is scored on\n\n"
+            "Leave out `n_estimators`, and each fit holds out some rows of its own."
+        )
+    if output == "leaf":
+        raise OptionError("`output='leaf'` is not for `cv`: each fold has other trees\n\nUse one of `.models`.")
+    if gap is not None and "split_time" not in given:
+        raise OptionError("`gap` is for folds in time\n\nLeave it out, or name a column as `split_time`.")
+
+
+def _names_to_keep(keep: Keep | None, schema: pl.Schema) -> list[str]:
+    names = [] if keep is None else select_names(list(keep) if isinstance(keep, tuple) else keep, schema, "keep")
+    if taken := [name for name in ("fold", NAME) if name in names]:
+        raise OptionError(f"`keep` names {listing(taken)}, which `cv` adds itself\n\nRename that column first.")
+    return names
+
+
+def _without_idle_splits(reading: Reading, given: Options) -> tuple[Reading, Options]:
+    """What the folds' fits are given. If they hold out nothing themselves, the splits are for the folds alone."""
+    idle = () if holds_out(given) else SPLITS
+    roles = {role: column for role, column in reading.examples.roles.items() if role not in idle}
+    options = cast(Options, {name: value for name, value in given.items() if name not in idle})
+    return replace(reading, examples=replace(reading.examples, roles=roles)), options
+
+
+def _survey(reading: Reading, given: Options) -> tuple[Problem, np.ndarray | None]:
+    """The problem of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
+    data = reading.prepared(with_defaults(given))
+    problem, _ = pose(data, given)
+    problem.objective.check(problem.target.encode(data.train), [column.name for column in data.train.targets])
+    return problem, data.train.rows
+
+
+def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:
+    """Which copy of a row goes to which fold is nothing to the models, but an id beside it would show it."""
+    if not (kept := kept.drop(pl.selectors.object())).width:
+        return []
+    return [kept.hash_rows().to_numpy()[slice(None) if rows is None else rows]]
+
+
+def _before(start: float, gap: Gap | None, column: Column) -> Any:
+    """The value that is `gap` before another, in a column's own units: rounded up, if it holds integers."""
+    if gap is None:
+        return start
+    if column.kind not in TIME_KINDS:
+        if isinstance(gap, bool) or not isinstance(gap, Real) or not 0 <= float(gap) < math.inf:
+            raise OptionError(
+                f"`gap` must be a number of 0 or more, since {column.name!r} holds numbers, not {gap!r}"
+            )
+        return np.float64(start) - gap if isinstance(start, float) else start - math.floor(gap)
+    nanoseconds = _nanoseconds(gap, int(start) * column.tick, column.zone)
+    if nanoseconds is None or nanoseconds < 0:
+        raise OptionError(
+            f"`gap` must be a timedelta or a text such as '7d' or '1mo', and not negative, since {column.name!r} "
+            f"holds times, not {gap!r}"
+        )
+    return start - nanoseconds // column.tick
+
+
+def _nanoseconds(gap: Gap, end: int, zone: str | None) -> int | None:
+    """The length of a gap that ends at an instant: those of days and months depend on the calendar."""
+    if isinstance(gap, timedelta):
+        return gap // timedelta(microseconds=1) * 1000
+    if not isinstance(gap, str) or gap.startswith("-"):
+        return None
+    unit, tick = ("ns", 1) if abs(end) < 2**62 else ("ms", 10**6)
+    instant = pl.Series([end // tick]).cast(pl.Datetime(unit, zone))  # type: ignore[arg-type]
+    try:
+        return int(end // tick - instant.dt.offset_by(f"-{gap}").to_physical().item()) * tick
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _require_trainable(train: Examples, fold: int, classes: list[Any] | None) -> None:
+    if not len(train):
+        raise DataError(f"`gap` leaves fold {fold} no rows to train on\n\nShorten it, or use fewer `folds`.")
+    found = set(labels_and_codes(train)[0].values()) if classes else set()
+    if absent := [label for label in classes or () if label not in found]:
+        raise DataError(
+            f"fold {fold} has no rows of class {listing(absent)} of target {train.target.name!r} to train on\n\n"
+            "Merge or drop rare classes. Each needs rows in two folds, or with `split_time` in the first period."
+        )
+
+
+def _in_row_order(division: _Division, predictions: list[pl.Series]) -> dict[str, pl.Series]:
+    held = [np.flatnonzero(fold.held) for fold in division]
+    rows, n_rows = np.concatenate(held), len(next(iter(division)).held)
+    places = np.full(n_rows, -1)
+    places[rows] = np.arange(len(rows))
+    order = pl.Series(places).replace(-1, None)
+    numbers = pl.Series(np.repeat(np.arange(len(held)), list(map(len, held))))
+    return {"fold": numbers.gather(order), NAME: pl.concat(predictions).gather(order)}
