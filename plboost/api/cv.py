@@ -97,12 +97,13 @@ def cv(
     examples = reading.examples if counted is None else reading.examples.where(counted)
     division = _Division(examples, bool(problem.target.classes), int(folds), gap, given, columns)
     for number, fold in enumerate(division):
-        _require_trainable(examples.where(fold.train), number, None if init else problem.target.classes)
+        _check_fold(problem, examples.where(fold.train), examples.where(fold.held), number)
 
     models, scores, predictions = [], [], []
     sources = pl.DataFrame(reading.series)
     for number, fold in enumerate(division):
-        ensemble = training.fit(each_fit.prepared(with_defaults(given), fold.train), given)
+        rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
+        ensemble = training.fit(each_fit.prepared(with_defaults(given), rows), given)
         values = ensemble.evaluate(examples.where(fold.held), given.get("metric"))
         scores += [(number, *pair) for pair in values.items()]
         models.append(Model(ensemble))
@@ -174,8 +175,12 @@ def _survey(reading: Reading, given: Options) -> tuple[Problem, np.ndarray | Non
     """The problem of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
     data = reading.prepared(with_defaults(given))
     problem, _ = pose(data, given)
-    problem.objective.check(problem.target.encode(data.train), [column.name for column in data.train.targets])
+    _check_targets(problem, data.train)
     return problem, data.train.rows
+
+
+def _check_targets(problem: Problem, rows: Examples) -> None:
+    problem.objective.check(problem.target.encode(rows), [column.name for column in rows.targets])
 
 
 def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:
@@ -218,15 +223,21 @@ def _nanoseconds(gap: Gap, end: int, zone: str | None) -> int | None:
         return None
 
 
-def _require_trainable(train: Examples, fold: int, classes: list[Any] | None) -> None:
+def _check_fold(problem: Problem, train: Examples, held: Examples, fold: int) -> None:
     if not len(train):
         raise DataError(f"`gap` leaves fold {fold} no rows to train on\n\nShorten it, or use fewer `folds`.")
+    classes = None if problem.init else problem.target.classes
     found = set(labels_and_codes(train)[0].values()) if classes else set()
     if absent := [label for label in classes or () if label not in found]:
         raise DataError(
             f"fold {fold} has no rows of class {listing(absent)} of target {train.target.name!r} to train on\n\n"
             "Merge or drop rare classes. Each needs rows in two folds, or with `split_time` in the first period."
         )
+    for rows, purpose in ((train, "trains on"), (held, "holds out")):
+        try:
+            _check_targets(problem, rows)
+        except DataError as error:
+            raise DataError(f"in the rows that fold {fold} {purpose}: {error}") from error
 
 
 def _in_row_order(division: _Division, predictions: list[pl.Series]) -> dict[str, pl.Series]:

@@ -64,7 +64,7 @@ def _example(dtype: Any) -> pl.Series:
     if isinstance(dtype, pl.Array) and dtype.size:
         inner = _example(dtype.inner)
         return inner.new_from_index(0, dtype.size).implode().cast(pl.Array(inner.dtype, dtype.size))
-    if isinstance(dtype, pl.List):
+    if isinstance(dtype, pl.List | pl.Object):
         return pl.Series([[]], dtype=dtype)
     if isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary):
         return pl.Series([b"0" if dtype == pl.Binary else "0"])

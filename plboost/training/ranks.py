@@ -43,8 +43,8 @@ def apportion(keys: np.ndarray, strata: np.ndarray | None, quotas: np.ndarray, c
         shift -= bits
         for block in blocks(len(keys)):
             cells[block] = (cells[block] << bits) | ((keys[block] >> shift) & ((1 << bits) - 1))
-        counts = count_each(cells, len(starts) << bits, cluster).reshape(len(starts), -1)
-        starts, counts = (starts[:, None] + counts.cumsum(axis=1) - counts).ravel(), counts.ravel()
+        counts = count_each(cells, len(starts) << bits, cluster)
+        starts = (starts[:, None] + counts.reshape(len(starts), -1).cumsum(axis=1)).ravel() - counts
         first, middle, last = (ends.searchsorted(starts + at, "right") for at in (0, counts // 2, counts - 1))
         parts[slice(None) if rows is None else rows] = (middle % n_parts).astype(parts.dtype)[cells]
         is_divided = first < last

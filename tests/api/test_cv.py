@@ -150,6 +150,12 @@ def test_rows_of_weight_0_are_in_no_fold():
     assert result.predictions.filter(w=0).null_count().row(0) == (0, 100, 100)
 
 
+def test_a_class_of_weight_0_is_in_no_fold():
+    result = FRAME.boost.cv("size", class_weight={"S": 0}, **QUICK)
+    assert result.predictions["fold"].is_null().equals(FRAME["size"] == "S")
+    assert [model.classes for model in result.models] == [["L", "M"]] * 3
+
+
 def test_every_fold_has_the_objective_of_all_rows():
     frame = FRAME.with_columns(y=pl.when(pl.col("id") == 0).then(2).otherwise(pl.col("id") % 2))
     assert {model.options["objective"] for model in frame.boost.cv("y", **QUICK).models} == {"squared_error"}
@@ -181,6 +187,7 @@ def test_each_row_can_be_a_fold():
         ({"output": "proba"}, OptionError, "is for classes"),
         ({"target": "x"}, DataError, f"has {FRAME['x'].null_count()} null"),
         ({"target": pl.col("id") - 1, "objective": "poisson"}, DataError, "1 "),
+        ({"target": pl.col("id") + 1, "event": pl.col("id") < 2}, DataError, "fold . holds out: all 100"),
         ({"target": pl.col("id") == 7}, DataError, "no rows of class True"),
         ({"target": pl.col("id") > 200, "split_time": "id"}, DataError, "fold 0 has no rows of class True"),
     ],

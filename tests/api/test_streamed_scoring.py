@@ -113,6 +113,7 @@ def test_another_shape_is_refused_from_the_schema(values):
         pl.Series([["a", "b"]], dtype=pl.Array(pl.String, 2)),
         pl.Series([[1, 2]]),
         pl.Series([b"1"]),
+        pl.Series([object()], dtype=pl.Object),
     ):
         for source in (watched(other.to_frame("x"))[0], other.to_frame("x").lazy()):
             with pytest.raises(DataError, match="'x"):
