@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numba import int32, int64, uint64
 
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.jit import inline, kernel
 
 _BLOCK = 1 << 18
@@ -63,12 +64,19 @@ def digest(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
 
 
-def separate_duplicates(hashes: np.ndarray, ties: Sequence[np.ndarray] = ()) -> np.ndarray:
+def separate_duplicates(
+    hashes: np.ndarray, ties: Sequence[np.ndarray] = (), cluster: Cluster = ALONE
+) -> np.ndarray:
     """Row keys: each row's hash, mixed with its rank among the rows that have the same one.
 
     Copies of a row are interchangeable, so it does not matter which of them gets which rank. Rows that
-    differ in something that was not hashed are ranked by it: pass it in `ties`.
+    differ in something that was not hashed are ranked by it: pass it in `ties`. With a `cluster`, the
+    ranks are among the rows of all machines, for which each hash travels to one of them and back.
     """
+    if cluster.size > 1:
+        return cluster.map_at(
+            hashes % cluster.size, lambda own, *ties: separate_duplicates(own, ties), hashes, *ties
+        )
     rows, ranks = _rank_copies(hashes, ties)
     keys = hashes.copy()
     absorb(keys, 0)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plboost.runtime.cluster import Cluster
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb, digest, separate_duplicates
 from plboost.training.ranks import apportion, count_each, ordered_keys
 
@@ -29,10 +29,11 @@ class Population:
     groups: np.ndarray | None = None  # equal for rows that stay together
     times: np.ndarray | None = None  # equal within a group
     groups_are_queries: bool = False
+    ranks_everywhere: bool = False  # rows with one hash may differ, so they are ranked across the machines
 
     @cached_property
     def size(self) -> int:
-        return sum(self.cluster.gather(len(self.labels)))
+        return self.cluster.total(len(self.labels))
 
     def deal(self, n_folds: int, seed: int) -> np.ndarray:
         """Each row's fold, whatever its time. One is empty only if there are fewer rows or groups than folds."""
@@ -97,7 +98,7 @@ class Population:
     def _keys(self, salt: int) -> np.ndarray:
         hashes = self.hashes()
         absorb(hashes, salt)
-        return separate_duplicates(hashes, self.ties)
+        return separate_duplicates(hashes, self.ties, self.cluster if self.ranks_everywhere else ALONE)
 
     def _by_rank(self, keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
         ends = np.cumsum(shares)
@@ -108,13 +109,11 @@ class Population:
         """Each row's stratum, and their (labels, bands) sizes. Bands are by the rank of the target and weight."""
         cluster, strata, n_bands = self.cluster, self.labels, 1
         n_labels = max(cluster.gather(int(strata.max(initial=0)))) + 1
-        banded = [] if self.values is None else [(self.values, _VALUE_BANDS)]
-        if any(cluster.gather(self.weights is not None)):
-            banded.append((np.ones(len(strata)) if self.weights is None else self.weights, _WEIGHT_BANDS))
-        for values, most in banded if self.size <= _MOST_BANDED else ():
-            count = max(1, min(most, self.size // _FEWEST_IN_BAND))
-            strata = strata.astype(np.uint32) * count + self._by_rank(ordered_keys(values), np.ones(count))
-            n_bands *= count
+        for values, most in ((self.values, _VALUE_BANDS), (self.weights, _WEIGHT_BANDS)):
+            count = min(most, self.size // _FEWEST_IN_BAND)
+            if values is not None and count > 1 and self.size <= _MOST_BANDED:
+                strata = strata.astype(np.uint32) * count + self._by_rank(ordered_keys(values), np.ones(count))
+                n_bands *= count
         return strata, count_each(strata, n_labels * n_bands, cluster).reshape(n_labels, n_bands)
 
     def _share_groups(

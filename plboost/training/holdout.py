@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from plboost.data.column import in_name_order
-from plboost.data.examples import Examples, read_identities
+from plboost.data.examples import Examples, read_identities, refuse
 from plboost.errors import DataError, OptionError
+from plboost.objectives.targets import read_groups
 from plboost.options import Options
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb
@@ -36,7 +37,7 @@ def split_examples(examples: Examples, has_classes: bool, fraction: float, seed:
     """The rows to train on and those held out. This comes before the cuts, so it goes by the raw values."""
     population = population_of(examples, has_classes)
     held = population.hold_out(fraction, seed)
-    if sum(examples.cluster.gather(int(np.count_nonzero(held)))) in (0, population.size):
+    if examples.cluster.total(np.count_nonzero(held)) in (0, population.size):
         raise too_few(examples, population, f"`valid={fraction}`", "two parts")
     return examples.where(examples.spread(~held)), examples.where(examples.spread(held))
 
@@ -88,7 +89,18 @@ def _binned_population(rows: Binned, has_classes: bool, ties: Sequence[np.ndarra
     labels, values = (targets.values[0].astype(np.uint16), None) if has_classes else (labels, targets.values[0])
     groups, times, are_queries = _groups_and_times(rows.examples)
     hashes, ties = partial(rows.hashes, n_threads), ties if times is None else [*ties, times]
-    return Population(targets.cluster, labels, values, targets.weights, hashes, ties, groups, times, are_queries)
+    return Population(
+        targets.cluster,
+        labels,
+        values,
+        targets.weights,
+        hashes,
+        ties,
+        groups,
+        times,
+        are_queries,
+        ranks_everywhere=True,
+    )
 
 
 def _hashes(examples: Examples) -> np.ndarray:
@@ -98,10 +110,8 @@ def _hashes(examples: Examples) -> np.ndarray:
         values, present = read_identities(column, examples.rows)
         absorb(hashes, values)
         absorb(hashes, present)
-    if (weights := examples.weights()) is not None:  # a weight of 1 changes nothing: a machine may have no other
-        weighted = hashes.copy()
-        absorb(weighted, weights)
-        np.copyto(hashes, weighted, where=weights != 1)
+    if (weights := examples.weights()) is not None:
+        absorb(hashes, weights)
     return hashes
 
 
@@ -112,14 +122,16 @@ def _groups_and_times(examples: Examples) -> tuple[np.ndarray | None, np.ndarray
             f"split_time {column.name!r} must hold times or numbers, not labels\n\n"
             "Convert it first, for example with `str.to_datetime()`."
         )
-    queries, groups, times = (_read_role(examples, role) for role in ("group", *SPLITS))
-    if queries is not None and groups is not None:
-        n_divided = int(np.count_nonzero(_greatest_by(queries, groups, ALONE) != groups))
-        if any(examples.cluster.gather(n_divided)):
-            raise DataError(
-                f"split_by {examples.roles['split_by'].name!r} has several values within a query of `group`\n\n"
-                "Queries stay whole, so all rows of one need the same value."
-            )
+    queries, (groups, times) = read_groups(examples), (_read_split(examples, role) for role in SPLITS)
+    if (
+        queries is not None
+        and groups is not None
+        and examples.cluster.any((_greatest_by(queries, groups, ALONE) != groups).any())
+    ):
+        raise DataError(
+            f"split_by {examples.roles['split_by'].name!r} has several values within a query of `group`\n\n"
+            "Queries stay whole, so all rows of one need the same value."
+        )
     are_queries = groups is None and queries is not None
     groups = queries if are_queries else groups
     if groups is not None and times is not None:  # a query's rows are on one machine, but a group's may be on all
@@ -127,13 +139,11 @@ def _groups_and_times(examples: Examples) -> tuple[np.ndarray | None, np.ndarray
     return groups, times, are_queries
 
 
-def _read_role(examples: Examples, role: str) -> np.ndarray | None:
+def _read_split(examples: Examples, role: str) -> np.ndarray | None:
     if (column := examples.roles.get(role)) is None:
         return None
     values, present = read_identities(column, examples.rows)
-    if count := sum(examples.cluster.gather(len(present) - int(np.count_nonzero(present)))):
-        fix = "Every row must belong to a query." if role == "group" else "Drop those rows, or fill them in."
-        raise DataError(f"{role} {column.name!r} has {count} null or NaN values\n\n{fix}")
+    refuse(~present, column, role, "null or NaN values", "Drop those rows, or fill them in.", examples.cluster)
     return values
 
 

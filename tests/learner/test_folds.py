@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -252,6 +253,21 @@ def test_the_choice_does_not_depend_on_order_or_machines(target, options):
     owners = ((frame["kind"] == "a") & (frame["w"] == 1) & (frame["x"] > 0)).to_numpy() * 2
     owners = (frame["w"] == 1).to_numpy() * 2 if "group" in options else owners
     np.testing.assert_array_equal(sum(on_machines(lambda each: choose(share(examples, owners, each)))), expected)
+
+
+def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
+    rows, owners = binned(table(), "kind", max_bin=4), np.arange(3000) % 2
+
+    def hashes_by_fold(rows):
+        folds, hashes = deal(rows, 3, True, 0, [], 1), rows.hashes(1)
+        return list(zip(folds.tolist(), hashes.tolist(), strict=True))
+
+    def work(cluster):
+        own = rows.take(owners == cluster.rank)
+        own.examples.cluster = own.targets.cluster = cluster
+        return hashes_by_fold(own)
+
+    assert sorted(chain(*on_machines(work))) == sorted(hashes_by_fold(rows))
 
 
 @pytest.mark.parametrize("options", [{}, {"split_by": "user"}, {"split_time": "x"}])
