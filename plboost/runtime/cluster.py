@@ -12,6 +12,10 @@ import numpy as np
 Value = TypeVar("Value")
 
 
+class Stopped(Exception):
+    """The fit cannot go on here, for a cause that lies on another machine."""
+
+
 class Cluster:
     """A cluster of one machine. Larger ones override `gather`, and what else they can do quicker."""
 

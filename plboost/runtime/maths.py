@@ -102,6 +102,7 @@ def exact_sum(values: np.ndarray, cluster: Cluster = ALONE) -> float:
 
 
 def exact_mean(values: np.ndarray, weights: np.ndarray | None, cluster: Cluster = ALONE) -> float:
+    own: tuple[float, float]
     if weights is None:
         own = _unrounded_sum(values), len(values) * _ONE
     else:

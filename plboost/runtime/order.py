@@ -45,8 +45,8 @@ class Ordered:
         values = self._values
         changes = values[1:] != values[:-1]
         own = np.append(values[:1], values[1:][changes]) if np.count_nonzero(changes) < most else None
-        parts = self._cluster.gather(own)
-        if any(part is None for part in parts):
+        parts = [part for part in self._cluster.gather(own) if part is not None]
+        if len(parts) < self._cluster.size:
             return None
         distinct = np.unique(np.concatenate(parts))
         return distinct if len(distinct) <= most else None

@@ -15,6 +15,9 @@ import numpy as np
 from plboost.runtime.cluster import Cluster, Value
 
 _SMALL_BYTES = 1 << 18  # up to which the machines' arrays together cost less than twice the steps
+_IN_BAND_BYTES = 1 << 15
+
+Message = Sequence[Any]  # buffers: a pickle, and its large arrays, in which the receiver's arrays will lie
 
 
 class Peers(Cluster):
@@ -23,11 +26,11 @@ class Peers(Cluster):
         self._steps = itertools.count()
         self._distances = [1 << k for k in range((size - 1).bit_length())]
 
-    def send(self, rank: int, step: int, message: bytes) -> None:
+    def send(self, rank: int, step: int, message: Message) -> None:
         """Does not wait for the other machine."""
         raise NotImplementedError
 
-    def receive(self, step: int) -> bytes:
+    def receive(self, step: int) -> Message:
         """Waits for the one message that this machine is sent in a step."""
         raise NotImplementedError
 
@@ -38,7 +41,10 @@ class Peers(Cluster):
         return values[-self.rank :] + values[: -self.rank]
 
     def sum(self, integers: np.ndarray) -> np.ndarray:
-        if self.size <= 2 or integers.nbytes * self.size <= _SMALL_BYTES:
+        if self.size == 2:
+            total = np.require(self._shift(1, integers, "sum"), requirements="W")
+            return np.add(total, integers, out=total)
+        if self.size == 1 or integers.nbytes * self.size <= _SMALL_BYTES:
             return super().sum(integers)
         blocks = np.array_split(integers.flatten(), self.size)
         blocks = blocks[self.rank :] + blocks[: self.rank]
@@ -58,7 +64,20 @@ class Peers(Cluster):
     def _shift(self, distance: int, value: Any, purpose: str) -> Any:
         """One step: every machine sends a value to the one that is this far on."""
         step = next(self._steps)
-        self.send((self.rank + distance) % self.size, step, pickle.dumps((purpose, value), protocol=5))
-        theirs, value = pickle.loads(self.receive(step))
+        self.send((self.rank + distance) % self.size, step, _packed((purpose, value)))
+        pickled, *arrays = self.receive(step)
+        theirs, value = pickle.loads(pickled, buffers=arrays)
         assert theirs == purpose, "the machines are out of step"
         return value
+
+
+def _packed(value: Any) -> Message:
+    """A copy, since the caller goes on while it is being sent."""
+    arrays = []
+
+    def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes > _IN_BAND_BYTES:
+            arrays.append(memoryview(bytearray(buffer.raw())))
+        return buffer.raw().nbytes <= _IN_BAND_BYTES
+
+    return [pickle.dumps(value, protocol=5, buffer_callback=keeps_in_band), *arrays]

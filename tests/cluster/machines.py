@@ -18,7 +18,7 @@ class Machine(Peers):
         self._mail, self._arrival, self.n_messages, self.n_bytes = mail, arrival, 0, 0
 
     def send(self, rank, step, message):
-        self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + len(message)
+        self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + sum(map(len, message))
         with self._arrival:
             self._mail[rank, step] = message
             self._arrival.notify_all()
