@@ -7,7 +7,7 @@ from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, O
 
 if TYPE_CHECKING:
     from plboost.api.cv import cv
-    from plboost.api.dataset import Dataset, fit
+    from plboost.api.dataset import Dataset, fit, load_dataset
     from plboost.api.model import Model, load
     from plboost.interop.importing import from_lightgbm, from_xgboost
 
@@ -26,10 +26,12 @@ __all__ = [
     "from_lightgbm",
     "from_xgboost",
     "load",
+    "load_dataset",
 ]
 
 # These bring Numba with them, so they are imported on first use.
-_HOMES = {"Dataset": "api.dataset", "fit": "api.dataset", "Model": "api.model", "load": "api.model"}
+_HOMES = {"Model": "api.model", "load": "api.model"}
+_HOMES |= dict.fromkeys(("Dataset", "fit", "load_dataset"), "api.dataset")
 _HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing") | {"cv": "api.cv"}
 
 if importlib.util.find_spec("polars"):  # training from Arrow needs none

@@ -1,18 +1,23 @@
 """Training: `fit`, and the `Dataset` that bins once for many fits."""
 
 import os
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import polars as pl
 
+from plboost.api.dtypes import class_labels
 from plboost.api.examples import Target
-from plboost.api.frames import Frame, as_frame
 from plboost.api.model import Model, ensemble_of, load
 from plboost.api.roles import prepare
-from plboost.errors import DataError
+from plboost.api.saved_options import NAMING_DATA, from_json, same, to_json
+from plboost.api.sources import Source, as_source
+from plboost.errors import DataError, OptionError
 from plboost.model.ensemble import Ensemble
-from plboost.options import DECLARED, Options, check_options, with_defaults
+from plboost.model.file import FAULTS
+from plboost.objectives.targets import holds_classes
+from plboost.options import Options, check_options, with_defaults
 from plboost.training import fit as training
+from plboost.training import saved
 from plboost.training.prepared import Prepared
 from plboost.training.problem import inherit
 
@@ -30,7 +35,7 @@ def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
     [False, True]
     """
     checked, init = _continuing(check_options(options))
-    return Model(training.fit(prepare(as_frame(data), target, with_defaults(checked), init), checked))
+    return Model(training.fit(prepare(data, target, with_defaults(checked), init), checked))
 
 
 class Dataset:
@@ -45,24 +50,30 @@ class Dataset:
 
     def __init__(self, data: Any, target: Target, **options: Unpack[Options]) -> None:
         self._options, self._target = check_options(options), target
-        self._frame: Frame | None = as_frame(data)
+        self._source: Source | None = as_source(data).rereadable()
         if not isinstance(valid := self._options.get("valid", 0.0), float | str | pl.Expr):
-            self._options["valid"] = as_frame(valid, "valid")  # a stream can be read only once
-        self._built: tuple[Options, Prepared] | None = None
+            self._options["valid"] = as_source(valid, "valid").rereadable()
+        self._built: _Built | None = None
         self._prepared_for(*_continuing(self._options))
 
     def fit(self, **options: Unpack[Options]) -> Model:
         """Train with the dataset's options, overridden by these.
 
         The index is rebuilt only if an option that shapes it has changed: one that names columns, `max_bin`,
-        `valid`, `class_weight`, `init_model`, or the `seed` or `objective` that picks a `valid` fraction.
+        `sparse_threshold`, `valid`, `class_weight`, `init_model`, or the `seed` or `objective` that picks a
+        `valid` fraction. For a dataset from `load_dataset`, that is an error.
         """
         merged, init = _continuing(check_options({**self._options, **options}))
         return Model(training.fit(self._prepared_for(merged, init), merged))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the index, the targets and the options for `load_dataset`. The path is replaced atomically."""
+        options = to_json(self._options)
+        saved.save(_checked_path(path), self._prepared_for(self._options, None), options)
+
     def close(self) -> None:
-        """Free the index, and let go of the frame."""
-        self._frame = self._built = None
+        """Free the index and its temporary files, and let go of the frame or the saved file."""
+        self._source = self._built = None
         self._options = {}
 
     def __enter__(self) -> Self:
@@ -74,18 +85,78 @@ class Dataset:
     def __repr__(self) -> str:
         if self._built is None:
             return "Dataset(closed)"
-        index = self._built[1].indexes[0]
+        index = self._built.data.indexes[0]
         return f"Dataset(rows={index.n_rows}, features={len(index.cuts)}, bins={index.offsets[-1]})"
 
     def _prepared_for(self, given: Options, init: Ensemble | None) -> Prepared:
-        frame, built, options = self._frame, self._built, with_defaults(given)
-        if frame is None:
+        source, built, options = self._source, self._built, with_defaults(given)
+        if built is None and source is None:
             raise DataError("the dataset is closed\n\nMake a new one with `frame.boost.dataset`.")
-        if built is None or built[1].init is not init or not _shape_alike(built[0], options):
-            built = options, prepare(frame, self._target, options, init)
-            built[1].indexes  # noqa: B018  (built now, so that fits from several threads share it)
-            self._built = built
-        return built[1]
+        if built is not None and (changed := built.reshaped_by(options, init)) is None:
+            return built.data.for_fit(options)
+        if source is None:
+            raise OptionError(
+                f"another `{changed}` needs another index, but the dataset was loaded from a file, and its source "
+                "is gone\n\nLeave it out, or make a dataset with it from the frame."
+            )
+        data = prepare(source, self._target, options, init)
+        data.indexes  # noqa: B018  (built now, so that fits from several threads share it)
+        self._built = _Built(options, data)
+        return data
+
+
+def load_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Map a file that `Dataset.save` wrote. Its fits give the models that the original's would.
+
+    >>> import plboost, polars as pl, tempfile
+    >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     frame.boost.dataset("y", n_estimators=5).save(f"{folder}/squares.dataset")
+    ...     with plboost.load_dataset(f"{folder}/squares.dataset") as dataset:
+    ...         dataset.fit(max_depth=2).n_rounds
+    5
+    """
+    data, described = saved.load(_checked_path(path))
+    try:
+        options = from_json(described)
+        _check_dtype(data)
+    except (*FAULTS, pl.exceptions.PolarsError) as error:
+        raise saved.invalid(error) from error
+    dataset = Dataset.__new__(Dataset)
+    dataset._options, dataset._source, dataset._built = options, None, _Built(with_defaults(options), data)
+    return dataset
+
+
+class _Built(NamedTuple):
+    options: Options  # with their defaults
+    data: Prepared
+
+    def reshaped_by(self, new: Options, init: Ensemble | None) -> str | None:
+        """The first option that calls for another index."""
+        old, data = self
+        names = [*NAMING_DATA, "max_bin", "sparse_threshold", "class_weight"]
+        if isinstance(new.get("valid"), float):  # the rows that are held out go by the seed, and by any classes
+            objective = new["objective"]
+            is_alike = objective != "auto" and holds_classes(data.train, data.target, objective) == data.has_classes
+            names += ["seed"] if is_alike else ["seed", "objective"]
+        if init is not data.init:
+            return "init_model"
+        return next((name for name in names if not same(old.get(name), new.get(name))), None)
+
+
+def _check_dtype(data: Prepared) -> None:
+    """Raises unless a model could give its classes in the target's dtype."""
+    target, dtype = data.train.target, data.target.dtype
+    if target.dictionary:
+        class_labels(list(target.dictionary.values()), dtype)
+    elif target.kind == "number":
+        class_labels([0], dtype)
+
+
+def _checked_path(path: Any) -> str | os.PathLike[str]:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"a dataset's file is mapped, so it needs a path, not a {type(path).__name__}")
+    return path
 
 
 def _continuing(options: Options) -> tuple[Options, Ensemble | None]:
@@ -94,17 +165,3 @@ def _continuing(options: Options) -> tuple[Options, Ensemble | None]:
         return options, None
     init = ensemble_of(load(model) if isinstance(model, str | os.PathLike) else model, "init_model")
     return inherit(options, init), init
-
-
-def _shape_alike(old: Options, new: Options) -> bool:
-    names = [name for name, option in DECLARED.items() if option.group in ("Columns", "Holding out", "Index")]
-    names += ["class_weight", "seed", "objective"] if isinstance(new.get("valid"), float) else ["class_weight"]
-    return all(_same(old.get(name), new.get(name)) for name in names)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, pl.Expr) and isinstance(b, pl.Expr):
-        return a.meta.eq(b)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return a is b or (isinstance(a, str | int | float | dict) and type(a) is type(b) and a == b)

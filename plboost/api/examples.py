@@ -7,9 +7,11 @@ import polars as pl
 
 from plboost.api.frames import Frame, column, columns_read, read, require_columns
 from plboost.api.series import scalar_column
+from plboost.api.sources import Source, as_source
 from plboost.data.column import Column
 from plboost.data.examples import Examples
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.storage import Storage
 
 Role = str | pl.Expr
 Target = Role | Sequence[str]
@@ -39,21 +41,37 @@ def resolve_roles(target: Any, others: Mapping[str, Any], schema: pl.Schema) -> 
 
 
 def read_examples(
-    frame: Frame, sources: Collection[str], roles: list[Resolved], expand: Expansion
+    data: Source | Frame,
+    sources: Collection[str],
+    roles: list[Resolved],
+    expand: Expansion,
+    storage: Storage | None = None,
 ) -> tuple[Examples, dict[str, pl.Series]]:
     """The examples, and each role's values as Polars has them."""
-    require_columns(sources, frame.collect_schema(), "the model")
-    features, computed = read(frame, sources, [(role.option, role.expression) for role in roles])
-    series = [values.alias(role.title) for role, values in zip(roles, computed, strict=True)]
+    source, storage = as_source(data), storage or Storage()
+    require_columns(sources, source.schema, "the model")
+    found = source.read(list(dict.fromkeys([*sources, *(name for role in roles for name in role.reads)])), storage)
+    series = [values.alias(role.title) for role, values in zip(roles, _compute(source, found, roles), strict=True)]
     columns = [
         (role.option, scalar_column(values, role.option)) for role, values in zip(roles, series, strict=True)
     ]
     examples = Examples(
-        expand(dict(zip(sources, features, strict=True))),
+        expand({name: found[name] for name in sources}),
         [each for option, each in columns if option == "target"],
         {option: each for option, each in columns if option not in ("target", "valid")},
     )
     return examples, {role.option: values for role, values in zip(roles, series, strict=True)}
+
+
+def _compute(source: Source, found: dict[str, pl.Series], roles: list[Resolved]) -> list[pl.Series]:
+    """After the rows are read: in the query, an aggregate or a window would make Polars keep all of them."""
+    values = {at: found[role.name] for at, role in enumerate(roles) if role.name is not None}
+    if computed := {at: role for at, role in enumerate(roles) if role.name is None}:
+        names = dict.fromkeys([*list(found)[:1], *(name for role in computed.values() for name in role.reads)])
+        expressions = [(role.option, role.expression) for role in computed.values()]
+        frame = source.as_frame([found[name] for name in names])
+        values |= zip(computed, read(frame, [], expressions)[1], strict=True)
+    return [values[at] for at in range(len(roles))]
 
 
 def plain_name(role: Any) -> str | None:

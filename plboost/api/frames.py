@@ -2,13 +2,14 @@
 
 import difflib
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from plboost.errors import DataError, OptionError, listing
+from plboost.errors import BoostError, DataError, OptionError, listing
 
 Frame = pl.DataFrame | pl.LazyFrame
 
@@ -19,18 +20,41 @@ def as_frame(data: Any, argument: str = "data") -> Frame:
     if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(data, datasets.Dataset):
         return pl.scan_pyarrow_dataset(data)
     if hasattr(data, "__arrow_c_stream__"):
-        try:
+        with reading(argument):
             table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
-            # pandas exports its index as a column, which would become a feature.
-            index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-            table = table.drop_columns([name for name in index if name in table.column_names])
-            return pl.DataFrame(pl.from_arrow(table, rechunk=False))
-        except (pa.ArrowException, pl.exceptions.PolarsError, ValueError) as error:
-            raise DataError(f"`{argument}` could not be read as an Arrow table: {error}") from error
+            return from_arrow(table.drop_columns(pandas_index(table.schema)))
     raise DataError(
         f"`{argument}` is a {type(data).__name__}, not a table\n\n"
         "Pass a Polars frame, a pyarrow Dataset, or an object with `__arrow_c_stream__`."
     )
+
+
+@contextmanager
+def reading(argument: str) -> Iterator[None]:
+    """A source can fail in any way, and at any row."""
+    try:
+        yield
+    except (BoostError, MemoryError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise DataError(f"`{argument}` could not be read: {error}") from error
+
+
+def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
+    try:
+        if intervals := [field.name for field in table.schema if pa.types.is_interval(field.type)]:
+            raise ValueError(f"{intervals[0]!r} holds intervals")  # on which Polars would panic
+        return pl.DataFrame(pl.from_arrow(table, rechunk=False))
+    except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError) as error:
+        raise DataError(
+            f"Polars cannot read the Arrow columns {listing(table.schema.names)}: {error}\n\n"
+            "Cast or drop the one at fault."
+        ) from error
+
+
+def pandas_index(schema: pa.Schema) -> list[str]:
+    """pandas exports its index as a column, which would become a feature."""
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if name in schema.names]
 
 
 def read(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import polars as pl
 
 from plboost.api.dtypes import describe_dtype
 from plboost.api.examples import Expansion, Resolved, Role, Target, plain_name, read_examples, resolve_roles
-from plboost.api.frames import Frame, as_frame, select_names
-from plboost.api.series import columns_at, feature_columns, scalar_column
-from plboost.data.column import Column
+from plboost.api.frames import select_names
+from plboost.api.series import PLAIN, columns_at, feature_columns, scalar_column
+from plboost.api.sources import Source, as_source
+from plboost.api.spool import leaves
+from plboost.data.column import Column, Place
 from plboost.data.examples import Examples, refuse
 from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
@@ -43,15 +46,16 @@ class Reading:
         return Prepared(train, valid, self.target, self.categorical, options, self.init, self.storage)
 
 
-def read_roles(frame: Frame, target: Target, options: Options, init: Ensemble | None, keep: Any = None) -> Reading:
-    """`keep` names or selects more columns to read in the same pass."""
+def read_roles(data: Any, target: Target, options: Options, init: Ensemble | None, keep: Any = None) -> Reading:
+    """`data` is anything that `fit` takes. `keep` names or selects more columns to read in the same pass."""
     storage = Storage(options.get("memory_limit"), options.get("temp_dir"))
-    schema, valid = frame.collect_schema(), options.get("valid")
+    source, valid = as_source(data), options.get("valid")
+    schema = source.schema
     others = {option: options.get(option) for option in ("weight", *_REMEMBERED)}
     dividing = {option: options.get(option) for option in _SPLITTING}
     roles = resolve_roles(target, others | dividing | {"valid": valid if isinstance(valid, Role) else None}, schema)
     remembered = _remembered(others)
-    sources, expand = _choose_features(schema, roles, options.get("features"), init)
+    sources, expand = _choose_features(schema, roles, options.get("features"), init, storage)
     names = list(dict.fromkeys([*sources, *([] if keep is None else select_names(keep, schema, "keep"))]))
     series: dict[str, pl.Series] = {}
 
@@ -59,7 +63,7 @@ def read_roles(frame: Frame, target: Target, options: Options, init: Ensemble | 
         series.update(found)
         return expand({name: found[name] for name in sources})
 
-    train, by_role = read_examples(frame, names, roles, expand_sources)
+    train, by_role = read_examples(source, names, roles, expand_sources, storage)
     if not train.features:
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
     categorical, held = _choose_categorical(schema, train.features, options.get("categorical"), init), None
@@ -67,15 +71,15 @@ def read_roles(frame: Frame, target: Target, options: Options, init: Ensemble | 
         is_valid = _read_marker(by_role["valid"], train.weighted().rows)
         train, held = train.where(~is_valid), train.where(is_valid)
     elif valid is not None and not isinstance(valid, float):
-        held = _read_valid(as_frame(valid, "valid"), target, others, roles, train.features)
+        held = _read_valid(as_source(valid, "valid"), target, others, roles, train.features, storage)
 
     name = list(target) if isinstance(target, list | tuple) else plain_name(target)
     described = TargetSchema(name, describe_dtype(by_role["target"].dtype), roles=remembered)
     return Reading(train, held, described, categorical, init, series, storage)
 
 
-def prepare(frame: Frame, target: Target, options: Options, init: Ensemble | None) -> Prepared:
-    return read_roles(frame, target, options, init).prepared(options)
+def prepare(data: Any, target: Target, options: Options, init: Ensemble | None) -> Prepared:
+    return read_roles(data, target, options, init).prepared(options)
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
@@ -99,7 +103,7 @@ def _leaves_features(role: Resolved) -> bool:
 
 
 def _choose_features(
-    schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None
+    schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None, storage: Storage
 ) -> tuple[list[str], Expansion]:
     """The columns to learn from, in the frame's order, and how they become features."""
     taken = {name for role in roles if not _leaves_features(role) for name in role.reads}
@@ -117,9 +121,27 @@ def _choose_features(
             raise OptionError(
                 f"`features` includes the target {role.title!r}\n\nA model must not learn from its own answer."
             )
-    if init is None:
-        return sources, lambda found: feature_columns(found.values())
-    return sources, partial(columns_at, init.places)
+    return sources, partial(_expand, None if init is None else init.places, storage)
+
+
+def _expand(places: list[Place] | None, storage: Storage, found: dict[str, pl.Series]) -> list[Column]:
+    """The features at some places, or all. Those that have to be converted are stored one source at a time."""
+    converted: dict[str, list[Column]] = {}
+    for name, series in found.items():
+        if _is_converted(series):
+            own = places and [place for place in places if place[0] == name]
+            columns = columns_at(own, found) if own else feature_columns([series])
+            converted[name] = [column.stored(storage) for column in columns]
+    if places is None:  # Columns pass through, and have their names checked
+        return feature_columns(each for name in found for each in converted.get(name, [found[name]]))  # type: ignore[misc]
+    return [*columns_at([at for at in places if at[0] not in converted], found), *chain(*converted.values())]
+
+
+def _is_converted(series: pl.Series) -> bool:
+    dtype = series.dtype
+    if isinstance(dtype, pl.Array):
+        return type(dtype.inner) not in PLAIN or series.has_nulls()
+    return type(dtype) not in PLAIN and any(leaf.is_numeric() and type(leaf) not in PLAIN for leaf in leaves(dtype))
 
 
 def _choose_categorical(
@@ -154,13 +176,18 @@ def _read_marker(marker: pl.Series, counted: np.ndarray | None) -> np.ndarray:
 
 
 def _read_valid(
-    frame: Frame, target: Target, others: dict[str, Any], trained_with: list[Resolved], features: list[Column]
+    source: Source,
+    target: Target,
+    others: dict[str, Any],
+    trained_with: list[Resolved],
+    features: list[Column],
+    storage: Storage,
 ) -> Examples:
     """A frame that has none of the weight's columns counts each row once."""
-    schema = frame.collect_schema()
+    schema = source.schema
     if any(role.option == "weight" and role.reads and set(role.reads).isdisjoint(schema) for role in trained_with):
         others = others | {"weight": None}
     sources = dict.fromkeys(each.source for each in features)
-    expand = partial(columns_at, [each.place for each in features])
+    expand = partial(_expand, [each.place for each in features], storage)
     with in_valid():
-        return read_examples(frame, sources, resolve_roles(target, others, schema), expand)[0]
+        return read_examples(source, sources, resolve_roles(target, others, schema), expand, storage)[0]

@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from plboost.runtime.storage import Storage
+
 # Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
 Kind = Literal["number", "label", "datetime", "instant", "duration", "time", "empty"]
 TIME_KINDS = ("datetime", "instant", "duration", "time")
@@ -112,6 +114,18 @@ class Column(Placed):
             phase=0,
         )
 
+    def stored(self, storage: Storage) -> "Column":
+        """A column that is a copy already: counted while memory may hold raw values, and past that in a file."""
+        if self.kind == "empty" or self.dtype == _NOT_NUMBERS or self.dtype.kind == "b":
+            return self
+        if storage.may_hold(n_bytes := len(self) * self.dtype.itemsize, len(self)):
+            storage.hold(n_bytes)
+            return self
+        values, present = self.read()
+        mapped = storage.mapped(values.shape, values.dtype)
+        mapped[:] = values
+        return replace(self, array=as_arrow(mapped, present), stride=1, phase=0)
+
     def lookup(self, numbers: dict[str, int], default: int = 0) -> np.ndarray:
         """A table from this column's codes to the number that each label is given."""
         assert self.dictionary is not None
@@ -125,6 +139,14 @@ class Column(Placed):
         codes, present = self.read(rows)
         used = np.flatnonzero(np.bincount(codes[present]))
         return sorted({self.dictionary[code] for code in used.tolist()})
+
+
+def as_arrow(values: np.ndarray, present: np.ndarray) -> pa.ChunkedArray:
+    """The values in place, unless they are Booleans."""
+    parts = (present, values) if values.dtype.kind == "b" else (present,)
+    buffers = [*(np.packbits(part, bitorder="little") for part in parts), values][:2]
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.chunked_array([pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, buffers)))])
 
 
 def number_label(number: float) -> str:

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import mmap
 import os
 import secrets
 import shutil
 import struct
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +16,44 @@ from plboost.errors import ModelFileError
 
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, the header's length
 _CHECKSUM = hashlib.sha256().digest_size
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
+
+Bytes = bytes | memoryview
 
 
 def pack(magic: bytes, version: int, header: dict[str, Any], sections: dict[str, bytes]) -> bytes:
+    return b"".join(pieces(magic, version, header, sections))
+
+
+def pieces(
+    magic: bytes, version: int, header: dict[str, Any], sections: Mapping[str, Bytes], alignment: int = 1
+) -> Iterator[Bytes]:
+    """The file's contents, with no copy of a section. Zeros bring each section's start to the alignment."""
     sizes = {name: len(section) for name, section in sections.items()}
     text = json.dumps(header | {"sections": sizes}, separators=(",", ":"), allow_nan=False).encode()
-    body = b"".join([_PREFIX.pack(magic, version, len(text)), text, *sections.values()])
-    return body + hashlib.sha256(body).digest()
+    head = _PREFIX.pack(magic, version, len(text)) + text
+    checksum, length = hashlib.sha256(), 0
+    for part in (head, *sections.values()):
+        for piece in (bytes(-length % alignment), part):
+            checksum.update(piece)
+            length += len(piece)
+            yield piece
+    yield checksum.digest()
 
 
-def unpack(data: bytes, magic: bytes, newest: int, what: str) -> tuple[dict[str, Any], dict[str, memoryview]]:
+def map_file(path: str | os.PathLike[str]) -> bytes | mmap.mmap:
+    """Copy on write, so that its arrays are writable, which is what kernels are compiled for."""
+    with Path(path).expanduser().open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:  # empty, or a pipe
+            return b""
+        if sys.platform == "linux":  # which would otherwise refuse a file that is larger than memory
+            return mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _NO_RESERVE)
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+
+def unpack(
+    data: bytes | mmap.mmap, magic: bytes, newest: int, what: str, alignment: int = 1
+) -> tuple[dict[str, Any], dict[str, memoryview]]:
     if not magic.startswith(data[: len(magic)]):
         raise ModelFileError(f"this is not a plboost {what}: it starts with {data[: len(magic)]!r}")
     body = memoryview(data)[:-_CHECKSUM]
@@ -40,6 +71,7 @@ def unpack(data: bytes, magic: bytes, newest: int, what: str) -> tuple[dict[str,
         for name, size in header.pop("sections").items():
             if size < 0:
                 raise ValueError("a section has a negative size")
+            start += -start % alignment
             sections[name] = body[start : (start := start + size)]
         if start != len(body):
             raise ValueError("the sections do not fill the file")
@@ -48,11 +80,13 @@ def unpack(data: bytes, magic: bytes, newest: int, what: str) -> tuple[dict[str,
     return header, sections
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[Bytes]) -> None:
     """Whatever happens, the path holds either its old contents or all of the new ones."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
+    parts = [data] if isinstance(data, bytes) else data
     if target.exists() and not target.is_file():  # a pipe or a device is written to, never replaced
-        target.write_bytes(data)
+        with target.open("wb") as file:
+            file.writelines(parts)
         return
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
@@ -61,7 +95,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         with temporary.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
-            file.write(data)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)

@@ -24,7 +24,9 @@ from plboost.errors import OptionError
 from plboost.runtime.control_groups import control_groups, read_text
 
 _SHARE_OF_FREE = 0.7
-_UNKNOWN_FREE = 4 << 30
+_UNKNOWN_FREE, _LEAST_FREE = 4 << 30, 1 << 28
+_SHARE_FOR_VALUES = 1 / 4
+_USUAL_ROW = 32  # the least bytes of state that a fit keeps for each row
 _ALIGNMENT = 64
 
 
@@ -32,34 +34,63 @@ class Storage:
     """Counts the bytes that one fit, or one dataset, holds in memory. An array counts until it is freed."""
 
     def __init__(self, limit: int | None = None, folder: str | os.PathLike[str] | None = None) -> None:
-        self._asked, self._folder = limit, None if folder is None else Path(folder).expanduser()
         self.set_aside = 0  # for what is allocated elsewhere: the state of each row, and the histograms
         self.in_memory = self.in_files = 0
+        self.has_spilled = False
         self._lock = threading.RLock()  # an array can be freed while another is being made
         self._last_file: weakref.ref[np.ndarray] | None = None
         self._filled = 0  # of the last file
+        self.configure(limit, folder)
+
+    def configure(self, limit: int | None, folder: str | os.PathLike[str] | None) -> None:
+        """For what is stored from now on."""
+        self._asked, self._folder = limit, None if folder is None else Path(folder).expanduser()
         if folder is not None:
             self.new_file().close()
 
-    @cached_property
+    @property
     def limit(self) -> int:
-        return self._asked or int(_SHARE_OF_FREE * free_memory())
+        return self._asked or int(_SHARE_OF_FREE * self._free)
+
+    @cached_property
+    def _free(self) -> int:
+        return max(free_memory(), _LEAST_FREE)
 
     def has_room(self, n_bytes: int) -> bool:
         """Whether so much more can stay in memory."""
         return self.set_aside + self.in_memory + n_bytes <= self.limit
 
+    def could_ever_hold(self, n_bytes: int) -> bool:
+        """With nothing else in memory. The default limit is only a guide, so here all that is free counts."""
+        return n_bytes <= (self._asked or self._free)
+
+    def may_hold(self, n_bytes: int, n_rows: int) -> bool:
+        """Whether more raw values may stay in memory. They are read only twice, so they get a small share."""
+        return self.in_memory + n_bytes + _USUAL_ROW * n_rows <= _SHARE_FOR_VALUES * self.limit
+
+    def hold(self, n_bytes: int) -> None:
+        """Count raw values, which stay to the end."""
+        self._add("in_memory", n_bytes)
+
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """An array in memory while there is room, and past that in a mapped file."""
         n_bytes = int(math.prod(shape)) * np.dtype(dtype).itemsize
         with self._lock:
-            if n_bytes and not self.has_room(n_bytes):
-                return self._part_of_file(n_bytes).view(dtype).reshape(shape)
+            if not self.has_room(n_bytes):
+                return self.mapped(shape, dtype)
             array = np.zeros(shape, dtype)
-            self.count(array, n_bytes)
+            self._count(array, n_bytes, "in_memory")
             return array
 
-    def count(self, owner: object, n_bytes: int, where: str = "in_memory") -> None:
+    def mapped(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Zeros in a file."""
+        if not (n_bytes := int(math.prod(shape)) * np.dtype(dtype).itemsize):
+            return np.zeros(shape, dtype)
+        with self._lock:
+            self.has_spilled = True
+            return self._part_of_file(n_bytes).view(dtype).reshape(shape)
+
+    def _count(self, owner: object, n_bytes: int, where: str) -> None:
         """Count some bytes for as long as an object lives."""
         self._add(where, n_bytes)
         weakref.finalize(owner, self._add, where, -n_bytes).atexit = False
@@ -97,7 +128,7 @@ class Storage:
             with self.new_file() as file, self.writing():
                 _reserve_blocks(file, size)
                 whole = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
-            self.count(whole, size, "in_files")
+            self._count(whole, size, "in_files")
             self._last_file, self._filled = weakref.ref(whole), 0
         start, self._filled = self._filled, self._filled + n_bytes + -n_bytes % _ALIGNMENT
         return whole[start : start + n_bytes]
@@ -114,10 +145,10 @@ def _reserve_blocks(file: IO[bytes], size: int) -> None:
 
 def read_ahead(array: np.ndarray) -> None:
     """Start reading an array that is in a file."""
-    whole = array.base if isinstance(array.base, np.ndarray) else array
-    mapping = getattr(whole.base, "obj", None)
+    mapping = getattr(array.base.base if isinstance(array.base, np.ndarray) else array.base, "obj", None)
     if isinstance(mapping, mmap.mmap) and array.size and hasattr(mmap, "MADV_WILLNEED"):
-        low, high = (address - whole.ctypes.data for address in np.lib.array_utils.byte_bounds(array))
+        first = np.frombuffer(mapping, np.uint8).ctypes.data
+        low, high = (address - first for address in np.lib.array_utils.byte_bounds(array))
         start = low - low % mmap.PAGESIZE
         mapping.madvise(mmap.MADV_WILLNEED, start, high - start)
 
@@ -126,13 +157,13 @@ def free_memory(root: Path = Path("/")) -> int:
     """The least of what the machine and this process's control groups could still give it."""
     free = [_field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()]
     for folder in control_groups("memory", root):
-        for names in (
-            ("max", "current", "inactive_file"),
-            ("limit_in_bytes", "usage_in_bytes", "total_inactive_file"),
-        ):
-            limit, used = (read_text(folder / f"memory.{name}") for name in names[:2])
+        for version, prefix in ((("max", "current"), ""), (("limit_in_bytes", "usage_in_bytes"), "total_")):
+            limit, used = (read_text(folder / f"memory.{name}") for name in version)
             if limit.isdecimal() and used.isdecimal():
-                free.append(max(0, int(limit) - int(used) + _field(folder / "memory.stat", names[2])))
+                cached = sum(
+                    _field(folder / "memory.stat", f"{prefix}{age}_file") for age in ("active", "inactive")
+                )
+                free.append(max(0, int(limit) - int(used) + cached))
     return min(free)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
+from plboost.model.editing import joined
 from plboost.model.forest import NODE, Forest
 from plboost.tree.grower import GROWN, GrownTree
 
@@ -18,6 +19,12 @@ def make_forest(trees: list[GrownTree], index: GradientIndex) -> Forest:
     sets, bins = _members(np.concatenate([tree.sets for tree in trees]))
     tree_starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)])
     return Forest(index.cuts, nodes, tree_starts, sets.searchsorted(np.arange(n_sets + 1)), bins)
+
+
+def join_all(forests: list[Forest]) -> Forest:
+    """By halves, so that a tree is renumbered a logarithmic number of times."""
+    half = len(forests) // 2
+    return joined(join_all(forests[:half]), join_all(forests[half:])) if half else forests[0]
 
 
 def _members(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,24 +1,28 @@
 """The boosting loop."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial, reduce
-from typing import cast
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import cast, get_args
 
 import numpy as np
 
 from plboost.backends import open_backend
-from plboost.backends.protocol import Backend
+from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Rows, Workload
 from plboost.errors import BoostError
-from plboost.model.editing import compacted, first_trees, joined
+from plboost.index.gradient_index import GradientIndex
+from plboost.model.editing import compacted, first_trees
 from plboost.model.ensemble import Ensemble, Record
+from plboost.model.forest import Forest
 from plboost.options import Options, learning_options, thread_count
 from plboost.runtime.hashing import digest, separate_duplicates
 from plboost.runtime.team import Team
-from plboost.training.assembly import make_forest
+from plboost.training.approx import Recutter
+from plboost.training.assembly import join_all, make_forest
 from plboost.training.binned import Binned
 from plboost.training.checkpoint import Checkpoint, State
+from plboost.training.memory import bound_histograms
 from plboost.training.monitor import Monitor
 from plboost.training.problem import Problem
 from plboost.training.progress import progress_bar
@@ -47,10 +51,13 @@ class Booster:
         self._start = start = resumed.model if resumed else problem.init
         self._base_scores = start.base_scores if start else objective.base_scores(train.targets)
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
+        self._forests: list[Forest] = [start.forest] if start else []  # of other cuts than the present ones
         self._trees: list[GrownTree] = []
         self._round = start.n_rounds if start else 0  # the last that is complete
 
-        self._grower = Grower(train.index, options)
+        self._grower = Grower(train.index, bound_histograms(options, train))
+        parts = [train] if valid is None else [train, valid]
+        self._recutter = Recutter(parts, objective, options) if options["tree_method"] == "approx" else None
         rows, held = self._rows(train), self._rows(valid) if valid else None
         if options["subsample"] < 1 or objective.orders_rows:
             ties = list(rows.scores) if problem.init else []
@@ -68,19 +75,25 @@ class Booster:
         n_to_go = last_round - self._round if "n_estimators" in options else None
         with (
             Team(thread_count(options)) as team,
-            open_backend(self._workload, team, options["device"]) as backend,
+            ExitStack() as device,
             progress_bar(options.get("progress"), n_to_go) as report,
             self._saving_on_error(checkpoint),
         ):
+            backend = device.enter_context(open_backend(self._workload, team, options["device"]))
             on_host = objective.on_host(rows.targets, rows.keys, team)
             refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, options, team)
             while self._round < last_round and not monitor.has_stalled(self._round):
-                backend.start_round(on_host(backend.scores("train")) if on_host else None)
+                given = on_host(backend.scores("train")) if on_host else None
+                if self._recutter and (indexes := self._recutter.indexes(backend.scores("train"), given)):
+                    self._move_to(indexes, backend)
+                    device.close()
+                    backend = device.enter_context(open_backend(self._workload, team, options["device"]))
+                backend.start_round(given)
                 for output in range(objective.n_outputs):
                     self._trees.append(self._grow(backend, output, refitter))
                 monitor.score(backend, self._round + 1)
                 self._round, self._n_records = self._round + 1, len(monitor.history)
-                report(lambda: monitor.describe(backend))
+                report(partial(monitor.describe, backend))
                 if monitor.is_told_to_stop(self._round):
                     self.was_told_to_stop = True
                     break  # not saved, so that a resumed fit asks the callbacks again
@@ -103,14 +116,26 @@ class Booster:
             refit = partial(refitter, quantile, target, raw)
         return self._grower.grow(backend, output, scale, totals, key, refit, magnitudes.chance_gain)
 
+    def _move_to(self, indexes: list[GradientIndex], backend: Backend) -> None:
+        """Put away the trees of the present cuts, and make the workload that of new ones."""
+        workload = self._workload
+        self._forests, self._trees = self._forests + list(map(compacted, self._latest())), []
+        for part, rows, index in zip(get_args(Part), (workload.train, workload.valid), indexes, strict=False):
+            if rows is not None:
+                rows.index, rows.scores = index, backend.scores(part)
+        self._grower = Grower(indexes[0], bound_histograms(self._options, self._train))
+        workload.n_slots = self._grower.n_slots
+
+    def _latest(self) -> list[Forest]:
+        """The forest of the present cuts, if it has trees."""
+        return [make_forest(self._trees, self._workload.train.index)] if self._trees else []
+
     def _rows(self, rows: Binned) -> Rows:
         return Rows(rows.index, rows.targets, rows.starting_scores(self._base_scores, self._start))
 
     def _model(self, n_rounds: int, history: list[Record]) -> Ensemble:
-        problem, forests = self._problem, [self._start.forest] if self._start else []
-        if self._trees:
-            forests.append(make_forest(self._trees, self._train.index))
-        forest = compacted(first_trees(reduce(joined, forests), n_rounds * problem.objective.n_outputs))
+        problem, whole = self._problem, join_all(self._forests + self._latest())
+        forest = compacted(first_trees(whole, n_rounds * problem.objective.n_outputs))
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()
         options = learning_options(self._options | {"n_estimators": n_rounds})

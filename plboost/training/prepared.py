@@ -1,10 +1,11 @@
 """Examples made ready for any number of fits: weighted, divided and binned."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +21,18 @@ from plboost.objectives.targets import Targets, TargetSchema, holds_classes, lab
 from plboost.options import Options, thread_count
 from plboost.runtime.maths import exact_sum
 from plboost.runtime.storage import Storage
+from plboost.training.approx import Rebinned
 from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
+from plboost.training.memory import set_aside
 
-_MOST_ROWS = 2**32 - 1
+MOST_ROWS = 2**32 - 1
 
 
 class Prepared:
     """The indexes are built on first use, so that a fit can check its target and options before."""
+
+    has_values = True  # false where features have only their bins
 
     def __init__(
         self,
@@ -40,8 +45,10 @@ class Prepared:
         storage: Storage | None = None,
     ) -> None:
         self.storage = storage or Storage(options.get("memory_limit"), options.get("temp_dir"))
-        train = _counted(train, "train on")
-        has_classes = holds_classes(train, target, options["objective"])
+        train, self.options = _counted(train, "train on"), options
+        # Before the rows are divided, which takes memory too. A dataset may be given its rounds later.
+        set_aside(self.storage, [train], None, options | {"n_estimators": 1})
+        self.has_classes = has_classes = holds_classes(train, target, options["objective"])
         if isinstance(valid, Examples):
             with in_valid():
                 valid = _counted(valid, "validate on")
@@ -56,25 +63,35 @@ class Prepared:
         if isinstance(valid, float):
             train, valid = split_examples(train, has_classes, valid, options["seed"])
         self.train, self.valid, self.target, self.init = train, valid, target, init
-        self.categorical, self._max_bin, self._n_threads = categorical, options["max_bin"], thread_count(options)
+        self.categorical = categorical
+
+    def for_fit(self, options: Options) -> Self:
+        """The same indexes, for a fit whose options do not reshape them."""
+        self.storage.configure(options.get("memory_limit"), options.get("temp_dir"))
+        other = copy.copy(self)
+        other.options = options
+        return other
 
     @cached_property
     def indexes(self) -> tuple[GradientIndex, GradientIndex | None]:
-        train, valid, n_threads = self.train, self.valid, self._n_threads
+        train, valid, n_threads = self.train, self.valid, thread_count(self.options)
+        stored: dict[str, Any] = {"storage": self.storage, "sparse_threshold": self.options["sparse_threshold"]}
         index = build_index(
             in_name_order(train.features),
             train.rows,
             train.weights(),
             categorical=self.categorical,
-            max_bin=self._max_bin,
+            max_bin=self.options["max_bin"],
             n_threads=n_threads,
             earlier=self.init.forest.cuts if self.init else None,
+            cluster=train.cluster,
+            **stored,
         )
         if valid is None:
             return index, None
         with in_valid():
             columns = match_columns([cuts.feature for cuts in index.cuts], valid.features)
-        return index, index_by(index.cuts, columns, valid.rows, n_threads)
+        return index, index_by(index.cuts, columns, valid.rows, n_threads, **stored)
 
     def binned(self, target: TargetSchema, objective: Objective) -> tuple[Binned, Binned | None]:
         """The rows to train on and to validate on, with their targets checked before anything is binned."""
@@ -84,16 +101,29 @@ class Prepared:
             objective.check(targets, [column.name for column in examples.targets])
             return targets
 
+        parts = [self.train] if self.valid is None else [self.train, self.valid]
+        set_aside(self.storage, parts, objective, self.options)
+        self._kind_of_rows()
         if self._undivided is not None:
             encode(self._undivided)  # so that an error counts all of the bad rows
         targets = encode(self.train)
         with in_valid():
             valid_targets = None if self.valid is None else encode(self.valid)
-        index, valid_index = self.indexes
-        valid = (
-            Binned(self.valid, valid_index, valid_targets) if self.valid and valid_index and valid_targets else None
-        )
-        return Binned(self.train, index, targets), valid
+        (index, valid_index), kind = self.indexes, self._kind_of_rows()
+        if self.valid is None or valid_index is None or valid_targets is None:
+            return kind(self.train, index, targets), None
+        return kind(self.train, index, targets), kind(self.valid, valid_index, valid_targets)
+
+    def _kind_of_rows(self) -> type[Binned]:
+        if self.options["tree_method"] == "hist":
+            return Binned
+        if not self.has_values or self.storage.has_spilled:
+            cause = "a saved dataset has only their bins" if not self.has_values else "they exceed `memory_limit`"
+            raise OptionError(
+                f"`tree_method='approx'` bins the values again each round, so it needs them in memory, but {cause}"
+                f"\n\nUse `tree_method='hist'`, or {'raise the limit' if self.has_values else 'fit on the frame'}."
+            )
+        return Rebinned
 
 
 @contextmanager
@@ -109,8 +139,8 @@ def _counted(examples: Examples, purpose: str) -> Examples:
     examples = examples.weighted()
     if not len(examples):
         raise DataError(f"there are no rows to {purpose}\n\nPass at least one whose weight is not 0.")
-    if len(examples) > _MOST_ROWS:
-        raise DataError(f"{len(examples):,} rows are too many to {purpose}\n\nThe limit is {_MOST_ROWS:,}.")
+    if len(examples) > MOST_ROWS:
+        raise DataError(f"{len(examples):,} rows are too many to {purpose}\n\nThe limit is {MOST_ROWS:,}.")
     return examples
 
 

@@ -1,0 +1,182 @@
+"""Where a fit's rows come from: a frame that is read in place, or a query or stream that is run once."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from plboost.api.frames import as_frame, column, from_arrow, pandas_index, reading
+from plboost.api.spool import gather
+from plboost.errors import DataError, listing
+from plboost.runtime.storage import Storage
+
+_VALUES_PER_BATCH, _FEWEST_PER_BATCH = 1 << 19, 1 << 14
+
+
+class Source:
+    schema: pl.Schema
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        """At least these columns, from one run: another could give the rows in another order."""
+        raise NotImplementedError
+
+    def as_frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        """For expressions that read only these columns. The others are there too, for those that count them."""
+        given = {series.name for series in columns}
+        others = [pl.lit(None, dtype).alias(name) for name, dtype in self.schema.items() if name not in given]
+        frame = pl.DataFrame({series.name: series for series in columns})
+        return frame.with_columns(others).select(*map(column, self.schema))
+
+    def rereadable(self) -> "Source":
+        """A source that can be read any number of times."""
+        return self
+
+
+class _InMemory(Source):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame, self.schema = frame, frame.schema
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        return {name: self._frame.get_column(name) for name in names}
+
+    def as_frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        return self._frame
+
+
+class _Query(Source):
+    """A source that gives batches of the columns that it is asked for."""
+
+    def __init__(self, schema: pl.Schema, run: Callable[[Sequence[str]], Iterator[Any]], argument: str) -> None:
+        self.schema, self._run, self._argument = schema, run, argument
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        # In the source's order: to reorder them, Polars would add a step, with a queue for each of its threads.
+        wanted = set(names)
+        schema = pl.Schema({name: dtype for name, dtype in self.schema.items() if name in wanted})
+        with closing(self._batches(schema)) as batches:  # type: ignore[type-var]
+            return gather(batches, schema, storage) if names else {}
+
+    def _batches(self, schema: pl.Schema) -> Iterator[pl.DataFrame]:
+        with reading(self._argument):
+            for batch in self._run(schema.names()):
+                frame = batch if isinstance(batch, pl.DataFrame) else from_arrow(batch)
+                _require_same(schema, frame.schema, self._argument)
+                yield frame
+
+
+class _OneShot(_Query):
+    """A stream that can be read once."""
+
+    def rereadable(self) -> Source:
+        return _Kept(self)
+
+
+class _Kept(Source):
+    """All that a one-shot stream held, because a later fit may want other columns."""
+
+    def __init__(self, stream: Source) -> None:
+        self.schema, self._stream = stream.schema, stream
+        self._columns: dict[str, pl.Series] | None = None
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        if self._columns is None:
+            before = storage.in_memory
+            readable = [name for name, dtype in self.schema.items() if dtype != pl.Object or name in names]
+            self._columns = self._stream.read(readable, storage)
+            self._n_bytes, self._has_spilled = storage.in_memory - before, storage.has_spilled
+        elif lost := [name for name in names if name not in self._columns]:
+            raise DataError(f"Polars cannot read the stream's {listing(lost)}\n\nCast that in the source.")
+        else:
+            storage.hold(self._n_bytes)
+            storage.has_spilled |= self._has_spilled
+        return self._columns
+
+
+def as_source(data: Any, argument: str = "data") -> Source:
+    """No row is read yet."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, pl.LazyFrame):
+        with reading(argument):
+            schema = data.collect_schema()
+        return _Query(schema, partial(_collect, data), argument)
+    if _is(data, "pyarrow.dataset", "Dataset"):
+        return _Query(_polars_schema(data.schema), partial(_scan, data), argument)
+    if _is(data, "duckdb", "DuckDBPyRelation"):
+        with reading(argument):
+            schema = _polars_schema(pa.table(data.limit(0)).schema)
+        return _Query(schema, partial(_project, data), argument)
+    is_in_memory = isinstance(data, pl.DataFrame | pa.Table) or _is(data, "pandas", "DataFrame")
+    if is_in_memory or not hasattr(data, "__arrow_c_stream__"):
+        return _InMemory(as_frame(data, argument))  # type: ignore[arg-type]
+    with reading(argument):
+        # Through the C interface, a batch of other types would be taken for one of the declared types.
+        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        schema = _polars_schema(reader.schema, pandas_index(reader.schema))
+    return _OneShot(schema, partial(_drain, reader, argument), argument)
+
+
+def _is(data: Any, module: str, kind: str) -> bool:
+    """Without importing the module."""
+    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
+
+
+def _polars_schema(schema: pa.Schema, left_out: Sequence[str] = ()) -> pl.Schema:
+    """A type that Polars lacks stands as Object, and is an error only if it is read."""
+    fields = [field for field in schema if field.name not in left_out]
+    if len({field.name for field in fields}) < len(fields):
+        raise DataError(f"columns share a name, among {listing(schema.names, 20)}\n\nRename them.")
+    with suppress(DataError):
+        return from_arrow(pa.Table.from_batches([], pa.schema(fields))).schema
+    if len(fields) == 1:
+        return pl.Schema({fields[0].name: pl.Object()})
+    return pl.Schema({field.name: _polars_schema(pa.schema([field]))[field.name] for field in fields})
+
+
+def _batch_rows(names: Sequence[str]) -> int:
+    """Small, because a source runs a dozen batches ahead."""
+    return max(_FEWEST_PER_BATCH, _VALUES_PER_BATCH // len(names))
+
+
+def _collect(frame: pl.LazyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+    return frame.select(*map(column, names)).collect_batches(chunk_size=_batch_rows(names))
+
+
+def _scan(dataset: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """A row group at a time, because a scanner keeps the bytes that it has read of a Parquet file."""
+    try:
+        fragments = dataset.get_fragments()
+    except ValueError:  # it is filtered
+        yield from dataset.to_batches(columns=list(names), batch_readahead=2, fragment_readahead=1)
+        return
+    for fragment in fragments:
+        for part in fragment.split_by_row_group() if hasattr(fragment, "split_by_row_group") else [fragment]:
+            yield from part.to_batches(dataset.schema, columns=list(names), batch_readahead=2)
+
+
+def _project(relation: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    projected = relation.project(", ".join('"' + name.replace('"', '""') + '"' for name in names))
+    with projected.to_arrow_reader(_batch_rows(names)) as reader:
+        yield from reader
+
+
+def _drain(reader: pa.RecordBatchReader, argument: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    declared = {field.name: field.type for field in reader.schema}
+    for batch in reader:
+        if not batch.schema.equals(reader.schema):
+            _require_same(declared, {field.name: field.type for field in batch.schema}, argument)
+        yield batch.select(names)
+
+
+def _require_same(declared: Any, found: Any, argument: str) -> None:
+    for name in {**declared, **found}:
+        if declared.get(name) != found.get(name):
+            raise DataError(
+                f"the schema of `{argument}` changed mid-stream: column {name!r} was "
+                f"{declared.get(name, 'absent')}, and is now {found.get(name, 'absent')}\n\n"
+                "Cast every part of it to one schema."
+            )

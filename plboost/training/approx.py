@@ -1,0 +1,113 @@
+"""`tree_method="approx"`: new cuts for each round, with bins of equal Hessian.
+
+Only thresholds move. Labels, and features that are encodings of a column, keep their first cuts and bins.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plboost.data.column import Column, in_name_order
+from plboost.data.examples import read_identities
+from plboost.data.schema import Cuts, Feature
+from plboost.index.cuts import find_cuts, in_terms_of
+from plboost.index.decoding import column_for, decode
+from plboost.index.gradient_index import GradientIndex, index_by
+from plboost.objectives.elementwise import Loss, derivatives_of
+from plboost.objectives.objective import Objective
+from plboost.options import Options, thread_count
+from plboost.runtime.hashing import absorb
+from plboost.runtime.maths import integer_weights
+from plboost.runtime.threads import parallel_map
+from plboost.training.binned import Binned
+from plboost.tree.scale import diverged
+
+
+class Rebinned(Binned):
+    """Rows that will be binned again, and so are interchangeable only if their values are the same too."""
+
+    def take(self, rows: np.ndarray) -> "Rebinned":
+        return Rebinned(**vars(super().take(rows)))
+
+    def hashes(self, n_threads: int) -> np.ndarray:
+        hashes = super().hashes(n_threads)
+        for column in in_name_order(self.examples.features):
+            absorb(hashes, read_identities(column, self.examples.rows)[0])
+        return hashes
+
+
+class Recutter:
+    """A round's cuts depend on its scores alone, so a resumed fit finds the same ones."""
+
+    def __init__(self, parts: list[Binned], objective: Objective, options: Options) -> None:
+        """`parts` are the rows to train on, and then any that are held out."""
+        self._parts, self._objective, self._options = parts, objective, options
+        self._columns = [_columns(rows) for rows in parts]
+        self._weights: np.ndarray | None = None
+
+    def indexes(self, scores: np.ndarray, given: Sequence[np.ndarray] | None) -> list[GradientIndex] | None:
+        """An index for each part, unless the last ones still hold. `given` are the host's derivatives, if any."""
+        train, options = self._parts[0], self._options
+        weights, n_threads = self._weigh(scores, None if given is None else given[1]), thread_count(options)
+        has_changed = self._weights is None or not np.array_equal(weights, self._weights)
+        if not train.targets.cluster.any(has_changed):
+            return None
+        self._weights = weights
+        n_at_once = n_threads if train.targets.cluster.size == 1 else 1  # machines meet to find each cut
+        cuts = parallel_map(self._recut, range(len(train.index.cuts)), n_at_once)
+        plain, stored = list(map(_plain, cuts)), {"sparse_threshold": options["sparse_threshold"]}
+        return [
+            replace(
+                index_by(plain, columns, rows.examples.rows, n_threads, storage=rows.index.storage, **stored),
+                cuts=cuts,
+            )
+            for rows, columns in zip(self._parts, self._columns, strict=True)
+        ]
+
+    def _weigh(self, scores: np.ndarray, hessians: np.ndarray | None) -> np.ndarray:
+        objective, targets = self._objective, self._parts[0].targets
+        if hessians is None and objective.loss == Loss.SOFTMAX:
+            chances = objective.mean(scores)
+            hessians = chances * (1 - chances)
+        total = np.zeros(len(targets))
+        for output, raw in enumerate(scores):
+            if hessians is None:
+                target = targets.values[output % len(targets.values)]
+                total += derivatives_of(objective.loss, objective.parameters(output), target, raw)[1]
+            else:
+                total += np.maximum(hessians[output], 0)
+        if targets.weights is not None:
+            total *= targets.weights
+        if targets.cluster.any(not np.isfinite(total).all()):
+            raise diverged()
+        return integer_weights(total, targets.cluster)
+
+    def _recut(self, feature: int) -> Cuts:
+        train = self._parts[0]
+        if not _moves(first := train.index.cuts[feature]):
+            return first
+        column, cluster = self._columns[0][feature], train.targets.cluster
+        cuts = find_cuts(column, train.examples.rows, self._weights, self._options["max_bin"], cluster)
+        return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
+
+
+def _moves(cuts: Cuts) -> bool:
+    return cuts.feature.kind != "label" and len(cuts.points) > 0 and not getattr(cuts.feature, "encoding", None)
+
+
+def _plain(cuts: Cuts) -> Cuts:
+    """For a column that already holds what the trees compare."""
+    own = cuts.feature
+    return Cuts(Feature(own.place, own.kind, own.has_missing, own.tick, own.zone, own.labels), cuts.points)
+
+
+def _columns(rows: Binned) -> list[Column]:
+    """For each feature: its values if its cuts move, and otherwise values that give the bins that it has."""
+    index, raw = rows.index, {column.place: column for column in rows.examples.features}
+    return [
+        cuts.feature.match(raw[cuts.feature.place])
+        if _moves(cuts)
+        else column_for(cuts, decode(cuts, rows.examples.spread(index.bins(feature)), index.storage))
+        for feature, cuts in enumerate(index.cuts)
+    ]

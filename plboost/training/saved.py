@@ -1,0 +1,258 @@
+"""The file of a saved dataset. docs/large-data.md gives its layout.
+
+Loading maps the file, so the pages are read where they lie. Kernels check no bounds, so every bin and pointer in
+it is checked first.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from plboost.data.column import TIME_KINDS, Column, as_arrow
+from plboost.data.examples import Examples
+from plboost.data.schema import Cuts
+from plboost.errors import ModelFileError
+from plboost.index.decoding import column_for, decode
+from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import DENSE, Page, stored
+from plboost.model import file
+from plboost.model.container import map_file, pieces, unpack, write_atomically
+from plboost.model.ensemble import Ensemble
+from plboost.model.forest import NODE, Forest
+from plboost.objectives.targets import TargetSchema
+from plboost.options import Options
+from plboost.runtime.storage import Storage
+from plboost.training.prepared import MOST_ROWS, Prepared
+
+MAGIC = b"plboostD"
+VERSION = 1
+
+_ALIGNMENT = 64
+_FEW_LABELS = 32
+_CHECKED_AT_ONCE = 1 << 20
+_VALUE_TYPES = {
+    np.dtype(code).str for code in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8")
+}
+_MODEL_ROLES = {"offset", "exposure", "group", "event"}
+
+Sections = Mapping[str, memoryview]
+
+
+class Loaded(Prepared):
+    """Its rows are weighted, divided and binned already."""
+
+    has_values = False
+
+    def __init__(self, header: dict[str, Any], sections: Sections) -> None:
+        self.storage, self.init, self.options, self._undivided = Storage(), None, Options(), None
+        self.target, self.has_classes = TargetSchema(**header["target"]), header["has_classes"]
+        self.categorical = set(header["categorical"])
+        schema = file.from_bytes(bytes(sections["cuts"]))
+        _require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
+        parts = [_read_part(part, sections, schema, self.storage) for part in header["parts"]]
+        for examples, _ in parts:
+            _check_target(self.target, examples)
+        (self.train, index), (self.valid, valid_index) = [*parts, (None, None)][:2]  # type: ignore[assignment]
+        self.indexes = index, valid_index  # type: ignore[assignment]
+
+
+def save(path: str | os.PathLike[str], data: Prepared, options: dict[str, Any]) -> None:
+    """`options` are any JSON, and come back as they are."""
+    index, sections = data.indexes[0], {"cuts": _as_model(data)}
+
+    def add(array: np.ndarray) -> str:
+        sections[name := str(len(sections))] = array.reshape(-1).view(np.uint8).data
+        return name
+
+    whole = {cuts.feature.place: cuts.feature.kind == "label" for cuts in index.cuts if _is_kept_whole(cuts)}
+    parts = [
+        _write_examples(examples, whole, add, data.storage) | _write_index(own, add)
+        for examples, own in zip((data.train, data.valid), data.indexes, strict=True)
+        if examples is not None and own is not None
+    ]
+    described = {"target": asdict(data.target), "has_classes": data.has_classes, "options": options}
+    header = described | {"categorical": sorted(data.categorical), "parts": parts}
+    write_atomically(path, pieces(MAGIC, VERSION, header, sections, _ALIGNMENT))
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Prepared, Any]:
+    """The dataset and its options."""
+    header, sections = unpack(map_file(path), MAGIC, VERSION, "dataset", _ALIGNMENT)
+    try:
+        return Loaded(header, sections), header["options"]
+    except (*file.FAULTS, ModelFileError, pa.ArrowException) as error:
+        raise invalid(error) from error
+
+
+def invalid(error: object) -> ModelFileError:
+    fault = str(error).partition("\n")[0]
+    return ModelFileError(f"the dataset's contents are not valid: {fault}\n\nSave the dataset again.")
+
+
+def _is_kept_whole(cuts: Cuts) -> bool:
+    """Encodings are computed from more than the bins: from each row's date, or its one label of many."""
+    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.labels) > _FEW_LABELS
+
+
+def _as_model(data: Prepared) -> Any:
+    """The cuts as a model of one leaf, so that the model file's code writes them and checks them."""
+    leaf, no_sets = np.zeros(1, NODE), (np.zeros(1, np.int64), np.zeros(0, np.int32))
+    leaf["feature"] = leaf["left"] = -1
+    forest, names = (
+        Forest(data.indexes[0].cuts, leaf, np.arange(2), *no_sets),
+        [c.name for c in data.train.features],
+    )
+    options = {"objective": "squared_error", "n_estimators": 1}
+    return file.to_bytes(Ensemble(forest, np.zeros(1), names, TargetSchema(None), options, []))
+
+
+def _write_index(index: GradientIndex, add: Any) -> dict[str, Any]:
+    pages = [[page.n_rows, *map(add, page[1:])] for page in index.pages]
+    return {"bin_type": index.dtype.str, "defaults": add(index.defaults), "pages": pages}
+
+
+def _write_examples(examples: Examples, whole: dict[Any, bool], add: Any, storage: Storage) -> dict[str, Any]:
+    def write(column: Column, as_labels: bool = False) -> dict[str, Any]:
+        column = column.as_codes() if as_labels or column.kind == "label" else column
+        values, present = column.read(examples.rows)
+        values[~present], labels = 0, None
+        if column.dictionary is not None:
+            labels = column.labels(examples.rows)
+            positions = column.lookup({label: at for at, label in enumerate(labels)})
+            values = positions.astype(np.min_scalar_type(len(labels)))[values] * present
+        fields = {"place": column.place, "kind": column.kind, "tick": column.tick, "zone": column.zone}
+        arrays = {"values": add(stored(values, storage)), "present": add(np.packbits(present, bitorder="little"))}
+        return fields | {"labels": labels, "type": values.dtype.str} | arrays
+
+    return {
+        "targets": list(map(write, examples.targets)),
+        "roles": {role: write(column) for role, column in examples.roles.items()},
+        "features": [write(column, whole[column.place]) for column in examples.features if column.place in whole],
+    }
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _read_part(
+    part: dict[str, Any], sections: Sections, schema: Ensemble, storage: Storage
+) -> tuple[Examples, GradientIndex]:
+    index = _read_index(part, sections, schema.forest.cuts, storage)
+
+    def read(fields: dict[str, Any]) -> Column:
+        return _read_column(fields, sections, index.n_rows)
+
+    whole = {column.name: column for column in map(read, part["features"])}
+    firsts = {cuts.feature.name: at for at, cuts in reversed(list(enumerate(index.cuts)))}  # before any encoding
+    features = [
+        schema.features[firsts[name]].match(whole[name]) if name in whole else _Decoded(index, firsts[name])
+        for name in schema.feature_names
+    ]
+    roles = {role: read(fields) for role, fields in part["roles"].items()}
+    examples = Examples(features, list(map(read, part["targets"])), roles)
+    _require(examples.weighted().rows is None, "a row has no weight")
+    return examples, index
+
+
+def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Column:
+    place, kind, tick, zone, labels = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
+    is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(labels or ())])
+    is_kind = kind in ("number", "label", "empty", *TIME_KINDS) and (kind == "label") == (labels is not None)
+    _require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
+    _require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
+    values, bits = np.frombuffer(sections[fields["values"]], fields["type"]), sections[fields["present"]]
+    _require(len(values) == n_rows and len(bits) == -(-n_rows // 8), "a column has the wrong length")
+    _require(kind not in TIME_KINDS or values.dtype.kind == "i", "a time is not an integer")
+    present = np.unpackbits(np.frombuffer(bits, np.uint8), count=n_rows, bitorder="little").view(bool)
+    if labels is not None:
+        is_known = values.dtype.kind == "u" and values.max() < max(1, len(labels)) and (labels or not present.any())
+        _require(is_known and len(set(labels)) == len(labels), "a label is out of range")
+    dictionary = None if labels is None else dict(enumerate(labels))
+    return Column(tuple(place), kind, as_arrow(values, present), tick, zone, dictionary)
+
+
+def _check_target(target: TargetSchema, examples: Examples) -> None:
+    names = target.name if isinstance(target.name, list) else ["" if target.name is None else target.name]
+    are_named = all(type(name) is str for name in names) and 0 < len(names) == len(set(names))
+    _require(are_named and len(names) == len(examples.targets), "the targets are misdescribed")
+    _require(target.classes is None and isinstance(target.dtype, dict), "the target is misdescribed")
+    roles = set(examples.roles) - {"weight", "split_by", "split_time"}
+    are_named = all(
+        type(name) is str or (name is None and role not in target.offsets) for role, name in target.roles.items()
+    )
+    _require(are_named and set(target.roles) == roles <= _MODEL_ROLES, "a column's role is misdescribed")
+
+
+def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], storage: Storage) -> GradientIndex:
+    n_bins, defaults = np.array([each.n_bins for each in cuts]), np.frombuffer(sections[part["defaults"]], "<i8")
+    _require(part["bin_type"] == ("|u1" if n_bins.max() <= 2**8 else "<u2"), "the bins' type is wrong")
+    _require(n_bins.max() <= 2**16 and n_bins.sum() < 2**31, "there are too many bins")
+    _require(len(defaults) == len(cuts), "a feature has no default bin")
+    _require(((defaults >= DENSE) & (defaults < n_bins)).all(), "a default bin is out of range")
+    pages, base = [], 0
+    for n_rows, columns, starts, entries in part["pages"]:
+        _require(type(n_rows) is int and 0 < n_rows <= MOST_ROWS - base, "a page's rows are out of range")
+        matrix = np.frombuffer(sections[columns], part["bin_type"]).reshape(np.sum(defaults == DENSE), n_rows)
+        sparse = np.frombuffer(sections[starts], "<i8"), np.frombuffer(sections[entries], "<u4")
+        pages.append(Page(base, matrix, *sparse))
+        base += n_rows
+    _require(pages, "there are no rows")
+    index = GradientIndex(cuts, pages, np.zeros(n_bins.sum(), np.int64), defaults, storage)
+    for page in pages:
+        _count_dense(index, page)
+        _count_sparse(index, page)
+    index.hits[index.default_bins] = base - np.add.reduceat(index.hits, index.offsets[:-1])[index.sparse]
+    return index
+
+
+def _parts(length: int) -> Iterator[slice]:
+    return (slice(start, start + _CHECKED_AT_ONCE) for start in range(0, length, _CHECKED_AT_ONCE))
+
+
+def _count_dense(index: GradientIndex, page: Page) -> None:
+    for feature, bins in zip(index.dense, page.columns, strict=True):
+        hits = index.hits[index.offsets[feature] : index.offsets[feature + 1]]
+        _require(bins.max() < len(hits), "a bin is out of range")
+        for part in _parts(len(bins)):
+            hits += np.bincount(bins[part], minlength=len(hits))
+
+
+def _count_sparse(index: GradientIndex, page: Page) -> None:
+    starts, entries = page.starts, page.entries
+    if not len(index.sparse):
+        return _require(not len(starts) and not len(entries), "a page has entries of no feature")
+    are_rows = len(starts) == page.n_rows + 1 and starts[0] == 0 and starts[-1] == len(entries)
+    _require(are_rows and (starts[1:] >= starts[:-1]).all(), "the rows do not divide the entries")
+    _require(entries.max(initial=0) < len(index.hits), "an entry is out of range")
+    owners = np.repeat(np.where(index.defaults == DENSE, -1, np.arange(len(index.cuts))), np.diff(index.offsets))
+    owners[index.default_bins] = -1
+    for part in _parts(len(entries)):
+        features = owners[entries[part.start : part.stop + 1]]
+        _require(features.min() >= 0, "an entry is of a dense feature, or of a default bin")
+        falls = part.start + 1 + np.flatnonzero(features[1:] <= features[:-1])  # each must start a row
+        _require((starts[starts.searchsorted(falls)] == falls).all(), "a row's entries are out of order")
+        index.hits += np.bincount(entries[part], minlength=len(index.hits))
+
+
+class _Decoded(Column):
+    """A feature whose values are gone. Stand-ins are made if anything reads it, as resuming a checkpoint does."""
+
+    def __init__(self, index: GradientIndex, feature: int) -> None:
+        self._index, self._feature, cuts = index, feature, index.cuts[feature]
+        vars(self).update(vars(column_for(cuts, decode(cuts, np.zeros(0, np.uint8), index.storage))))
+        del self.array
+
+    def __len__(self) -> int:
+        return self._index.n_rows
+
+    @cached_property
+    def array(self) -> pa.ChunkedArray:  # type: ignore[override]
+        index, feature = self._index, self._feature
+        return decode(index.cuts[feature], index.bins(feature), index.storage)

@@ -1,0 +1,82 @@
+"""`tree_method="approx"`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from jobs import JOBS, data, fit, predicted, score, shuffled
+
+import plboost
+
+APPROX = {"tree_method": "approx", "max_bin": 8}
+
+
+def thresholds(model, tree):
+    return set(model.trees().filter(tree=tree)["threshold"].drop_nulls())
+
+
+def test_each_round_has_bins_of_equal_hessian():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=2000), rng.uniform(1, 3, 2000)
+    frame = pl.DataFrame({"x": x, "w": weights, "y": rng.poisson(np.exp(x))})
+    options = APPROX | {"objective": "poisson", "weight": "w", "learning_rate": 0.5}
+    before, after = (frame.boost.fit("y", n_estimators=n, **options) for n in (3, 4))
+    order = np.argsort(x)
+    shares = np.cumsum((weights * predicted(before, frame))[order])
+    last = (shares / shares[-1]).searchsorted(np.arange(1, 7) / 7)
+    expected = (x[order][last] + x[order][last + 1]) / 2
+    assert sorted(thresholds(after, 3)) == pytest.approx(expected)
+    assert thresholds(after, 3).isdisjoint(thresholds(after, 0))
+
+
+def test_a_constant_hessian_gives_the_trees_of_hist():
+    assert fit("squared_error", **APPROX).trees().equals(fit("squared_error", max_bin=8).trees())
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_model_scores_as_training_did_whatever_the_order(job):
+    held = data(job, 300, seed=1)
+    options = APPROX | {"valid": held, "subsample": 0.7, "n_estimators": 4}
+    model = fit(job, **options)
+    assert fit(job, shuffled(data(job)), **options, n_threads=3).to_bytes() == model.to_bytes()
+    if job != "binary":  # whose history has the classes' weights
+        assert model.history["value"][-1] == pytest.approx(score(plboost.load(model.to_bytes()), held), rel=1e-12)
+
+
+def test_rows_with_the_same_first_bins_are_told_apart():
+    frame = data("binary").select("b", "y")
+    for options in ({"subsample": 0.5}, {"n_estimators": None, "learning_rate": 0.5}):
+        models = [fit("binary", rows, **APPROX, **options) for rows in (frame, shuffled(frame))]
+        assert models[0].to_bytes() == models[1].to_bytes()
+
+
+def test_a_forest_holds_more_thresholds_than_a_byte_can_number():
+    rng = np.random.default_rng(0)
+    x, when = rng.normal(size=3000), pl.Series(rng.integers(0, 10**12, 3000)).cast(pl.Datetime("ms"))
+    frame = pl.DataFrame({"x": x, "when": when, "y": rng.random(3000) < 1 / (1 + np.exp(-2 * x))})
+    model = frame.boost.fit("y", tree_method="approx", n_estimators=60, min_child_weight=0, metric="logloss")
+    assert model.trees().filter(feature="x")["threshold"].n_unique() > 256
+    assert model.history["value"][-1] == pytest.approx(score(model, frame), rel=1e-12)
+
+
+def test_it_resumes_and_continues(tmp_path):
+    def interrupt(round):
+        if round.round == 5:
+            raise KeyboardInterrupt
+
+    options = APPROX | {"subsample": 0.7, "checkpoint": tmp_path / "checkpoint"}
+    with pytest.raises(KeyboardInterrupt):
+        fit("multiclass", **options, callbacks=[interrupt])
+    assert fit("multiclass", **options).to_bytes() == fit("multiclass", **APPROX, subsample=0.7).to_bytes()
+    longer = fit("gamma", init_model=fit("gamma", **APPROX, n_estimators=3), n_estimators=5)
+    assert longer.trees().equals(fit("gamma", **APPROX).trees())
+
+
+def test_a_dataset_serves_both_methods():
+    dataset = data("multiclass").boost.dataset("y", max_bin=8, n_estimators=8)
+    assert dataset.fit(tree_method="approx").to_bytes() == fit("multiclass", **APPROX).to_bytes()
+    assert dataset.fit().to_bytes() == fit("multiclass", max_bin=8).to_bytes()
+
+
+def test_values_on_disk_are_refused():
+    with pytest.raises(plboost.OptionError, match=r"approx.*exceed `memory_limit`"):
+        fit("gamma", data("gamma").lazy(), **APPROX, memory_limit="100KB")

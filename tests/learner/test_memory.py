@@ -1,0 +1,32 @@
+"""A fit stays within the least `memory_limit` that it advises."""
+
+import re
+import tracemalloc
+
+import polars as pl
+import pytest
+from jobs import JOBS, data, fit
+
+import plboost
+
+N_ROWS = 100_000
+CASES = [(job, {}) for job in JOBS]
+CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(), "subsample": 0.5})]
+CASES += [("multiclass", {"valid": 0.3}), ("binary", {"n_estimators": None, "callbacks": [lambda _: True]})]
+
+
+@pytest.mark.parametrize(("job", "options"), CASES, ids=lambda case: case if isinstance(case, str) else ",".join(case))
+def test_the_peak_is_within_the_limit(job, options):
+    options, frame, limit = {"n_estimators": 1, "n_threads": 2} | options, data(job, N_ROWS), "1KB"
+    fit(job, **options)  # compiles
+    while True:  # the advice can rise once, when the objective is known
+        tracemalloc.start()
+        try:
+            fit(job, frame, **options, memory_limit=limit)
+            peak = tracemalloc.get_traced_memory()[1]
+            break
+        except plboost.OptionError as error:
+            limit = int(re.search(r"(\d+)MB", str(error))[1]) * 10**6
+        finally:
+            tracemalloc.stop()
+    assert limit / 4 < peak <= limit
