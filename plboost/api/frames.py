@@ -37,7 +37,7 @@ def reading(argument: str) -> Iterator[None]:
     except (BoostError, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
-        raise DataError(f"`{argument}` could not be read: {error}") from error
+        raise DataError(f"`{argument}` could not be read as a table: {error}") from error
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:

@@ -26,7 +26,7 @@ def set_aside(storage: Storage, parts: list[Examples], objective: Objective | No
         scored = len(parts[-1]) / max(1, n_rows) if len(parts) > 1 else _HELD_OUT
     else:
         scored = "metric" in options or "callbacks" in options
-    scratch = max(*_scratch(parts[0], objective, options), math.ceil(scored * (24 + 20 * n_outputs)))
+    scratch = max(*_scratch(parts[0], objective, options), math.ceil(scored * (32 + 20 * n_outputs)))
     needed = n_rows * (_state(parts[0], objective, options) + scratch)
     if not storage.could_ever_hold(needed):
         raise OptionError(

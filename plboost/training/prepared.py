@@ -46,8 +46,6 @@ class Prepared:
     ) -> None:
         self.storage = storage or Storage(options.get("memory_limit"), options.get("temp_dir"))
         train, self.options = _counted(train, "train on"), options
-        # Before the rows are divided, which takes memory too. A dataset may be given its rounds later.
-        set_aside(self.storage, [train], None, options | {"n_estimators": 1})
         self.has_classes = has_classes = holds_classes(train, target, options["objective"])
         if isinstance(valid, Examples):
             with in_valid():
@@ -61,6 +59,7 @@ class Prepared:
                 )
         self._undivided = train if isinstance(valid, float) else None
         if isinstance(valid, float):
+            set_aside(self.storage, [train], None, options)  # dividing the rows takes memory too
             train, valid = split_examples(train, has_classes, valid, options["seed"])
         self.train, self.valid, self.target, self.init = train, valid, target, init
         self.categorical = categorical
@@ -75,6 +74,8 @@ class Prepared:
     @cached_property
     def indexes(self) -> tuple[GradientIndex, GradientIndex | None]:
         train, valid, n_threads = self.train, self.valid, thread_count(self.options)
+        if not self.storage.set_aside:  # a dataset, whose fits are yet to be described
+            set_aside(self.storage, [train], None, self.options | {"n_estimators": 1})
         stored: dict[str, Any] = {"storage": self.storage, "sparse_threshold": self.options["sparse_threshold"]}
         index = build_index(
             in_name_order(train.features),

@@ -185,7 +185,11 @@ def failing(error):
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        (lambda: failing(OSError("line dropped")), plboost.DataError, "`data` could not be read: line dropped"),
+        (
+            lambda: failing(OSError("line dropped")),
+            plboost.DataError,
+            "`data` could not be read as a table: line dropped",
+        ),
         (lambda: Foreign(failing(OSError("line dropped"))), plboost.DataError, "line dropped"),
         (lambda: failing(KeyboardInterrupt()), KeyboardInterrupt, None),
         (lambda: failing(lambda batch: batch.drop_columns("x")), plboost.DataError, "'x' was double.*absent"),
@@ -197,7 +201,7 @@ def failing(error):
         (
             lambda: pl.concat([FRAME.lazy()] * 8 + [FRAME.lazy().with_columns(x=pl.col("city").cast(float))]),
             plboost.DataError,
-            "could not be read: conversion",
+            "could not be read as a table: conversion",
         ),
     ],
 )

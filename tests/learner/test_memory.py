@@ -15,7 +15,9 @@ CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(),
 CASES += [("multiclass", {"valid": 0.3}), ("binary", {"n_estimators": None, "callbacks": [lambda _: True]})]
 
 
-@pytest.mark.parametrize(("job", "options"), CASES, ids=lambda case: case if isinstance(case, str) else ",".join(case))
+@pytest.mark.parametrize(
+    ("job", "options"), CASES, ids=lambda case: case if isinstance(case, str) else ",".join(case)
+)
 def test_the_peak_is_within_the_limit(job, options):
     options, frame, limit = {"n_estimators": 1, "n_threads": 2} | options, data(job, N_ROWS), "1KB"
     fit(job, **options)  # compiles
