@@ -12,10 +12,11 @@ import polars as pl
 
 from plboost.api.dataset import _continuing
 from plboost.api.examples import Target, plain_name
-from plboost.api.frames import as_frame, select_names
+from plboost.api.frames import select_names
 from plboost.api.model import Model
 from plboost.api.outputs import NAME, Output, check_output
 from plboost.api.roles import Reading, read_roles
+from plboost.api.sources import as_source
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.examples import Examples
 from plboost.errors import DataError, OptionError, listing
@@ -83,10 +84,10 @@ def cv(
     """
     given, init = _continuing(check_options(options))
     _check_arguments(folds, gap, output, given)
-    frame = as_frame(data)
-    kept = _names_to_keep(keep, frame.collect_schema())
+    source = as_source(data)
+    kept = _names_to_keep(keep, source.schema)
     offsets = [name for role in ("offset", "exposure") if (name := plain_name(given.get(role)))]
-    reading = read_roles(frame, target, with_defaults(given), init, [*kept, *offsets])
+    reading = read_roles(source, target, with_defaults(given), init, [*kept, *offsets])
     columns = pl.DataFrame({name: reading.series[name] for name in kept})
 
     each_fit, given = _without_idle_splits(reading, given)

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import as_frame, require_columns
+from plboost.api.frames import from_arrow, require_columns
 from plboost.api.outputs import Predictor
 from plboost.errors import DataError, listing
 
@@ -21,8 +21,8 @@ def transform(stream: Any, predictor: Predictor, name: str) -> pa.RecordBatchRea
         raise DataError(f"the stream has several columns named {listing(repeated)}\n\nRename them.")
 
     def predict(batch: pa.RecordBatch) -> pa.Table:
-        sources = as_frame(pa.table(batch.select(predictor.sources)).replace_schema_metadata(), "stream")
-        return _to_arrow(predictor(sources.get_columns()).alias(name))  # type: ignore[union-attr]
+        sources = from_arrow(batch.select(predictor.sources))
+        return _to_arrow(predictor(sources.get_columns()).alias(name))
 
     field, at = predict(pa.Table.from_batches([], declared)).field(0), declared.get_field_index(name)
     schema = declared.append(field) if at < 0 else declared.set(at, field)

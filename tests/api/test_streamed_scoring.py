@@ -204,6 +204,8 @@ def test_a_bad_stream_is_refused():
         model.transform(reader_of(table.append_column("x", table["x"]), taken))
     with pytest.raises(OptionError, match="a column that the model reads"):
         model.transform(reader_of(table, taken), name="x")
+    with pytest.raises(DataError, match="'x' holds intervals"):
+        model.transform(pa.table({"x": pa.array([], pa.month_day_nano_interval()), "city": [], "day": []}))
     assert not taken
     for stream in (FRAME.lazy(), [1], FRAME["x"]):
         with pytest.raises(DataError, match="`stream`"):
