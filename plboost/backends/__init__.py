@@ -13,7 +13,7 @@ from plboost.runtime.team import Team
 
 __all__ = ["list_gpus", "open_backend"]
 
-# Rows times features. An estimate of where a tree takes the CPU longer than its launches take the GPU.
+# Stored bins: rows times features, if none is sparse. An estimate of where a tree takes the CPU longer than its launches take the GPU.
 _FEWEST_VALUES_FOR_GPU = 10_000_000
 
 
@@ -22,17 +22,17 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
     """A backend that holds the workload until the block ends."""
     with ExitStack() as stack:
         backend: Backend | None = None
-        index = workload.train.index
+        n_values = sum(page.columns.size + page.entries.size for page in workload.train.index.pages)
         if device.startswith("cuda"):
             number = device.partition(":")[2]
             backend = stack.enter_context(_open_cuda(workload, int(number) if number else None))
-        elif device == "auto" and index.n_rows * len(index.cuts) >= _FEWEST_VALUES_FOR_GPU:
-            with suppress(DeviceError):
-                backend = stack.enter_context(_open_cuda(workload, None))
+        elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU:
+            with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
+                backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
         yield backend or CpuBackend(workload, team)
 
 
 @contextmanager
-def _open_cuda(workload: Workload, number: int | None) -> Iterator[Backend]:
+def _open_cuda(workload: Workload, number: int | None, may_stream: bool = True) -> Iterator[Backend]:
     with Gpu(number) as gpu:
-        yield CudaBackend(workload, gpu)
+        yield CudaBackend(workload, gpu, may_stream)

@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from plboost.backends.cuda import backend, bins
+from plboost.backends.cuda.gpu import Gpu
+from plboost.index import gradient_index
 from plboost.model.file import to_bytes
 from plboost.training.arrow import fit_table
 
@@ -35,8 +38,28 @@ POINTWISE = [
 ]
 
 
+def rare_columns(n_rows, n_rare, n_labels):
+    """Sparse features whose commonest bin is the first, the last, another or the missing one, and their signal."""
+    rng, features, signal = np.random.default_rng(1), {}, np.zeros(n_rows)
+    for k in range(n_rare):
+        values, code = rng.normal(size=n_rows), rng.integers(n_labels, size=n_rows)
+        is_rare = rng.random(n_rows) < (0.15, 0.04, 0.1, 0.003, 0.12)[k % 5]
+        kinds = {
+            "first": (abs(values), 0),
+            "last": (-abs(values), 0),
+            "middle": (np.where(values > 1, np.nan, values), 0),
+            "missing": (values, np.nan),
+            "label_rare": (code, 3),
+            "one_hot": (1, 0),
+        }
+        kind = list(kinds)[k % len(kinds)]
+        features[f"{kind}{k:03}"] = column = np.where(is_rare, *kinds[kind])
+        signal += is_rare * (2 + 3 * np.cos(2 * np.nan_to_num(column))) * (-1) ** k / (1 + k // len(kinds))
+    return features, signal
+
+
 @functools.cache
-def columns(n_rows, n_noise, n_labels):
+def columns(n_rows, n_noise, n_labels, n_rare):
     """Features of every kind, and a signal that depends on them and on where they are missing."""
     rng = np.random.default_rng(0)
     smooth, holes, other_holes = rng.normal(size=(3, n_rows))
@@ -55,7 +78,8 @@ def columns(n_rows, n_noise, n_labels):
         "smooth": smooth,
         "smooth_twin": smooth,  # every gain of it is a tie
     } | {f"z{k:02}": values for k, values in enumerate(noise)}
-    signal += rng.normal(size=n_rows) / 2
+    rare, rare_signal = rare_columns(n_rows, n_rare, n_labels)
+    features, signal = features | rare, signal + rare_signal + rng.normal(size=n_rows) / 2
     is_rare = rng.random(n_rows) < 0.004
     others = {
         "number": signal,
@@ -72,18 +96,19 @@ def columns(n_rows, n_noise, n_labels):
     return features, others
 
 
-def fit(device, target="number", n_rows=3001, n_noise=0, n_labels=12, **options):
-    features, others = columns(n_rows, n_noise, n_labels)
+def fit(device, target="number", n_rows=3001, n_noise=0, n_labels=12, n_rare=0, **options):
+    features, others = columns(n_rows, n_noise, n_labels, n_rare)
     roles = [options[role] for role in ("weight", "offset", "exposure", "group", "event") if role in options]
     used = [*([target] if isinstance(target, str) else target), *roles]
     table = pa.table(features | {name: others[name] for name in used})
     defaults = {"n_estimators": 3, "learning_rate": 0.3, "max_depth": 5, "max_bin": 64, "n_threads": 1}
-    return fit_table(table, target, categorical=["label", "label_complete"], device=device, **defaults | options)
+    labels = [name for name in features if name.startswith("label")]
+    return fit_table(table, target, categorical=labels, device=device, **defaults | options)
 
 
 def assert_same_model(device="cuda", **case):
-    """Returns the nodes that split."""
-    expected, model = fit("cpu", **case), fit(device, **case)
+    """As on the CPU with dense columns. Returns the nodes that split."""
+    expected, model = fit("cpu", **case | {"sparse_threshold": 0}), fit(device, **case)
     np.testing.assert_array_equal(model.forest.nodes, expected.forest.nodes, "the models differ")
     assert to_bytes(model) == to_bytes(expected), "the models differ"
     return model.forest.nodes[model.forest.nodes["feature"] >= 0]
@@ -98,4 +123,27 @@ def emulated(*args, **settings):
         try:
             yield cupy
         finally:
-            assert not cupy.cuda.runtime.allocations
+            runtime = cupy.cuda.runtime
+            assert not (runtime.allocations or runtime.locked or runtime.streams or runtime.events)
+
+
+@contextmanager
+def cramped(room=None, slice_bytes=8000, page_rows=None):
+    """The emulator or a GPU has only so much room for bins, and the host's pages have so many rows.
+
+    Gives a list that gets the `Bins` of each fit: the training rows', and any held-out ones'.
+    """
+    divide_room, layouts = bins.divide_room, []
+
+    def noting(gpu, parts, may_stream):
+        divide_room(gpu, parts, may_stream)
+        layouts.append(parts)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "divide_room", noting)
+        patch.setattr(bins, "_LEAST_SLICE", slice_bytes)
+        if room is not None:
+            patch.setattr(Gpu, "room", lambda gpu: room)
+        if page_rows is not None:
+            patch.setattr(gradient_index, "rows_per_page", lambda *_: page_rows)
+        yield layouts

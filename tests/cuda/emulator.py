@@ -1,11 +1,13 @@
 """A stand-in for the part of CuPy that the backend uses. It compiles the same source with g++ and runs it here.
 
 Fresh memory is poisoned, and the byte after each allocation is on a page that cannot be touched.
+Kernels run at once. Copies on another stream are made as late as they may be, and fail if they could be too early.
 """
 
 import ctypes
 import functools
 import hashlib
+import itertools
 import mmap
 import os
 import re
@@ -94,7 +96,7 @@ class Cupy:
 
     def __init__(self, limits=SMALL, *, checks_races=False, memory=1 << 30, n_gpus=1, edit=lambda code: code):
         self.limits, self.checks_races, self.edit = limits, checks_races, edit
-        self.log = []  # ("launch", the kernel), ("upload", bytes) and ("download", bytes)
+        self.log = []  # ("launch", the kernel), and "upload", "download" or "stream" with the bytes
         runtime = Runtime(self.log, memory, n_gpus)
         self.cuda = SimpleNamespace(
             runtime=runtime,
@@ -107,10 +109,13 @@ class Cupy:
 
 class Runtime:
     memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE
+    streamNonBlocking, eventDisableTiming = 1, 2
 
     def __init__(self, log, memory, n_gpus):
         self._log, self._memory, self._n_gpus = log, memory, n_gpus
         self.allocations, self.current, self.used = {}, 0, set()
+        self.locked, self.streams, self.events = {}, {}, {}  # lengths, queued copies, and (stream, time) by handle
+        self._handles, self._last_used, self._waited = itertools.count(1), {}, 0  # times are lengths of the log
 
     @property
     def n_bytes(self):
@@ -136,6 +141,7 @@ class Runtime:
         return memory.ctypes.data
 
     def free(self, ptr):
+        assert not any(self.streams.values())
         del self.allocations[ptr]
 
     def memcpy(self, dst, src, size, kind):
@@ -145,6 +151,67 @@ class Runtime:
             ctypes.memmove(dst, src, size)
         if kind != _WITHIN_DEVICE:
             self._log.append(("upload" if kind == _TO_DEVICE else "download", size))
+        if kind == _TO_HOST:
+            self._waited = len(self._log)
+
+    def memcpyAsync(self, dst, src, size, kind, stream):
+        assert kind == _TO_DEVICE
+        if size:
+            assert any(start <= src and src + size <= start + length for start, length in self.locked.items())
+            assert self._holds(dst, size)
+            if self._last_used.get(self._owner(dst, size), 0) > self._waited:
+                raise KernelFault("a copy over memory that a kernel may still be reading")
+            ctypes.memset(dst, 0xA5, size)
+        self._log.append(("stream", size))
+        self.streams[stream].append((len(self._log), dst, src, size))
+
+    def note_launch(self, args):
+        if self.streams:
+            self._last_used |= {self._owner(int(value), 1): len(self._log) for value in args if value.dtype == "u8"}
+
+    def hostRegister(self, ptr, size, flags):
+        assert ptr % mmap.PAGESIZE == size % mmap.PAGESIZE == flags == 0
+        self.locked[ptr] = size
+
+    def hostUnregister(self, ptr):
+        assert not any(self.streams.values())
+        del self.locked[ptr]
+
+    def streamCreateWithFlags(self, flags):
+        assert flags == self.streamNonBlocking
+        self.streams[stream := next(self._handles)] = []
+        return stream
+
+    def streamDestroy(self, stream):
+        assert not self.streams.pop(stream)
+
+    def streamSynchronize(self, stream):
+        self._copy_until(stream, len(self._log))
+
+    def streamWaitEvent(self, stream, event):
+        assert stream == 0
+        self._copy_until(*self.events[event])
+
+    def eventCreateWithFlags(self, flags):
+        self.events[event := next(self._handles)] = 0, 0
+        return event
+
+    def eventDestroy(self, event):
+        del self.events[event]
+
+    def eventRecord(self, event, stream):
+        assert event in self.events
+        self.events[event] = stream, len(self._log)
+
+    def eventSynchronize(self, event):
+        stream, time = self.events[event]
+        assert stream == 0
+        self._waited = max(self._waited, time)
+
+    def _copy_until(self, stream, time):
+        queue = self.streams[stream]
+        while queue and queue[0][0] <= time:
+            ctypes.memmove(*queue.pop(0)[1:])
 
     def memsetAsync(self, ptr, value, size, stream):
         assert self._holds(ptr, size)
@@ -152,7 +219,10 @@ class Runtime:
         ctypes.memset(ptr, value, size)
 
     def _holds(self, ptr, size):
-        return any(start <= ptr and ptr + size <= start + len(memory) for start, memory in self.allocations.items())
+        return self._owner(ptr, size) is not None
+
+    def _owner(self, ptr, size):
+        return next((start for start, own in self.allocations.items() if 0 <= ptr - start <= len(own) - size), None)
 
 
 class Device:
@@ -210,5 +280,6 @@ class RawKernel:
             len(cupy.log),
         )
         cupy.log.append(("launch", self._name))
+        cupy.cuda.runtime.note_launch(args)
         if fault := _runtime().emulator_launch(ctypes.byref(launch), cupy.checks_races):
             raise KernelFault(f"{fault.decode()} in `{self._name}`")

@@ -18,7 +18,7 @@ from plboost.objectives.elementwise import Loss
 
 pytestmark = on_linux
 NARROW, WIDE = np.dtype("u1"), np.dtype("u2")
-MODULES = [(file, None) for file in ("gradients", "metrics", "splits")]
+MODULES = [(file, None) for file in ("gradients", "metrics", "sparse", "splits")]
 MODULES += [(file, bins) for file in ("rows", "histogram") for bins in (NARROW, WIDE)]
 architectures = pytest.mark.parametrize("architecture", [75, 80, 90])
 
@@ -81,9 +81,9 @@ def test_kernels_do_not_spill_or_fuse(module, architecture):
 
 
 @architectures
-@pytest.mark.parametrize("bins", [NARROW, WIDE], ids=str)
-def test_the_histogram_has_native_atomics(bins, architecture, tmp_path):
-    found = atomics(compiled(read_source("histogram", bins).code, architecture).cubin, tmp_path)
+@pytest.mark.parametrize("module", [("histogram", NARROW), ("histogram", WIDE), ("sparse", None)], ids=str)
+def test_the_histogram_has_native_atomics(module, architecture, tmp_path):
+    found = atomics(compiled(read_source(*module).code, architecture).cubin, tmp_path)
     assert "ATOMS.ADD" in found
     assert not [kind for kind in found if "CAS" in kind]
 

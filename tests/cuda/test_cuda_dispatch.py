@@ -5,17 +5,19 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import emulator
 import numpy as np
 import pytest
-from cuda_cases import POINTWISE, assert_same_model, emulated, fit, on_linux
+from cuda_cases import POINTWISE, assert_same_model, cramped, emulated, fit, on_linux
 
 import plboost
 from plboost import DeviceError, backends
 from plboost.__main__ import main
 from plboost.backends.cuda.gpu import Gpu
 from plboost.backends.cuda.histogram import make_groups
+from plboost.runtime.storage import Storage
 
 pytestmark = on_linux
 
@@ -50,6 +52,51 @@ def test_a_shortage_says_how_much_is_needed():
         fit("cuda")
 
 
+def test_a_small_device_streams_bins_from_files_but_must_hold_the_rows(monkeypatch, tmp_path):
+    case = {"n_rows": 30_000, "n_noise": 200, "max_bin": 8, "n_estimators": 1, "max_depth": 2}
+    monkeypatch.setattr(Storage, "has_room", lambda *_: False)
+    with emulated(memory=4 << 20), cramped(slice_bytes=100_000) as fits:
+        assert len(assert_same_model(temp_dir=tmp_path, **case))
+    (train,) = fits[0]
+    assert train.index.storage.in_files >= train.index.pages[0].columns.nbytes > 4 << 20
+    assert 0 < train.streamed[0].start < 15_000
+    with emulated(memory=1 << 20), pytest.raises(DeviceError, match="scores, targets and gradients"):
+        fit("cuda", **case)
+
+
+def test_memory_follows_the_entries():
+    def peak(**options):
+        with emulated() as cupy:
+            held = []
+            callbacks = [lambda round: held.append(cupy.cuda.runtime.n_bytes)]
+            fit("cuda", n_rows=10_000, n_rare=200, max_bin=8, n_estimators=1, max_depth=1, callbacks=callbacks, **options)
+        return held[0]
+
+    # Dense, a value takes two bytes. Sparse, one in twelve takes four, and a row takes eight.
+    assert peak(sparse_threshold=0) - peak() > 10_000 * (200 * (2 - 4 / 12) - 8)
+
+
+def test_a_batch_streams_the_bins_once_and_a_tree_only_its_features():
+    with emulated() as cupy, cramped(0):
+        nodes = fit("cuda", n_estimators=1, max_depth=3).forest.nodes
+    n_split_on = len(set(nodes["feature"]) - {-1})
+    assert sum(size for kind, size in cupy.log if kind == "stream") == 3001 * (3 * 9 + n_split_on)
+
+
+def test_an_error_while_streaming_leaves_nothing():
+    with emulated() as cupy, cramped(0), pytest.raises(KeyboardInterrupt):
+        cupy.cuda.runtime.streamWaitEvent = mock.Mock(side_effect=KeyboardInterrupt)  # with a copy under way
+        fit("cuda")
+
+
+def test_auto_does_not_stream(monkeypatch):
+    monkeypatch.setattr(backends, "_FEWEST_VALUES_FOR_GPU", 1)
+    case = {"n_rows": 30_000, "n_noise": 200, "max_bin": 8, "n_estimators": 1, "max_depth": 2}
+    with emulated(memory=4 << 20) as cupy, cramped(slice_bytes=100_000):
+        fit("auto", **case)
+    assert not cupy.log
+
+
 def test_the_numbered_gpu_is_used_and_all_is_given_back_after_an_error():
     with emulated(n_gpus=2) as cupy:
         with pytest.raises(ZeroDivisionError):
@@ -68,11 +115,12 @@ def test_auto(monkeypatch, fewest, settings, uses_gpu):
     assert bool(cupy.log) == uses_gpu
 
 
-def test_a_level_costs_eight_launches_and_one_copy_back():
-    with emulated() as cupy:
+@pytest.mark.parametrize("page_rows", [None, 500])
+def test_a_level_costs_eight_launches_and_one_copy_back(page_rows):
+    with emulated() as cupy, cramped(page_rows=page_rows):
         fit("cuda", n_estimators=1, max_depth=6)
     kinds = "".join("P" if what == "plan_partition" else kind[0] for kind, what in cupy.log)
-    assert re.findall(r"uP.*?d", kinds) == ["uPlulllllld"] * 5
+    assert re.findall(r"uulP.*?d", kinds) == ["uulPlllllld"] * 5
 
 
 def test_nothing_of_the_data_size_crosses_per_tree():
@@ -119,10 +167,10 @@ def test_launches_are_checked():
 
 def test_groups_fit_shared_memory():
     groups = make_groups(
-        np.array([256] * 35 + [2000, 20_000]), 10, 2, emulator.SMALL["MaxSharedMemoryPerBlockOptin"]
+        np.array([256] * 35 + [2000, 20_000]), 2, emulator.SMALL["MaxSharedMemoryPerBlockOptin"]
     )
-    assert groups[["start", "shift", "n_cells"]].tolist() == [(0, 0, 0), (10, 2, 16_000), (50, 5, 16_384)]
-    assert sorted(groups["features"][groups["features"] >= 0]) == list(range(37))
+    assert groups[["start", "shift", "n_cells"]].tolist() == [(0, 0, 0), (1, 2, 16_000), (5, 5, 16_384)]
+    assert sorted(groups["lines"][groups["lines"] >= 0]) == list(range(37))
 
 
 @pytest.mark.parametrize(("noise", "status", "verdict"), [("1e-12", 0, "the same model"), ("1e12", 1, "differs")])

@@ -1,7 +1,7 @@
 """The emulator can fail: each fault that is planted in the shipped source is caught."""
 
 import pytest
-from cuda_cases import WRAPPING, assert_same_model, emulated, on_linux
+from cuda_cases import WRAPPING, assert_same_model, cramped, emulated, on_linux
 
 pytestmark = on_linux
 
@@ -22,6 +22,11 @@ FAULTS = {
     "no carry upward": (": 1ll << 32)", ": 0)", "models differ"),
     "no carry downward": ("? -(1ll << 32)", "? 0", "models differ"),
     "a cut at the gap's edge": ("(best.cut + next - 1) / 2", "best.cut", "models differ"),
+    "sparse: no barrier before the rows": ("__syncthreads();  // hot cells are zero", "", "shared memory"),
+    "sparse: no barrier before the flush": ("__syncthreads();  // hot cells are complete", "", "race on shared"),
+    "sparse: no cold bins": ("add_row(slot + bin * planes, pair, planes);", ";", "models differ"),
+    "sparse: defaults not recovered": ("totals[3 * blockIdx.y + plane] - others", "0", "models differ"),
+    "sparse: the wrong default": ("return place.default_bin;", "return 1;", "models differ"),
 }
 
 
@@ -29,6 +34,8 @@ FAULTS = {
 def test_a_planted_fault_is_caught(fault):
     sound, faulty, report = FAULTS[fault]
     case = WRAPPING if "carry" in fault else {"n_rows": 400, "metric": "rmse"}
+    if fault.startswith("sparse"):
+        case["n_rare"] = 24
     with (
         emulated(
             checks_races="race" in report or "shared" in report, edit=lambda code: code.replace(sound, faulty)
@@ -36,3 +43,13 @@ def test_a_planted_fault_is_caught(fault):
         pytest.raises(AssertionError, match=report),
     ):
         assert_same_model(n_estimators=1, **case)
+
+
+@pytest.mark.parametrize(
+    ("skipped", "report"),
+    [("eventSynchronize", "may still be reading"), ("streamWaitEvent", "out of bounds|models differ")],
+)
+def test_a_missing_wait_is_caught(skipped, report):
+    with emulated() as cupy, cramped(0), pytest.raises(AssertionError, match=report):
+        setattr(cupy.cuda.runtime, skipped, lambda *_: None)
+        assert_same_model(n_estimators=1)

@@ -6,7 +6,7 @@ import emulator
 import numpy as np
 import pyarrow as pa
 import pytest
-from cuda_cases import POINTWISE, WRAPPING, assert_same_model, emulated, fit, on_linux
+from cuda_cases import POINTWISE, WRAPPING, assert_same_model, cramped, emulated, fit, on_linux
 
 from plboost import DataError, DeviceError
 from plboost.backends import list_gpus
@@ -235,6 +235,96 @@ def test_the_launch_shapes_of_a_large_device(check, case):
 )
 def test_there_are_no_races(check, case):
     assert len(check(checks_races=True, **{"n_estimators": 1, "max_depth": 3} | case))
+
+
+# Room for bins on the device, rows in a page of the host, and sparse features.
+LAYOUTS = {
+    "pages": (None, 700, 0),
+    "sparse": (None, None, 24),
+    "sparse pages": (None, 700, 24),
+    "part streamed": (50_000, None, 0),
+    "all streamed": (0, 150, 0),
+    "sparse part streamed": (80_000, 1100, 24),
+    "sparse all streamed": (0, None, 24),
+}
+
+
+@pytest.fixture
+def check_layout(check):
+    def check_layout(room, page_rows, n_rare, slice_bytes=8000, **case):
+        """Also that the layout is the one asked for. Returns the bins."""
+        with cramped(room, slice_bytes, page_rows) as fits:
+            nodes = check(**{"n_estimators": 2, "max_depth": 4, "n_rare": n_rare} | case)
+        train, *_ = fits[0]
+        assert (len(train.index.pages) > 1, len(train.index.sparse) > 0) == (bool(page_rows), bool(n_rare))
+        assert len(train.runs) == 1 if room is None else len(train.streamed) > 1
+        assert len(train.runs) - len(train.streamed) == (room != 0)
+        assert len(nodes)
+        return fits[0]
+
+    return check_layout
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@cases(
+    {"valid": 0.2, "metric": ["rmse", rmse]},
+    {"min_child_samples": 20, "subsample": 0.6, "max_cached_hist_node": 3, **BEST_FIRST, "max_leaves": 10},
+    {"objective": "absolute_error", "valid": 0.1, "colsample_bytree": 0.5},
+    {"objective": "multiclass", "target": "class", "subsample": 0.4, "sampling_method": "gradient_based"},
+    {"max_bin": 2000, "n_labels": 400, "weight": "counts"},
+)
+def test_pages_sparse_columns_and_streaming(check_layout, layout, case):
+    check_layout(*LAYOUTS[layout], **case)
+
+
+def test_every_kind_of_sparse_feature_is_split_on(gpu):
+    with gpu():
+        forest = fit("cuda", n_rare=24).forest
+    names = {forest.cuts[feature].feature.name for feature in forest.nodes["feature"] if feature >= 0}
+    assert {"first000", "last001", "middle002", "missing009", "label_rare004", "one_hot005"} <= names
+
+
+@pytest.mark.parametrize("room", [None, 0])
+def test_no_dense_feature(check_layout, room):
+    (train,) = check_layout(room, None, 18, sparse_threshold=1, slice_bytes=40_000)
+    assert not len(train.index.dense)
+
+
+def test_trees_with_only_dense_or_only_sparse_features(check_layout):
+    check_layout(0, None, 24, colsample_bytree=0.04, n_estimators=8, max_depth=2, slice_bytes=30_000)
+
+
+def test_held_out_rows_are_streamed_first(check):
+    with cramped(100_000) as fits:
+        assert len(check(n_rows=10_000, valid=0.8))
+    train, valid = fits[0]
+    assert not train.streamed and valid.streamed
+
+
+def test_held_out_rows_that_are_stored_otherwise(check_layout):
+    train, valid = check_layout(0, None, 24, valid=0.03, sparse_threshold=0.15)
+    assert (train.index.defaults != valid.index.defaults).any()
+
+
+def test_slices_of_one_row(check_layout):
+    (train,) = check_layout(0, 7, 24, slice_bytes=1, n_rows=60, n_estimators=1, sparse_threshold=1)
+    assert min(map(len, train.streamed)) == 1
+
+
+def test_streamed_trees_that_outgrow_the_first_buffers(check_layout):
+    check_layout(0, None, 24, slice_bytes=50_000, n_estimators=1, max_depth=0, reg_lambda=0.01)
+
+
+@cases(
+    {"limits": emulator.H100, "n_rows": 12_000, "n_rare": 400, "max_bin": 32, "min_child_samples": 5},
+    {"n_rows": 100_000, "n_rare": 24, "target": "outliers"},
+)
+def test_sparse_nodes_of_many_blocks(check_layout, case):
+    check_layout(0, None, slice_bytes=2_000_000, n_estimators=1, max_depth=2, **case)
+
+
+def test_there_are_no_races_in_sparse_slices(check_layout):
+    check_layout(0, None, 24, 60_000, checks_races=True, n_estimators=1, max_depth=2, min_child_samples=5)
 
 
 def test_divergence_is_reported(gpu):

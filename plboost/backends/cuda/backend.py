@@ -1,11 +1,13 @@
 """The backend protocol, on a GPU's kernels.
 
 A batch costs two small copies to the device, eight launches (nine with interaction constraints) and one
-small copy back, however many nodes it has.
+small copy back, however many nodes it has. That is with dense bins that fit: sparse features add three
+launches, and each slice that is streamed repeats those that read rows.
 """
 
 import numpy as np
 
+from plboost.backends.cuda.bins import Bins, divide_room
 from plboost.backends.cuda.gpu import Gpu, Mailbox
 from plboost.backends.cuda.gradients import Gradients
 from plboost.backends.cuda.histogram import Batch, Histograms
@@ -22,13 +24,18 @@ class CudaBackend:
     _batch: Batch  # from `build_histograms` to `find_splits`
     _finished: tuple[np.ndarray, np.ndarray]  # from `find_leaves` to `add_leaves`
 
-    def __init__(self, workload: Workload, gpu: Gpu) -> None:
+    def __init__(self, workload: Workload, gpu: Gpu, may_stream: bool = True) -> None:
         objective, index = workload.objective, workload.train.index
         kernels = gpu.load("rows", index.dtype)
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
-        self._parts = {name: ScoredRows(gpu, kernels, rows) for name, rows in parts.items()}
+        self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
+        dense = self._histograms.dense
+        self._parts = {
+            name: ScoredRows(gpu, kernels, Bins(gpu, rows.index, dense.width if name == "train" else 0), rows.scores)
+            for name, rows in parts.items()
+        }
         train = self._parts["train"]
-        self._partition = Partition(gpu, kernels, train, workload.train.keys)
+        self._partition = Partition(gpu, kernels, train.bins, workload.train.keys)
         self._gradients = Gradients(gpu, objective, workload.train.targets, train.scores)
         self._metrics: dict[str, Metrics] = {}
         if objective.loss not in (Loss.GIVEN, Loss.PINBALL):  # whose scores go to the host each round anyway
@@ -36,13 +43,16 @@ class CudaBackend:
                 name: Metrics(gpu, objective, rows.targets, self._parts[name].scores)
                 for name, rows in parts.items()
             }
-        self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
         self._finder = Finder(gpu, index, workload.n_slots)
         self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
         self._mailbox = Mailbox(gpu)
         self._choice: Choice | None = None
+        # Training rows come first: they are read for each batch, and held-out rows once for each tree.
+        divide_room(gpu, [rows.bins for rows in self._parts.values()], may_stream)
         gpu.commit()
-        self._histograms.transpose(train.columns)
+        resident = {name: rows.bins.upload() for name, rows in self._parts.items()}
+        dense.choose(index.dense)
+        dense.transpose(resident["train"])
 
     def scores(self, part: Part) -> np.ndarray:
         return self._parts[part].host_scores()
@@ -75,14 +85,17 @@ class CudaBackend:
         parent_features = tree.splits["feature"][nodes["parent"]]
         sent = self._mailbox.send(ids, nodes, parent_features, choice.allowed[: len(ids)], tree.rule)
         self._batch = Batch(len(jobs), *sent)
-        self._histograms.build(self._batch, self._partition, self._gradients.pairs)
+        self._histograms.clear(self._batch)
+        for each in self._parts["train"].bins.each(choice.features):
+            self._histograms.add(self._batch, each, *self._partition.divide(each), self._gradients.pairs)
+        self._histograms.complete(self._batch)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         self._histograms.subtract(self._batch)
         self._finder.find(tree, jobs.view(np.int32), self._batch, self._histograms)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        self._partition.divide(tree, parents)
+        self._partition.announce(tree, parents)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         self._finished = finished(tree, kept)
@@ -91,9 +104,13 @@ class CudaBackend:
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
         self._finished = finished(tree, kept)
         branches, sets = self._mailbox.send(*self._finished)
-        return self._parts["train"].find_leaves(branches, sets, self._leaves)
+        return self._parts["train"].find_leaves(self._split_features(), branches, sets, self._leaves)
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         branches, sets, sent_values = self._mailbox.send(*self._finished, values)
         for rows in self._parts.values():
-            rows.add_tree(branches, sets, sent_values, output)
+            rows.add_tree(self._split_features(), branches, sets, sent_values, output)
+
+    def _split_features(self) -> np.ndarray:
+        features = self._finished[0]["feature"]
+        return features[features >= 0]

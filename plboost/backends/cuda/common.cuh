@@ -28,6 +28,20 @@ INLINE void add_to_cell(i32* cell, i32 value, i64* word) {
   if (((before ^ after) & (value ^ after)) < 0) add_to(word, value < 0 ? -(1ll << 32) : 1ll << 32);
 }
 
+// Add a row to the words of a bin: its gradient, its Hessian and, with three planes, 1.
+INLINE void add_row(i64* words, Pair pair, i32 planes) {
+  add_to(words, pair.grad);
+  add_to(words + 1, pair.hess);
+  if (planes == 3) add_to(words + 2, 1);
+}
+
+// The same by way of their cells, which lie `step` apart.
+INLINE void add_row_to_cells(i32* cells, i32 step, i64* words, Pair pair, i32 planes) {
+  add_to_cell(cells, pair.grad, words);
+  add_to_cell(cells + step, pair.hess, words + 1);
+  if (planes == 3) add_to_cell(cells + 2 * step, 1, words + 2);
+}
+
 // Every lane must call these, and every lane gets the result.
 template <class T> INLINE T warp_sum(T x) {
   for (i32 d = 16; d; d >>= 1) x += __shfl_xor_sync(WHOLE_WARP, x, d);

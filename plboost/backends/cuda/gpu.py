@@ -1,11 +1,13 @@
 """One GPU for the length of a fit: its limits, its memory and its kernels. All use of CuPy is here.
 
 Memory comes straight from the CUDA runtime and not from CuPy's pool, so that it goes back when the fit ends,
-even if a traceback keeps the backend alive. All work is on the default stream, in the order of the calls.
+even if a traceback keeps the backend alive. All work but a conveyor's copies is on the default stream, in the
+order of the calls.
 """
 
 import functools
 import itertools
+import mmap
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ R = TypeVar("R")
 _INSTALL = '`pip install ".[cuda13]"` in the plboost folder, or `".[cuda12]"` if `nvidia-smi` shows CUDA 12'
 _BLOCKS_PER_PROCESSOR = 8
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy does not export
+_MOST_HEADROOM = 1 << 29
 
 
 @dataclass(slots=True)
@@ -36,6 +39,11 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.length * self.dtype.itemsize
+
+    def part(self, start: int, length: int) -> "Buffer":
+        if not 0 <= start <= start + length <= self.length:
+            raise ValueError(f"{length} elements from {start} on are not in a buffer of {self.length}")
+        return Buffer(self.address + start * self.dtype.itemsize, length, self.dtype)
 
     def row(self, number: int, length: int) -> "Buffer":
         """A row of this as a matrix. The rows repeat, so that a single one can serve for all."""
@@ -141,6 +149,7 @@ class Gpu:
         self._most_threads: int = limits["MaxThreadsPerBlock"]
         self._reserved: list[tuple[Buffer, np.ndarray | None]] = []
         self._held: dict[int, int] = {}  # bytes, by address
+        self._releases: list[Callable[[], object]] = []  # of all but device memory, to be called in reverse
 
     @_reporting
     def __enter__(self) -> Self:
@@ -148,9 +157,12 @@ class Gpu:
         return self
 
     def __exit__(self, *error: object) -> None:
-        while self._held:
+        while self._releases or self._held:
             with suppress(RuntimeError):  # after a fault every call fails, and the first error is the one to report
-                self._runtime.free(self._held.popitem()[0])
+                if self._releases:
+                    self._releases.pop()()
+                else:
+                    self._runtime.free(self._held.popitem()[0])
         with suppress(RuntimeError):
             self._device.__exit__(*error)
 
@@ -186,6 +198,12 @@ class Gpu:
         return self._reserved[-1][0]
 
     @_reporting
+    def room(self) -> int:
+        """The bytes that can still be reserved. Some are left for rounding, and for the buffers that grow."""
+        free: int = self._runtime.memGetInfo()[0]
+        return free - min(free // 16, _MOST_HEADROOM) - sum(buffer.nbytes for buffer, _ in self._reserved)
+
+    @_reporting
     def commit(self) -> None:
         """Allocate what has been reserved, and upload the copies."""
         reserved, self._reserved = [pair for pair in self._reserved if pair[0].length], []
@@ -193,8 +211,9 @@ class Gpu:
         needed = sum(buffer.nbytes for buffer, _ in reserved)
         shortage = DeviceError(
             f"the fit needs {(held + needed) / 2**20:,.1f} MiB on the GPU, and cannot get them from the "
-            f"{(held + free) / 2**20:,.1f} MiB that are free\n\n"
-            "Use fewer rows or features, a lower `max_bin` or `max_cached_hist_node`, or `device='cpu'`."
+            f"{(held + free) / 2**20:,.1f} MiB that are free: bins can be streamed to it, but the rows' scores, "
+            "targets and gradients and the histograms cannot\n\n"
+            "Use fewer rows, a lower `max_bin` or `max_cached_hist_node`, or `device='cpu'`."
         )
         if needed > free:
             raise shortage
@@ -240,6 +259,63 @@ class Gpu:
     @_reporting
     def zero(self, buffer: Buffer) -> None:
         self._runtime.memsetAsync(buffer.address, 0, buffer.nbytes, self._cupy.cuda.Stream.null.ptr)
+
+
+class Conveyor:
+    """Streams through a few buffers in turn: the host fills one while the last is copied and another is read.
+
+    Each has a twin in locked host memory, the only kind that is copied while the host goes on. The copies have a
+    stream of their own. Kernels wait for them, and the host waits for a buffer's kernels before it fills it again.
+    """
+
+    N_BUFFERS = 3
+
+    @_reporting
+    def __init__(self, gpu: Gpu, n_bytes: int) -> None:
+        self._runtime = runtime = gpu._runtime
+        self._kernels, self._turn = gpu._cupy.cuda.Stream.null.ptr, 0
+        self._buffers = [gpu.reserve(-(-n_bytes // 8) * 8, np.uint8) for _ in range(self.N_BUFFERS)]
+
+        def owned(handle: int, *releases: Callable[[int], object]) -> int:
+            gpu._releases += [functools.partial(release, handle) for release in releases]
+            return handle
+
+        # Whole pages of NumPy's own memory, so that no view of it, in a traceback say, can outlive it.
+        length = -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.empty(self.N_BUFFERS * length + mmap.PAGESIZE, np.uint8)
+        twins = memory[-memory.ctypes.data % mmap.PAGESIZE :][: self.N_BUFFERS * length]
+        runtime.hostRegister(twins.ctypes.data, twins.nbytes, 0)
+        gpu._releases.append(lambda: runtime.hostUnregister(twins.ctypes.data))
+        self._twins = twins.reshape(self.N_BUFFERS, length)
+        self._arrived, *self._read = (
+            owned(runtime.eventCreateWithFlags(runtime.eventDisableTiming), runtime.eventDestroy)
+            for _ in range(1 + self.N_BUFFERS)
+        )
+        stream = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+        self._copies = owned(stream, runtime.streamDestroy, runtime.streamSynchronize)
+
+    @_reporting
+    def take(self) -> Buffer:
+        """The next buffer. All kernels that read the last must have been launched."""
+        self._runtime.eventRecord(self._read[self._turn], self._kernels)
+        self._turn = (self._turn + 1) % self.N_BUFFERS
+        self._runtime.eventSynchronize(self._read[self._turn])
+        return self._buffers[self._turn]
+
+    def staged(self, part: Buffer) -> np.ndarray:
+        """Where to put the content of a part of the current buffer."""
+        start = part.address - self._buffers[self._turn].address
+        return self._twins[self._turn, start : start + part.nbytes].view(part.dtype)
+
+    @_reporting
+    def send(self, *parts: Buffer) -> None:
+        """Start to copy what is staged. Kernels that are launched from now on will see it."""
+        runtime = self._runtime
+        for part in parts:
+            source = self.staged(part).ctypes.data
+            runtime.memcpyAsync(part.address, source, part.nbytes, runtime.memcpyHostToDevice, self._copies)
+        runtime.eventRecord(self._arrived, self._copies)
+        runtime.streamWaitEvent(self._kernels, self._arrived)
 
 
 class Mailbox:

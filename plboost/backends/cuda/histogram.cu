@@ -1,4 +1,5 @@
-// Building histograms. A slot holds `planes` int64 words for each bin: gradient, Hessian and perhaps count.
+// Building the histograms of dense features, which go by their lines in the column matrix. A slot holds `planes`
+// int64 words for each bin: gradient, Hessian and perhaps count.
 //
 // A block takes some rows of one node and one group of features. A thread keeps to one feature, and the
 // group's features lie side by side in shared memory, so 32 of them never meet in a bank, however skewed the
@@ -11,8 +12,8 @@
 KERNEL(256) transpose(const Bin* columns, i64 n_rows, const Group* groups, Bin* by_row) {
   const Group& group = groups[blockIdx.y];
   for (i64 i = thread_number(); i < n_rows << group.shift; i += thread_count()) {
-    const i32 feature = group.features[i & ((1 << group.shift) - 1)];
-    by_row[group.start + i] = feature < 0 ? 0 : columns[feature * n_rows + (i >> group.shift)];
+    const i32 line = group.lines[i & ((1 << group.shift) - 1)];
+    by_row[group.start * n_rows + i] = line < 0 ? 0 : columns[line * n_rows + (i >> group.shift)];
   }
 }
 
@@ -69,28 +70,21 @@ KERNEL(1024) build(const i32* ids, const Node* nodes, i32 n_jobs, const i32* fir
 
   const Group& group = groups[blockIdx.y];
   const i32 shift = group.shift, width = 1 << shift, place = threadIdx.x & (width - 1);
-  const i32 feature = group.features[place];
-  const Bin* bins = by_row + group.start + place;
-  i64* words = slot + (feature < 0 ? 0 : offsets[feature] * planes);
+  const i32 line = group.lines[place];
+  const Bin* bins = by_row + group.start * n_rows + place;
+  i64* words = slot + (line < 0 ? 0 : offsets[line] * planes);
 
   if (!group.n_cells) {  // too many bins for shared memory
-    if (feature >= 0)
-      for_rows(rows, n, pairs, bins, shift, [=](u32 bin, Pair pair) {
-        add_to(words + bin * planes, pair.grad);
-        add_to(words + bin * planes + 1, pair.hess);
-        if (planes == 3) add_to(words + bin * planes + 2, 1);
-      });
+    if (line >= 0)
+      for_rows(rows, n, pairs, bins, shift, [=](u32 bin, Pair pair) { add_row(words + bin * planes, pair, planes); });
     return;
   }
 
   for (i32 i = threadIdx.x; i < group.n_cells; i += blockDim.x) cells[i] = 0;
   __syncthreads();  // cells are zero
-  if (feature >= 0)
+  if (line >= 0)
     for_rows(rows, n, pairs, bins, shift, [=](u32 bin, Pair pair) {
-      i32* cell = cells + (bin * planes << shift) + place;
-      add_to_cell(cell, pair.grad, words + bin * planes);
-      add_to_cell(cell + width, pair.hess, words + bin * planes + 1);
-      if (planes == 3) add_to_cell(cell + 2 * width, 1, words + bin * planes + 2);
+      add_row_to_cells(cells + (bin * planes << shift) + place, width, words + bin * planes, pair, planes);
     });
   __syncthreads();  // cells are complete
 
@@ -99,6 +93,6 @@ KERNEL(1024) build(const i32* ids, const Node* nodes, i32 n_jobs, const i32* fir
   for (i32 i = threadIdx.x; i < group.n_cells; i += blockDim.x) {
     const i32 owner = i >> 2 & (width - 1), word = (i >> 2 >> shift << 2) + (i & 3);
     const i32 value = cells[(word << shift) + owner];
-    if (value) add_to(slot + offsets[group.features[owner]] * planes + word, value);
+    if (value) add_to(slot + offsets[group.lines[owner]] * planes + word, value);
   }
 }

@@ -56,6 +56,34 @@ KERNEL(256) draw_rows(const u64* keys, i64 n_rows, u64 key, f64 rate, f64 balanc
   warp_add_to(stats + 2, count);
 }
 
+// The bins of a slice of rows, as index/pages.py lays them out. `starts` is null if no feature is sparse.
+struct Bins {
+  const Bin* columns;
+  i64 n_rows;
+  const i64* starts;
+  const u32* entries;
+  const Place* places;
+
+  INLINE i32 line_of(i32 feature) const { return starts ? places[feature].line : feature; }
+
+  // A row's entries ascend, so a bisection meets the feature's if there is one.
+  INLINE i32 sparse_bin(const Place place, i64 row) const {
+    for (i64 low = starts[row], high = starts[row + 1]; low < high;) {
+      const i64 middle = (low + high) >> 1;
+      const u32 entry = entries[middle];
+      if (entry < place.offset) low = middle + 1;
+      else if (entry - place.offset >= u32(place.n_bins)) high = middle;
+      else return entry - place.offset;
+    }
+    return place.default_bin;
+  }
+
+  INLINE i32 bin(i32 feature, i64 row) const {
+    const i32 line = line_of(feature);
+    return line < 0 ? sparse_bin(places[feature], row) : columns[line * n_rows + row];
+  }
+};
+
 INLINE bool goes_left(const Branch& branch, const u64* set, i32 bin) {
   if (branch.is_set) return set[bin >> 6] >> (bin & 63) & 1;
   return bin ? bin <= branch.bin : branch.missing_left;
@@ -73,36 +101,45 @@ KERNEL(32) plan_partition(const i32* parents, const Branch* branches, i32 n_pare
 }
 
 KERNEL(256) partition(const i32* parents, const i32* depths, const Branch* branches, const u64* sets, i32 set_words,
-                      i32 n_parents, const i32* firsts, const Bin* columns, i64 n_rows, u32* order, Span* spans) {
+                      i32 n_parents, const i32* firsts, const Bin* columns, i64 n_rows, const i64* starts,
+                      const u32* entries, const Place* places, u32* order, Span* spans) {
   if (i32(blockIdx.x) >= firsts[n_parents]) return;
   const Share share = find_share(parents, 1, n_parents, spans, firsts);
   const Branch branch = branches[share.k];
-  const Bin* bins = columns + branch.feature * n_rows;
   const u64* set = sets + i64(share.k) * set_words;
   const u32* rows = order + half_of(depths[share.k], n_rows);
-  scatter(share.start, share.stop, [=](i64 at) { return rows[at]; },
-          [=](u32 row) { return goes_left(branch, set, bins[row]); }, order + half_of(depths[share.k] + 1, n_rows),
-          &spans[branch.left].stop, &spans[branch.left + 1].start);
+  auto divide_by = [&](auto bin_of) {
+    scatter(share.start, share.stop, [=](i64 at) { return rows[at]; },
+            [=](u32 row) { return goes_left(branch, set, bin_of(row)); }, order + half_of(depths[share.k] + 1, n_rows),
+            &spans[branch.left].stop, &spans[branch.left + 1].start);
+  };
+  // The choice is made outside the loop, so that a thread's loads of dense bins are all under way at once.
+  const Bins bins{columns, n_rows, starts, entries, places};
+  const i32 line = bins.line_of(branch.feature);
+  if (line < 0) divide_by([=, place = places[branch.feature]](u32 row) { return bins.sparse_bin(place, row); });
+  else divide_by([own = columns + line * n_rows](u32 row) { return own[row]; });
 }
 
 // Neighbouring threads read neighbouring bins and scores, which the rows of a leaf's span are not. Walking
 // also serves the rows that were not drawn, and the held-out ones.
-INLINE i32 leaf_of(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows, i64 row) {
+INLINE i32 leaf_of(const Branch* tree, const u64* sets, i32 set_words, const Bins& bins, i64 row) {
   for (i32 node = 0;;) {
     const Branch branch = tree[node];
     if (branch.feature < 0) return node;
-    node = branch.left + !goes_left(branch, sets + i64(node) * set_words, columns[branch.feature * n_rows + row]);
+    node = branch.left + !goes_left(branch, sets + i64(node) * set_words, bins.bin(branch.feature, row));
   }
 }
 
 KERNEL(256) find_leaves(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows,
-                        i32* leaves) {
+                        const i64* starts, const u32* entries, const Place* places, i32* leaves) {
+  const Bins bins{columns, n_rows, starts, entries, places};
   for (i64 row = thread_number(); row < n_rows; row += thread_count())
-    leaves[row] = leaf_of(tree, sets, set_words, columns, n_rows, row);
+    leaves[row] = leaf_of(tree, sets, set_words, bins, row);
 }
 
 KERNEL(256) add_tree(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows,
-                     const f64* values, f64* scores) {
+                     const i64* starts, const u32* entries, const Place* places, const f64* values, f64* scores) {
+  const Bins bins{columns, n_rows, starts, entries, places};
   for (i64 row = thread_number(); row < n_rows; row += thread_count())
-    scores[row] += values[leaf_of(tree, sets, set_words, columns, n_rows, row)];
+    scores[row] += values[leaf_of(tree, sets, set_words, bins, row)];
 }

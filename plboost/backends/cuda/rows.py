@@ -1,11 +1,13 @@
-"""The rows on the device: their bins and scores, and which of them are in which node."""
+"""The rows on the device: their scores, and which of them are in which node."""
+
+from collections import defaultdict
 
 import numpy as np
 
+from plboost.backends.cuda.bins import Bins, Slice
 from plboost.backends.cuda.gpu import Buffer, Gpu, Kernel, Mailbox, Tally
 from plboost.backends.cuda.source import BRANCH, SPAN
 from plboost.backends.protocol import MOST_JOBS, Sample, Totals, Tree
-from plboost.backends.workload import Rows
 
 _FEWEST_ROWS = 2048  # for a block that shares its node with others
 
@@ -13,69 +15,100 @@ _FEWEST_ROWS = 2048  # for a block that shares its node with others
 class ScoredRows:
     """Rows that trees are added to. The host's copy of the scores is brought up to date only on request."""
 
-    def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], rows: Rows) -> None:
-        self._gpu, self._kernels, self._set_words = gpu, kernels, rows.index.set_words
-        self._host_scores, self._stale = np.ascontiguousarray(rows.scores), set[int]()
-        self.n_rows = rows.index.n_rows
-        columns = np.stack([rows.index.bins(feature) for feature in range(len(rows.index.cuts))])
-        self.columns, self.scores = gpu.reserve_copy(columns), gpu.reserve_copy(self._host_scores)
+    def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], bins: Bins, scores: np.ndarray) -> None:
+        self._gpu, self._kernels, self.bins, self._n_rows = gpu, kernels, bins, bins.index.n_rows
+        self._host_scores, self._stale = np.ascontiguousarray(scores), set[int]()
+        self.scores = gpu.reserve_copy(self._host_scores)
 
     def host_scores(self) -> np.ndarray:
         while self._stale:
             output = self._stale.pop()
-            self._gpu.download(self.scores.row(output, self.n_rows), self._host_scores[output])
+            self._gpu.download(self.scores.row(output, self._n_rows), self._host_scores[output])
         return self._host_scores
 
-    def add_tree(self, branches: Buffer, sets: Buffer, values: Buffer, output: int) -> None:
-        self._walk("add_tree", branches, sets, values, self.scores.row(output, self.n_rows))
+    def add_tree(self, features: np.ndarray, branches: Buffer, sets: Buffer, values: Buffer, output: int) -> None:
+        """`features` are those that the tree splits on."""
+        for each in self.bins.each(features):
+            self._walk("add_tree", each, branches, sets, values, each.own(self.scores.row(output, self._n_rows)))
         self._stale.add(output)
 
-    def find_leaves(self, branches: Buffer, sets: Buffer, leaves: Buffer) -> np.ndarray:
-        self._walk("find_leaves", branches, sets, leaves)
-        return self._gpu.download(leaves, np.empty(self.n_rows, np.int32))
+    def find_leaves(self, features: np.ndarray, branches: Buffer, sets: Buffer, leaves: Buffer) -> np.ndarray:
+        for each in self.bins.each(features):
+            self._walk("find_leaves", each, branches, sets, each.own(leaves))
+        return self._gpu.download(leaves, np.empty(self._n_rows, np.int32))
 
-    def _walk(self, kernel: str, branches: Buffer, sets: Buffer, *rest: Buffer) -> None:
-        grid = self._gpu.blocks_for(self.n_rows)
-        self._kernels[kernel](grid, branches, sets, self._set_words, self.columns, self.n_rows, *rest)
+    def _walk(self, kernel: str, each: Slice, branches: Buffer, sets: Buffer, *rest: Buffer) -> None:
+        grid, set_words = self._gpu.blocks_for(len(each.rows)), self.bins.index.set_words
+        self._kernels[kernel](grid, branches, sets, set_words, *_arguments(self.bins, each), *rest)
 
 
 class Partition:
-    """Each node's rows are a span of `order`, as spans.cuh lays out. The host never learns how many they are."""
+    """Each node's rows are a span of each slice's order, as spans.cuh lays out. The host never learns how many.
 
-    def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], rows: ScoredRows, keys: np.ndarray | None) -> None:
-        self._gpu, self._kernels, self._columns, self.n_rows = gpu, kernels, rows.columns, rows.n_rows
+    A slice's rows are divided only when its histograms are about to be built, so a batch streams it once.
+    """
+
+    def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], bins: Bins, keys: np.ndarray | None) -> None:
+        self._gpu, self._kernels, self._bins, self._n_rows = gpu, kernels, bins, bins.index.n_rows
         self._keys = gpu.reserve_copy(np.empty(0, np.uint64) if keys is None else keys)
         self._mailbox, self._stats, self._firsts = Mailbox(gpu), Tally(gpu, 3), gpu.reserve(MOST_JOBS + 1, np.int32)
-        self._n_blocks = gpu.blocks_for(self.n_rows, _FEWEST_ROWS)
-        self.order, self.spans = gpu.reserve(2 * self.n_rows, np.uint32), gpu.reserve(2, SPAN)
+        self._order = gpu.reserve(2 * self._n_rows, np.uint32)
+        self._spans: dict[range, Buffer] = defaultdict(lambda: Buffer(0, 0, SPAN))
+        self._parents: list[Buffer] = []  # the batch's ids, depths, branches and sets; none for the root
+        self._n_nodes = 2
 
     def measure(self, pairs: Buffer, balance: float, threshold: float) -> tuple[int, int]:
-        self._kernels["measure"](self._n_blocks, pairs, self.n_rows, balance, threshold, self._stats.zeroed())
+        grid = self._gpu.blocks_for(self._n_rows, _FEWEST_ROWS)
+        self._kernels["measure"](grid, pairs, self._n_rows, balance, threshold, self._stats.zeroed())
         below, n_above, _ = self._stats.read().tolist()
         return below, n_above
 
     def take_all(self) -> None:
-        self._kernels["take_all_rows"](self._n_blocks, self.n_rows, self.order, self.spans)
+        self._parents = []
+        for rows in self._bins.runs:
+            self._kernels["take_all_rows"](self._blocks_for(rows), len(rows), *self._lists_of(rows))
 
     def draw(self, pairs: Buffer, sample: Sample) -> Totals:
-        self._gpu.upload(self.spans, np.array([(0, 0), (self.n_rows, self.n_rows)], SPAN))
-        self._kernels["draw_rows"](
-            self._n_blocks, self._keys, self.n_rows, *sample, pairs, self.order, self.spans, self._stats.zeroed()
-        )
+        self._parents, stats = [], self._stats.zeroed()
+        for rows in self._bins.runs:
+            (order, spans), n_rows = self._lists_of(rows), len(rows)
+            keys, own = self._keys.part(rows.start, n_rows), pairs.part(rows.start, n_rows)
+            self._gpu.upload(spans, np.array([(0, 0), (n_rows, n_rows)], SPAN))
+            self._kernels["draw_rows"](self._blocks_for(rows), keys, n_rows, *sample, own, order, spans, stats)
         return Totals(*self._stats.read().tolist())
 
-    def divide(self, tree: Tree, parents: np.ndarray) -> None:
-        self._gpu.make_room(self.spans, len(tree.nodes))
-        n, n_blocks = len(parents), self._n_blocks
-        ids, depths, branches, sets = self._mailbox.send(
+    def announce(self, tree: Tree, parents: np.ndarray) -> None:
+        """Send up the splits that `divide` is to make."""
+        self._n_nodes = len(tree.nodes)
+        self._parents = self._mailbox.send(
             parents, tree.nodes["depth"][parents], branches_of(tree, parents), tree.sets[parents]
         )
-        self._kernels["plan_partition"](1, ids, branches, n, _FEWEST_ROWS, n_blocks, self.spans, self._firsts)
-        self._kernels["partition"](
-            n_blocks + n,
-            *(ids, depths, branches, sets, tree.sets.shape[1], n, self._firsts),
-            *(self._columns, self.n_rows, self.order, self.spans),
-        )
+
+    def divide(self, each: Slice) -> tuple[Buffer, Buffer]:
+        """Once for each slice and batch. Returns the slice's order and spans."""
+        order, spans = self._lists_of(each.rows)
+        if self._parents:
+            ids, depths, branches, sets = self._parents
+            n, n_blocks = ids.length, self._blocks_for(each.rows)
+            self._kernels["plan_partition"](1, ids, branches, n, _FEWEST_ROWS, n_blocks, spans, self._firsts)
+            self._kernels["partition"](
+                n_blocks + n,
+                *(ids, depths, branches, sets, self._bins.index.set_words, n, self._firsts),
+                *(*_arguments(self._bins, each), order, spans),
+            )
+        return order, spans
+
+    def _lists_of(self, rows: range) -> tuple[Buffer, Buffer]:
+        self._gpu.make_room(self._spans[rows], self._n_nodes)
+        return self._order.part(2 * rows.start, 2 * len(rows)), self._spans[rows]
+
+    def _blocks_for(self, rows: range) -> int:
+        return self._gpu.blocks_for(len(rows), _FEWEST_ROWS)
+
+
+def _arguments(bins: Bins, each: Slice) -> tuple[Buffer | int, ...]:
+    """The members of `Bins` in rows.cu."""
+    return each.columns, len(each.rows), each.starts, each.entries, bins.places
 
 
 def branches_of(tree: Tree, nodes: np.ndarray) -> np.ndarray:

@@ -21,13 +21,16 @@ SPAN = np.dtype([("start", "u4"), ("stop", "u4")])
 # What it takes to send a row left or right. `feature` is -1 at a leaf.
 BRANCH = np.dtype([("feature", "i4"), ("left", "i4"), ("bin", "i4"), ("is_set", "?"), ("missing_left", "?")], True)
 
-# Features whose histograms one block builds.
+# Where a feature's bins are. `line`, of the column matrix, is -1 for a sparse one.
+PLACE = np.dtype([("line", "i4"), ("default_bin", "i4"), ("offset", "u4"), ("n_bins", "i4")])
+
+# Dense features whose histograms one block builds.
 GROUP = np.dtype(
     [
-        ("start", "i8"),  # of its bins in the row-major copy
+        ("start", "i8"),  # of its bins in the row-major copy, over the number of rows
         ("shift", "i4"),  # a row of it has `1 << shift` bins
         ("n_cells", "i4"),  # in shared memory; 0 if it does not fit there
-        ("features", "i4", WARP),  # -1 for one that is absent, or that this tree may not use
+        ("lines", "i4", WARP),  # -1 for a feature that is absent, or that this tree may not use
     ]
 )
 
@@ -70,6 +73,7 @@ _STRUCTS = {
     "Pair": PAIR,
     "Span": SPAN,
     "Branch": BRANCH,
+    "Place": PLACE,
     "Group": GROUP,
     "Feature": FEATURE,
     "Candidate": CANDIDATE,

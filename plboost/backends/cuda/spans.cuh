@@ -1,7 +1,8 @@
 // Sharing a batch's rows between blocks, and dividing rows in two.
 //
-// A node's rows are one span of `order`, which has two halves. Nodes of even depth are in the first half and
-// the others in the second, so a partition reads from one and writes to the same span of the other.
+// Each slice of rows has an `order` with two halves, and a node's rows are one span of it. Nodes of even depth are
+// in the first half and the others in the second, so a partition reads from one and writes to the same span of
+// the other.
 
 INLINE i64 half_of(i32 depth, i64 n_rows) { return (depth & 1) * n_rows; }
 
