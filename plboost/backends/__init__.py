@@ -13,7 +13,8 @@ from plboost.runtime.team import Team
 
 __all__ = ["list_gpus", "open_backend"]
 
-# Stored bins: rows times features, if none is sparse. An estimate of where a tree takes the CPU longer than its launches take the GPU.
+# Stored bins: rows times features, if none is sparse. An estimate of where a tree takes the CPU longer than its
+# launches take the GPU.
 _FEWEST_VALUES_FOR_GPU = 10_000_000
 
 

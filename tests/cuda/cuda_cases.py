@@ -54,7 +54,7 @@ def rare_columns(n_rows, n_rare, n_labels):
         }
         kind = list(kinds)[k % len(kinds)]
         features[f"{kind}{k:03}"] = column = np.where(is_rare, *kinds[kind])
-        signal += is_rare * (2 + 3 * np.cos(2 * np.nan_to_num(column))) * (-1) ** k / (1 + k // len(kinds))
+        signal += is_rare * (2 + 3 * np.sin(2 * np.nan_to_num(column))) * (-1) ** k / (1 + k // len(kinds))
     return features, signal
 
 

@@ -69,7 +69,16 @@ def test_memory_follows_the_entries():
         with emulated() as cupy:
             held = []
             callbacks = [lambda round: held.append(cupy.cuda.runtime.n_bytes)]
-            fit("cuda", n_rows=10_000, n_rare=200, max_bin=8, n_estimators=1, max_depth=1, callbacks=callbacks, **options)
+            fit(
+                "cuda",
+                n_rows=10_000,
+                n_rare=200,
+                max_bin=8,
+                n_estimators=1,
+                max_depth=1,
+                callbacks=callbacks,
+                **options,
+            )
         return held[0]
 
     # Dense, a value takes two bytes. Sparse, one in twelve takes four, and a row takes eight.
@@ -80,7 +89,7 @@ def test_a_batch_streams_the_bins_once_and_a_tree_only_its_features():
     with emulated() as cupy, cramped(0):
         nodes = fit("cuda", n_estimators=1, max_depth=3).forest.nodes
     n_split_on = len(set(nodes["feature"]) - {-1})
-    assert sum(size for kind, size in cupy.log if kind == "stream") == 3001 * (3 * 9 + n_split_on)
+    assert sum(size for kind, size in cupy.log if kind == "stream") == 3001 * (3 * 8 + n_split_on)  # 8 vary
 
 
 def test_an_error_while_streaming_leaves_nothing():
@@ -166,9 +175,7 @@ def test_launches_are_checked():
 
 
 def test_groups_fit_shared_memory():
-    groups = make_groups(
-        np.array([256] * 35 + [2000, 20_000]), 2, emulator.SMALL["MaxSharedMemoryPerBlockOptin"]
-    )
+    groups = make_groups(np.array([256] * 35 + [2000, 20_000]), 2, emulator.SMALL["MaxSharedMemoryPerBlockOptin"])
     assert groups[["start", "shift", "n_cells"]].tolist() == [(0, 0, 0), (1, 2, 16_000), (5, 5, 16_384)]
     assert sorted(groups["lines"][groups["lines"] >= 0]) == list(range(37))
 

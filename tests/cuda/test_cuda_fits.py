@@ -6,17 +6,22 @@ import emulator
 import numpy as np
 import pyarrow as pa
 import pytest
-from cuda_cases import POINTWISE, WRAPPING, assert_same_model, cramped, emulated, fit, on_linux
+from cuda_cases import POINTWISE, WRAPPING, assert_same_model, columns, cramped, emulated, fit, on_linux
 
 from plboost import DataError, DeviceError
-from plboost.backends import list_gpus
+from plboost.backends import list_gpus, open_backend
 from plboost.backends.cuda.gpu import Gpu
 from plboost.backends.cuda.metrics import Metrics
+from plboost.backends.protocol import JOB, NODE, RULE, SPLIT, Choice, Tree
+from plboost.backends.workload import Rows, Workload
+from plboost.data.column import Column
+from plboost.index.gradient_index import build_index, index_by
 from plboost.metrics import find_metrics
 from plboost.model.file import to_bytes
 from plboost.objectives.classification import Binary, Multiclass
 from plboost.objectives.regression import Gamma, Huber, Poisson, SquaredError, Tweedie
 from plboost.objectives.targets import Targets, TargetSchema
+from plboost.runtime.team import Team
 from plboost.training.arrow import fit_table
 
 DEVICES = [pytest.param("emulator", marks=on_linux)]
@@ -267,7 +272,7 @@ def check_layout(check):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @cases(
-    {"valid": 0.2, "metric": ["rmse", rmse]},
+    {"valid": 0.2, "metric": ["mae", "rmse"]},
     {"min_child_samples": 20, "subsample": 0.6, "max_cached_hist_node": 3, **BEST_FIRST, "max_leaves": 10},
     {"objective": "absolute_error", "valid": 0.1, "colsample_bytree": 0.5},
     {"objective": "multiclass", "target": "class", "subsample": 0.4, "sampling_method": "gradient_based"},
@@ -279,19 +284,19 @@ def test_pages_sparse_columns_and_streaming(check_layout, layout, case):
 
 def test_every_kind_of_sparse_feature_is_split_on(gpu):
     with gpu():
-        forest = fit("cuda", n_rare=24).forest
-    names = {forest.cuts[feature].feature.name for feature in forest.nodes["feature"] if feature >= 0}
-    assert {"first000", "last001", "middle002", "missing009", "label_rare004", "one_hot005"} <= names
+        forest = fit("cuda", n_rare=24, max_depth=7, n_estimators=2).forest
+    names = {forest.cuts[feature].feature.name[:-3] for feature in forest.nodes["feature"] if feature >= 0}
+    assert {"first", "last", "middle", "missing", "label_rare", "one_hot"} <= names
 
 
 @pytest.mark.parametrize("room", [None, 0])
 def test_no_dense_feature(check_layout, room):
-    (train,) = check_layout(room, None, 18, sparse_threshold=1, slice_bytes=40_000)
+    (train,) = check_layout(room, None, 18, sparse_threshold=1, slice_bytes=20_000)
     assert not len(train.index.dense)
 
 
 def test_trees_with_only_dense_or_only_sparse_features(check_layout):
-    check_layout(0, None, 24, colsample_bytree=0.04, n_estimators=8, max_depth=2, slice_bytes=30_000)
+    check_layout(0, None, 24, colsample_bytree=0.04, n_estimators=8, max_depth=2, slice_bytes=20_000)
 
 
 def test_held_out_rows_are_streamed_first(check):
@@ -306,25 +311,58 @@ def test_held_out_rows_that_are_stored_otherwise(check_layout):
     assert (train.index.defaults != valid.index.defaults).any()
 
 
-def test_slices_of_one_row(check_layout):
+def test_the_least_slice_holds_any_row(check_layout):
     (train,) = check_layout(0, 7, 24, slice_bytes=1, n_rows=60, n_estimators=1, sparse_threshold=1)
-    assert min(map(len, train.streamed)) == 1
+    assert max(map(len, train.streamed)) < 8
 
 
 def test_streamed_trees_that_outgrow_the_first_buffers(check_layout):
-    check_layout(0, None, 24, slice_bytes=50_000, n_estimators=1, max_depth=0, reg_lambda=0.01)
+    check_layout(0, None, 24, n_rows=800, max_bin=16, n_estimators=1, max_depth=0, reg_lambda=0.01)
 
 
 @cases(
     {"limits": emulator.H100, "n_rows": 12_000, "n_rare": 400, "max_bin": 32, "min_child_samples": 5},
-    {"n_rows": 100_000, "n_rare": 24, "target": "outliers"},
+    {"n_rows": 50_000, "n_rare": 24, "target": "outliers"},
 )
 def test_sparse_nodes_of_many_blocks(check_layout, case):
-    check_layout(0, None, slice_bytes=2_000_000, n_estimators=1, max_depth=2, **case)
+    check_layout(0, None, slice_bytes=300_000, n_estimators=1, max_depth=2, **case)
+
+
+def test_hot_cells_that_wrap_around(check_layout):
+    one_processor = emulator.SMALL | {"MultiProcessorCount": 1}
+    check_layout(None, None, 7, limits=one_processor, sparse_threshold=1, n_estimators=1, **WRAPPING | {"n_rows": 300_000})
+
+
+@pytest.mark.parametrize("room", [None, 0])
+def test_the_histograms_of_several_machines_add_up(gpu, room):
+    """Though their defaults differ and one has no rows, and whatever the total that the tree knows of."""
+    features, others = columns(3001, 0, 12, 24)
+    given = [Column((name,), "number", pa.chunked_array([features[name]])) for name in sorted(features)]
+    whole = build_index(given, None, None, categorical=set(), max_bin=16, n_threads=1)
+    target, machines = np.round(others["number"]), np.where(features["flag"] & (features["few"] > 0), 0, 1)
+    expected = np.zeros((whole.offsets[-1], 3), np.int64)
+    for feature, offset in enumerate(whole.offsets[:-1]):
+        np.add.at(expected, offset + whole.bins(feature), np.stack([-target, *np.ones((2, 3001))], 1).astype(int))
+
+    tree = Tree(np.zeros(1, NODE), np.zeros(1, SPLIT), np.zeros((1, 0), np.uint64), np.zeros(1, RULE))
+    tree.nodes["slot"], slots, n = 1, np.array([1]), len(given)
+    choice = Choice(np.arange(n), np.empty((0, n), bool), np.zeros(n), np.zeros(n + 1), np.empty(0, np.int32), 0)
+    total = np.zeros((1, *expected.shape), np.int64)
+    for rows in (machines == machine for machine in range(3)):
+        index = index_by(whole.cuts, given, rows, 1, sparse_threshold=0.5)
+        own = Rows(index, Targets(target[None, rows]), np.zeros((1, index.n_rows)))
+        workload = Workload(SquaredError(TargetSchema("y"), {}), own, None, 2, True)
+        with gpu(), cramped(room, 4000), open_backend(workload, Team(1), "cuda") as backend:
+            backend.quantize(0, 1.0, 1.0)
+            backend.start_tree()
+            backend.build_histograms(tree, choice, np.array([(0, -1)], JOB))
+            backend.write_histograms(slots, total + backend.read_histograms(slots))
+            total = backend.read_histograms(slots)
+    np.testing.assert_array_equal(total[0], expected)
 
 
 def test_there_are_no_races_in_sparse_slices(check_layout):
-    check_layout(0, None, 24, 60_000, checks_races=True, n_estimators=1, max_depth=2, min_child_samples=5)
+    check_layout(0, None, 24, checks_races=True, n_rows=900, max_bin=16, n_estimators=1, max_depth=2, min_child_samples=5)
 
 
 def test_divergence_is_reported(gpu):

@@ -31,7 +31,9 @@ class CudaBackend:
         self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
         dense = self._histograms.dense
         self._parts = {
-            name: ScoredRows(gpu, kernels, Bins(gpu, rows.index, dense.width if name == "train" else 0), rows.scores)
+            name: ScoredRows(
+                gpu, kernels, Bins(gpu, rows.index, dense.width if name == "train" else 0), rows.scores
+            )
             for name, rows in parts.items()
         }
         train = self._parts["train"]
@@ -89,6 +91,12 @@ class CudaBackend:
         for each in self._parts["train"].bins.each(choice.features):
             self._histograms.add(self._batch, each, *self._partition.divide(each), self._gradients.pairs)
         self._histograms.complete(self._batch)
+
+    def read_histograms(self, slots: np.ndarray) -> np.ndarray:
+        return self._histograms.read(slots)
+
+    def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
+        self._histograms.write(slots, histograms)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         self._histograms.subtract(self._batch)

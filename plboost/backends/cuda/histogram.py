@@ -56,7 +56,10 @@ class Histograms:
         self.planes = 3 if counts_rows else 2
         self.slot_words = int(index.offsets[-1]) * self.planes
         self.slots = gpu.reserve(n_slots * self.slot_words, np.int64)
-        self._firsts, self._target = gpu.reserve(MOST_JOBS + 1, np.int32), (self.planes, self.slot_words, self.slots)
+        self._firsts, self._target = (
+            gpu.reserve(MOST_JOBS + 1, np.int32),
+            (self.planes, self.slot_words, self.slots),
+        )
         self.dense = _DenseBuilder(gpu, self._kernels, index, self.planes)
         self._sparse = _SparseBuilder(gpu, self._kernels, index, self.planes) if len(index.sparse) else None
 
@@ -72,7 +75,9 @@ class Histograms:
             self._sparse.clear()
 
     def add(self, batch: Batch, each: Slice, order: Buffer, spans: Buffer, pairs: Buffer) -> None:
-        work = _Work(batch.ids, batch.nodes, batch.n_jobs, self._firsts, spans, order, len(each.rows), each.own(pairs))
+        work = _Work(
+            batch.ids, batch.nodes, batch.n_jobs, self._firsts, spans, order, len(each.rows), each.own(pairs)
+        )
         self.dense.add(work, each, self._target)
         if self._sparse:
             self._sparse.add(work, each, self._target)
@@ -80,6 +85,16 @@ class Histograms:
     def complete(self, batch: Batch) -> None:
         if self._sparse:
             self._sparse.recover_defaults(batch, self._target)
+
+    def read(self, slots: np.ndarray) -> np.ndarray:
+        histograms = np.empty((len(slots), self.slot_words // self.planes, self.planes), np.int64)
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            self._gpu.download(self.slots.row(slot, self.slot_words), histogram)
+        return histograms
+
+    def write(self, slots: np.ndarray, histograms: np.ndarray) -> None:
+        for slot, histogram in zip(slots.tolist(), histograms, strict=True):
+            self._gpu.upload(self.slots.row(slot, self.slot_words), histogram)
 
     def subtract(self, batch: Batch) -> None:
         self._kernels["subtract"](self._grid_for(batch), batch.ids, batch.nodes, self.slot_words, self.slots)
