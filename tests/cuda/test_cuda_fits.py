@@ -317,7 +317,7 @@ def test_the_least_slice_holds_any_row(check_layout):
 
 
 def test_streamed_trees_that_outgrow_the_first_buffers(check_layout):
-    check_layout(0, None, 24, n_rows=800, max_bin=16, n_estimators=1, max_depth=0, reg_lambda=0.01)
+    check_layout(0, None, 24, 6000, n_rows=800, max_bin=16, n_estimators=1, max_depth=0, reg_lambda=0.01)
 
 
 @cases(
@@ -330,7 +330,9 @@ def test_sparse_nodes_of_many_blocks(check_layout, case):
 
 def test_hot_cells_that_wrap_around(check_layout):
     one_processor = emulator.SMALL | {"MultiProcessorCount": 1}
-    check_layout(None, None, 7, limits=one_processor, sparse_threshold=1, n_estimators=1, **WRAPPING | {"n_rows": 300_000})
+    check_layout(
+        None, None, 7, limits=one_processor, sparse_threshold=1, n_estimators=1, **WRAPPING | {"n_rows": 300_000}
+    )
 
 
 @pytest.mark.parametrize("room", [None, 0])
@@ -362,7 +364,18 @@ def test_the_histograms_of_several_machines_add_up(gpu, room):
 
 
 def test_there_are_no_races_in_sparse_slices(check_layout):
-    check_layout(0, None, 24, checks_races=True, n_rows=900, max_bin=16, n_estimators=1, max_depth=2, min_child_samples=5)
+    check_layout(
+        0,
+        None,
+        24,
+        6000,
+        checks_races=True,
+        n_rows=900,
+        max_bin=16,
+        n_estimators=1,
+        max_depth=2,
+        min_child_samples=5,
+    )
 
 
 def test_divergence_is_reported(gpu):

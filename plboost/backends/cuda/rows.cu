@@ -50,7 +50,7 @@ KERNEL(256) draw_rows(const u64* keys, i64 n_rows, u64 key, f64 rate, f64 balanc
     return true;
   };
   const i64 start = n_rows * blockIdx.x / gridDim.x, stop = n_rows * (blockIdx.x + 1) / gridDim.x;
-  scatter(start, stop, [](i64 at) { return u32(at); }, is_drawn, order, &spans[0].stop, &spans[1].start);
+  scatter<8>(start, stop, [](i64 at) { return u32(at); }, is_drawn, order, &spans[0].stop, &spans[1].start);
   warp_add_to(stats, grad);
   warp_add_to(stats + 1, hess);
   warp_add_to(stats + 2, count);
@@ -68,9 +68,9 @@ struct Bins {
 
   // A row's entries ascend, so a bisection meets the feature's if there is one.
   INLINE i32 sparse_bin(const Place place, i64 row) const {
-    for (i64 low = starts[row], high = starts[row + 1]; low < high;) {
-      const i64 middle = (low + high) >> 1;
-      const u32 entry = entries[middle];
+    const u32* own = entries + starts[row];
+    for (u32 low = 0, high = starts[row + 1] - starts[row]; low < high;) {
+      const u32 middle = (low + high) >> 1, entry = own[middle];
       if (entry < place.offset) low = middle + 1;
       else if (entry - place.offset >= u32(place.n_bins)) high = middle;
       else return entry - place.offset;
@@ -108,16 +108,19 @@ KERNEL(256) partition(const i32* parents, const i32* depths, const Branch* branc
   const Branch branch = branches[share.k];
   const u64* set = sets + i64(share.k) * set_words;
   const u32* rows = order + half_of(depths[share.k], n_rows);
-  auto divide_by = [&](auto bin_of) {
-    scatter(share.start, share.stop, [=](i64 at) { return rows[at]; },
-            [=](u32 row) { return goes_left(branch, set, bin_of(row)); }, order + half_of(depths[share.k] + 1, n_rows),
-            &spans[branch.left].stop, &spans[branch.left + 1].start);
-  };
-  // The choice is made outside the loop, so that a thread's loads of dense bins are all under way at once.
+  u32 *into = order + half_of(depths[share.k] + 1, n_rows), *front = &spans[branch.left].stop;
+  u32* back = &spans[branch.left + 1].start;
+  auto row_at = [=](i64 at) { return rows[at]; };
+  // A thread's loads of dense bins are all under way at once. Bisections cannot be, so their runs are short.
   const Bins bins{columns, n_rows, starts, entries, places};
-  const i32 line = bins.line_of(branch.feature);
-  if (line < 0) divide_by([=, place = places[branch.feature]](u32 row) { return bins.sparse_bin(place, row); });
-  else divide_by([own = columns + line * n_rows](u32 row) { return own[row]; });
+  if (const i32 line = bins.line_of(branch.feature); line >= 0) {
+    auto passes = [=, own = columns + line * n_rows](u32 row) { return goes_left(branch, set, own[row]); };
+    scatter<8>(share.start, share.stop, row_at, passes, into, front, back);
+  } else {
+    const Place place = places[branch.feature];
+    auto passes = [=](u32 row) { return goes_left(branch, set, bins.sparse_bin(place, row)); };
+    scatter<2>(share.start, share.stop, row_at, passes, into, front, back);
+  }
 }
 
 // Neighbouring threads read neighbouring bins and scores, which the rows of a leaf's span are not. Walking

@@ -43,10 +43,9 @@ INLINE Share find_share(const i32* ids, i32 stride, i32 n, const Span* spans, co
 
 // Run by a whole block. Of the rows `row_at(start)` to `row_at(stop - 1)`, append those that pass the test at
 // `into[*front]`, and put the others before `into[*back]`. Both cursors move, by one atomic for each tile.
-// Sums of integers ignore order, so the blocks need not agree on one.
-template <class Row, class Test>
+// Sums of integers ignore order, so the blocks need not agree on one. A thread has `RUN` rows of a tile.
+template <i32 RUN, class Row, class Test>
 INLINE void scatter(i64 start, i64 stop, Row row_at, Test passes, u32* into, u32* front, u32* back) {
-  constexpr i32 RUN = 8;  // rows of each thread in a tile
   __shared__ u32 counts[2], places[2];
   for (i64 tile = start; tile < stop; tile += RUN * blockDim.x) {
     if (threadIdx.x < 2) counts[threadIdx.x] = 0;
