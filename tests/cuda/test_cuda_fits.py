@@ -311,6 +311,11 @@ def test_held_out_rows_that_are_stored_otherwise(check_layout):
     assert (train.index.defaults != valid.index.defaults).any()
 
 
+@pytest.mark.parametrize("room", [None, 0])
+def test_new_cuts_for_each_round(check_layout, room):
+    check_layout(room, None, 24, tree_method="approx", target="truth", valid=0.2, max_depth=2)
+
+
 def test_the_least_slice_holds_any_row(check_layout):
     (train,) = check_layout(0, 7, 24, slice_bytes=1, n_rows=60, n_estimators=1, sparse_threshold=1)
     assert max(map(len, train.streamed)) < 8
