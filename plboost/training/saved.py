@@ -150,9 +150,10 @@ def _read_part(
         return _read_column(fields, sections, index.n_rows)
 
     whole = {column.name: column for column in map(read, part["features"])}
-    firsts = {cuts.feature.name: at for at, cuts in reversed(list(enumerate(index.cuts)))}  # before any encoding
+    numbers = {feature.name: at for at, feature in enumerate(schema.features)}
+    _require(len(numbers) == len(index.cuts), "a feature has several cuts")
     features = [
-        schema.features[firsts[name]].match(whole[name]) if name in whole else _Decoded(index, firsts[name])
+        schema.features[numbers[name]].match(whole[name]) if name in whole else _Decoded(index, numbers[name])
         for name in schema.feature_names
     ]
     roles = {role: read(fields) for role, fields in part["roles"].items()}
