@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_EXAMPLES = [
     "README.md",
     "docs/data.md",
+    "docs/large-data.md",
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",

@@ -8,9 +8,11 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
+from plboost.api.frames import from_arrow
 from plboost.runtime.storage import Storage
 
 _MOST_PER_FLUSH = 1 << 27
+_CHUNK_ROWS = 1 << 18  # Polars writes more as several batches, of which only the last could be aligned
 _CHUNK_BYTES = 256  # what a chunk of a column costs besides its values
 _VIEW_BYTES = 16  # per string, which Polars' estimate leaves out
 _ALIGNMENT, _END_MARK = 64, 8
@@ -80,8 +82,9 @@ class _Spool:
             if any(leaf in (pl.Int128, pl.UInt128, pl.Object) for leaf in leaves(series.dtype)):  # not Arrow's
                 self._storage.hold(int(series.estimated_size()))
                 chunks.append(series)
-            elif len(series):
-                chunks.append(self._append(series.to_physical() if _has_codes(series) else series))
+            else:
+                values = series.to_physical() if _has_codes(series) else series
+                chunks += [self._append(values.slice(at, _CHUNK_ROWS)) for at in range(0, len(values), _CHUNK_ROWS)]
 
     def _append(self, series: pl.Series) -> slice:
         stream = io.BytesIO()
@@ -103,7 +106,7 @@ class _Spool:
         def read(chunk: slice | pl.Series, like: pl.Series) -> pl.Series:
             if isinstance(chunk, pl.Series):
                 return chunk
-            series = pl.DataFrame(pl.from_arrow(pa.ipc.open_stream(mapped[chunk]).read_next_batch())).to_series()
+            series = from_arrow(pa.ipc.open_stream(mapped[chunk]).read_all()).to_series()
             return (series.cat.to(like.dtype) if _has_codes(like) else series).alias("")
 
         return {

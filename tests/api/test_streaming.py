@@ -3,6 +3,7 @@
 import errno
 import os
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from temporary import open_files
 
 import plboost
+from plboost.api.sources import as_source
 from plboost.runtime.storage import Storage, free_memory, read_ahead
 
 FRAME = mixed(3000)
@@ -107,6 +109,20 @@ def test_every_dtype_survives_the_spool():
 @given(small_frames(), st.integers(5, 40))
 def test_no_batch_size_changes_the_model(frame, rows):
     assert fitted(reader(frame, rows), memory_limit=100 * len(frame)) == fitted(frame)
+
+
+def test_long_runs_of_batches_are_spooled_whole_and_read_in_place(tmp_path):
+    number = pl.int_range(1_300_003)
+    frame = pl.select(
+        n=number, price=number.cast(pl.Decimal(12, 2)), point=pl.struct(odd=number % 2 > 0, m=-number)
+    )
+    spooled = as_source(frame.lazy()).read(frame.columns, Storage(2 * 10**8, tmp_path))
+    assert open_files(tmp_path)
+    assert all(spooled[series.name].equals(series) for series in frame)
+    mapping = next(line for line in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in line)
+    low, high = (int(address, 16) for address in mapping.split()[0].split("-"))
+    for series in (spooled["n"], spooled["price"], spooled["point"].struct.unnest()["m"]):
+        assert all(low <= chunk.buffers()[1].address < high for chunk in pa.chunked_array(series).chunks)
 
 
 def test_dictionaries_may_differ_between_batches():
