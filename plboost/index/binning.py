@@ -17,6 +17,7 @@ from plboost.runtime.intrinsics import count_below, pointer, prefetch_at
 from plboost.runtime.jit import helper, inline
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
+_PROBES = 16
 
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
 # Per dtype: how to load it, a mask that undoes sign extension, bits to flip, and its width.
@@ -171,6 +172,12 @@ def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.
             below = (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
             bins[i] = base + below if x == x else 0
         return
+    if len(bins) >= _PROBES and _is_mostly_one_value(values, stride):
+        common, known = values[0], base + _count_in_tree(tree, size, values[0])
+        for i in range(len(bins)):
+            x = values[i * stride]
+            bins[i] = known if x == common else base + _count_in_tree(tree, size, x) if x == x else 0
+        return
     for i in range(len(bins)):
         bins[i] = count_below(tree, 0, values[i * stride])
     level = width = FAN
@@ -181,6 +188,25 @@ def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.
         level += width
     for i in range(len(bins)):
         bins[i] += base if values[i * stride] == values[i * stride] else 0
+
+
+@inline
+def _is_mostly_one_value(values: Any, stride: int) -> bool:
+    """Or NaN, to judge by the first few. A branch around the search is then nearly always foreseen."""
+    n_others = 0
+    for i in range(_PROBES):
+        n_others += (values[i * stride] != values[0]) & (values[i * stride] == values[i * stride])
+    return n_others <= _PROBES // 8
+
+
+@helper
+def _count_in_tree(tree: Any, size: int, value: Any) -> int:
+    below, level, width = count_below(tree, 0, value), FAN, FAN
+    while level < size:
+        below = below * FAN + count_below(tree, level + below * FAN, value)
+        width *= FAN
+        level += width
+    return below
 
 
 @helper

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numba import int64, uint32, uint64
+from numba import int64, uint64
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
@@ -22,6 +22,7 @@ from plboost.runtime.threads import parallel_map
 FEWEST_SPARSE = 16  # features; fewer stay dense, because visiting a CSR row costs more than they would save
 _PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
+_TALLIES = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
@@ -232,9 +233,10 @@ class _Builder:
     def add(self, feature: int, cuts: Cuts, column: Column) -> None:
         """Threads may add features at once, in any order."""
         readers, _owners = Binner([cuts]).bind([column])
-        bins, hits = np.empty(self._n_rows, self._dtype), np.zeros(cuts.n_bins, np.int64)
+        bins, tallies = np.empty(self._n_rows, self._dtype), np.zeros((cuts.n_bins, _TALLIES), np.int64)
         scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
-        _bin_column(readers, len(column), self._selected, *scratch, bins, hits)
+        _bin_column(readers, len(column), self._selected, *scratch, bins, tallies.reshape(-1))
+        hits = tallies.sum(axis=1)
         self._added[feature], default = (cuts, hits), int(hits.argmax())
         if len(bins) - hits[default] < self._threshold * len(bins):
             rows, self._defaults[feature] = np.flatnonzero(bins != default).astype(np.uint32), default
@@ -291,17 +293,24 @@ def _bin_column(
     keys: np.ndarray,
     scratch: np.ndarray,
     column: np.ndarray,
-    hits: np.ndarray,
+    tallies: np.ndarray,
 ) -> None:
-    filled = uint64(0)
+    filled = 0
     for start in range(0, n_rows, BLOCK):
         bins = scratch[: n_rows - start]
         read_bins(readers, int64(0), start, keys, bins)
+        if len(selected):
+            count = 0
+            for i in range(len(bins)):
+                bins[count] = bins[i]
+                count += selected[start + i]
+            bins = bins[:count]
+        out = column[filled:]
         for i in range(len(bins)):
-            if not len(selected) or selected[start + i]:
-                column[filled] = bins[i]
-                hits[uint32(bins[i])] += 1
-                filled += uint64(1)
+            out[i] = bins[i]
+        for i in range(len(bins)):
+            tallies[uint64(_TALLIES * bins[i] + (i & (_TALLIES - 1)))] += 1
+        filled += len(bins)
 
 
 @kernel

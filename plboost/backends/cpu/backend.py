@@ -26,8 +26,9 @@ class CpuBackend:
         index, train = workload.train.index, self._pages["train"].shards
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
         self._builder, self._by_row = histogram.make_builder(index, MOST_JOBS, team.size), index.by_row(team.size)
-        spares = histogram.make_histograms(index, team.size - 1 if len(index.sparse) else 0, workload.counts_rows)
-        self._sparse_builder = sparse.make_sparse_builder(index, MOST_JOBS, spares)
+        self._sparse_builder = (
+            sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
+        )
         self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)
         self._gradients = gradients.Gradients(

@@ -2,8 +2,11 @@
 
 A row's few entries can be anywhere in the range of all bins, so they go straight into the int64 histogram:
 packed cells would have to be flushed more often than they are hit. A large node is shared out by shards, and
-each task but its first fills a spare histogram. Default bins are recovered at the end, from the total of the
-node's rows in this backend, so histograms of several backends add up whatever their defaults are.
+each task but its first fills a spare histogram. A node with all of a page's rows reads the shards' columns
+instead, and is shared out by features.
+
+Default bins are recovered at the end, from the total of the node's rows in this backend. So the histograms of
+several backends add up, whatever their defaults are.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from plboost.backends.cpu.histogram import Histograms
+from plboost.backends.cpu.filled import Filled, list_filled, make_filled
+from plboost.backends.cpu.histogram import Histograms, make_histograms
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
@@ -22,34 +26,61 @@ from plboost.runtime.team import run, task
 
 _TILE = 4096  # rows gathered at a time
 _AHEAD = 8  # rows between a prefetch and its use
-_FEWEST_STEPS = 8192  # rows and entries, in a task that shares its node with others
-_FEWEST_BINS = 8192  # in a task that merges or recovers
+_FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node with others
+_GRAD, _HESS, _COUNT, _ENTRIES = range(4)
 
 
 class SparseBuilder(NamedTuple):
-    defaults: np.ndarray
+    features: np.ndarray  # all sparse ones
+    filled: Filled
     spares: Histograms  # a slot for each thread but one
     rows: np.ndarray  # (threads, tile)
-    totals: np.ndarray  # (jobs, 3): the gradient, the Hessian and the number of the built node's rows
+    totals: np.ndarray  # (jobs, the four names above): of the built node's rows in the pages so far
     first_task: np.ndarray  # per job
 
 
-def make_sparse_builder(index: GradientIndex, n_jobs: int, spares: Histograms) -> SparseBuilder:
-    rows = np.empty((len(spares.sums) + 1, _TILE), np.uint32)
+def make_sparse_builder(index: GradientIndex, histograms: Histograms, n_jobs: int, n_threads: int) -> SparseBuilder:
     return SparseBuilder(
-        index.defaults, spares, rows, np.empty((n_jobs, 3), np.int64), np.empty(n_jobs + 1, np.int64)
+        index.sparse,
+        make_filled(index, len(histograms.sums), n_threads),
+        make_histograms(index, n_threads - 1, len(histograms.counts) > 0),
+        np.empty((n_threads, _TILE), np.uint32),
+        np.empty((n_jobs, 4), np.int64),
+        np.empty(n_jobs + 1, np.int64),
     )
 
 
 @helper
 def _clear(histograms: Histograms, slot: int, features: np.ndarray) -> None:
-    offsets, first = histograms.offsets, 0
+    offsets = histograms.offsets
     for k in range(len(features)):
-        if k + 1 == len(features) or features[k + 1] != features[k] + 1:  # neighbours are cleared at once
-            start, stop, first = offsets[features[first]], offsets[features[k] + 1], k + 1
-            _zero(histograms.sums[slot][2 * start : 2 * stop])
+        start, stop = offsets[features[k]], offsets[features[k] + 1]
+        _zero(histograms.sums[slot][2 * start : 2 * stop])
+        if len(histograms.counts):
+            _zero(histograms.counts[slot][start:stop])
+
+
+@helper
+def _clear_filled(histograms: Histograms, slot: int, bits: np.ndarray, bins: np.ndarray) -> None:
+    n_bins, sums = histograms.offsets[-1], histograms.sums[slot]
+    for start in range(0, n_bins, len(bins)):
+        for k in range(list_filled(bits, start, min(start + len(bins), n_bins), bins)):
+            at = uint64(start + bins[k])
+            sums[at + at] = sums[at + at + uint64(1)] = 0
             if len(histograms.counts):
-                _zero(histograms.counts[slot][start:stop])
+                histograms.counts[slot, at] = 0
+
+
+@helper
+def _start_tracking(builder: SparseBuilder, histograms: Histograms, slot: int, tile: np.ndarray) -> None:
+    filled = builder.filled
+    if filled.is_tracked[slot]:
+        _clear_filled(histograms, slot, filled.bits[slot], tile)
+    else:
+        _clear(histograms, slot, builder.features)
+    for word in range(len(filled.always)):
+        filled.bits[slot, word] = filled.always[word]
+    filled.is_tracked[slot] = True
 
 
 @inline
@@ -59,11 +90,9 @@ def _zero(values: np.ndarray) -> None:
 
 
 @helper
-def _add_pairs(
+def _add_rows(
     starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray
-) -> tuple[int, int]:
-    """Returns the rows' total."""
-    total_grad = total_hess = 0
+) -> None:
     for i in range(len(rows)):
         far, near = rows[min(i + 2 * _AHEAD, len(rows) - 1)], rows[min(i + _AHEAD, len(rows) - 1)]
         prefetch_at(int64(starts.ctypes.data) + 8 * far)
@@ -76,15 +105,32 @@ def _add_pairs(
             at = uint64(2) * entries[k]
             sums[at] += grad
             sums[at + uint64(1)] += hess
-        total_grad, total_hess = total_grad + grad, total_hess + hess
-    return total_grad, total_hess
 
 
 @helper
-def _add_ones(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> None:
+def _count_rows(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> None:
     for i in range(len(rows)):
         for k in range(uint64(starts[rows[i]]), uint64(starts[rows[i] + uint64(1)])):
             counts[entries[k]] += 1
+
+
+@helper
+def _track_rows(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, bits: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for k in range(uint64(starts[rows[i]]), uint64(starts[rows[i] + uint64(1)])):
+            bits[entries[k] >> uint64(6)] |= uint64(1) << (entries[k] & uint64(63))
+
+
+@helper
+def _add_totals(starts: np.ndarray, packed: np.ndarray, rows: np.ndarray, totals: np.ndarray) -> None:
+    grad = hess = n_entries = 0
+    for i in range(len(rows)):
+        grad, hess = grad + (packed[rows[i]] >> 32), hess + (packed[rows[i]] & 0xFFFFFFFF)
+        n_entries += starts[rows[i] + uint64(1)] - starts[rows[i]]
+    atomic_add(totals, _GRAD, grad)
+    atomic_add(totals, _HESS, hess)
+    atomic_add(totals, _COUNT, len(rows))
+    atomic_add(totals, _ENTRIES, n_entries)
 
 
 @task
@@ -97,26 +143,61 @@ def _add_part(
     packed: np.ndarray,
     histograms: Histograms,
     nodes: np.ndarray,
-    features: np.ndarray,
     jobs: np.ndarray,
 ) -> None:
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
-    node, tile, totals = int64(jobs[job].built), builder.rows[thread], builder.totals[job]
+    node, tile, totals, filled = int64(jobs[job].built), builder.rows[thread], builder.totals[job], builder.filled
     part, n_parts = number - builder.first_task[job], builder.first_task[job + 1] - builder.first_task[job]
     into, slot = (builder.spares, number - job - 1) if part else (histograms, int64(nodes[node].slot))
-    if part or not page.base:
-        _clear(into, slot, features)
+    if part:
+        _clear(into, slot, builder.features)
+    elif not page.base:
+        _start_tracking(builder, into, slot, tile)
+    is_by_column = size_of(shards, node) == len(shards.order)
     shard, end, done = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts, int64(0)
     while shard < end:
         count, shard, done = gather_rows(shards, node, shard, end, done, tile)
-        grad, hess = _add_pairs(page.starts, page.entries, packed, tile[:count], into.sums[slot])
-        if len(into.counts):
-            _add_ones(page.starts, page.entries, tile[:count], into.counts[slot])
-        atomic_add(totals, 0, grad)
-        atomic_add(totals, 1, hess)
-        atomic_add(totals, 2, count)
+        rows = tile[:count]
+        if not is_by_column:
+            _add_rows(page.starts, page.entries, packed, rows, into.sums[slot])
+            if len(into.counts):
+                _count_rows(page.starts, page.entries, rows, into.counts[slot])
+        _add_totals(page.starts, packed, rows, totals)
+        if not part and filled.is_tracked[slot]:
+            if n_parts > 1 or totals[_ENTRIES] > filled.most_entries:
+                filled.is_tracked[slot] = False
+            else:
+                _track_rows(page.starts, page.entries, rows, filled.bits[slot])
+
+
+@helper
+def _add_column(entries: np.ndarray, packed: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> None:
+    for k in range(len(entries)):
+        pair, at = packed[uint64(entries[k] >> 16)], uint64(2 * (entries[k] & 0xFFFF))
+        sums[at] += pair >> 32
+        sums[at + uint64(1)] += pair & 0xFFFFFFFF
+    for k in range(len(entries) if len(counts) else 0):
+        counts[uint64(entries[k] & 0xFFFF)] += 1
+
+
+@helper
+def _add_columns(
+    shards: Shards, packed: np.ndarray, histograms: Histograms, slot: int, features: np.ndarray
+) -> None:
+    """A shard's pairs stay in the cache for all features."""
+    for shard in range(len(shards.spans)):
+        starts, own = shards.starts[shard], packed[shard * shards.length :]
+        for k in range(len(features)):
+            feature, first = features[k], histograms.offsets[features[k]]
+            counts = histograms.counts[slot][first:] if len(histograms.counts) else own[:0]
+            _add_column(
+                shards.entries[starts[feature] : starts[feature + 1]],
+                own,
+                histograms.sums[slot][2 * first :],
+                counts,
+            )
 
 
 @inline
@@ -126,14 +207,21 @@ def _merge(values: np.ndarray, more: np.ndarray) -> None:
 
 
 @helper
-def _recover(sums: np.ndarray, counts: np.ndarray, default: int, totals: np.ndarray) -> None:
-    grad, hess, count = totals[0], totals[1], totals[2]
-    for i in range(len(sums) >> 1):
-        grad, hess = grad - sums[2 * i], hess - sums[2 * i + 1]
-    sums[2 * default], sums[2 * default + 1] = grad, hess
-    if len(counts):
+def _recover(sums: np.ndarray, counts: np.ndarray, bins: np.ndarray, default: int, totals: np.ndarray) -> None:
+    """`bins` are those that are filled, or none if any may be."""
+    grad, hess, count = totals[_GRAD], totals[_HESS], totals[_COUNT]
+    if len(bins):
+        for k in range(len(bins)):
+            grad, hess = grad - sums[uint64(2) * bins[k]], hess - sums[uint64(2) * bins[k] + uint64(1)]
+        for k in range(len(bins) if len(counts) else 0):
+            count -= counts[bins[k]]
+    else:
+        for i in range(len(sums) >> 1):
+            grad, hess = grad - sums[2 * i], hess - sums[2 * i + 1]
         for i in range(len(counts)):
             count -= counts[i]
+    sums[2 * default], sums[2 * default + 1] = grad, hess
+    if len(counts):
         counts[default] = count
 
 
@@ -142,16 +230,26 @@ def _finish_run(
     number: int,
     thread: int,
     builder: SparseBuilder,
+    shards: Shards,
+    packed: np.ndarray,
     histograms: Histograms,
     nodes: np.ndarray,
-    features: np.ndarray,
+    chosen: np.ndarray,
     jobs: np.ndarray,
     n_runs: int,
     is_last: bool,
 ) -> None:
     job, part = divmod(number, n_runs)
-    slot, offsets, spares = nodes[jobs[job].built].slot, histograms.offsets, builder.spares
-    for k in range(len(features) * part // n_runs, len(features) * (part + 1) // n_runs):
+    slot, offsets, spares, filled = (
+        int64(nodes[jobs[job].built].slot),
+        histograms.offsets,
+        builder.spares,
+        builder.filled,
+    )
+    features = chosen[len(chosen) * part // n_runs : len(chosen) * (part + 1) // n_runs]
+    if size_of(shards, int64(jobs[job].built)) == len(shards.order):
+        _add_columns(shards, packed, histograms, slot, features)
+    for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
         sums = histograms.sums[slot][2 * start : 2 * stop]
         counts = histograms.counts[slot][start:stop] if len(histograms.counts) else sums[:0]
@@ -160,7 +258,9 @@ def _finish_run(
             if len(counts):
                 _merge(counts, spares.counts[spare][start:])
         if is_last:
-            _recover(sums, counts, builder.defaults[features[k]], builder.totals[job])
+            bins = filled.lists[thread]
+            n_filled = list_filled(filled.bits[slot], start, stop, bins) if filled.is_tracked[slot] else 0
+            _recover(sums, counts, bins[:n_filled], filled.defaults[features[k]], builder.totals[job])
 
 
 @kernel
@@ -185,11 +285,14 @@ def build_sparse(
     grain = max((work + n_threads - 1) // n_threads, 1 + max(_FEWEST_STEPS, 2 * n_bins) // steps_per_row)
     builder.first_task[0] = 0
     for job in range(len(jobs)):
-        n_parts = min(max(1, (size_of(shards, int64(jobs[job].built)) + grain - 1) // grain), len(shards.spans))
+        size = size_of(shards, int64(jobs[job].built))
+        n_parts = min((size + grain - 1) // grain, len(shards.spans)) if 0 < size < len(shards.order) else 1
         builder.first_task[job + 1] = builder.first_task[job] + n_parts
         if not page.base:
             _zero(builder.totals[job])
-    part = _add_part(builder, page, shards, packed, histograms, tree.nodes, features, jobs)
+    part = _add_part(builder, page, shards, packed, histograms, tree.nodes, jobs)
     run(board, builder.first_task[len(jobs)], part)
-    n_runs = max(1, min((2 * n_threads + len(jobs) - 1) // len(jobs), n_bins // _FEWEST_BINS))
-    run(board, len(jobs) * n_runs, _finish_run(builder, histograms, tree.nodes, features, jobs, n_runs, is_last))
+    most_runs = (n_bins + (len(page.entries) if work == len(shards.order) else 0)) // _FEWEST_STEPS
+    n_runs = max(1, min((2 * n_threads + len(jobs) - 1) // len(jobs), most_runs))
+    finish = _finish_run(builder, shards, packed, histograms, tree.nodes, features, jobs, n_runs, is_last)
+    run(board, len(jobs) * n_runs, finish)
