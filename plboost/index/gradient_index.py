@@ -170,7 +170,7 @@ def build_index(
     def prepare(feature: int) -> tuple[Cuts, Column]:
         given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
-        cuts = find_cuts(column, rows, counts, max_bin)
+        cuts = find_cuts(column, rows, counts, max_bin, cluster)
         if earlier is not None:
             cuts = in_terms_of(earlier[feature], cuts)
         if cuts.feature.kind == "label" and given.kind == "number":

@@ -29,6 +29,7 @@ class CpuBackend:
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
         )
+        self._filled = self._sparse_builder.filled if self._sparse_builder else None
         self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)
         self._gradients = gradients.Gradients(
@@ -115,11 +116,22 @@ class CpuBackend:
                 page, is_last = pages.index.pages[number], number + 1 == len(pages.shards)
                 self._build_sparse(board, self._sparse_builder, page, *shared, self._chosen_sparse, jobs, is_last)
 
+    def read_histograms(self, slots: np.ndarray) -> np.ndarray:
+        sums, counts = self._histograms.sums[slots].reshape(len(slots), -1, 2), self._histograms.counts
+        return np.dstack([sums, counts[slots]]) if len(counts) else sums
+
+    def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
+        self._histograms.sums[slots] = histograms[..., :2].reshape(len(slots), -1)
+        if len(self._histograms.counts):
+            self._histograms.counts[slots] = histograms[..., 2]
+        if self._filled:  # other rows fill other bins
+            self._filled.is_tracked[slots] = False
+
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         if choice.group_words:
             self._interactions = self._interactions or Interactions(choice)
             choice = self._interactions.restrict(tree, choice, jobs)
-        self._find(self._team.board, self._finder, self._histograms, tree, choice, jobs)
+        self._find(self._team.board, self._finder, self._histograms, self._filled, tree, choice, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
         for number, own in self._pages["train"].to_divide(tree, parents):

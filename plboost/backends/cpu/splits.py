@@ -3,6 +3,9 @@
 A task takes one job and a run of features. For each feature it subtracts, sums the bins from the left, and
 scores all cuts in one vectorised loop. Labels are first sorted by their gradient over their Hessian: the
 best partition is then a cut of that order (Fisher, 1958), and the same loop finds it.
+
+Empty bins only repeat a cut's gain. So a sparse feature of a small node is first tried on its filled bins alone,
+and is searched in full only if it could be the best so far.
 """
 
 from typing import Any, NamedTuple
@@ -10,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from plboost.backends.cpu.filled import Filled, list_filled
 from plboost.backends.cpu.histogram import Histograms
 from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import DENSE
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import as_float
@@ -29,6 +34,7 @@ class Finder(NamedTuple):
     is_label: np.ndarray
     splits: np.ndarray  # the best of each task's two nodes
     sets: np.ndarray
+    trials: np.ndarray  # (threads, 4): a split each, on its own cache lines
     scratch: np.ndarray  # (threads, the six rows named above, bins)
 
 
@@ -37,7 +43,7 @@ def make_finder(index: GradientIndex, n_jobs: int, n_threads: int) -> Finder:
     n_splits = 2 * (n_jobs + 4 * n_threads)
     sets = np.zeros((n_splits, index.set_words), np.uint64)
     scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + 8), np.int64)
-    return Finder(is_label, np.zeros(n_splits, SPLIT), sets, scratch)
+    return Finder(is_label, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
 
 
 @inline
@@ -118,9 +124,37 @@ def _scan(
 
 
 @helper
+def _accumulate(sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray) -> None:
+    """Sum a number's bins from the left, without that of missing values."""
+    grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
+    grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    for i in range(1, len(sums) >> 1):
+        grad, hess = grad + sums[2 * i], hess + sums[2 * i + 1]
+        grads[i], hessians[i] = grad, hess
+    for i in range(1, len(counts)):
+        count += counts[i]
+        scratch[_COUNTS, i] = count
+
+
+@helper
+def _accumulate_filled(sums: np.ndarray, counts: np.ndarray, bins: np.ndarray, scratch: np.ndarray) -> None:
+    """The same as if there were only these bins, which include the first and the last."""
+    grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
+    grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    for k in range(1, len(bins)):
+        at = uint64(2) * bins[k]
+        grad, hess = grad + sums[at], hess + sums[at + uint64(1)]
+        grads[k], hessians[k] = grad, hess
+    for k in range(1, len(bins) if len(counts) else 0):
+        count += counts[bins[k]]
+        scratch[_COUNTS, k] = count
+
+
+@inline
 def _search_numbers(
     sums: np.ndarray,
     counts: np.ndarray,
+    n_bins: int,
     scratch: np.ndarray,
     node: Any,
     rule: Any,
@@ -128,14 +162,8 @@ def _search_numbers(
     sign: int,
     best: Any,
 ) -> bool:
-    n_bins, grads, hessians, found = len(sums) >> 1, scratch[_GRADS], scratch[_HESSIANS], False
-    grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
-    for i in range(1, n_bins):
-        grad, hess = grad + sums[2 * i], hess + sums[2 * i + 1]
-        grads[i], hessians[i] = grad, hess
-    for i in range(1, len(counts)):
-        count += counts[i]
-        scratch[_COUNTS, i] = count
+    """Among so many bins that have been accumulated."""
+    found = False
     if sums[1]:
         missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
         cut = _scan(scratch, int64(0), n_bins - 2, missing, node, rule, feature, sign, 0.0, best)
@@ -194,12 +222,37 @@ def _search_labels(
     return True
 
 
+@inline
+def _subtract(values: np.ndarray, others: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] -= others[i]
+
+
+@helper
+def _subtract_filled(values: np.ndarray, others: np.ndarray, bins: np.ndarray, width: int) -> None:
+    """A bin has `width` values."""
+    for k in range(len(bins) if len(values) else 0):
+        at = uint64(width) * bins[k]
+        values[at] -= others[at]
+        if width == 2:
+            values[at + uint64(1)] -= others[at + uint64(1)]
+
+
+@inline
+def _n_filled(filled: Filled, slot: int, feature: int, offsets: np.ndarray, thread: int) -> int:
+    """List a feature's filled bins in the thread's list. Returns their number, or 0 if they are not known."""
+    if filled.defaults[feature] == DENSE or not filled.is_tracked[slot]:
+        return 0
+    return list_filled(filled.bits[slot], offsets[feature], offsets[feature + 1], filled.lists[thread])
+
+
 @task
 def _search(
     number: int,
     thread: int,
     finder: Finder,
     histograms: Histograms,
+    filled: Filled | None,
     tree: Tree,
     choice: Choice,
     jobs: np.ndarray,
@@ -208,14 +261,14 @@ def _search(
     job, part = divmod(number, n_runs)
     offsets = histograms.offsets
     rule = tree.rule[0]
-    scratch = finder.scratch[thread]
+    scratch, trial = finder.scratch[thread], finder.trials[thread, 0]
     n_features = len(choice.features)
     built = tree.nodes[jobs[job].built]
     for side in range(2):
         finder.splits[2 * number + side].feature, finder.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
         feature = choice.features[k]
-        start, stop = offsets[feature], offsets[feature + 1]
+        start, stop, sign, n_filled = offsets[feature], offsets[feature + 1], int64(choice.monotone[feature]), 0
         for side in range(2 if jobs[job].derived >= 0 else 1):
             node = tree.nodes[jobs[job].derived if side else jobs[job].built]
             best = finder.splits[2 * number + side]
@@ -223,10 +276,15 @@ def _search(
             counts = histograms.counts[node.slot][start:stop] if rule.min_count else sums[:0]
             if side:
                 sibling = histograms.sums[built.slot][2 * start :]
-                for i in range(len(sums)):
-                    sums[i] -= sibling[i]
-                for i in range(len(counts)):
-                    counts[i] -= histograms.counts[built.slot, start + i]
+                sibling_counts = histograms.counts[built.slot][start:] if rule.min_count else counts
+                if filled is not None and n_filled:  # still the built node's
+                    _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], int64(2))
+                    _subtract_filled(counts, sibling_counts, filled.lists[thread][:n_filled], int64(1))
+                else:
+                    _subtract(sums, sibling)
+                    _subtract(counts, sibling_counts)
+            if filled is not None:
+                n_filled = _n_filled(filled, int64(node.slot), feature, offsets, thread)
             if not can_split(node, rule) or (len(choice.allowed) and not choice.allowed[2 * job + side, feature]):
                 continue
             if finder.is_label[feature]:
@@ -234,20 +292,32 @@ def _search(
                     sums, counts, scratch, node, rule, feature, best, finder.sets[2 * number + side]
                 )
             else:
-                found = _search_numbers(
-                    sums, counts, scratch, node, rule, feature, int64(choice.monotone[feature]), best
-                )
+                if filled is not None and n_filled:
+                    # Which cut is lucky depends on the empty bins too, so any may be.
+                    trial.merit = best.merit if rule.luck == 1 else best.merit / rule.luck * (1 - _NOISE)
+                    _accumulate_filled(sums, counts, filled.lists[thread][:n_filled], scratch)
+                    if not _search_numbers(sums, counts, n_filled, scratch, node, rule, feature, sign, trial):
+                        continue
+                _accumulate(sums, counts, scratch)
+                found = _search_numbers(sums, counts, stop - start, scratch, node, rule, feature, sign, best)
             if found:
                 best.feature, best.is_set = feature, finder.is_label[feature]
 
 
 @kernel
 def find_splits(
-    board: np.ndarray, finder: Finder, histograms: Histograms, tree: Tree, choice: Choice, jobs: np.ndarray
+    board: np.ndarray,
+    finder: Finder,
+    histograms: Histograms,
+    filled: Filled | None,
+    tree: Tree,
+    choice: Choice,
+    jobs: np.ndarray,
 ) -> None:
+    """Without sparse features `filled` is None, and the code for it is not compiled."""
     wanted = (4 * len(finder.scratch) + len(jobs) - 1) // len(jobs)
     n_runs = max(1, min(wanted, len(choice.features), histograms.offsets[-1] // _FEWEST_BINS))
-    run(board, len(jobs) * n_runs, _search(finder, histograms, tree, choice, jobs, n_runs))
+    run(board, len(jobs) * n_runs, _search(finder, histograms, filled, tree, choice, jobs, n_runs))
     for job in range(len(jobs)):
         for side in range(2 if jobs[job].derived >= 0 else 1):
             best = 2 * job * n_runs + side
