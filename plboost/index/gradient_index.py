@@ -204,15 +204,16 @@ def index_by(
 
 def rows_per_page(n_rows: int, row_bytes: int, storage: Storage) -> int:
     """What fits in memory is a single page."""
-    return (
-        max(1, n_rows) if storage.has_room(n_rows * row_bytes) else max(_FEWEST_PAGE_ROWS, _PAGE_BYTES // row_bytes)
-    )
+    if storage.has_room(n_rows * row_bytes):
+        return max(1, n_rows)
+    return max(_FEWEST_PAGE_ROWS, _PAGE_BYTES // row_bytes)
 
 
 class _Builder:
     """Takes a column at a time, so that codes, sorted copies and dense bins exist for only a few at once.
 
-    The matrices have a line for every feature. That of a sparse one is never touched, and so takes no memory.
+    If all features would fit one page, dense ones go straight into its matrix. The line of a sparse one is
+    never touched, and so takes no memory. Otherwise each is kept apart, until the size of a row is known.
     """
 
     def __init__(
@@ -221,12 +222,10 @@ class _Builder:
         self.storage, self._threshold, self._dtype = storage, threshold, _bin_dtype(max_bin)
         self._selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
         self._n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
-        step = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage)
-        self._bases = range(0, max(1, n_rows), step)
-        self._matrices = [
-            storage.zeros((len(columns), min(step, n_rows - base)), self._dtype) for base in self._bases
-        ]
+        is_one_page = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage) >= n_rows
+        self._matrix = storage.zeros((len(columns), n_rows), self._dtype) if is_one_page else None
         self._added: dict[int, tuple[Cuts, np.ndarray]] = {}
+        self._dense: dict[int, np.ndarray] = {}
         self._sparse: dict[int, SparseColumn] = {}
         self._defaults = np.full(len(columns), DENSE)
 
@@ -242,33 +241,37 @@ class _Builder:
             rows, self._defaults[feature] = np.flatnonzero(bins != default).astype(np.uint32), default
             self._sparse[feature] = SparseColumn(stored(rows, self.storage), stored(bins[rows], self.storage))
         else:
-            _write(self._matrices, feature, bins)
+            self._new_line(feature)[:] = bins
 
     def finish(self, n_threads: int) -> GradientIndex:
         while 0 < len(self._sparse) < FEWEST_SPARSE:
-            self._make_dense(*self._sparse.popitem())
+            feature, column = self._sparse.popitem()
+            line = self._new_line(feature)
+            line[:], line[column.rows], self._defaults[feature] = self._defaults[feature], column.bins, DENSE
         cuts, hits = zip(*(self._added[feature] for feature in sorted(self._added)), strict=True)
         offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
         sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
-        pages = [
-            make_page(base, self._dense_part(self._matrices.pop(0), narrowest), sparse, self.storage, n_threads)
-            for base in self._bases
-        ]
+        pages = [make_page(*each, sparse, self.storage, n_threads) for each in self._matrices(narrowest)]
         return GradientIndex(list(cuts), pages, np.concatenate(hits), self._defaults, self.storage)
 
-    def _make_dense(self, feature: int, column: SparseColumn) -> None:
-        bins = np.full(self._n_rows, self._defaults[feature], self._dtype)
-        bins[column.rows], self._defaults[feature] = column.bins, DENSE
-        _write(self._matrices, feature, bins)
+    def _new_line(self, feature: int) -> np.ndarray:
+        line = self.storage.zeros((self._n_rows,), self._dtype) if self._matrix is None else self._matrix[feature]
+        return self._dense.setdefault(feature, line)
 
-    def _dense_part(self, matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if not self._sparse and matrix.dtype == dtype:
-            return matrix
-        dense = np.flatnonzero(self._defaults == DENSE)
-        part = self.storage.zeros((len(dense), matrix.shape[1]), dtype)
-        for line, feature in enumerate(dense):
-            part[line] = matrix[feature]
-        return part
+    def _matrices(self, dtype: np.dtype) -> list[tuple[int, np.ndarray]]:
+        """Each page's base and column matrix."""
+        if self._matrix is not None and self._matrix.dtype == dtype and not self._sparse:
+            return [(0, self._matrix)]
+        n_rows, n_lines = self._n_rows, len(self._dense)
+        entry_bytes = 4 * sum(len(column.rows) for column in self._sparse.values())
+        row_bytes = n_lines * dtype.itemsize + (8 + entry_bytes // n_rows if self._sparse else 0)
+        step = rows_per_page(n_rows, row_bytes, self.storage)
+        bases = range(0, max(1, n_rows), step)
+        matrices = [self.storage.zeros((n_lines, min(step, n_rows - base)), dtype) for base in bases]
+        for line, feature in enumerate(sorted(self._dense)):
+            _write(matrices, line, self._dense.pop(feature))
+        self._matrix = None
+        return list(zip(bases, matrices, strict=True))
 
 
 def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:

@@ -111,6 +111,11 @@ class Recorder:
         self.backend.build_histograms(tree, choice, jobs)
 
 
+def tracked_slots(backend):
+    """Whether the CPU backend knows which bins of each slot are filled."""
+    return backend._filled.is_tracked
+
+
 class Trainer:
     """The real grower on a real backend, a round at a time."""
 

@@ -64,6 +64,17 @@ def test_every_dtype_in_any_chunks(dtype, nulls):
         assert np.count_nonzero(whole.hits) > 1
 
 
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64, pl.Int32])
+@pytest.mark.parametrize("common", [0, 17, np.nan, None])
+@pytest.mark.parametrize("max_bin", [12, 200, 1000])
+def test_columns_that_are_mostly_one_value(dtype, common, max_bin):
+    rng = np.random.default_rng(0)
+    rare = rng.choice([np.nan, -0.0, *range(-400, 400)], 20_000)
+    values = [x if is_rare else common for x, is_rare in zip(rare, rng.random(len(rare)) < 0.05, strict=True)]
+    series = pl.Series("x", values, pl.Float64).cast(dtype, strict=False)
+    assert_index_holds(seams.index_of(in_chunks(series), max_bin), [series])
+
+
 def test_every_length_of_the_search():
     series = pl.Series("x", np.arange(-1, 600) / 2)
     for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257]:

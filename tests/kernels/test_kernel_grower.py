@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import naive
 import numpy as np
@@ -230,11 +231,47 @@ def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
     check(stored(page_rows, threshold, 70_001), 1, max_depth=4, n_threads=n_threads, min_child_samples=100)
 
 
+@pytest.mark.parametrize(("page_rows", "threshold"), [(300, 0.2), (130, 1)])
+@pytest.mark.parametrize(
+    "option", [{}, {"min_child_samples": 3, "max_cached_hist_node": 5}], ids=["plain", "counts"]
+)
+def test_small_nodes_of_sparse_columns(check, page_rows, threshold, option):
+    trainer = check(stored(page_rows, threshold, 300, max_bin=256), max_depth=0, max_leaves=30, **option)
+    assert seams.tracked_slots(trainer.backend).any()
+
+
 @pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
 def test_sparse_columns_with_wide_bins_and_large_sums(check, stress):
     wide = stored(4000, 1, 9000, max_bin=2000, stress=stress)
     assert wide.index.dtype == np.uint16
     check(wide, max_depth=4)
+
+
+@pytest.mark.parametrize("min_child_samples", [1, 2])
+def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
+    """A sparse feature's bins that no row of this backend fills are searched too."""
+    given = stored(3001, 1, max_bin=256)
+    options = seams.options_of(max_depth=1, n_threads=1, min_child_samples=min_child_samples)
+    rows, offsets = np.arange(3001) < 40, given.index.offsets
+    few = dataclasses.replace(
+        given, index=given.index.take(rows), target=given.target[rows], scores=given.scores[:, rows]
+    )
+    mirror = np.concatenate([[low, *range(high - 1, low, -1)] for low, high in itertools.pairwise(offsets)])
+    found = []
+    for order in (np.arange(offsets[-1]), mirror):
+        with seams.open_trainer(few, options) as trainer:
+            backend = trainer.backend.backend
+
+            def build(tree, choice, jobs, backend=backend, order=order):
+                backend.build_histograms(tree, choice, jobs)
+                slots = tree.nodes["slot"][jobs["built"]]
+                assert seams.tracked_slots(backend)[slots].all()
+                backend.write_histograms(slots, backend.read_histograms(slots)[:, order])
+
+            trainer.backend.build_histograms = build
+            found += [tree.nodes[0] for tree, _ in trainer.grow_round()]
+    assert found[1]["feature"] == found[0]["feature"] and found[1]["bin"] != found[0]["bin"]
+    assert found[1]["gain"] == pytest.approx(found[0]["gain"])
 
 
 @pytest.mark.parametrize("max_bin", [64, 2000])
