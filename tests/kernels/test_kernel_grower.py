@@ -253,9 +253,8 @@ def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
     given = stored(3001, 1, max_bin=256)
     options = seams.options_of(max_depth=1, n_threads=1, min_child_samples=min_child_samples)
     rows, offsets = np.arange(3001) < 40, given.index.offsets
-    few = dataclasses.replace(
-        given, index=given.index.take(rows), target=given.target[rows], scores=given.scores[:, rows]
-    )
+    index = given.index.take(rows)
+    few = dataclasses.replace(given, index=index, target=9.0 * (index.bins(11) > 70), scores=given.scores[:, rows])
     mirror = np.concatenate([[low, *range(high - 1, low, -1)] for low, high in itertools.pairwise(offsets)])
     found = []
     for order in (np.arange(offsets[-1]), mirror):
@@ -270,7 +269,8 @@ def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
 
             trainer.backend.build_histograms = build
             found += [tree.nodes[0] for tree, _ in trainer.grow_round()]
-    assert found[1]["feature"] == found[0]["feature"] and found[1]["bin"] != found[0]["bin"]
+    assert found[1]["feature"] == found[0]["feature"] == 11
+    assert found[0]["bin"] < 100 < found[1]["bin"]
     assert found[1]["gain"] == pytest.approx(found[0]["gain"])
 
 
