@@ -64,7 +64,7 @@ def make_page(
     ends = np.array([base, base + n_rows], np.uint32)
     n_entries = sum(int(np.ptp(column.rows.searchsorted(ends))) for _, column in sparse)
     page = Page(base, columns, storage.zeros((n_rows + 1,), np.int64), storage.zeros((n_entries,), np.uint32))
-    firsts = np.linspace(*ends, 2 + (n_entries + n_rows) // _BATCH).astype(np.uint32)
+    firsts = np.linspace(base, base + n_rows, 2 + (n_entries + n_rows) // _BATCH).astype(np.uint32)
     bounds = np.array([column.rows.searchsorted(firsts) for _, column in sparse]).T.tolist()
     with Team(n_threads) as team:
         for (first, end), (lows, highs) in zip(pairwise(firsts.tolist()), pairwise(bounds), strict=True):
@@ -83,7 +83,7 @@ def _append(page: Page, first: int, starts: np.ndarray, entries: np.ndarray) -> 
 
 def taken(page: Page, base: int, mask: np.ndarray, storage: Storage) -> Page:
     """The page of the rows that a mask of this page's rows selects."""
-    n_rows = np.count_nonzero(mask)
+    n_rows = int(np.count_nonzero(mask))
     columns = storage.zeros((len(page.columns), n_rows), page.columns.dtype)
     for bins, out in zip(page.columns, columns, strict=True):
         out[:] = bins[mask]

@@ -104,7 +104,10 @@ class CpuBackend:
             self._chosen_sparse = choice.features[lines < 0]
 
         def needs(number: int) -> tuple[np.ndarray, ...]:
-            return *pages.index.pages[number][1:], *([self._by_row[number]] if jobs["built"][0] else [])
+            page = pages.index.pages[number]
+            if jobs["built"][0] == 0:  # the root
+                return page.columns, page.starts, pages.shards[number].entries
+            return page.columns, page.starts, page.entries, self._by_row[number]
 
         for number, own in pages.each(tree, needs):
             board, shared = self._team.board, (own, self._packed[number], self._histograms, tree)

@@ -20,9 +20,11 @@ class Pages:
         """The pages' numbers and shards. `needs` gives what will be read of the page of some number."""
         if self.shards[0].spans.shape[1] < len(tree.nodes):
             self.shards = [with_room(shards, len(tree.nodes)) for shards in self.shards]
+        if len(self.shards) > 1:  # a single page is usually in memory
+            _read_ahead(needs(0))
         for number, shards in enumerate(self.shards):
-            for array in needs(number + 1) if number + 1 < len(self.shards) else ():
-                read_ahead(array)
+            if number + 1 < len(self.shards):
+                _read_ahead(needs(number + 1))
             yield number, shards
 
     def to_divide(self, tree: Tree, nodes: np.ndarray) -> Iterator[tuple[int, Shards]]:
@@ -34,3 +36,8 @@ class Pages:
             return [shards.columns[line] for line in lines[lines >= 0]]
 
         return self.each(tree, columns)
+
+
+def _read_ahead(arrays: Iterable[np.ndarray]) -> None:
+    for array in arrays:
+        read_ahead(array)
