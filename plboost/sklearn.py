@@ -95,7 +95,8 @@ class _Boost(BaseEstimator):
         ensemble = ensemble_of(self.model_, "model_")
         splits = ensemble.forest.nodes[ensemble.forest.nodes["feature"] >= 0]
         position = {name: at for at, name in enumerate(self._columns())}
-        columns = np.array([position[feature.source] for feature in ensemble.features])[splits["feature"]]
+        columns = np.array([position[feature.source] for feature in ensemble.features])
+        columns = columns[ensemble.forest.origins[splits["feature"]]]
         gains = np.bincount(columns, splits["gain"], self.n_features_in_)
         return gains / (gains.sum() or 1.0)
 

@@ -1,6 +1,7 @@
 """Partial dependence: the mean prediction, were one feature the same in every row."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,7 +11,7 @@ from plboost.api.frames import as_frame, read
 from plboost.api.outputs import NAME, Predictor, by_output, free_name, model_columns, model_offsets
 from plboost.api.series import columns_at
 from plboost.data.column import Place
-from plboost.data.schema import Feature
+from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.runtime.maths import exact_mean
@@ -22,7 +23,7 @@ def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scal
     if scale not in get_args(Scale):
         raise OptionError(f"`scale` must be one of {listing(get_args(Scale))}, not {scale!r}")
     feature = find_feature(ensemble, name)
-    at, frame, predictor = ensemble.features.index(feature), as_frame(data), Predictor(ensemble, "raw", False)
+    frame, predictor = as_frame(data), Predictor(ensemble, "raw", False)
     predictor.require_sources(frame)
     sources = dict(zip(predictor.sources, read(frame, predictor.sources)[0], strict=True))
     matched = ensemble.match(model_columns(ensemble, sources))
@@ -33,11 +34,12 @@ def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scal
 
     values, means = _grid(grid, feature, feature_series(feature, sources)), []
     place: Place = (name,)
+    own = {at: cuts.feature for at, cuts in enumerate(ensemble.forest.cuts) if cuts.feature.name == name}
+    at = min(own)
     for number in range(len(values)):
         constant = {feature.name: values.new_from_index(number, n_rows)}
-        columns[at] = feature.match(
-            columns_at([place], constant, {place: ensemble.forest.cuts[at].points.dtype})[0]
-        )
+        (column,) = columns_at([place], constant, {place: ensemble.forest.cuts[at].points.dtype})
+        columns[at : at + len(own)] = match_columns(list(own.values()), [replace(column, place=feature.place)])
         scores = ensemble.scorer.scores(columns, offsets, None if scale == "raw" else ensemble.objective.mean)
         means.append([_mean(each if are_known is None else each[are_known]) for each in scores])
     prediction = by_output(ensemble, [pl.Series(each) for each in zip(*means, strict=True)])

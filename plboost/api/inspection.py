@@ -21,7 +21,7 @@ def importance(ensemble: Ensemble) -> pl.DataFrame:
     order = [places[name] for name in ensemble.feature_names]
 
     def total(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(splits["feature"], weights, len(order))[order]
+        return np.bincount(ensemble.forest.origins[splits["feature"]], weights, len(order))[order]
 
     return pl.DataFrame(
         [ensemble.feature_names, total(splits["gain"]), total(None), total(splits["cover"])],
@@ -48,7 +48,7 @@ def trees(ensemble: Ensemble) -> pl.DataFrame:
         "node": np.arange(len(nodes)) - root,
         "parent": where(lineage.parent >= 0, lineage.parent - root),
         "depth": lineage.depth,
-        "feature": pl.Series([each.name for each in ensemble.features]).gather(where(is_split, nodes["feature"])),
+        "feature": pl.Series([each.feature.name for each in forest.cuts]).gather(where(is_split, nodes["feature"])),
         **{series.name: series.gather(threshold) for series in thresholds},
         "labels": _label_sets(forest, firsts).gather(where(forest.is_set, nodes["cut"])),
         "missing_left": where(is_split, nodes["missing_left"] > 0),

@@ -1,6 +1,6 @@
 """A view of one feature's Arrow buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -126,10 +126,10 @@ class Column(Placed):
         mapped[:] = values
         return replace(self, array=as_arrow(mapped, present), stride=1, phase=0)
 
-    def lookup(self, numbers: dict[str, int], default: int = 0) -> np.ndarray:
+    def lookup(self, numbers: Mapping[str, float], default: float = 0, dtype: type = np.int64) -> np.ndarray:
         """A table from this column's codes to the number that each label is given."""
         assert self.dictionary is not None
-        table = np.zeros(max(self.dictionary, default=0) + 1, np.int64)
+        table: np.ndarray = np.zeros(max(self.dictionary, default=0) + 1, dtype)
         table[list(self.dictionary)] = [numbers.get(label, default) for label in self.dictionary.values()]
         return table
 

@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import Column, Kind, Place, Placed
+from plboost.data.encoding import Encoding, encode
 from plboost.errors import DataError, OptionError, listing
 
 OTHER_CODES = "(other)"  # the label of all category codes that an imported model does not name
 NEARLY_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this size for zero
+FEW_LABELS = 32  # a column of no more is never encoded
 
 _DESCRIPTIONS = {
     "number": "numbers",
@@ -37,6 +41,10 @@ class Feature(Placed):
     # The rules of imported models.
     takes_codes: bool = False  # its labels are category codes, and an unknown one is not a missing value
     zero_is_missing: bool = False
+    encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
+
+    def encoded(self, encoding: Encoding) -> "Feature":
+        return Feature(self.place, "number", has_missing=True, encoding=encoding)
 
     @cached_property
     def _known(self) -> frozenset[str]:
@@ -89,9 +97,15 @@ class Feature(Placed):
 
 
 def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> list[Column]:
-    """For each feature, the column that stands for it."""
-    by_place = {column.place: column for column in columns}
-    return [feature.match(by_place[feature.place]) for feature in features]
+    """For each feature, the column that stands for it. Encoded features follow their plain one."""
+    by_place, matched = {column.place: column for column in columns}, list[Column]()
+    for place, group in groupby(features, attrgetter("place")):
+        plain, *encoded = group
+        matched.append(plain.match(by_place[place]))
+        if encoded:
+            matched[-1] = matched[-1].as_codes() if plain.kind == "label" else matched[-1]
+            matched += encode(matched[-1], [each.encoding for each in encoded if each.encoding])
+    return matched
 
 
 def find_features(features: Sequence[Placed], name: str, option: str) -> list[int]:
@@ -121,6 +135,11 @@ class Cuts:
     @property
     def n_bins(self) -> int:
         return len(self.points) + (1 if self.feature.kind == "label" else 2)
+
+    @property
+    def has_many_labels(self) -> bool:
+        """In an index: whether some labels have no bin, so that statistics must speak for them."""
+        return len(self.feature.labels) > max(FEW_LABELS, len(self.points)) and not self.feature.takes_codes
 
     @cached_property
     def label_bins(self) -> dict[str, int]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from plboost.data.column import TIME_KINDS, Column
-from plboost.data.schema import Cuts, Feature
+from plboost.data.schema import FEW_LABELS, Cuts, Feature
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
 from plboost.runtime.cluster import ALONE, Cluster
@@ -64,7 +64,10 @@ def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
 def _common_labels(
     codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int, cluster: Cluster
 ) -> tuple[list[str], np.ndarray]:
-    """The sorted labels, and the positions of the `limit` heaviest. Equal weights go by label."""
+    """The sorted labels, and the positions of at most `limit` of the heaviest.
+
+    Of many labels, those that tie at the limit all go without: a few unique ids are only noise to split on.
+    """
     totals = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
     np.add.at(totals, codes, 1 if weights is None else weights)
     used = np.flatnonzero(totals)
@@ -73,7 +76,10 @@ def _common_labels(
         for label, total in zip(names, own_totals.tolist(), strict=True):
             by_label[label] = by_label.get(label, 0) + total  # 0.0 and -0.0 are one label
     labels = sorted(by_label)
-    heaviest = np.argsort([-by_label[label] for label in labels], kind="stable")
+    totals = np.array([by_label[label] for label in labels])
+    heaviest = np.argsort(-totals, kind="stable")
+    if len(labels) > max(limit, FEW_LABELS):
+        limit = np.count_nonzero(totals > totals[heaviest[limit]])
     return labels, np.sort(heaviest[:limit])
 
 

@@ -1,6 +1,7 @@
 """Making one forest of others. Each function keeps what the trees predict."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def first_trees(forest: Forest, n_trees: int) -> Forest:
 
 
 def compacted(forest: Forest) -> Forest:
-    """With only the cuts that the trees use."""
+    """With only the cuts and the encodings that the trees use."""
     offsets = np.cumsum([0, *forest.n_bins])
     is_used = np.zeros(offsets[-1], bool)
     for places in _places(forest, offsets):
@@ -26,13 +27,28 @@ def compacted(forest: Forest) -> Forest:
     for own, start, stop in zip(forest.cuts, offsets, offsets[1:], strict=False):
         cuts.append(replace(own, points=own.points[is_used[start + 1 : start + 1 + len(own.points)]]))
         maps.append(np.cumsum(is_used[start:stop]))
-    return _renumbered(forest, cuts, maps)
+    is_kept = np.bincount(forest.nodes["feature"] + 1, minlength=len(cuts) + 1)[1:] > 0
+    is_kept |= [own.feature.encoding is None for own in cuts]
+    return _renumbered(forest, list(compress(cuts, is_kept)), (np.cumsum(is_kept) - 1).tolist(), maps)
 
 
 def joined(first: Forest, second: Forest) -> Forest:
     """The trees of one forest and then of another, whose thresholds have the same types and units."""
-    cuts = [_united(a, b) for a, b in zip(first.cuts, second.cuts, strict=True)]
-    first, second = (_renumbered(each, cuts, list(map(_bin_map, each.cuts, cuts))) for each in (first, second))
+    alike: dict[tuple[str, str], list[Cuts]] = {}  # fits on other rows give other statistics of the same name
+    for own in (*first.cuts, *second.cuts):
+        known = alike.setdefault(_key(own), [])
+        if (at := _find(own, known)) is None:
+            known.append(own)
+        else:
+            known[at] = _united(known[at], own)
+    cuts = [own for key in sorted(alike) for own in alike[key]]
+    starts = {_key(own): at for at, own in reversed(list(enumerate(cuts)))}
+
+    def moved(forest: Forest) -> Forest:
+        features = [starts[_key(own)] + (_find(own, alike[_key(own)]) or 0) for own in forest.cuts]
+        return _renumbered(forest, cuts, features, list(map(_bin_map, forest.cuts, (cuts[at] for at in features))))
+
+    first, second = moved(first), moved(second)
     second.nodes["cut"][second.is_set] += len(first.set_starts) - 1
     return Forest(
         cuts,
@@ -41,6 +57,14 @@ def joined(first: Forest, second: Forest) -> Forest:
         np.concatenate([first.set_starts, first.set_starts[-1] + second.set_starts[1:]]),
         np.concatenate([first.set_bins, second.set_bins]),
     )
+
+
+def _key(cuts: Cuts) -> tuple[str, str]:
+    return cuts.feature.name, cuts.feature.encoding.name if cuts.feature.encoding else ""
+
+
+def _find(cuts: Cuts, others: list[Cuts]) -> int | None:
+    return next((at for at, other in enumerate(others) if other.feature.encoding == cuts.feature.encoding), None)
 
 
 def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,11 +76,12 @@ def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray
     ] + bins
 
 
-def _renumbered(forest: Forest, cuts: list[Cuts], maps: list[np.ndarray]) -> Forest:
-    """`maps` give, for each feature, the new number of each old bin that a split can name."""
+def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: list[np.ndarray]) -> Forest:
+    """For each old feature: its new position, and the new number of each of its bins that a split can name."""
     new_bins, nodes = np.concatenate(maps).astype(np.int32), forest.nodes.copy()
     of_numbers, of_sets = _places(forest, np.cumsum([0, *map(len, maps)]))
     nodes["cut"][(nodes["feature"] >= 0) & ~forest.is_set] = new_bins[of_numbers]
+    nodes["feature"] = np.array([*features, -1])[nodes["feature"]]
     return Forest(cuts, nodes, forest.tree_starts, forest.set_starts, new_bins[of_sets])
 
 

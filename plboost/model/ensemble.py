@@ -1,6 +1,6 @@
 """All that a model is, apart from its face to Polars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,7 +47,8 @@ class Ensemble:
 
     @cached_property
     def features(self) -> list[Feature]:
-        return [cuts.feature for cuts in self.forest.cuts]
+        """The user's, in name order."""
+        return [cuts.feature for cuts in self.forest.plain]
 
     @cached_property
     def places(self) -> list[Place]:
@@ -60,24 +61,26 @@ class Ensemble:
 
     @cached_property
     def threshold_types(self) -> dict[Place, np.dtype]:
-        return {cuts.feature.place: cuts.points.dtype for cuts in self.forest.cuts if cuts.feature.kind == "number"}
+        return {cuts.feature.place: cuts.points.dtype for cuts in self.forest.plain if cuts.feature.kind == "number"}
 
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.forest, self.base_scores)
 
     def match(self, columns: Sequence[Column], strict: bool = False) -> list[Column]:
-        """The columns as the scorer takes them."""
-        matched = match_columns(self.features, columns)
-        if strict:
-            for feature, column in zip(self.features, matched, strict=True):
+        """The columns as the scorer takes them, encodings included."""
+        features = [cuts.feature for cuts in self.forest.cuts]
+        matched = match_columns(features, columns)
+        for feature, column in zip(features, matched, strict=True) if strict else ():
+            if feature.encoding is None:
                 feature.require_familiar(column)
         return matched
 
-    def scores_of(self, examples: Examples, targets: Targets) -> np.ndarray:
-        """The raw scores of the examples' rows, whose targets these are."""
+    def scores_of(self, examples: Examples, targets: Targets, given: Mapping[int, Column] = {}) -> np.ndarray:
+        """The raw scores of the examples' rows, whose targets these are. `given` replace some features' values."""
         offsets = None if targets.offsets is None else examples.spread(targets.offsets)
-        scores = self.scorer.scores(self.match(examples.features), offsets)
+        columns = [given.get(at, column) for at, column in enumerate(self.match(examples.features))]
+        scores = self.scorer.scores(columns, offsets)
         return scores if examples.rows is None else np.compress(examples.rows, scores, axis=1)
 
     def evaluate(self, examples: Examples, metric: Any) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """The model file. docs/model-file.md gives its layout."""
 
+import io
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plboost.data.column import TIME_KINDS
+from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError
 from plboost.model.container import pack, unpack
@@ -23,7 +26,7 @@ VERSION = 1
 # What reading contents of the wrong shape can raise.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
-_IMPORTED_RULES = ("takes_codes", "zero_is_missing")  # written only where they hold
+_OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
 _LONGEST_TICK = 86_400 * 10**9
 
@@ -50,6 +53,8 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         "set_bins": forest.set_bins.astype("<i4").tobytes(),
         "history_values": np.array([record.value for record in ensemble.history], "<f8").tobytes(),
     }
+    if statistics := b"".join(_statistics(forest)):
+        sections["statistics"] = statistics
     return pack(MAGIC, VERSION, header, sections)
 
 
@@ -84,26 +89,52 @@ def storable(options: dict[str, Any]) -> dict[str, Any]:
 
 def _fields(feature: Feature) -> dict[str, Any]:
     fields = {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
-    return {name: value for name, value in fields.items() if value or name not in _IMPORTED_RULES}
+    if isinstance(encoding := feature.encoding, Calendar):
+        fields["encoding"] = {"part": encoding.name, "zone": encoding.zone}
+    elif encoding is not None:
+        fields["encoding"] = {"statistic": encoding.name}
+    return {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
+
+
+def _statistics(forest: Forest) -> Iterator[bytes]:
+    for cuts, origin in zip(forest.cuts, forest.origins, strict=False):
+        if isinstance(encoding := cuts.feature.encoding, Statistic):
+            labels = forest.plain[origin].feature.labels
+            yield np.array([encoding.values.get(label, np.nan) for label in labels], "<f4").tobytes()
+
+
+def _read_encoded(fields: dict[str, Any], origin: Feature, statistics: io.BytesIO) -> Feature:
+    described = fields.pop("encoding")
+    if "statistic" in described:
+        values = np.frombuffer(statistics.read(4 * len(origin.labels)), "<f4").tolist()
+        known = {label: value for label, value in zip(origin.labels, values, strict=True) if value == value}
+        encoding: Encoding = Statistic(described["statistic"], known)
+        _require(origin.kind == "label" and isinstance(encoding.name, str), "a statistic is misdescribed")
+    else:
+        encoding = Calendar(described["part"], described["zone"])
+        is_known = encoding.name in PARTS and isinstance(encoding.zone, str | None)
+        _require(origin.kind in ("datetime", "instant") and is_known, "a calendar part is misdescribed")
+    _require(Feature(**fields, encoding=encoding) == origin.encoded(encoding), "an encoding is misdescribed")
+    return origin.encoded(encoding)
 
 
 def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     def array(name: str, dtype: Any) -> np.ndarray:
         return np.frombuffer(sections[name], dtype).copy()
 
-    cuts, start = [], 0
+    cuts, origins, start, statistics = [], [], 0, io.BytesIO(sections.get("statistics", b""))
     for fields in header["features"]:
         point_type, count = fields.pop("point_type"), fields.pop("n_points")
         _require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
         _require(_is_list_of(fields["place"], str) and fields["place"], "a feature's place is misdescribed")
-        cuts.append(
-            Cuts(
-                Feature(**fields | {"place": tuple(fields["place"])}),
-                np.frombuffer(sections["points"], point_type, count, start).copy(),
-            )
-        )
+        fields["place"] = tuple(fields["place"])
+        if "encoding" not in fields:
+            origins.append(Feature(**fields))
+        feature = _read_encoded(fields, origins[-1], statistics) if "encoding" in fields else origins[-1]
+        cuts.append(Cuts(feature, np.frombuffer(sections["points"], point_type, count, start).copy()))
         start += 8 * count
     _require(start == len(sections["points"]), "there are points of no feature")
+    _require(not statistics.read(1), "there are statistics of no feature")
     sets = array("set_starts", "<i8"), array("set_bins", "<i4")
     forest = Forest(cuts, array("nodes", NODE), array("tree_starts", "<i8"), *sets)
     values = array("history_values", "<f8").tolist()

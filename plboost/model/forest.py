@@ -25,7 +25,7 @@ NODE = np.dtype(
 class Forest:
     """Tree `t` adds to output `t % outputs`."""
 
-    cuts: list[Cuts]  # in name order, with only the points that some split uses
+    cuts: list[Cuts]  # in name order, with only the points and encodings that some split uses
     nodes: np.ndarray
     tree_starts: np.ndarray  # of each tree's nodes, and the end of the last
     set_starts: np.ndarray  # likewise of each set's bins
@@ -38,6 +38,16 @@ class Forest:
     @cached_property
     def n_bins(self) -> np.ndarray:
         return np.array([cuts.n_bins for cuts in self.cuts])
+
+    @cached_property
+    def plain(self) -> list[Cuts]:
+        """Those of the user's features, without their encodings."""
+        return [cuts for cuts in self.cuts if cuts.feature.encoding is None]
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """For each feature, the position in `plain` of the one that it is or comes from. Then -1, for leaves."""
+        return np.append(np.cumsum([cuts.feature.encoding is None for cuts in self.cuts]) - 1, -1)
 
     @cached_property
     def is_set(self) -> np.ndarray:

@@ -69,7 +69,7 @@ class Scorer:
 
     def shap(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
-        shap, values = self._shap, np.zeros((len(self._base_scores), len(columns) + 1, len(columns[0])))
+        shap, values = self._shap, np.zeros((len(self._base_scores), len(self._forest.plain) + 1, len(columns[0])))
         readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
         values[:, -1] = (self._base_scores + shap.expected)[:, None] + (0.0 if offsets is None else offsets)
         work = _SHAP_WORK * shap.cost

@@ -35,7 +35,7 @@ _RUN = 256  # rows that go through one tree before the next, which share the cos
 _SPLIT = np.dtype(
     [
         *((name, "f8") for name in ("share", "unknown", "left_value", "right_value")),
-        *((name, "i4") for name in ("node", "column", "slot")),
+        *((name, "i4") for name in ("node", "column", "credited", "slot")),
         ("earlier", "i4"),  # in its tree, the nearest split above on the same feature, or -1
         ("earlier_side", "i1"),  # the side of that one that this is on: 1 for left, -1 for right
         *((name, "?") for name in ("left_is_leaf", "right_is_leaf")),
@@ -59,7 +59,7 @@ class _Scratch(NamedTuple):
     bins: np.ndarray  # per column, a run of rows
     sides: np.ndarray  # per split of a tree, a run of rows: 1 left, -1 right, 0 gone another way earlier
     slots: np.ndarray  # two per depth, of a pack per point: a node's chance, and later its expected value
-    credits: np.ndarray  # per pack of rows, a pack per column
+    credits: np.ndarray  # per pack of rows, a pack per credited feature
 
 
 class Shap:
@@ -71,6 +71,8 @@ class Shap:
 
         splits, turn = np.zeros(len(at), _SPLIT), lineage.last_turn[at]
         splits["node"], splits["column"] = at, used.searchsorted(nodes["feature"][at])
+        self._credited = np.unique(forest.origins[used])
+        splits["credited"] = self._credited.searchsorted(forest.origins[nodes["feature"][at]])
         splits["share"], splits["unknown"] = lineage.share[left], lineage.unknown[at]
         splits["slot"] = 2 * lineage.depth[at] + lineage.is_right[at]
         splits["earlier"] = np.where(turn >= 0, at.searchsorted(lineage.parent[turn]) - first, -1)
@@ -103,9 +105,9 @@ class Shap:
             np.zeros(len(self._used) * _RUN, np.int32),
             np.empty(self._most_splits * _RUN, np.int8),
             _aligned(self._n_slots * PACK),
-            _aligned(len(self._used) * _RUN),
+            _aligned(len(self._credited) * _RUN),
         )
-        _explain(self._plan, readers, self._used, start, stop, scratch, values)
+        _explain(self._plan, readers, self._credited, start, stop, scratch, values)
 
 
 @cache
@@ -177,7 +179,7 @@ def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_packs: i
             split = splits[uint32(number)]
             surprise = by_sign(sides, number * (_RUN // PACK) + pack, 1.0 - split.share, -split.share)
             if step & 1:
-                at = pack * n_columns + split.column
+                at = pack * n_columns + split.credited
                 store(credits, at, _go_up(split, surprise, rule, slots) + load(credits, at))
             else:
                 _go_down(split, surprise, rule, slots)
@@ -185,15 +187,15 @@ def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_packs: i
 
 @kernel
 def _explain(
-    plan: _Plan, readers: Readers, used: np.ndarray, start: int, stop: int, scratch: _Scratch, values: np.ndarray
+    plan: _Plan, readers: Readers, credited: np.ndarray, start: int, stop: int, scratch: _Scratch, values: np.ndarray
 ) -> None:
     for first in range(start, stop, _RUN):
         n_rows = min(_RUN, stop - first)
         n_packs = (n_rows + PACK - 1) // PACK  # the last is filled out with whatever bins were there
-        for column in range(len(used)):
+        for column in range(len(readers.columns)):
             read_bins(readers, column, first, scratch.keys, scratch.bins[column * _RUN :][:n_rows])
         for output in range(len(values)):
-            for at in range(n_packs * len(used)):
+            for at in range(n_packs * len(credited)):
                 store(scratch.credits, at, pack_of(0.0))
             for tree in range(output, len(plan.rule_spans), len(values)):
                 splits = plan.splits[plan.split_starts[tree] : plan.split_starts[tree + 1]]
@@ -201,7 +203,7 @@ def _explain(
                 _find_sides(plan.tests, splits, scratch.bins, n_packs * PACK, scratch.sides)
                 rule = plan.rules[plan.rule_spans[tree, 0] : plan.rule_spans[tree, 1]]
                 _add_tree(splits, tour, rule, n_packs, scratch)
-            for column in range(len(used)):
-                out = values[output, used[column]][first:]
+            for column in range(len(credited)):
+                out = values[output, credited[column]][first:]
                 for i in range(n_rows):
-                    out[i] = scratch.credits[(i // PACK * len(used) + column) * PACK + i % PACK]
+                    out[i] = scratch.credits[(i // PACK * len(credited) + column) * PACK + i % PACK]

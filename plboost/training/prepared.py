@@ -84,7 +84,7 @@ class Prepared:
             categorical=self.categorical,
             max_bin=self.options["max_bin"],
             n_threads=n_threads,
-            earlier=self.init.forest.cuts if self.init else None,
+            earlier=self.init.forest.plain if self.init else None,
             cluster=train.cluster,
             **stored,
         )

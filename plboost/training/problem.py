@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
+
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
 from plboost.metrics import find_metrics
@@ -11,6 +13,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import TargetSchema, holds_classes
 from plboost.options import DECLARED, Options, with_defaults
+from plboost.training.binned import Binned
 from plboost.training.prepared import Prepared
 
 
@@ -29,6 +32,10 @@ class Problem:
     def history_before(self) -> list[Record]:
         """Without the rounds that ran past that model's best: this fit takes their numbers."""
         return [record for record in self.init.history if record.round <= self.rounds_before] if self.init else []
+
+    def ties(self, rows: Binned) -> list[np.ndarray]:
+        """What tells apart rows that have the same bins: the scores that they start from."""
+        return list(self.init.scores_of(rows.examples, rows.targets)) if self.init else []
 
 
 def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:

@@ -3,6 +3,8 @@
 A backend intersects the two, as `Choice` describes.
 """
 
+from itertools import groupby
+
 import numpy as np
 from numba import int64, uint64
 
@@ -27,7 +29,8 @@ class FeatureChooser:
             for group in options.get("interaction_constraints", [])
         ]
         if "interaction_constraints" in options:  # a feature in no group is a group of its own
-            groups += [[feature] for feature in sorted(set(range(len(features))).difference(*groups))]
+            alone = sorted(set(range(len(features))).difference(*groups))
+            groups += [list(own) for _, own in groupby(alone, lambda at: features[at].name)]  # with its encodings
         self._tree_rate, self._rates = (
             options["colsample_bytree"],
             (options["colsample_bylevel"], options["colsample_bynode"]),
