@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from plboost.runtime.storage import Storage
 
@@ -126,7 +127,7 @@ class Column(Placed):
         mapped[:] = values
         return replace(self, array=as_arrow(mapped, present), stride=1, phase=0)
 
-    def lookup(self, numbers: Mapping[str, float], default: float = 0, dtype: type = np.int64) -> np.ndarray:
+    def lookup(self, numbers: Mapping[str, float], default: float = 0, dtype: DTypeLike = np.int64) -> np.ndarray:
         """A table from this column's codes to the number that each label is given."""
         assert self.dictionary is not None
         table: np.ndarray = np.zeros(max(self.dictionary, default=0) + 1, dtype)

@@ -50,16 +50,15 @@ class Statistic:
 Encoding = Calendar | Statistic
 
 
-def encode(column: Column, encodings: Sequence[Encoding]) -> Iterator[Column]:
-    """The numbers that some encodings give for a column of labels or of times."""
-    if column.kind == "empty":
-        yield from [column] * len(encodings)
-        return
-    values, present = column.read()
+def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | None = None) -> Iterator[Column]:
+    """The numbers that some encodings give for a column of labels or of times, or for the rows of a mask."""
+    values, present = column.read(rows)
     values[~present] = 0
     clocks: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
     for encoding in encodings:
-        if isinstance(encoding, Statistic):
+        if column.kind == "empty":
+            numbers = values
+        elif isinstance(encoding, Statistic):
             numbers = column.lookup(encoding.values, np.nan, np.float32)[values]
         else:
             if encoding.zone not in clocks:

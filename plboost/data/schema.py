@@ -43,6 +43,11 @@ class Feature(Placed):
     zero_is_missing: bool = False
     encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """Features are in this order."""
+        return self.name, self.encoding.name if self.encoding else ""
+
     def encoded(self, encoding: Encoding) -> "Feature":
         return Feature(self.place, "number", has_missing=True, encoding=encoding)
 

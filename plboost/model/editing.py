@@ -36,16 +36,16 @@ def joined(first: Forest, second: Forest) -> Forest:
     """The trees of one forest and then of another, whose thresholds have the same types and units."""
     alike: dict[tuple[str, str], list[Cuts]] = {}  # fits on other rows give other statistics of the same name
     for own in (*first.cuts, *second.cuts):
-        known = alike.setdefault(_key(own), [])
+        known = alike.setdefault(own.feature.key, [])
         if (at := _find(own, known)) is None:
             known.append(own)
         else:
             known[at] = _united(known[at], own)
     cuts = [own for key in sorted(alike) for own in alike[key]]
-    starts = {_key(own): at for at, own in reversed(list(enumerate(cuts)))}
+    starts = {own.feature.key: at for at, own in reversed(list(enumerate(cuts)))}
 
     def moved(forest: Forest) -> Forest:
-        features = [starts[_key(own)] + (_find(own, alike[_key(own)]) or 0) for own in forest.cuts]
+        features = [starts[own.feature.key] + (_find(own, alike[own.feature.key]) or 0) for own in forest.cuts]
         return _renumbered(forest, cuts, features, list(map(_bin_map, forest.cuts, (cuts[at] for at in features))))
 
     first, second = moved(first), moved(second)
@@ -57,10 +57,6 @@ def joined(first: Forest, second: Forest) -> Forest:
         np.concatenate([first.set_starts, first.set_starts[-1] + second.set_starts[1:]]),
         np.concatenate([first.set_bins, second.set_bins]),
     )
-
-
-def _key(cuts: Cuts) -> tuple[str, str]:
-    return cuts.feature.name, cuts.feature.encoding.name if cuts.feature.encoding else ""
 
 
 def _find(cuts: Cuts, others: list[Cuts]) -> int | None:

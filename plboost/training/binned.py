@@ -1,10 +1,15 @@
 """Rows that are ready for boosting, and the hashes of their content."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
+from plboost.data.column import Column
+from plboost.data.encoding import Statistic
 from plboost.data.examples import Examples
+from plboost.data.schema import Feature
+from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import Targets
@@ -13,27 +18,49 @@ from plboost.runtime.hashing import absorb
 
 @dataclass
 class Binned:
-    examples: Examples  # for an earlier model to score
+    examples: Examples  # for encodings, and for an earlier model to score
     index: GradientIndex
     targets: Targets
+    # By feature with many labels: each row's position among them, or their number if it has none of them.
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def take(self, rows: np.ndarray) -> "Binned":
-        return Binned(
-            self.examples.where(self.examples.spread(rows)), self.index.take(rows), self.targets.take(rows)
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(
+            self,
+            examples=self.examples.where(self.examples.spread(rows)),
+            index=self.index.take(rows),
+            targets=self.targets.take(rows),
+            labels={name: positions[rows] for name, positions in self.labels.items()},
         )
+
+    def column(self, feature: Feature) -> Column:
+        """It has all of the examples' rows, also those that their mask leaves out."""
+        return feature.match(next(each for each in self.examples.features if each.place == feature.place))
 
     def starting_scores(self, base_scores: np.ndarray, model: Ensemble | None) -> np.ndarray:
         if model is not None:
-            return model.scores_of(self.examples, self.targets)
+            return model.scores_of(self.examples, self.targets, self._statistics_for(model))
         scores = np.repeat(base_scores[:, None], len(self.targets), axis=1)
         if self.targets.offsets is not None:
             scores += self.targets.offsets
         return scores
 
     def hashes(self, n_threads: int) -> np.ndarray:
-        """Rows with the same bins and targets are interchangeable, so nothing else is hashed."""
+        """Rows with the same bins, labels and targets are interchangeable, so nothing else is hashed."""
         hashes, targets = self.index.hashes(n_threads), self.targets
-        for values in (*targets.values, targets.weights, targets.offsets, targets.events, targets.groups):
+        roles = targets.weights, targets.offsets, targets.events, targets.groups
+        for values in (*targets.values, *roles, *self.labels.values()):
             if values is not None:
                 absorb(hashes, values)
         return hashes
+
+    def _statistics_for(self, model: Ensemble) -> dict[int, Column]:
+        """A model that was grown on these rows met their out-of-fold statistics, which only the index has."""
+        index = self.index
+        return {
+            at: column_for(own, decode(own, self.examples.spread(index.bins(number)), index.storage))
+            for number, own in enumerate(index.cuts)
+            if isinstance(own.feature.encoding, Statistic)
+            for at, cuts in enumerate(model.forest.cuts)
+            if cuts.feature == own.feature
+        }

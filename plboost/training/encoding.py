@@ -1,12 +1,12 @@
 """Adding encodings to the index: the calendar parts of times, and statistics of columns with many labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from plboost.data.column import Column, as_arrow
-from plboost.data.encoding import Calendar, Encoding, Statistic, encode
+from plboost.data.encoding import Calendar, Statistic, encode
 from plboost.data.schema import Cuts, Feature, find_features
 from plboost.index.cuts import find_cuts
 from plboost.options import Options, thread_count
@@ -19,53 +19,71 @@ _DAY = 86_400 * 10**9
 # The days that a column must span for a part to say more than the order of its values does.
 _LEAST_SPANS = {"day": 60, "hour": 1, "month": 300, "ordinal_day": 500, "weekday": 7}
 
-# What a feature is computed by, and its values in the rows to train on and in any that are held out.
-_Encoded = tuple[Feature, Encoding, list[Column]]
+# The rows to train on, and any that are held out. Nothing is learned from the second.
+Parts = tuple[Binned, Binned | None]
 
 
-def with_encodings(
-    problem: Problem, train: Binned, valid: Binned | None, options: Options
-) -> tuple[Binned, Binned | None]:
-    """Nothing is learned from `valid`, whose rows are encoded as the model will encode them."""
-    parts, cluster = [train] if valid is None else [train, valid], train.targets.cluster
-    found = [*_calendar_parts(parts, options), *_statistics(problem, parts, options)]
-    weights, added = train.targets.integer_weights() if found else None, []
-    for feature, encoding, columns in sorted(found, key=lambda each: (each[0].name, each[1].name)):
-        cuts = find_cuts(columns[0], None, weights, options["max_bin"], cluster)
-        if len(cuts.points):
-            added.append((Cuts(feature.encoded(encoding), cuts.points), columns))
-    train, *held = (
-        replace(rows, index=rows.index.extended([each[0] for each in added], [each[1][at] for each in added]))
-        for at, rows in enumerate(parts)
-    )
-    return train, held[0] if held else None
-
-
-def _calendar_parts(parts: Sequence[Binned], options: Options) -> Iterator[_Encoded]:
-    all_cuts = parts[0].index.cuts
-    features, signs = [cuts.feature for cuts in all_cuts], options.get("monotone_constraints", {})
+def with_calendars(train: Binned, valid: Binned | None, options: Options) -> Parts:
+    """A column under a monotone constraint gets none. This also notes the rows' labels, for `with_statistics`."""
+    parts = [replace(rows, labels=_positions(rows)) for rows in (train, valid) if rows is not None]
+    features, signs = [cuts.feature for cuts in train.index.cuts], options.get("monotone_constraints", {})
     monotone = {at for name in signs if signs[name] for at in find_features(features, name, "monotone_constraints")}
-    for at, (feature, cuts) in enumerate(zip(features, all_cuts, strict=True)):
-        if feature.kind in ("datetime", "instant") and len(cuts.points) and at not in monotone:
-            span = (int(cuts.points[-1]) - int(cuts.points[0])) * feature.tick / _DAY
-            names = [name for name, least in _LEAST_SPANS.items() if span >= least]
-            encodings = [Calendar(name, feature.zone) for name in names if name != "hour" or feature.tick < _DAY]
-            columns = [encode(rows.column(feature), encodings) for rows in parts]
-            for encoding, *own in zip(encodings, *columns, strict=True):
-                yield feature, encoding, own
+    found = []
+    for at, cuts in enumerate(train.index.cuts):
+        if at not in monotone and (encodings := _calendar(cuts)):
+            columns = [encode(rows.column(cuts.feature), encodings, rows.examples.rows) for rows in parts]
+            found += [(cuts.feature.encoded(each), own) for each, *own in zip(encodings, *columns, strict=True)]
+    return _extended(parts, found, options)
 
 
-def _statistics(problem: Problem, parts: Sequence[Binned], options: Options) -> Iterator[_Encoded]:
-    train, held = parts[0], parts[1:]
+def with_statistics(problem: Problem, train: Binned, valid: Binned | None, options: Options) -> Parts:
     if not train.labels:
-        return
-    has_classes, ties = bool(problem.target.classes), problem.ties(train)
-    folds = deal(train, N_FOLDS, has_classes, options["seed"], ties, thread_count(options))
-    statistics = LabelStatistics(problem.objective, problem.target, train.targets, folds)
+        return train, valid
+    has_classes, parts = bool(problem.target.classes), [rows for rows in (train, valid) if rows is not None]
+    folds = deal(train, N_FOLDS, has_classes, options["seed"], problem.ties(train), thread_count(options))
+    statistics, found = LabelStatistics(problem.objective, problem.target, train.targets, folds), []
     for feature in (cuts.feature for cuts in train.index.cuts if cuts.has_many_labels):
         for name, table, out_of_fold in statistics.of(train.labels[feature.name], len(feature.labels)):
             seen = np.flatnonzero(table == table)
             values = dict(zip([feature.labels[at] for at in seen.tolist()], table[seen].tolist(), strict=True))
-            numbers = [out_of_fold, *(table[rows.labels[feature.name]] for rows in held)]
+            numbers = [out_of_fold, *(table[rows.labels[feature.name]] for rows in parts[1:])]
             columns = [Column(feature.place, "number", as_arrow(each, each == each)) for each in numbers]
-            yield feature, Statistic(name, values), columns
+            found.append((feature.encoded(Statistic(name, values)), columns))
+    return _extended(parts, found, options)
+
+
+def _calendar(cuts: Cuts) -> list[Calendar]:
+    feature = cuts.feature
+    if feature.kind not in ("datetime", "instant") or not len(cuts.points):
+        return []
+    days = (int(cuts.points[-1]) - int(cuts.points[0])) * feature.tick / _DAY
+    names = [name for name, least in _LEAST_SPANS.items() if days >= least]
+    return [Calendar(name, feature.zone) for name in names if name != "hour" or feature.tick < _DAY]
+
+
+def _positions(rows: Binned) -> dict[str, np.ndarray]:
+    found = {}
+    for feature in (cuts.feature for cuts in rows.index.cuts if cuts.has_many_labels):
+        column, absent = rows.column(feature).as_codes(), len(feature.labels)
+        codes, present = column.read(rows.examples.rows)
+        found[feature.name] = positions = rows.index.storage.zeros(codes.shape, np.min_scalar_type(absent))
+        positions[:] = absent
+        if column.kind != "empty":
+            table = column.lookup({label: at for at, label in enumerate(feature.labels)}, absent, positions.dtype)
+            positions[present] = table[codes[present]]
+    return found
+
+
+def _extended(parts: Sequence[Binned], found: list[tuple[Feature, list[Column]]], options: Options) -> Parts:
+    """`found` are new features with their columns in each part. Those that do not vary are left out."""
+    targets, all_cuts, all_columns = parts[0].targets, [], []
+    weights = targets.integer_weights() if found else None
+    for feature, columns in sorted(found, key=lambda each: each[0].key):
+        if len(points := find_cuts(columns[0], None, weights, options["max_bin"], targets.cluster).points):
+            all_cuts.append(Cuts(feature, points))
+            all_columns.append(columns)
+    train, *held = (
+        replace(rows, index=rows.index.extended(all_cuts, [each[at] for each in all_columns], thread_count(options)))
+        for at, rows in enumerate(parts)
+    )
+    return train, held[0] if held else None

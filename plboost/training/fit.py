@@ -7,6 +7,7 @@ from plboost.options import Options, thread_count
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import Checkpoint, State
+from plboost.training.encoding import with_calendars, with_statistics
 from plboost.training.holdout import choose_binned
 from plboost.training.prepared import Prepared
 from plboost.training.problem import Problem, pose
@@ -18,14 +19,14 @@ _FEWEST_HELD_OUT, _ROUNDS_WITHOUT_HOLDOUT = 10, 100
 
 def fit(data: Prepared, given: Options) -> Ensemble:
     problem, options = pose(data, given)
-    train, valid = data.binned(problem.target, problem.objective)
+    train, valid = with_calendars(*data.binned(problem.target, problem.objective), options)
     checkpoint = Checkpoint(problem, train, valid, options) if "checkpoint" in options else None
     resumed = checkpoint.load() if checkpoint else None
     if "n_estimators" not in options:
         options.setdefault("early_stopping_rounds", _PATIENCE)
         if valid is None:
             return _fit_automatically(problem, train, options, checkpoint, resumed)
-    return Booster(problem, train, valid, options, resumed).run(checkpoint)
+    return Booster(problem, *with_statistics(problem, train, valid, options), options, resumed).run(checkpoint)
 
 
 def _fit_automatically(
@@ -39,14 +40,14 @@ def _fit_automatically(
     elif (held := _hold_out(problem, rows, options)) is None:
         final["n_estimators"] = _ROUNDS_WITHOUT_HOLDOUT
     else:
-        booster = Booster(problem, rows.take(~held), rows.take(held), options, resumed, held_as="holdout")
+        booster = Booster(problem, *with_statistics(problem, rows.take(~held), rows.take(held), options), options, resumed, held_as="holdout")
         trial = booster.run(checkpoint)
         if booster.was_told_to_stop:
             return trial
         final["n_estimators"], history = trial.n_rounds - problem.rounds_before, trial.history
         del booster  # its rows and buffers, before the next are made
         resumed = None
-    return Booster(problem, rows, None, final, resumed, history).run(checkpoint)
+    return Booster(problem, *with_statistics(problem, rows, None, options), final, resumed, history).run(checkpoint)
 
 
 def _hold_out(problem: Problem, rows: Binned, options: Options) -> np.ndarray | None:

@@ -14,6 +14,7 @@ from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import TargetSchema, holds_classes
 from plboost.options import DECLARED, Options, with_defaults
 from plboost.training.binned import Binned
+from plboost.training.holdout import check_splits
 from plboost.training.prepared import Prepared
 
 
@@ -50,6 +51,7 @@ def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
     objective = kind(target, options)
     find_metrics(options.get("metric"), objective)
     _check_constraints(data, options)
+    check_splits(options)
     if "early_stopping_rounds" in options and "n_estimators" in options and data.valid is None:
         raise OptionError(
             "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
