@@ -64,7 +64,9 @@ def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | Non
             if encoding.zone not in clocks:
                 clocks[encoding.zone] = _days_and_seconds(values.astype(np.int64), column, encoding.zone)
             days, seconds = clocks[encoding.zone]
-            numbers = seconds // _HOUR if encoding.name == "hour" else _each(days, _OF_DAYS[encoding.name], np.int16)
+            numbers = (
+                seconds // _HOUR if encoding.name == "hour" else _each(days, _OF_DAYS[encoding.name], np.int16)
+            )
         yield Column(column.place, "number", as_arrow(numbers, present))
 
 

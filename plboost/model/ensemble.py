@@ -61,7 +61,9 @@ class Ensemble:
 
     @cached_property
     def threshold_types(self) -> dict[Place, np.dtype]:
-        return {cuts.feature.place: cuts.points.dtype for cuts in self.forest.plain if cuts.feature.kind == "number"}
+        return {
+            cuts.feature.place: cuts.points.dtype for cuts in self.forest.plain if cuts.feature.kind == "number"
+        }
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -187,7 +187,13 @@ def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_packs: i
 
 @kernel
 def _explain(
-    plan: _Plan, readers: Readers, credited: np.ndarray, start: int, stop: int, scratch: _Scratch, values: np.ndarray
+    plan: _Plan,
+    readers: Readers,
+    credited: np.ndarray,
+    start: int,
+    stop: int,
+    scratch: _Scratch,
+    values: np.ndarray,
 ) -> None:
     for first in range(start, stop, _RUN):
         n_rows = min(_RUN, stop - first)

@@ -83,7 +83,9 @@ def _extended(parts: Sequence[Binned], found: list[tuple[Feature, list[Column]]]
             all_cuts.append(Cuts(feature, points))
             all_columns.append(columns)
     train, *held = (
-        replace(rows, index=rows.index.extended(all_cuts, [each[at] for each in all_columns], thread_count(options)))
+        replace(
+            rows, index=rows.index.extended(all_cuts, [each[at] for each in all_columns], thread_count(options))
+        )
         for at, rows in enumerate(parts)
     )
     return train, held[0] if held else None

@@ -67,7 +67,10 @@ class LabelStatistics:
 def _sums_by_fold(values: np.ndarray, cells: np.ndarray, n_labels: int, cluster: Cluster) -> np.ndarray:
     """(labels + 1, folds + 1): a label's sum without each fold, and then its whole. Missing values sum to 0."""
     lengths, largest = zip(*cluster.gather((len(values), np.abs(values).max(initial=0))), strict=True)
-    shift, sums = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1], np.zeros((n_labels + 1, N_FOLDS), np.int64)
+    shift, sums = (
+        61 - sum(lengths).bit_length() - math.frexp(max(largest))[1],
+        np.zeros((n_labels + 1, N_FOLDS), np.int64),
+    )
     np.add.at(sums.reshape(-1), cells, np.rint(np.ldexp(values, shift)).astype(np.int64))
     sums[-1] = 0
     sums = cluster.sum(sums)
