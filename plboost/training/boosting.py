@@ -61,7 +61,7 @@ class Booster:
         rows, held = self._rows(train), self._rows(valid) if valid else None
         if options["subsample"] < 1 or objective.orders_rows:
             ties = list(rows.scores) if problem.init else []
-            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties)
+            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.cluster)
         self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options))
         self.was_told_to_stop = False
         history = resumed.model.history if resumed else history or problem.history_before

@@ -1,8 +1,6 @@
 """Trying options on some of a fit's own rows, held out in turn."""
 
 import math
-from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -20,29 +18,35 @@ N_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
 
 
-@dataclass
 class Curve:
-    """The held-out metrics of each round, averaged over folds."""
+    """The held-out metrics of each round, on one fold or several. The last metric decides."""
 
-    names: list[str]
-    values: np.ndarray  # (rounds, metrics); the last metric decides
-    sign: int  # that makes it a loss
-
-    def __post_init__(self) -> None:
-        """A mean over the neighbouring rounds keeps one lucky round from winning."""
-        losses = [self.sign * value if value == value else math.inf for value in self.values[:, -1].tolist()]
-        spans = (losses[at - at // 5 : at + at // 5 + 1] for at in range(len(losses)))
-        means = [sum(span) / len(span) for span in spans]
-        self.loss = min(means)
-        self.n_rounds = means.index(self.loss) + 1
+    def __init__(self, names: list[str], runs: list[list[list[float]]], sign: int) -> None:
+        best = [_best([sign * values[-1] for values in run]) for run in runs]
+        self.loss = math.fsum(loss for loss, _ in best) / len(runs)
+        self.n_rounds = round(sum(number for _, number in best) / len(runs))
+        self._names, self._runs = names, runs
 
     def history(self, rounds_before: int, n_rounds: int) -> list[Record]:
-        """In the rounds of a fit that takes `n_rounds` smaller steps to get as far as the best one."""
+        """The folds' mean, in the rounds of a fit that takes `n_rounds` steps to get as far as the best one."""
+        runs = self._runs  # one that has stopped keeps its last values
         return [
-            Record(rounds_before + number * n_rounds // self.n_rounds, "holdout", name, value)
-            for number, row in enumerate(self.values.tolist(), start=1)
-            for name, value in zip(self.names, row, strict=True)
+            Record(
+                rounds_before + (at + 1) * n_rounds // self.n_rounds,
+                "holdout",
+                name,
+                math.fsum(run[min(at, len(run) - 1)][metric] for run in runs) / len(runs),
+            )
+            for at in range(max(map(len, runs)))
+            for metric, name in enumerate(self._names)
         ]
+
+
+def _best(losses: list[float]) -> tuple[float, int]:
+    """The least loss and its round. A mean over the neighbouring rounds keeps a lucky one from winning."""
+    spans = (losses[at - min(at // 5, 5) : at + min(at // 5, 5) + 1] for at in range(len(losses)))
+    means = [math.fsum(span) / len(span) if all(map(math.isfinite, span)) else math.inf for span in spans]
+    return min(means), means.index(min(means)) + 1
 
 
 class Trials:
@@ -71,9 +75,7 @@ class Trials:
     def run(self, options: Options, n_folds: int) -> Curve:
         """`n_estimators` is the most rounds, and `early_stopping_rounds` the patience. No fold runs twice."""
         runs = [self._run(options, fold) for fold in range(n_folds)]
-        length = max(map(len, runs))
-        total = sum(np.array(run + run[-1:] * (length - len(run))) for run in runs)
-        return Curve([metric.name for metric in self._metrics], cast(np.ndarray, total) / n_folds, self._sign)
+        return Curve([metric.name for metric in self._metrics], runs, self._sign)
 
     def _run(self, options: Options, fold: int) -> list[list[float]]:
         if (key := (str(options["max_leaves"]), fold)) in self._runs:
