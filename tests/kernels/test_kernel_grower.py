@@ -252,7 +252,7 @@ def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
     """A sparse feature's bins that no row of this backend fills are searched too."""
     given = stored(3001, 1, max_bin=256)
     options = seams.options_of(max_depth=1, n_threads=1, min_child_samples=min_child_samples)
-    rows, offsets = np.arange(3001) < 40, given.index.offsets
+    rows, offsets = np.arange(3001) < 25, given.index.offsets
     index = given.index.take(rows)
     few = dataclasses.replace(given, index=index, target=9.0 * (index.bins(11) > 70), scores=given.scores[:, rows])
     mirror = np.concatenate([[low, *range(high - 1, low, -1)] for low, high in itertools.pairwise(offsets)])
