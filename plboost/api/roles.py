@@ -21,10 +21,9 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.storage import Storage
-from plboost.training.prepared import Prepared, in_valid
-
-_REMEMBERED = ("offset", "exposure", "group", "event")
-_SPLITTING = ("split_by", "split_time")
+from plboost.training.holdout import SPLITS
+from plboost.training.memory import limit_and_folder
+from plboost.training.prepared import REMEMBERED, Prepared, in_valid
 
 
 @dataclass
@@ -48,11 +47,11 @@ class Reading:
 
 def read_roles(data: Any, target: Target, options: Options, init: Ensemble | None, keep: Any = None) -> Reading:
     """`data` is anything that `fit` takes. `keep` names or selects more columns to read in the same pass."""
-    storage = Storage(options.get("memory_limit"), options.get("temp_dir"))
+    storage = Storage(*limit_and_folder(options))
     source, valid = as_source(data), options.get("valid")
     schema = source.schema
-    others = {option: options.get(option) for option in ("weight", *_REMEMBERED)}
-    dividing = {option: options.get(option) for option in _SPLITTING}
+    others = {option: options.get(option) for option in ("weight", *REMEMBERED)}
+    dividing = {option: options.get(option) for option in SPLITS}
     roles = resolve_roles(target, others | dividing | {"valid": valid if isinstance(valid, Role) else None}, schema)
     remembered = _remembered(others)
     sources, expand = _choose_features(schema, roles, options.get("features"), init, storage)
@@ -83,7 +82,7 @@ def prepare(data: Any, target: Target, options: Options, init: Ensemble | None) 
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
-    names = {option: plain_name(roles[option]) for option in _REMEMBERED if roles[option] is not None}
+    names = {option: plain_name(roles[option]) for option in REMEMBERED if roles[option] is not None}
     for option in ("offset", "exposure"):
         if names.get(option, "") is None:
             raise OptionError(

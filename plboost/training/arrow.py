@@ -10,9 +10,7 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import check_options, with_defaults
 from plboost.training.fit import fit
-from plboost.training.prepared import Prepared
-
-_REMEMBERED = ("offset", "exposure", "group", "event")
+from plboost.training.prepared import REMEMBERED, Prepared
 
 
 def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensemble:
@@ -20,7 +18,7 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     options: Any = check_options(given)
     columns = {name: Column((name,), "number", table[name]) for name in table.column_names}
     targets = [columns.pop(name) for name in ([target] if isinstance(target, str) else target)]
-    roles = {role: columns.pop(options[role]) for role in ("weight", *_REMEMBERED) if role in options}
+    roles = {role: columns.pop(options[role]) for role in ("weight", *REMEMBERED) if role in options}
     if "split_by" in options:
         roles["split_by"] = columns.pop(options["split_by"])
     if "split_time" in options:
@@ -28,7 +26,7 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     data = Prepared(
         Examples(list(columns.values()), targets, roles),
         options.get("valid"),
-        TargetSchema(target, roles={role: options[role] for role in _REMEMBERED if role in options}),
+        TargetSchema(target, roles={role: options[role] for role in REMEMBERED if role in options}),
         set(options.get("categorical", ())),
         with_defaults(options),
         options.get("init_model"),

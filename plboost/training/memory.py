@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from plboost.data.examples import Examples
 from plboost.errors import OptionError
@@ -17,6 +18,11 @@ _ROWS_SHARE = 1 - _HISTOGRAM_SHARE - _SPARE_SHARE
 _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _MOST_FOR_HISTOGRAMS = 1 << 28
 _HISTOGRAM_CELL = 24
+
+
+def limit_and_folder(options: Options) -> tuple[Any, Any]:
+    """What a Storage is made with. The options are checked, so the limit is in bytes."""
+    return options.get("memory_limit"), options.get("temp_dir")
 
 
 def set_aside(storage: Storage, parts: list[Examples], objective: Objective | None, options: Options) -> None:

@@ -24,9 +24,10 @@ from plboost.runtime.storage import Storage
 from plboost.training.approx import Rebinned
 from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
-from plboost.training.memory import set_aside
+from plboost.training.memory import limit_and_folder, set_aside
 
 MOST_ROWS = 2**32 - 1
+REMEMBERED = ("offset", "exposure", "group", "event")  # the roles that a model keeps
 
 
 class Prepared:
@@ -44,7 +45,7 @@ class Prepared:
         init: Ensemble | None,
         storage: Storage | None = None,
     ) -> None:
-        self.storage = storage or Storage(options.get("memory_limit"), options.get("temp_dir"))
+        self.storage = storage or Storage(*limit_and_folder(options))
         train, self.options = _counted(train, "train on"), options
         self.has_classes = has_classes = holds_classes(train, target, options["objective"])
         if isinstance(valid, Examples):
@@ -66,7 +67,7 @@ class Prepared:
 
     def for_fit(self, options: Options) -> Self:
         """The same indexes, for a fit whose options do not reshape them."""
-        self.storage.configure(options.get("memory_limit"), options.get("temp_dir"))
+        self.storage.configure(*limit_and_folder(options))
         other = copy.copy(self)
         other.options = options
         return other
@@ -104,7 +105,7 @@ class Prepared:
 
         parts = [self.train] if self.valid is None else [self.train, self.valid]
         set_aside(self.storage, parts, objective, self.options)
-        self._kind_of_rows()
+        self._kind_of_rows()  # its error, if it is known already
         if self._undivided is not None:
             encode(self._undivided)  # so that an error counts all of the bad rows
         targets = encode(self.train)

@@ -5,7 +5,7 @@ it is checked first.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from plboost.data.column import TIME_KINDS, Column, as_arrow
+from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
 from plboost.data.examples import Examples
 from plboost.data.schema import Cuts
 from plboost.errors import ModelFileError
@@ -27,7 +27,8 @@ from plboost.model.forest import NODE, Forest
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.storage import Storage
-from plboost.training.prepared import MOST_ROWS, Prepared
+from plboost.training.holdout import SPLITS
+from plboost.training.prepared import MOST_ROWS, REMEMBERED, Prepared
 
 MAGIC = b"plboostD"
 VERSION = 1
@@ -38,9 +39,9 @@ _CHECKED_AT_ONCE = 1 << 20
 _VALUE_TYPES = {
     np.dtype(code).str for code in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8")
 }
-_MODEL_ROLES = {"offset", "exposure", "group", "event"}
 
 Sections = Mapping[str, memoryview]
+Add = Callable[[np.ndarray], str]  # makes an array a section, and gives its name
 
 
 class Loaded(Prepared):
@@ -111,12 +112,14 @@ def _as_model(data: Prepared) -> Any:
     return file.to_bytes(Ensemble(forest, np.zeros(1), names, TargetSchema(None), options, []))
 
 
-def _write_index(index: GradientIndex, add: Any) -> dict[str, Any]:
+def _write_index(index: GradientIndex, add: Add) -> dict[str, Any]:
     pages = [[page.n_rows, *map(add, page[1:])] for page in index.pages]
     return {"bin_type": index.dtype.str, "defaults": add(index.defaults), "pages": pages}
 
 
-def _write_examples(examples: Examples, whole: dict[Any, bool], add: Any, storage: Storage) -> dict[str, Any]:
+def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, storage: Storage) -> dict[str, Any]:
+    """`whole` are the features to store, and whether each is read as labels."""
+
     def write(column: Column, as_labels: bool = False) -> dict[str, Any]:
         column = column.as_codes() if as_labels or column.kind == "label" else column
         values, present = column.read(examples.rows)
@@ -184,11 +187,11 @@ def _check_target(target: TargetSchema, examples: Examples) -> None:
     are_named = all(type(name) is str for name in names) and 0 < len(names) == len(set(names))
     _require(are_named and len(names) == len(examples.targets), "the targets are misdescribed")
     _require(target.classes is None and isinstance(target.dtype, dict), "the target is misdescribed")
-    roles = set(examples.roles) - {"weight", "split_by", "split_time"}
+    roles = set(examples.roles) - {"weight", *SPLITS}
     are_named = all(
         type(name) is str or (name is None and role not in target.offsets) for role, name in target.roles.items()
     )
-    _require(are_named and set(target.roles) == roles <= _MODEL_ROLES, "a column's role is misdescribed")
+    _require(are_named and set(target.roles) == roles <= set(REMEMBERED), "a column's role is misdescribed")
 
 
 def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], storage: Storage) -> GradientIndex:
@@ -254,6 +257,6 @@ class _Decoded(Column):
         return self._index.n_rows
 
     @cached_property
-    def array(self) -> pa.ChunkedArray:  # type: ignore[override]
+    def array(self) -> pa.ChunkedArray:
         index, feature = self._index, self._feature
         return decode(index.cuts[feature], index.bins(feature), index.storage)

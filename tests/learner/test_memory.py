@@ -5,12 +5,12 @@ import tracemalloc
 
 import polars as pl
 import pytest
-from jobs import JOBS, data, fit
+from jobs import data, fit
 
 import plboost
 
 N_ROWS = 100_000
-CASES = [(job, {}) for job in JOBS]
+CASES = [(job, {}) for job in ("squared_error", "absolute_error", "quantile", "rank", "cox", "function")]
 CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(), "subsample": 0.5})]
 CASES += [("multiclass", {"valid": 0.3}), ("binary", {"n_estimators": None, "callbacks": [lambda _: True]})]
 
