@@ -181,7 +181,7 @@ def build_index(
     sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
     # Machines meet while they find cuts, so each must take the features in order.
     n_at_once = 1 if cluster.size > 1 else min(n_threads, max(2, _SORTING_BYTES // sorting))
-    while n_at_once > 1 and not builder.storage.has_room(n_at_once * sorting):
+    while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
     parallel_map(lambda feature: builder.add(feature, *prepare(feature)), range(len(columns)), n_at_once)
     return builder.finish(n_threads)

@@ -60,6 +60,10 @@ class Storage:
         """Whether so much more can stay in memory."""
         return self.set_aside + self.in_memory + n_bytes <= self.limit
 
+    def can_lend(self, n_bytes: int) -> bool:
+        """Whether so much is free until training starts. Half of what is set aside is idle until then."""
+        return self.has_room(n_bytes - self.set_aside // 2)
+
     def could_ever_hold(self, n_bytes: int) -> bool:
         """With nothing else in memory. The default limit is only a guide, so here all that is free counts."""
         return n_bytes <= (self._asked or self._free)

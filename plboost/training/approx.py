@@ -27,9 +27,6 @@ from plboost.tree.scale import diverged
 class Rebinned(Binned):
     """Rows that will be binned again, and so are interchangeable only if their values are the same too."""
 
-    def take(self, rows: np.ndarray) -> "Rebinned":
-        return Rebinned(**vars(super().take(rows)))
-
     def hashes(self, n_threads: int) -> np.ndarray:
         hashes = super().hashes(n_threads)
         for column in in_name_order(self.examples.features):
@@ -93,7 +90,7 @@ class Recutter:
 
 
 def _moves(cuts: Cuts) -> bool:
-    return cuts.feature.kind != "label" and len(cuts.points) > 0 and not getattr(cuts.feature, "encoding", None)
+    return cuts.feature.kind != "label" and len(cuts.points) > 0 and cuts.feature.encoding is None
 
 
 def _plain(cuts: Cuts) -> Cuts:

@@ -112,6 +112,7 @@ class Prepared:
         with in_valid():
             valid_targets = None if self.valid is None else encode(self.valid)
         (index, valid_index), kind = self.indexes, self._kind_of_rows()
+        set_aside(self.storage, parts, objective, self.options, index.cuts)
         if self.valid is None or valid_index is None or valid_targets is None:
             return kind(self.train, index, targets), None
         return kind(self.train, index, targets), kind(self.valid, valid_index, valid_targets)

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
 from plboost.data.examples import Examples
-from plboost.data.schema import Cuts
+from plboost.data.schema import FEW_LABELS, Cuts
 from plboost.errors import ModelFileError
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
@@ -34,7 +34,6 @@ MAGIC = b"plboostD"
 VERSION = 1
 
 _ALIGNMENT = 64
-_FEW_LABELS = 32
 _CHECKED_AT_ONCE = 1 << 20
 _VALUE_TYPES = {
     np.dtype(code).str for code in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8")
@@ -97,7 +96,7 @@ def invalid(error: object) -> ModelFileError:
 
 def _is_kept_whole(cuts: Cuts) -> bool:
     """Encodings are computed from more than the bins: from each row's date, or its one label of many."""
-    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.labels) > _FEW_LABELS
+    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.labels) > FEW_LABELS
 
 
 def _as_model(data: Prepared) -> Any:

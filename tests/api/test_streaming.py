@@ -103,7 +103,7 @@ def test_every_dtype_survives_the_spool():
     ).rename({"c0": "", "c1": "^c.*$"})
     options = {"n_estimators": 10, "colsample_bynode": 0.1, "valid": 0.2}
     parts = pl.concat([frame[start : start + 100].lazy() for start in range(0, 400, 100)])
-    assert fitted(parts, **options, memory_limit="60KB") == fitted(frame, **options)
+    assert fitted(parts, **options, memory_limit="80KB") == fitted(frame, **options)
 
 
 @given(small_frames(), st.integers(5, 40))

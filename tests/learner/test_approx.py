@@ -44,7 +44,7 @@ def test_the_model_scores_as_training_did_whatever_the_order(job):
 
 def test_rows_with_the_same_first_bins_are_told_apart():
     frame = data("binary").select("b", "y")
-    for options in ({"subsample": 0.5}, {"n_estimators": None, "learning_rate": 0.5}):
+    for options in ({"subsample": 0.5}, {"n_estimators": None, "learning_rate": 1.0, "early_stopping_rounds": 2}):
         models = [fit("binary", rows, **APPROX, **options) for rows in (frame, shuffled(frame))]
         assert models[0].to_bytes() == models[1].to_bytes()
 
@@ -69,6 +69,19 @@ def test_it_resumes_and_continues(tmp_path):
     assert fit("multiclass", **options).to_bytes() == fit("multiclass", **APPROX, subsample=0.7).to_bytes()
     longer = fit("gamma", init_model=fit("gamma", **APPROX, n_estimators=3), n_estimators=5)
     assert longer.trees().equals(fit("gamma", **APPROX).trees())
+
+
+def test_encodings_keep_their_bins_while_their_columns_are_cut_again():
+    day = (pl.col("d") * 400).cast(int).cast(pl.Date)
+    frame, held = (
+        data("binary", seed=seed).with_columns(day=day, user=(pl.col("b") * 10).round()).drop("b")
+        for seed in (0, 1)
+    )
+    options = APPROX | {"categorical": "user", "valid": held, "class_weight": None, "subsample": 0.8}
+    model = fit("binary", frame, **options)
+    assert {cuts.feature.name for cuts in model._ensemble.forest.cuts if cuts.feature.encoding} == {"day", "user"}
+    assert model.history["value"][-1] == pytest.approx(score(model, held), rel=1e-12)
+    assert fit("binary", shuffled(frame), **options).to_bytes() == model.to_bytes()
 
 
 def test_a_dataset_serves_both_methods():

@@ -12,7 +12,7 @@ import plboost
 N_ROWS = 100_000
 CASES = [(job, {}) for job in ("squared_error", "absolute_error", "quantile", "rank", "cox", "function")]
 CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(), "subsample": 0.5})]
-CASES += [("multiclass", {"valid": 0.3}), ("binary", {"n_estimators": None, "callbacks": [lambda _: True]})]
+CASES += [("multiclass", {"valid": 0.3}), ("gamma", {"categorical": "id"})]
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,10 @@ CASES += [("multiclass", {"valid": 0.3}), ("binary", {"n_estimators": None, "cal
 )
 def test_the_peak_is_within_the_limit(job, options):
     options, frame, limit = {"n_estimators": 1, "n_threads": 2} | options, data(job, N_ROWS), "1KB"
-    fit(job, **options)  # compiles
-    while True:  # the advice can rise once, when the objective is known
+    if "categorical" in options:
+        frame = frame.with_columns(id=(pl.col("y") * 300).round(), day=(pl.col("b") * 999).cast(int).cast(pl.Date))
+    fit(job, frame.head(3000), **options)  # compiles
+    while True:  # the advice rises if labels turn out to be many
         tracemalloc.start()
         try:
             fit(job, frame, **options, memory_limit=limit)

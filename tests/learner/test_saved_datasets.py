@@ -20,7 +20,7 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE = SAMPLES / "dataset_v1.dataset"
 RNG = np.random.default_rng(0)
 RICH = data("squared_error").with_columns(
-    user=pl.Series(RNG.integers(0, 90, 800)).cast(str),
+    user=pl.Series(RNG.integers(0, 400, 800)).cast(str),
     code=pl.Series(RNG.integers(0, 40, 800)),
     when=pl.Series(RNG.integers(0, 10**11, 800)).cast(pl.Datetime("ms", "Asia/Tokyo")),
     big=pl.Series(RNG.integers(2**62, 2**62 + 9, 800)),
@@ -55,7 +55,7 @@ def test_every_objective_gives_the_same_bytes(job, reloaded):
     [
         {"max_bin": 1000, "categorical": "code"},
         {"valid": RICH.tail(99).with_columns(user=pl.lit("new"), a=None), "weight": pl.col("code") % 3},
-        {"valid": pl.col("b") > 1, "memory_limit": "60KB", "metric": ["mae", "rmse"], "early_stopping_rounds": 2},
+        {"valid": pl.col("b") > 1, "memory_limit": "80KB", "metric": ["mae", "rmse"], "early_stopping_rounds": 2},
         {"valid": 0.3, "split_by": "user", "seed": 3},
         {"n_estimators": None, "split_time": "when", "learning_rate": 0.7},
         {"n_estimators": None, "split_by": "user", "learning_rate": 0.7},
