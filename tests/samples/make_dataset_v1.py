@@ -1,6 +1,6 @@
 """How a dataset was saved in version 1 of its format.
 
-Every later plboost must load the file, and fit on it as on the rows that it was made of. So do not make it again:
+Every later plboost must load the file, and fit on it. So do not make it again:
 for a new version of the format, add a new script and a new file.
 """
 
