@@ -52,8 +52,12 @@ def pinned(compiled: Any) -> Compiled:
 
     def call(*args: Any) -> Any:
         nonlocal entry
-        entry = entry or compiled.compile(tuple(map(numba.typeof, args)))
-        return entry(*args)
+        if entry is not None:
+            return entry(*args)
+        result = compiled(*args)
+        known = compiled.signatures  # if there is only one, it saves the millisecond that `typeof` takes
+        entry = compiled.compile(known[0] if len(known) == 1 else tuple(map(numba.typeof, args)))
+        return result
 
     return call
 
