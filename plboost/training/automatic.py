@@ -18,18 +18,19 @@ from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.holdout import choose_binned
 from plboost.training.problem import Problem
-from plboost.training.trials import Curve, Trials
+from plboost.training.trials import N_FOLDS, Trials
 
 PATIENCE = 50  # on `valid`
 
 _COLUMN_SAMPLES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
-_FEW_FEATURES, _MANY_FEATURES = 3, 100
+_FEW_FEATURES, _MANY_FEATURES, _NODE_SAMPLE = 3, 100, 0.7
 _FEWEST_LEAVES, _MOST_LEAVES, _GROWTH = 4, 255, 2.5
 _TRIED_ROWS, _TRIED_SHARE = 400_000, 0.1  # trials use the larger of the two
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
-_HELD_OUT_ROWS, _TREES_PER_SIZE = 20_000, 300  # a size is tried on folds until it has used either
+_HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
 _SHORT, _LONG = 30, 80  # in a trial's rounds
-_FEWEST_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 250, 100
+_CLEAN = 0.25  # of the first round's loss
+_HIGHEST_RATE, _FEWEST_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 0.1, 300, 100
 
 
 def choose(
@@ -37,34 +38,71 @@ def choose(
 ) -> tuple[Options, list[Record]]:
     """The options with `n_estimators` and all that was not given, and the trial that they rest on."""
 
-    def overridden(options: Options, chosen: dict[str, Any]) -> Options:
-        return cast(Options, options | {name: value for name, value in chosen.items() if name not in given})
-
     sample = _sample(problem, rows, options)
-    options = overridden(options, _for_shape(problem, sample, options, given))
-    trials = Trials(problem, sample, options)
-    if not len(trials):
+    row = _mean_hessian(problem, sample, options)
+    options = _override(options, _for_shape(problem, sample, row, given), given)
+    if not len(trials := Trials(problem, sample, options)):
         return options | {"n_estimators": _ROUNDS_WITHOUT_TRIAL}, []
-
-    # The multiclass Hessian is doubled, which halves its steps.
-    rate = _TRIAL_RATE * (2 if problem.objective.loss == Loss.SOFTMAX else 1)
-    tried = overridden(options, {"learning_rate": rate})
-    slowness = max(1.0, rate / tried["learning_rate"])
-    tried.setdefault("early_stopping_rounds", math.ceil(_TRIAL_PATIENCE * min(slowness, 5)))
-    tried["n_estimators"] = math.ceil(_MOST_TRIAL_ROUNDS * min(slowness, 16))
-    leaves, curve = _try_sizes(problem, trials, tried, sample.targets.n_rows, "max_leaves" not in given, slowness)
+    search = _Search(problem, trials, options, given, sample.targets.n_rows)
+    if not (search.is_clean and search.improves(_balanced(options, row))):
+        search.try_sizes()
 
     # The fit has more rows than the trials had, which bear larger trees and a longer way.
-    more = rows.targets.n_rows / sample.targets.n_rows
-    n_rounds = distance = curve.n_rounds * 1.15 * math.sqrt(math.sqrt(more))
+    more, rate = rows.targets.n_rows / sample.targets.n_rows, search.options["learning_rate"]
+    n_rounds = distance = search.curve.n_rounds * 1.15 * math.sqrt(math.sqrt(more))
     if "learning_rate" not in given:
-        n_rounds = max(_FEWEST_ROUNDS, 2 * distance)
+        n_rounds = max(_FEWEST_ROUNDS, distance * rate / _HIGHEST_RATE)
     chosen = {
-        "max_leaves": min(_MOST_LEAVES, round(leaves * math.sqrt(more))),
-        "learning_rate": _rounded(tried["learning_rate"] * distance / n_rounds),
+        "max_leaves": min(_MOST_LEAVES, round(search.options["max_leaves"] * math.sqrt(more))),
+        "learning_rate": _rounded(rate * distance / n_rounds),
     }
-    options = overridden(options, chosen) | {"n_estimators": round(n_rounds)}
-    return options, problem.history_before + curve.history(problem.rounds_before, round(n_rounds))
+    history = problem.history_before + search.curve.history(problem.rounds_before, round(n_rounds))
+    return _override(search.options, chosen, given) | {"n_estimators": round(n_rounds)}, history
+
+
+class _Search:
+    """The best options so far, and their curve. Each trial uses the same folds."""
+
+    def __init__(
+        self, problem: Problem, trials: Trials, options: Options, given: Collection[str], n_rows: int
+    ) -> None:
+        rate = _TRIAL_RATE * (2 if problem.objective.loss == Loss.SOFTMAX else 1)  # whose Hessian is doubled
+        self.options, self._trials, self._given = _override(options, {"learning_rate": rate}, given), trials, given
+        self._slowness = slowness = max(1.0, rate / self.options["learning_rate"])
+        patience = options.get("early_stopping_rounds") or math.ceil(_TRIAL_PATIENCE * min(slowness, 5))
+        self._limits = math.ceil(_MOST_TRIAL_ROUNDS * min(slowness, 16)), patience
+
+        first = trials.run(self.options, range(1), *self._limits)
+        n_trees = (first.n_rounds / slowness + _TRIAL_PATIENCE) * problem.objective.n_outputs
+        affordable = min(_TREES_PER_TRIAL / n_trees, N_FOLDS * _HELD_OUT_ROWS / n_rows)
+        self._folds = range(max(1, min(len(trials), round(affordable))))
+        self.curve = first + trials.run(self.options, self._folds[1:], *self._limits)
+        self.is_clean = bool(problem.target.classes) and self._is_long and self.curve.share_left < _CLEAN
+
+    def try_sizes(self) -> None:
+        """Trees that soon overfit may be too large, and those that go on for long too small."""
+        factor = 1 / _GROWTH if self.curve.n_rounds < _SHORT * self._slowness else _GROWTH
+        while factor < 1 or self._is_long:
+            leaves = round(self.options["max_leaves"] * factor)
+            if not self.improves({"max_leaves": min(max(leaves, _FEWEST_LEAVES), _MOST_LEAVES)}):
+                break
+
+    def improves(self, change: dict[str, Any]) -> bool:
+        """Keep a change if it lowers the loss."""
+        if (options := _override(self.options, change, self._given)) == self.options:
+            return False
+        if (curve := self._trials.run(options, self._folds, *self._limits)).loss >= self.curve.loss:
+            return False
+        self.options, self.curve = options, curve
+        return True
+
+    @property
+    def _is_long(self) -> bool:
+        return self.curve.n_rounds > _LONG * self._slowness
+
+
+def _override(options: Options, chosen: dict[str, Any], given: Collection[str]) -> Options:
+    return cast(Options, options | {name: value for name, value in chosen.items() if name not in given})
 
 
 def _sample(problem: Problem, rows: Binned, options: Options) -> Binned:
@@ -75,9 +113,10 @@ def _sample(problem: Problem, rows: Binned, options: Options) -> Binned:
     return sample if sample.targets.n_rows >= _TRIED_ROWS // 2 else rows  # a few large groups cannot be sampled
 
 
-def _for_shape(problem: Problem, rows: Binned, options: Options, given: Collection[str]) -> dict[str, Any]:
+def _for_shape(problem: Problem, rows: Binned, row: float, given: Collection[str]) -> dict[str, Any]:
+    """`row` is the Hessian of an average row."""
     n_rows, n_features = rows.targets.n_rows, len(rows.index.cuts)
-    row, prior = _mean_hessian(problem, rows, options), min(max(n_rows / 100, 1), 20)
+    prior = min(max(n_rows / 100, 1), 20)
     chosen = {
         "grow_policy": "lossguide",
         "max_depth": 0,
@@ -89,8 +128,23 @@ def _for_shape(problem: Problem, rows: Binned, options: Options, given: Collecti
         "split_noise": 9.0,
     }
     if n_features > _FEW_FEATURES and not any(name in given for name in _COLUMN_SAMPLES):
-        chosen |= {"colsample_bynode": 0.7, "colsample_bytree": 0.5 if n_features > _MANY_FEATURES else 1.0}
+        chosen |= {
+            "colsample_bynode": _NODE_SAMPLE,
+            "colsample_bytree": 0.5 if n_features > _MANY_FEATURES else 1.0,
+        }
     return chosen
+
+
+def _balanced(options: Options, row: float) -> dict[str, Any]:
+    """Where classes hardly overlap, the loss lies at their borders, which large and nearly random trees smooth."""
+    chosen = {
+        "grow_policy": "depthwise",
+        "max_leaves": min(_MOST_LEAVES, 6 * options["max_leaves"]),
+        "reg_lambda": _rounded(4 * row),
+        "min_child_weight": _rounded(row / 100),
+        "split_noise": 1000.0,
+    }
+    return chosen | ({"colsample_bynode": 0.45} if options["colsample_bynode"] == _NODE_SAMPLE else {})
 
 
 def _mean_hessian(problem: Problem, rows: Binned, options: Options) -> float:
@@ -99,22 +153,6 @@ def _mean_hessian(problem: Problem, rows: Binned, options: Options) -> float:
     probe = cast(Options, options | stumps | {"early_stopping_rounds": None, "device": "cpu"})
     forest = Booster(replace(problem, init=None), rows, None, probe).run(None).forest
     return math.fsum(forest.nodes["cover"][forest.tree_starts[:-1]]) / forest.n_trees / rows.targets.n_rows
-
-
-def _try_sizes(
-    problem: Problem, trials: Trials, options: Options, n_rows: int, may_change: bool, slowness: float
-) -> tuple[int, Curve]:
-    """The best number of leaves. Trees that soon overfit may be too large, and those that go on long too small."""
-    n_trees = (trials.run(options, 1).n_rounds / slowness + _TRIAL_PATIENCE) * problem.objective.n_outputs
-    n_folds = max(1, min(len(trials), round(_TREES_PER_SIZE / n_trees), round(5 * _HELD_OUT_ROWS / n_rows)))
-    leaves, best = options["max_leaves"], trials.run(options, n_folds)
-    factor = 1 / _GROWTH if best.n_rounds < _SHORT * slowness else _GROWTH
-    while may_change and (factor < 1 or best.n_rounds > _LONG * slowness):
-        other = min(max(round(leaves * factor), _FEWEST_LEAVES), _MOST_LEAVES)
-        if other == leaves or (curve := trials.run(options | {"max_leaves": other}, n_folds)).loss >= best.loss:
-            break
-        leaves, best = other, curve
-    return leaves, best
 
 
 def _rounded(value: float) -> float:

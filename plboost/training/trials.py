@@ -1,6 +1,9 @@
 """Trying options on some of a fit's own rows, held out in turn."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -18,18 +21,38 @@ N_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
 
 
+@dataclass(frozen=True)
 class Curve:
-    """The held-out metrics of each round, on one fold or several. The last metric decides."""
+    """The held-out metrics of each round, on some folds. The last metric decides."""
 
-    def __init__(self, names: list[str], runs: list[list[list[float]]], sign: int) -> None:
-        best = [_best([sign * values[-1] for values in run]) for run in runs]
-        self.loss = math.fsum(loss for loss, _ in best) / len(runs)
-        self.n_rounds = round(sum(number for _, number in best) / len(runs))
-        self._names, self._runs = names, runs
+    names: list[str]
+    sign: int  # that makes it a loss
+    runs: list[list[list[float]]]  # by fold, round and metric
+
+    def __add__(self, other: "Curve") -> "Curve":
+        return replace(self, runs=self.runs + other.runs)
+
+    @cached_property
+    def _best(self) -> list[tuple[float, int]]:
+        return [_least([self.sign * values[-1] for values in run]) for run in self.runs]
+
+    @property
+    def loss(self) -> float:
+        return math.fsum(loss for loss, _ in self._best) / len(self.runs)
+
+    @property
+    def n_rounds(self) -> int:
+        return round(sum(number for _, number in self._best) / len(self.runs))
+
+    @property
+    def share_left(self) -> float:
+        """Of the first round's loss. For a metric that rises, of its distance from 1."""
+        floor = min(self.sign, 0)
+        return (self.loss - floor) / max(self.sign * self.runs[0][0][-1] - floor, 1e-300)
 
     def history(self, rounds_before: int, n_rounds: int) -> list[Record]:
         """The folds' mean, in the rounds of a fit that takes `n_rounds` steps to get as far as the best one."""
-        runs = self._runs  # one that has stopped keeps its last values
+        runs = self.runs  # one that has stopped keeps its last values
         return [
             Record(
                 rounds_before + (at + 1) * n_rounds // self.n_rounds,
@@ -38,11 +61,11 @@ class Curve:
                 math.fsum(run[min(at, len(run) - 1)][metric] for run in runs) / len(runs),
             )
             for at in range(max(map(len, runs)))
-            for metric, name in enumerate(self._names)
+            for metric, name in enumerate(self.names)
         ]
 
 
-def _best(losses: list[float]) -> tuple[float, int]:
+def _least(losses: list[float]) -> tuple[float, int]:
     """The least loss and its round. A mean over the neighbouring rounds keeps a lucky one from winning."""
     spans = (losses[at - min(at // 5, 5) : at + min(at // 5, 5) + 1] for at in range(len(losses)))
     means = [math.fsum(span) / len(span) if all(map(math.isfinite, span)) else math.inf for span in spans]
@@ -67,19 +90,17 @@ class Trials:
             masks = [folds == fold for fold in range(N_FOLDS)]
         self._masks = list(filter(self._can_judge, masks))
         self._parts: dict[int, tuple[Binned, Binned | None]] = {}
-        self._runs: dict[tuple[str, int], list[list[float]]] = {}
 
     def __len__(self) -> int:
         return len(self._masks)
 
-    def run(self, options: Options, n_folds: int) -> Curve:
-        """`n_estimators` is the most rounds, and `early_stopping_rounds` the patience. No fold runs twice."""
-        runs = [self._run(options, fold) for fold in range(n_folds)]
-        return Curve([metric.name for metric in self._metrics], runs, self._sign)
+    def run(self, options: Options, folds: range, most_rounds: int, patience: int) -> Curve:
+        """Trials are the fit's own business: they call no callback, and show a bar only if they take long."""
+        quiet = {"progress": False if options.get("progress") is False else None, "early_stopping_rounds": None}
+        runs = [self._run(cast(Options, options | quiet), fold, most_rounds, patience) for fold in folds]
+        return Curve([metric.name for metric in self._metrics], self._sign, runs)
 
-    def _run(self, options: Options, fold: int) -> list[list[float]]:
-        if (key := (str(options["max_leaves"]), fold)) in self._runs:
-            return self._runs[key]
+    def _run(self, options: Options, fold: int, most_rounds: int, patience: int) -> list[list[float]]:
         if fold not in self._parts:
             held = self._masks[fold]
             self._parts[fold] = with_statistics(
@@ -87,8 +108,6 @@ class Trials:
             )
         values: list[list[float]] = []
         least: list[float] = []  # the best loss up to each round
-        quiet = options | {"progress": False if options.get("progress") is False else None}
-        patience = quiet.pop("early_stopping_rounds") or 1
 
         def has_stalled(round: Round) -> bool:
             values.append(list(round.metrics.values()))
@@ -97,8 +116,9 @@ class Trials:
                 least[0] - least[-1]
             )
 
-        Booster(self._problem, *self._parts[fold], quiet | {"callbacks": [has_stalled]}).run(None)
-        self._runs[key] = values
+        Booster(
+            self._problem, *self._parts[fold], options | {"n_estimators": most_rounds, "callbacks": [has_stalled]}
+        ).run(None)
         return values
 
     def _can_judge(self, held: np.ndarray) -> bool:
