@@ -4,6 +4,7 @@ import copy
 import inspect
 import numbers
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self, Unpack
 
@@ -56,7 +57,7 @@ def _constructor(*left_out: str) -> Callable[..., None]:
     return __init__
 
 
-class _Boost(BaseEstimator):
+class _Boost(BaseEstimator, ABC):
     def fit(
         self,
         X: Any,
@@ -173,11 +174,13 @@ class _Boost(BaseEstimator):
         predicted = self.model_.predict(self._frame(X), output)
         return (predicted.struct.unnest() if predicted.dtype == pl.Struct else predicted).to_numpy(writable=True)
 
+    @abstractmethod
     def _targets(self, y: Any) -> list[pl.Series]:
-        raise NotImplementedError
+        """`y`, checked, as a Series per target."""
 
+    @abstractmethod
     def _objective(self, options: dict[str, Any], frame: pl.DataFrame, target: Any) -> Any:
-        raise NotImplementedError
+        """The objective to fit with, which must suit this kind of estimator."""
 
 
 class BoostRegressor(RegressorMixin, _Boost):

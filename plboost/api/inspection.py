@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from plboost.data.encoding import Calendar
 from plboost.data.schema import Cuts
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
@@ -43,12 +44,15 @@ def trees(ensemble: Ensemble) -> pl.DataFrame:
     firsts = np.cumsum([0, *(len(cuts.points) for cuts in forest.cuts)])
     has_threshold = is_split & ~forest.is_set & (nodes["cut"] > 0)
     threshold = where(has_threshold, firsts[nodes["feature"]] + nodes["cut"] - 1)
+    features, tested = [cuts.feature for cuts in forest.cuts], where(is_split, nodes["feature"])
+    encodings = [each.encoding.name if each.encoding else None for each in features]
     columns = {
         "tree": tree,
         "node": np.arange(len(nodes)) - root,
         "parent": where(lineage.parent >= 0, lineage.parent - root),
         "depth": lineage.depth,
-        "feature": pl.Series([each.feature.name for each in forest.cuts]).gather(where(is_split, nodes["feature"])),
+        "feature": pl.Series([each.name for each in features]).gather(tested),
+        "encoding": pl.Series(encodings, dtype=pl.String).gather(tested),
         **{series.name: series.gather(threshold) for series in thresholds},
         "labels": _label_sets(forest, firsts).gather(where(forest.is_set, nodes["cut"])),
         "missing_left": where(is_split, nodes["missing_left"] > 0),
@@ -65,6 +69,8 @@ def trees(ensemble: Ensemble) -> pl.DataFrame:
 def _thresholds(cuts: Cuts) -> pl.DataFrame:
     """Each point as a Float64 if it is a number that one can hold, and as exact text."""
     points = cuts.points.tolist()
+    if isinstance(cuts.feature.encoding, Calendar):  # its values are whole
+        points = list(map(math.floor, points))
     numbers: list[float | None] = [None] * len(points)
     texts: list[str | None] = [None] * len(points)
     if cuts.feature.kind == "number":

@@ -1,17 +1,21 @@
 """Encodings: numbers that are computed from a column, and that trees split on under the column's name."""
 
+import bisect
 import datetime
 import zoneinfo
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from plboost.data.column import Column, as_arrow
 from plboost.errors import DataError
 
-_SECOND, _QUARTER, _HOUR, _DAY = 10**9, 900, 3600, 86_400
-_KNOWN_SECONDS = (-62_135_000_000, 253_402_000_000)  # the years that `datetime` has
+_SECOND, _HOUR, _DAY = 10**9, 3600, 86_400
+_PERIOD = 256 * _DAY  # a zone's clock changes are found for this long at a time, and kept
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_KNOWN_PERIODS = (-2809, 11_455)  # from 1970, in the years that `datetime` has
 
 
 def _within(inner: str, outer: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -64,9 +68,7 @@ def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | Non
             if encoding.zone not in clocks:
                 clocks[encoding.zone] = _days_and_seconds(values.astype(np.int64), column, encoding.zone)
             days, seconds = clocks[encoding.zone]
-            numbers = (
-                seconds // _HOUR if encoding.name == "hour" else _each(days, _OF_DAYS[encoding.name], np.int16)
-            )
+            numbers = seconds // _HOUR if encoding.name == "hour" else _part(days, _OF_DAYS[encoding.name])
         yield Column(column.place, "number", as_arrow(numbers, present))
 
 
@@ -86,29 +88,32 @@ def _days_and_seconds(ticks: np.ndarray, column: Column, zone: str | None) -> tu
 
 
 def _offsets(seconds: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
-    """The zone is asked once for each day, and for each quarter of an hour on the days when clocks change."""
-
-    def at(instants: np.ndarray) -> np.ndarray:
-        times = (datetime.datetime.fromtimestamp(each, zone) for each in instants.clip(*_KNOWN_SECONDS).tolist())
-        return np.array([(time.utcoffset() or datetime.timedelta()).total_seconds() for time in times])
-
-    def of_days(days: np.ndarray) -> np.ndarray:
-        first = at(days * _DAY)
-        return np.where(first == at((days + 1) * _DAY), first, _DAY)
-
-    offsets = _each(seconds // _DAY, of_days, np.int32)
-    changing = np.flatnonzero(offsets == _DAY)
-    offsets[changing] = _each(seconds[changing] // _QUARTER, lambda quarters: at(quarters * _QUARTER), np.int32)
-    return offsets
+    first, last = _KNOWN_PERIODS
+    periods = np.flatnonzero(np.bincount((seconds // _PERIOD).clip(first, last) - first)) + first
+    changes = [change for period in periods.tolist() for change in _changes(zone, period)]
+    starts, offsets = np.array(changes, np.int64).reshape(-1, 2).T
+    return offsets[starts[1:].searchsorted(seconds, "right")]
 
 
-def _each(keys: np.ndarray, function: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
-    """A slow function of integers that repeat."""
-    if len(keys) and (low := int(keys.min())) + len(keys) > int(keys.max()):
-        places = keys - low
-        used = np.flatnonzero(np.bincount(places))
-        table = np.zeros(used[-1] + 1, dtype)
-        table[used] = function(used + low)
-        return table[places]
-    distinct, places = np.unique(keys, return_inverse=True)
-    return function(distinct).astype(dtype)[places]
+@cache
+def _changes(zone: datetime.tzinfo, period: int) -> list[tuple[int, int]]:
+    """Each offset from UTC that holds in a period, after the second from which it does. None lasts under a day."""
+
+    def offset(second: int) -> int:
+        local = (_EPOCH + datetime.timedelta(seconds=second)).astimezone(zone)
+        return int((local.utcoffset() or datetime.timedelta()).total_seconds())
+
+    start = period * _PERIOD
+    changes = [(start, offset(start))]
+    for end in range(start + _DAY, start + _PERIOD + 1, _DAY):
+        if (now := offset(end)) != changes[-1][1]:
+            day = range(end - _DAY, end + 1)
+            changes.append((day[bisect.bisect(day, False, key=lambda second: offset(second) == now)], now))
+    return changes
+
+
+def _part(days: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Through a table, if it is shorter than the rows."""
+    if len(days) and (first := int(days.min())) + len(days) > (last := int(days.max())):
+        return function(np.arange(first, last + 1)).astype(np.int16)[days - first]
+    return function(days).astype(np.int16)

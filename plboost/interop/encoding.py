@@ -11,6 +11,7 @@ import polars as pl
 
 from plboost.api.frames import column
 from plboost.data.column import Place
+from plboost.data.encoding import Calendar, Encoding
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing
 from plboost.model.ensemble import Ensemble
@@ -31,9 +32,11 @@ class Encoded(NamedTuple):
 
 
 def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[list[Encoded], np.ndarray]:
-    """The inputs in the order of the model's features, and the input that each node of the forest reads."""
-    cuts = {each.feature.name: each for each in ensemble.forest.cuts}
-    inputs = [_encoded(cuts[name], dtype) for name in ensemble.feature_names]
+    """The model's features in their order and then their encodings, and the input that each node reads."""
+    forest, position = ensemble.forest, {name: at for at, name in enumerate(ensemble.feature_names)}
+    keys = [(cuts.feature.encoding is not None, position[cuts.feature.name]) for cuts in forest.cuts]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    inputs = [_encoded(forest.cuts[at], ensemble.features[forest.origins[at]], dtype) for at in order]
     if names := [each.feature.name for each in inputs if each.is_surprising]:
         warnings.warn(
             f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
@@ -41,8 +44,17 @@ def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[
             "Make the model's input with the returned expressions, which are exact.",
             stacklevel=4,
         )
-    position = {name: at for at, name in enumerate(ensemble.feature_names)}
-    return inputs, np.array([*(position[name] for name in cuts), -1])[ensemble.forest.nodes["feature"]]
+    return inputs, np.append(np.argsort(order), -1)[forest.nodes["feature"]]
+
+
+def input_names(inputs: list[Encoded], *last: str) -> list[str]:
+    """The user's come first, so only ours can need underscores to set them apart."""
+    names: dict[str, None] = {}
+    for name in (*(": ".join(filter(None, each.feature.key)) for each in inputs), *last):
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
 
 
 def node_thresholds(forest: Forest, inputs: list[Encoded], reads: np.ndarray) -> np.ndarray:
@@ -70,9 +82,13 @@ def offset_expression(ensemble: Ensemble) -> pl.Expr | None:
     return sum(parts[1:], parts[0]) if parts else None
 
 
-def _encoded(cuts: Cuts, dtype: type[np.floating]) -> Encoded:
+def _encoded(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Encoded:
     feature, points, values = cuts.feature, cuts.points, _at(cuts.feature.place)
     target = pl.Float32 if dtype is np.float32 else pl.Float64
+    if feature.encoding is not None:  # Float32 holds its values, so thresholds can be rounded down
+        nearest = points.astype(dtype)
+        lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
+        return Encoded(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
     if feature.kind == "label":
         return Encoded(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
     if feature.kind == "empty":
@@ -92,6 +108,14 @@ def _encoded(cuts: Cuts, dtype: type[np.floating]) -> Encoded:
     # The number of thresholds below a value is small enough for any format, and says all that the trees ask.
     ranks = _ranks(values, breaks).cast(target)
     return Encoded(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
+
+
+def _computed(values: pl.Expr, plain: Feature, encoding: Encoding) -> pl.Expr:
+    if isinstance(encoding, Calendar):
+        instants = values.dt.epoch("ms").cast(pl.Datetime("ms", "UTC"))
+        return getattr(instants.dt.convert_time_zone(encoding.zone or "UTC").dt, encoding.name)()
+    table = pl.Series([encoding.values.get(label) for label in plain.labels], dtype=pl.Float32)
+    return _codes(values, plain).replace_strict(range(len(table)), table, default=None, return_dtype=pl.Float32)
 
 
 def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Encoded | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.interop.encoding import encode, node_codes, node_thresholds, offset_expression
+from plboost.interop.encoding import encode, input_names, node_codes, node_thresholds, offset_expression
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
@@ -22,7 +22,7 @@ _INPUT, _OFFSET = "features", "(offset)"
 def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     graph = _Graph()
     inputs, reads = encode(ensemble, np.float64, "ONNX")
-    columns = {each.feature.name: each.expression for each in inputs}
+    columns = dict(zip(input_names(inputs), (each.expression for each in inputs), strict=True))
     n_outputs, limits = len(ensemble.base_scores), node_thresholds(ensemble.forest, inputs, reads)
     sums = graph.add(
         "TreeEnsemble", _INPUT, domain="ai.onnx.ml", **_trees(ensemble.forest, n_outputs, reads, limits)
@@ -30,10 +30,7 @@ def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     raw = graph.add("Add", sums, ensemble.base_scores)
     if (offset := offset_expression(ensemble)) is not None:
         raw = graph.add("Add", raw, graph.add("Gather", _INPUT, np.array([len(columns)]), axis=1))
-        name = _OFFSET
-        while name in columns:
-            name += "_"
-        columns[name] = offset
+        columns[input_names(inputs, _OFFSET)[-1]] = offset
     _add_predictions(graph, ensemble, raw)
     graph.output("raw", raw, np.float64, n_outputs)
     described = {

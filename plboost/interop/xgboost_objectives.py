@@ -6,27 +6,16 @@ import numpy as np
 
 from plboost.errors import ModelFileError
 from plboost.model.ensemble import Ensemble
+from plboost.options import XGBOOST_OBJECTIVES
 
-# The first name for each of ours is the one that is written. "custom" predicts the raw score.
-OBJECTIVES = {
-    "reg:squarederror": "squared_error",
+# The first name for each of ours is the one that is written. The ones added here are only read: they predict as
+# ours do, but train otherwise. "custom" predicts the raw score.
+OBJECTIVES = XGBOOST_OBJECTIVES | {
     "reg:linear": "squared_error",
-    "reg:absoluteerror": "absolute_error",
-    "reg:pseudohubererror": "huber",
-    "reg:quantileerror": "quantile",
-    "count:poisson": "poisson",
-    "reg:gamma": "gamma",
-    "reg:tweedie": "tweedie",
-    "binary:logistic": "binary",
     "binary:logitraw": "binary",
     "reg:logistic": "binary",
-    "multi:softprob": "multiclass",
-    "multi:softmax": "multiclass",
-    "rank:ndcg": "rank",
     "rank:map": "rank",
     "rank:pairwise": "rank",
-    "survival:cox": "cox",
-    "survival:aft": "aft",
     "reg:squaredlogerror": "custom",
     "reg:expectileerror": "custom",
     "binary:hinge": "custom",

@@ -12,7 +12,7 @@ import polars as pl
 from plboost.data.schema import Feature
 from plboost.errors import DataError, listing
 from plboost.interop import ubjson
-from plboost.interop.encoding import encode, node_codes, node_thresholds, offset_expression
+from plboost.interop.encoding import encode, input_names, node_codes, node_thresholds, offset_expression
 from plboost.interop.xgboost_objectives import written_objective
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
@@ -28,7 +28,7 @@ def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr
     inputs, reads = encode(ensemble, np.float32, "XGBoost")
     offset, n_outputs = offset_expression(ensemble), len(ensemble.base_scores)
     margins = ["base_margin"] if n_outputs == 1 else [f"base_margin_{at}" for at in range(n_outputs)]
-    names = _names(ensemble.feature_names, [] if offset is None else margins)
+    names = _names(input_names(inputs), [] if offset is None else margins)
     trees = _trees(ensemble, reads, node_thresholds(ensemble.forest, inputs, reads))
     document = _document(ensemble, [each.feature for each in inputs], names, trees)
     if os.fspath(path).lower().endswith(".json"):

@@ -83,11 +83,11 @@ def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: lis
 
 def _united(a: Cuts, b: Cuts) -> Cuts:
     has_missing = a.feature.has_missing or b.feature.has_missing
-    if a.feature.kind == b.feature.kind == "label":
+    if a.feature.kind == b.feature.kind == "label" and a.feature.labels != b.feature.labels:
         labels, used = sorted({*a.feature.labels, *b.feature.labels}), {*a.label_bins, *b.label_bins}
         points = np.flatnonzero([label in used for label in labels])
         return Cuts(replace(a.feature, has_missing=has_missing, labels=labels), points)
-    if not len(a.points) and b.feature.kind != "empty":
+    if not len(a.points) and a.feature.kind != "label" and b.feature.kind != "empty":
         a, b = b, a
     return Cuts(replace(a.feature, has_missing=has_missing), np.union1d(a.points, b.points.astype(a.points.dtype)))
 

@@ -29,6 +29,7 @@ FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, A
 _OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
 _LONGEST_TICK = 86_400 * 10**9
+_LARGEST_ENCODED = 2e38  # within Float32
 
 
 def to_bytes(ensemble: Ensemble) -> bytes:
@@ -107,9 +108,10 @@ def _read_encoded(fields: dict[str, Any], origin: Feature, statistics: io.BytesI
     described = fields.pop("encoding")
     if "statistic" in described:
         values = np.frombuffer(statistics.read(4 * len(origin.labels)), "<f4").tolist()
+        _require(not any(abs(value) > _LARGEST_ENCODED for value in values), "a statistic is out of range")
         known = {label: value for label, value in zip(origin.labels, values, strict=True) if value == value}
         encoding: Encoding = Statistic(described["statistic"], known)
-        _require(origin.kind == "label" and isinstance(encoding.name, str), "a statistic is misdescribed")
+        _require(origin.labels and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed")
     else:
         encoding = Calendar(described["part"], described["zone"])
         is_known = encoding.name in PARTS and isinstance(encoding.zone, str | None)
@@ -130,6 +132,7 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
         fields["place"] = tuple(fields["place"])
         if "encoding" not in fields:
             origins.append(Feature(**fields))
+        _require(origins, "an encoding comes before its feature")
         feature = _read_encoded(fields, origins[-1], statistics) if "encoding" in fields else origins[-1]
         cuts.append(Cuts(feature, np.frombuffer(sections["points"], point_type, count, start).copy()))
         start += 8 * count
@@ -177,6 +180,12 @@ def _check_cuts(cuts: Cuts) -> None:
         not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.labels), "a code is absent"
     )
     _require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
+    _require(feature.kind == "label" or not feature.labels, "a feature of another kind has labels")
+    is_plain = feature.encoding is None
+    _require(
+        is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),
+        "an encoding's cut is out of range",
+    )
     if feature.kind == "label":
         is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
         _require(is_in_range, "a label is out of range")
@@ -186,6 +195,7 @@ def _check_forest(forest: Forest) -> None:
     """Kernels check no bounds, so every index that they will follow is checked here."""
     for cuts in forest.cuts:
         _check_cuts(cuts)
+    _require(all(a.feature.key <= b.feature.key for a, b in pairwise(forest.cuts)), "the features are out of order")
     nodes = forest.nodes
     _require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")
     _require(((nodes["feature"] >= -1) & (nodes["feature"] < len(forest.cuts))).all(), "a feature is out of range")

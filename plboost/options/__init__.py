@@ -28,25 +28,26 @@ class Option:
     description: str
 
 
+XGBOOST_OBJECTIVES = {
+    "reg:squarederror": "squared_error",
+    "reg:absoluteerror": "absolute_error",
+    "reg:pseudohubererror": "huber",
+    "reg:quantileerror": "quantile",
+    "count:poisson": "poisson",
+    "reg:gamma": "gamma",
+    "reg:tweedie": "tweedie",
+    "binary:logistic": "binary",
+    "multi:softprob": "multiclass",
+    "multi:softmax": "multiclass",
+    "rank:ndcg": "rank",
+    "survival:cox": "cox",
+    "survival:aft": "aft",
+}
 _OBJECTIVE = checks.either(
     checks.one_of(
         *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
         *("binary", "multiclass", "rank", "cox", "aft"),
-        spellings={
-            "reg:squarederror": "squared_error",
-            "reg:absoluteerror": "absolute_error",
-            "reg:pseudohubererror": "huber",
-            "reg:quantileerror": "quantile",
-            "count:poisson": "poisson",
-            "reg:gamma": "gamma",
-            "reg:tweedie": "tweedie",
-            "binary:logistic": "binary",
-            "multi:softprob": "multiclass",
-            "multi:softmax": "multiclass",
-            "rank:ndcg": "rank",
-            "survival:cox": "cox",
-            "survival:aft": "aft",
-        },
+        spellings=XGBOOST_OBJECTIVES,
     ),
     checks.FUNCTION,
 )

@@ -37,7 +37,8 @@ class LabelStatistics:
         missing, which teaches the trees what to do with a new one.
         """
         cluster, cells = self._targets.cluster, labels.astype(np.int64) * N_FOLDS + self._folds
-        counts = _sums_by_fold(self._weights, cells, n_labels, cluster)
+        # Not of weights: under `class_weight`, those would tell a row its own class.
+        counts = _sums_by_fold(np.ones(len(cells)), cells, n_labels, cluster)
         expected = _sums_by_fold(self._expected, cells, n_labels, cluster)
 
         def statistic(name: str, values: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:

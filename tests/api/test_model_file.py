@@ -1,7 +1,9 @@
 """Saving and loading, and files that must be refused."""
 
+import contextlib
 import copy
 import io
+import itertools
 import os
 import pickle
 from pathlib import Path
@@ -15,6 +17,7 @@ from polars.testing import assert_series_equal
 
 import plboost
 from plboost import ModelFileError
+from plboost.data.encoding import PARTS
 from plboost.model.container import pack, unpack
 from plboost.model.file import MAGIC, VERSION
 from plboost.model.forest import NODE
@@ -30,6 +33,16 @@ def model():
 
 @pytest.fixture
 def parts(model):
+    return unpacked(model)
+
+
+@pytest.fixture
+def encoded():
+    """Its features are `date`, `user` and `when`, each followed by its encodings."""
+    return unpacked(plboost.load(SAMPLES / "encoded_v1.plboost"))
+
+
+def unpacked(model):
     """The header and sections of a good file, to spoil and pack again under a valid checksum."""
     header, sections = unpack(model.to_bytes(), MAGIC, VERSION, "model")
     sections = {name: bytearray(section) for name, section in sections.items()}
@@ -101,6 +114,14 @@ def test_files_of_version_1_still_predict_the_same(objective):
     for output in ["value", "raw", "leaf"] + ["proba"] * (objective != "squared_error"):
         expected = rows[f"{objective} {output}"].alias("prediction")
         assert_series_equal(model.predict(rows, output), expected, rel_tol=1e-12, abs_tol=1e-12)
+
+
+def test_a_file_of_version_1_with_encodings_still_predicts_the_same():
+    model, rows = plboost.load(SAMPLES / "encoded_v1.plboost"), pl.read_parquet(SAMPLES / "encoded_v1.parquet")
+    assert set(model.trees()["encoding"]) == {None, "count", "effect", *PARTS}
+    for each in (model, plboost.load(model.to_bytes())):
+        for output in ("value", "leaf"):
+            assert_series_equal(each.predict(rows, output), rows[output], check_names=False, rel_tol=1e-12)
 
 
 def test_saving_replaces_the_file_in_one_step(model, tmp_path):
@@ -273,3 +294,93 @@ def test_any_value_anywhere_in_the_header_is_refused_or_harmless(parts, value):
             assert len(loaded.history) == len(header["history"]), path
         except (ModelFileError, plboost.DataError):  # a renamed source is a column that the frame lacks
             continue
+
+
+def position(header, name):
+    return next(at for at, own in enumerate(header["features"]) if name in own.get("encoding", {}).values())
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("hour", "encoding", {"part": "year", "zone": None}),
+        ("hour", "encoding", {"part": "hour", "zone": 5}),
+        ("hour", "encoding", {"statistic": "hour"}),
+        ("weekday", "encoding", {"part": "day", "zone": None}),
+        ("hour", "place", ["date"]),
+        ("hour", "kind", "label"),
+        ("hour", "tick", 1000),
+        ("hour", "point_type", "<i8"),
+        ("count", "encoding", {"part": "day", "zone": None}),
+        ("count", "encoding", {"statistic": ""}),
+        ("count", "encoding", {"statistic": "later than effect"}),
+        ("count", "labels", ["a"]),
+        ("effect", "n_points", 2**40),
+    ],
+    ids=str,
+)
+def test_a_wrong_encoding_is_refused(encoded, name, key, value):
+    header, sections = encoded
+    with pytest.raises(ModelFileError):
+        plboost.load(
+            pack(MAGIC, VERSION, changed(header, ("features", position(header, name), key), value), sections)
+        )
+
+
+def test_an_encoding_anywhere_else_is_refused(encoded):
+    header, sections = encoded
+    for source, target in itertools.permutations(range(len(header["features"])), 2):
+        features = list(header["features"])
+        features.insert(target, features.pop(source))
+        counts = [own["n_points"] for own in header["features"]]
+        points = np.split(np.frombuffer(sections["points"], "<i8"), np.cumsum(counts)[:-1])
+        points.insert(target, points.pop(source))
+        moved = sections | {"points": np.concatenate(points).tobytes()}
+        with pytest.raises(ModelFileError, match=r"out of order|misdescribed|before"):
+            plboost.load(pack(MAGIC, VERSION, header | {"features": features}, moved))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: b"",
+        lambda data: data[:-1],
+        lambda data: data[:-4],
+        lambda data: data * 2,
+        lambda data: b"\0\0\x80\x7f" + data[4:],
+    ],
+    ids=["empty", "a byte short", "a value short", "doubled", "infinite"],
+)
+def test_wrong_statistics_are_refused(encoded, spoil):
+    header, sections = encoded
+    with pytest.raises(ModelFileError):
+        plboost.load(pack(MAGIC, VERSION, header, sections | {"statistics": spoil(sections["statistics"])}))
+
+
+def test_each_statistic_needs_its_own_bytes(encoded):
+    """So a small file cannot ask for labels times statistics of memory."""
+    header, sections = encoded
+    at = position(header, "count")
+    header["features"][at:at] = [header["features"][at] | {"n_points": 0}] * 1000
+    with pytest.raises(ModelFileError):
+        plboost.load(pack(MAGIC, VERSION, header, sections))
+
+
+@pytest.mark.parametrize("zone", ["Mars/Olympus", "", "America", "../zone"])
+def test_an_unknown_zone_is_named_at_prediction(encoded, zone):
+    header, sections = encoded
+    header["features"][position(header, "hour")]["encoding"]["zone"] = zone
+    with pytest.raises(plboost.DataError, match=f"'when' was trained in the time zone {zone!r}"):
+        plboost.load(pack(MAGIC, VERSION, header, sections)).predict(
+            pl.read_parquet(SAMPLES / "encoded_v1.parquet")
+        )
+
+
+@pytest.mark.parametrize("value", [None, True, -1, 2**70, "", "text", [], {}], ids=repr)
+def test_any_value_in_an_encoded_feature_is_refused_or_harmless(encoded, value):
+    (header, sections), rows = encoded, pl.read_parquet(SAMPLES / "encoded_v1.parquet")
+    for path in paths(header["features"], ("features",)):
+        if len(path) < 4 or path[2] != "labels":
+            with contextlib.suppress(ModelFileError, plboost.DataError):
+                loaded = plboost.load(pack(MAGIC, VERSION, changed(header, path, value), sections))
+                assert len(loaded.predict(rows, "shap")) == len(rows), path

@@ -29,6 +29,7 @@ def leaf_of(nodes, row):
     node = nodes[0]
     while node["feature"] is not None:
         value = row[node["feature"]]
+        value = getattr(pl.Series([value]).dt, node["encoding"])().item() if node["encoding"] else value
         if value is None or value != value:
             goes_left = node["missing_left"]
         elif node["labels"] is not None:

@@ -27,7 +27,10 @@ QUICK = {"n_estimators": 10, "n_jobs": 1}
 @pytest.mark.parametrize("kind", [BoostClassifier, BoostRegressor])
 @pytest.mark.parametrize("parameters", [{"n_estimators": 20}, {"learning_rate": 0.5}], ids=["fixed", "automatic"])
 def test_check_estimator(kind, parameters):
-    results = check_estimator(kind(n_jobs=1, **parameters), on_skip=None, on_fail=None)
+    in_folds = {"check_sample_weight_equivalence_on_dense_data": "a row's copies can fall in several folds"}
+    excused = {} if "n_estimators" in parameters else in_folds
+    estimator = kind(n_jobs=1, **parameters)
+    results = check_estimator(estimator, expected_failed_checks=excused, on_skip=None, on_fail=None)
     assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
     assert sum(each["status"] == "passed" for each in results) > 50
     check_dataframe_column_names_consistency(kind.__name__, kind(**QUICK))

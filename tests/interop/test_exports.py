@@ -177,6 +177,52 @@ def test_numbers_as_labels(x, tmp_path):
         assert_exports_agree(model, probes, tmp_path, "'x'", "'x'")
 
 
+def visits(seed, dtype):
+    """More users than bins, whose target follows the calendar too."""
+    rng = np.random.default_rng(seed)
+    users, seconds = rng.integers(100 + 20 * seed, size=N), rng.integers(16 * 10**8, 17 * 10**8, N)
+    when = pl.Series(1000 * seconds).cast(pl.Datetime("ms")).cast(dtype).scatter(range(0, N, 19), None)
+    clock = pl.col("when").cast(pl.Datetime("ms")).dt if dtype == pl.Date else pl.col("when").dt
+    calendar = clock.weekday() // 6 + clock.hour() // 12 + clock.month() % 2 + clock.day() // 20
+    frame = pl.DataFrame(
+        {"when": when, "user": pl.Series(users).scatter(range(0, N, 23), None), "when: weekday": 1}
+    )
+    return frame.with_columns(pl.col("user").cast(pl.String), y=calendar.fill_null(9) + np.sin(users))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "other"),
+    [
+        (pl.Datetime("us", "Australia/Lord_Howe"), pl.Datetime("ns", "UTC")),
+        (pl.Datetime("ns"), pl.Date),
+        (pl.Date, pl.Datetime("ms")),
+    ],
+)
+def test_encodings(dtype, other, tmp_path):
+    model = visits(0, dtype).boost.fit("y", n_estimators=8, max_bin=32, learning_rate=0.5)
+    probes = visits(1, dtype)
+    for frame in (probes, probes.cast({"when": other, "user": pl.Categorical})):
+        assert_exports_agree(model, frame, tmp_path)
+    for export in (model.to_onnx, model.to_xgboost):
+        names = probes.select(export(tmp_path / "model")).columns
+        assert names[:3] == model.features
+        assert {"when: weekday_", "when: month", "user: effect"} <= set(names[3:])
+
+
+def test_encodings_of_two_fits_of_nested_columns_and_of_numbers(tmp_path):
+    first, second, probes = (
+        visits(seed, pl.Date).select(s=pl.struct("when"), user=pl.col("user").cast(int), y="y", shift=0.5)
+        for seed in range(3)
+    )
+    options = {"n_estimators": 4, "max_bin": 32, "categorical": "user", "offset": "shift"}
+    model = second.boost.fit("y", init_model=first.boost.fit("y", **options), **options)
+    with warns("'user' as they are"):
+        names = probes.select(model.to_onnx(tmp_path / "model")).columns
+    assert {"s.when: weekday", "user: effect", "user: effect_"} <= set(names) and names[-1] == "(offset)"
+    with warns("offset"):
+        assert_exports_agree(model, probes.cast({"user": float}), tmp_path, "'user'", "'user'")
+
+
 def test_an_imported_model_keeps_its_rules(tmp_path):
     frame = FRAME.select("count", "price", pl.col("city").str.slice(1).cast(int))
     dataset = {"categorical_feature": ["city"]}

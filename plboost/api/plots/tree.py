@@ -75,8 +75,11 @@ def _split(node: dict[str, Any]) -> dict[str, Any]:
             short = f"≤ {node['threshold']:.6g}{missing}"
     else:
         full = short = "is missing" if missing else "never"
-    texts = {"name": shortened(node["feature"], _LONGEST_LINE), "condition": shortened(short, _LONGEST_LINE + 4)}
-    return _common(node) | texts | {"test": f"{node['feature']} {full}", "gain": node["gain"]}
+    encoding = "" if node["encoding"] is None else f": {node['encoding']}"
+    part = shortened(encoding, _LONGEST_LINE * 2 // 3)  # a long name must not push it out
+    name = shortened(node["feature"], _LONGEST_LINE - len(part)) + part
+    texts = {"name": name, "condition": shortened(short, _LONGEST_LINE + 4)}
+    return _common(node) | texts | {"test": f"{node['feature']}{encoding} {full}", "gain": node["gain"]}
 
 
 def _end(node: dict[str, Any]) -> dict[str, Any]:
