@@ -46,7 +46,7 @@ class LabelStatistics:
             return name, values[:, -1], values[:, :-1].ravel()[cells]
 
         yield statistic("count", counts[:, -1:])
-        n_repeated = np.count_nonzero((counts > 0).all(axis=1))
+        n_repeated = int(np.count_nonzero((counts > 0).all(axis=1)))
         for name, outcomes in _outcomes(self._target, self._targets, self._adds_offsets):
             outcomes = outcomes * self._weights
             excess = outcomes - self._expected * (exact_sum(outcomes, cluster) / self._total)
