@@ -43,8 +43,8 @@ if importlib.util.find_spec("polars"):  # training from Arrow needs none
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "sklearn":  # needs an extra, so it is in neither `__all__` nor `dir`
-            return importlib.import_module("plboost.sklearn")
+        if name in ("dask", "sklearn"):  # they need extras, so they are in neither `__all__` nor `dir`
+            return importlib.import_module(f"plboost.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'plboost' has no attribute {name!r}")
         return getattr(importlib.import_module(f"plboost.{_HOMES[name]}"), name)

@@ -17,6 +17,7 @@ WITH_EXAMPLES = [
     "README.md",
     "docs/data.md",
     "docs/large-data.md",
+    "docs/dask.md",
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",

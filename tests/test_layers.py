@@ -11,7 +11,7 @@ import polars as pl
 import plboost
 
 PACKAGE = Path(plboost.__file__).parent
-TOP = {"__init__", "__main__", "namespace", "api", "interop", "sklearn"}
+TOP = {"__init__", "__main__", "namespace", "api", "interop", "sklearn", "dask"}
 BELOW = [
     *("training", "model", "tree", "backends", "metrics", "objectives"),
     *("index", "data", "options", "runtime", "errors"),
@@ -73,6 +73,10 @@ def test_there_are_no_cycles():
 
 def test_only_the_top_imports_polars():
     assert {"api"} <= set(map(layer, importers("polars"))) <= TOP
+
+
+def test_only_its_own_package_imports_dask():
+    assert set(map(layer, importers("dask") | importers("distributed"))) == {"dask"}
 
 
 def test_only_the_dispatcher_knows_the_backends():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Unpack, cast
 import numpy as np
 import polars as pl
 
-from plboost.api.dataset import _continuing
+from plboost.api.dataset import continuing
 from plboost.api.examples import Target, plain_name
 from plboost.api.frames import select_names
 from plboost.api.model import Model
@@ -82,7 +82,7 @@ def cv(
     >>> result.predictions.drop("fold").head(2).rows()
     [(2, 'hen'), (4, 'cow')]
     """
-    given, init = _continuing(check_options(options))
+    given, init = continuing(check_options(options))
     _check_arguments(folds, gap, output, given)
     source = as_source(data)
     kept = _names_to_keep(keep, source.schema)

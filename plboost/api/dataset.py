@@ -34,7 +34,7 @@ def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
     >>> model.predict(pl.DataFrame({"size": [7, 93]})).to_list()
     [False, True]
     """
-    checked, init = _continuing(check_options(options))
+    checked, init = continuing(check_options(options))
     return Model(training.fit(prepare(data, target, with_defaults(checked), init), checked))
 
 
@@ -54,7 +54,7 @@ class Dataset:
         if not isinstance(valid := self._options.get("valid", 0.0), float | str | pl.Expr):
             self._options["valid"] = as_source(valid, "valid").rereadable()
         self._built: _Built | None = None
-        self._prepared_for(*_continuing(self._options))
+        self._prepared_for(*continuing(self._options))
 
     def fit(self, **options: Unpack[Options]) -> Model:
         """Train with the dataset's options, overridden by these.
@@ -63,7 +63,7 @@ class Dataset:
         `sparse_threshold`, `valid`, `class_weight`, `init_model`, or the `seed` or `objective` that picks a
         `valid` fraction. For a dataset from `load_dataset`, that is an error.
         """
-        merged, init = _continuing(check_options({**self._options, **options}))
+        merged, init = continuing(check_options({**self._options, **options}))
         return Model(training.fit(self._prepared_for(merged, init), merged))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -159,7 +159,7 @@ def _checked_path(path: Any) -> str | os.PathLike[str]:
     return path
 
 
-def _continuing(options: Options) -> tuple[Options, Ensemble | None]:
+def continuing(options: Options) -> tuple[Options, Ensemble | None]:
     """The model to train on from, if any, and the options with what they inherit from it."""
     if (model := options.get("init_model")) is None:
         return options, None

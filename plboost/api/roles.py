@@ -20,6 +20,7 @@ from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.storage import Storage
 from plboost.training.holdout import SPLITS
 from plboost.training.memory import limit_and_folder
@@ -45,7 +46,9 @@ class Reading:
         return Prepared(train, valid, self.target, self.categorical, options, self.init, self.storage)
 
 
-def read_roles(data: Any, target: Target, options: Options, init: Ensemble | None, keep: Any = None) -> Reading:
+def read_roles(
+    data: Any, target: Target, options: Options, init: Ensemble | None, keep: Any = None, cluster: Cluster = ALONE
+) -> Reading:
     """`data` is anything that `fit` takes. `keep` names or selects more columns to read in the same pass."""
     storage = Storage(*limit_and_folder(options))
     source, valid = as_source(data), options.get("valid")
@@ -63,22 +66,26 @@ def read_roles(data: Any, target: Target, options: Options, init: Ensemble | Non
         return expand({name: found[name] for name in sources})
 
     train, by_role = read_examples(source, names, roles, expand_sources, storage)
+    train.cluster = cluster
     if not train.features:
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
     categorical, held = _choose_categorical(schema, train.features, options.get("categorical"), init), None
     if "valid" in by_role:
-        is_valid = _read_marker(by_role["valid"], train.weighted().rows)
+        is_valid = _read_marker(by_role["valid"], train.weighted())
         train, held = train.where(~is_valid), train.where(is_valid)
     elif valid is not None and not isinstance(valid, float):
         held = _read_valid(as_source(valid, "valid"), target, others, roles, train.features, storage)
+        held.cluster = cluster
 
     name = list(target) if isinstance(target, list | tuple) else plain_name(target)
     described = TargetSchema(name, describe_dtype(by_role["target"].dtype), roles=remembered)
     return Reading(train, held, described, categorical, init, series, storage)
 
 
-def prepare(data: Any, target: Target, options: Options, init: Ensemble | None) -> Prepared:
-    return read_roles(data, target, options, init).prepared(options)
+def prepare(
+    data: Any, target: Target, options: Options, init: Ensemble | None, cluster: Cluster = ALONE
+) -> Prepared:
+    return read_roles(data, target, options, init, cluster=cluster).prepared(options)
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
@@ -165,12 +172,13 @@ def _choose_categorical(
     return names
 
 
-def _read_marker(marker: pl.Series, counted: np.ndarray | None) -> np.ndarray:
+def _read_marker(marker: pl.Series, counted: Examples) -> np.ndarray:
     if marker.dtype != pl.Boolean:
         raise OptionError(f"`valid` must mark rows with a Boolean, but {marker.name!r} has dtype {marker.dtype}")
     column = scalar_column(marker, "valid")
     is_valid, present = column.read()
-    refuse(~present if counted is None else ~present & counted, column, "`valid` marker", "nulls", "Fill them in.")
+    is_bad = ~present if counted.rows is None else ~present & counted.rows
+    refuse(is_bad, column, "`valid` marker", "nulls", "Fill them in.", counted.cluster)
     return is_valid
 
 

@@ -7,6 +7,7 @@ from plboost.backends.cpu.backend import CpuBackend
 from plboost.backends.cuda.backend import CudaBackend
 from plboost.backends.cuda.gpu import Gpu, list_gpus
 from plboost.backends.protocol import Backend
+from plboost.backends.summed import SummedBackend
 from plboost.backends.workload import Workload
 from plboost.errors import DeviceError
 from plboost.runtime.team import Team
@@ -24,13 +25,16 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
     with ExitStack() as stack:
         backend: Backend | None = None
         n_values = sum(page.columns.size + page.entries.size for page in workload.train.index.pages)
+        if not workload.train.index.n_rows:  # other machines have them all
+            device = "cpu"
         if device.startswith("cuda"):
             number = device.partition(":")[2]
             backend = stack.enter_context(_open_cuda(workload, int(number) if number else None))
         elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU:
             with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
                 backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
-        yield backend or CpuBackend(workload, team)
+        backend = backend or CpuBackend(workload, team)
+        yield backend if workload.train.targets.cluster.size == 1 else SummedBackend(backend, workload)
 
 
 @contextmanager

@@ -159,6 +159,12 @@ class Backend(Protocol):
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         """Fill the slot of each job's built node."""
 
+    def read_histograms(self, slots: np.ndarray) -> np.ndarray:
+        """(slots, bins, 2 or 3): gradients, Hessians and any counts. The next call may overwrite this copy."""
+
+    def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
+        """Put others in their place, between `build_histograms` and `find_splits`."""
+
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
         """After `build_histograms` of the same jobs: subtract, then write the best split of each job's nodes.
 

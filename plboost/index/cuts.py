@@ -79,7 +79,7 @@ def _common_labels(
     totals = np.array([by_label[label] for label in labels])
     heaviest = np.argsort(-totals, kind="stable")
     if len(labels) > max(limit, FEW_LABELS):
-        limit = np.count_nonzero(totals > totals[heaviest[limit]])
+        limit = int(np.count_nonzero(totals > totals[heaviest[limit]]))
     return labels, np.sort(heaviest[:limit])
 
 

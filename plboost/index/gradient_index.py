@@ -15,6 +15,7 @@ from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, ta
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb, digest
 from plboost.runtime.jit import kernel
+from plboost.runtime.lanes import map_in_lanes
 from plboost.runtime.maths import integer_weights
 from plboost.runtime.storage import Storage
 from plboost.runtime.threads import parallel_map
@@ -165,25 +166,24 @@ def build_index(
 
     `weights` are those rows'. `earlier` are the cuts of a model that the new trees will join.
     """
-    counts = None if weights is None else integer_weights(weights)
+    counts = None if weights is None else integer_weights(weights, cluster)
 
-    def prepare(feature: int) -> tuple[Cuts, Column]:
+    def add(feature: int, lane: Cluster) -> None:
         given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
-        cuts = find_cuts(column, rows, counts, max_bin, cluster)
+        cuts = find_cuts(column, rows, counts, max_bin, lane)
         if earlier is not None:
             cuts = in_terms_of(earlier[feature], cuts)
         if cuts.feature.kind == "label" and given.kind == "number":
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
-        return cuts, cuts.feature.match(column)
+        builder.add(feature, cuts, cuts.feature.match(column))
 
     builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold)
     sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
-    # Machines meet while they find cuts, so each must take the features in order.
-    n_at_once = 1 if cluster.size > 1 else min(n_threads, max(2, _SORTING_BYTES // sorting))
+    n_at_once = min(len(columns) if cluster.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
-    parallel_map(lambda feature: builder.add(feature, *prepare(feature)), range(len(columns)), n_at_once)
+    map_in_lanes(add, range(len(columns)), cluster, n_threads, n_at_once)
     return builder.finish(n_threads)
 
 

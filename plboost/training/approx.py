@@ -17,11 +17,14 @@ from plboost.index.gradient_index import GradientIndex, index_by
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
 from plboost.options import Options, thread_count
+from plboost.runtime.cluster import Cluster
 from plboost.runtime.hashing import absorb
+from plboost.runtime.lanes import map_in_lanes
 from plboost.runtime.maths import integer_weights
-from plboost.runtime.threads import parallel_map
 from plboost.training.binned import Binned
 from plboost.tree.scale import diverged
+
+_SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round trips
 
 
 class Rebinned(Binned):
@@ -51,8 +54,8 @@ class Recutter:
         if not train.targets.cluster.any(has_changed):
             return None
         self._weights = weights
-        n_at_once = n_threads if train.targets.cluster.size == 1 else 1  # machines meet to find each cut
-        cuts = parallel_map(self._recut, range(len(train.index.cuts)), n_at_once)
+        n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
+        cuts = map_in_lanes(self._recut, range(len(train.index.cuts)), train.targets.cluster, n_threads, n_at_once)
         plain, stored = list(map(_plain, cuts)), {"sparse_threshold": options["sparse_threshold"]}
         return [
             replace(
@@ -80,11 +83,11 @@ class Recutter:
             raise diverged()
         return integer_weights(total, targets.cluster)
 
-    def _recut(self, feature: int) -> Cuts:
+    def _recut(self, feature: int, cluster: Cluster) -> Cuts:
         train = self._parts[0]
         if not _moves(first := train.index.cuts[feature]):
             return first
-        column, cluster = self._columns[0][feature], train.targets.cluster
+        column = self._columns[0][feature]
         cuts = find_cuts(column, train.examples.rows, self._weights, self._options["max_bin"], cluster)
         return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
 

@@ -16,6 +16,7 @@ from plboost.model.editing import compacted, first_trees
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import Forest
 from plboost.options import Options, learning_options, thread_count
+from plboost.runtime.cluster import Stopped
 from plboost.runtime.hashing import digest, separate_duplicates
 from plboost.runtime.team import Team
 from plboost.training.approx import Recutter
@@ -25,7 +26,7 @@ from plboost.training.checkpoint import Checkpoint, State
 from plboost.training.memory import bound_histograms
 from plboost.training.monitor import Monitor
 from plboost.training.problem import Problem
-from plboost.training.progress import progress_bar
+from plboost.training.progress import Report, progress_bar
 from plboost.tree.grower import Grower, GrownTree, counts_rows
 from plboost.tree.refit import Refitter
 from plboost.tree.sampling import plan_sample
@@ -55,7 +56,7 @@ class Booster:
         self._trees: list[GrownTree] = []
         self._round = start.n_rounds if start else 0  # the last that is complete
 
-        self._grower = Grower(train.index, bound_histograms(options, train))
+        self._grower = self._grower_for(train.index)
         parts = [train] if valid is None else [train, valid]
         self._recutter = Recutter(parts, objective, options) if options["tree_method"] == "approx" else None
         rows, held = self._rows(train), self._rows(valid) if valid else None
@@ -92,9 +93,7 @@ class Booster:
                 for output in range(objective.n_outputs):
                     self._trees.append(self._grow(backend, output, refitter))
                 monitor.score(backend, self._round + 1)
-                self._round, self._n_records = self._round + 1, len(monitor.history)
-                report(partial(monitor.describe, backend))
-                if monitor.is_told_to_stop(self._round):
+                if self._complete_round(backend, report):
                     self.was_told_to_stop = True
                     break  # not saved, so that a resumed fit asks the callbacks again
                 if checkpoint:
@@ -104,11 +103,22 @@ class Booster:
                     checkpoint.save(self._state())
         return self._model(monitor.best_round or self._round, monitor.history)
 
+    def _complete_round(self, backend: Backend, report: Report) -> bool:
+        """Returns whether a callback says stop."""
+        before, monitor = (self._round, self._n_records), self._monitor
+        self._round, self._n_records = self._round + 1, len(monitor.history)
+        try:
+            report(partial(monitor.describe, backend))
+            return monitor.is_told_to_stop(self._round)
+        except Stopped:  # their answer did not arrive, so a resumed fit must ask for it again
+            self._round, self._n_records = before
+            raise
+
     def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
         options, targets = self._options, self._train.targets
         scale, magnitudes = quantize(backend, output, self._scales[output], targets.n_copies)
         self._scales[output], key = scale, digest(options["seed"], self._round, output)
-        totals = backend.start_tree(plan_sample(backend, magnitudes, len(targets), options, key))
+        totals = backend.start_tree(plan_sample(backend, magnitudes, targets.n_rows, options, key))
         refit = None
         if refitter is not None:
             quantile = cast(float, self._problem.objective.refit_quantile(output))
@@ -123,8 +133,11 @@ class Booster:
         for part, rows, index in zip(get_args(Part), (workload.train, workload.valid), indexes, strict=False):
             if rows is not None:
                 rows.index, rows.scores = index, backend.scores(part)
-        self._grower = Grower(indexes[0], bound_histograms(self._options, self._train))
+        self._grower = self._grower_for(indexes[0])
         workload.n_slots = self._grower.n_slots
+
+    def _grower_for(self, index: GradientIndex) -> Grower:
+        return Grower(index, bound_histograms(self._options, self._train), self._train.targets.cluster)
 
     def _latest(self) -> list[Forest]:
         """The forest of the present cuts, if it has trees."""

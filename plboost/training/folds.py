@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plboost.runtime.cluster import ALONE, Cluster
+from plboost.runtime.cluster import Cluster
 from plboost.runtime.hashing import absorb, digest, separate_duplicates
 from plboost.training.ranks import apportion, count_each, ordered_keys
 
@@ -29,7 +29,6 @@ class Population:
     groups: np.ndarray | None = None  # equal for rows that stay together
     times: np.ndarray | None = None  # equal within a group
     groups_are_queries: bool = False
-    ranks_everywhere: bool = False  # rows with one hash may differ, so they are ranked across the machines
 
     @cached_property
     def size(self) -> int:
@@ -98,7 +97,7 @@ class Population:
     def _keys(self, salt: int) -> np.ndarray:
         hashes = self.hashes()
         absorb(hashes, salt)
-        return separate_duplicates(hashes, self.ties, self.cluster if self.ranks_everywhere else ALONE)
+        return separate_duplicates(hashes, self.ties, self.cluster)
 
     def _by_rank(self, keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
         ends = np.cumsum(shares)

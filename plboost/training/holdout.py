@@ -89,18 +89,7 @@ def _binned_population(rows: Binned, has_classes: bool, ties: Sequence[np.ndarra
     labels, values = (targets.values[0].astype(np.uint16), None) if has_classes else (labels, targets.values[0])
     groups, times, are_queries = _groups_and_times(rows.examples)
     hashes, ties = partial(rows.hashes, n_threads), ties if times is None else [*ties, times]
-    return Population(
-        targets.cluster,
-        labels,
-        values,
-        targets.weights,
-        hashes,
-        ties,
-        groups,
-        times,
-        are_queries,
-        ranks_everywhere=True,
-    )
+    return Population(targets.cluster, labels, values, targets.weights, hashes, ties, groups, times, are_queries)
 
 
 def _hashes(examples: Examples) -> np.ndarray:

@@ -140,7 +140,7 @@ def in_valid() -> Iterator[None]:
 
 def _counted(examples: Examples, purpose: str) -> Examples:
     examples = examples.weighted()
-    if not len(examples):
+    if not examples.count():
         raise DataError(f"there are no rows to {purpose}\n\nPass at least one whose weight is not 0.")
     if len(examples) > MOST_ROWS:
         raise DataError(f"{len(examples):,} rows are too many to {purpose}\n\nThe limit is {MOST_ROWS:,}.")
@@ -154,8 +154,8 @@ def _class_weights(train: Examples, has_classes: bool, asked: Any, init: Ensembl
     factors = dict.fromkeys([*labels.values(), *(init.target.classes or [] if init else [])], 1.0)
     if asked == "balanced":
         weights = np.ones(len(codes)) if weights is None else weights
-        share = exact_sum(weights) / len(labels)
-        asked = {label: share / exact_sum(weights[codes == code]) for code, label in labels.items()}
+        share = exact_sum(weights, train.cluster) / len(labels)
+        asked = {label: share / exact_sum(weights[codes == code], train.cluster) for code, label in labels.items()}
     if unknown := [label for label in asked if label not in factors]:
         raise OptionError(
             f"`class_weight` names {listing(unknown)}, but target {train.target.name!r} has {listing(factors)}"

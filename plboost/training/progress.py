@@ -5,14 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
 
 _QUIET_SECONDS = 2.0  # a fit that ends sooner shows nothing
 _REFRESH_SECONDS = 0.25
 
 # Called after each round, with a function that describes it.
 Report = Callable[[Callable[[], str]], None]
-# In place of a bar in this process. It is given the number of rounds, if that is known.
-Display = Callable[[int | None], AbstractContextManager[Report]]
+# In place of a bar in this process. It is given the number of rounds, if known, and perhaps `is_trial`.
+Display = Callable[..., AbstractContextManager[Report]]
 
 
 @contextmanager
@@ -54,6 +56,13 @@ def describer(n_rounds: int | None, delay: float = 0.0) -> Callable[[Callable[[]
         return text
 
     return latest
+
+
+def for_trial(wanted: Any) -> Any:
+    """In place of `wanted`: a trial's bar shows only if it takes long, and is not left behind."""
+    if callable(wanted):
+        return partial(wanted, is_trial=True)
+    return False if wanted is False else None
 
 
 def is_shown(wanted: bool | None) -> bool:

@@ -16,6 +16,7 @@ from plboost.training.encoding import with_statistics
 from plboost.training.holdout import choose_binned, deal
 from plboost.training.monitor import Round
 from plboost.training.problem import Problem
+from plboost.training.progress import for_trial
 
 N_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
@@ -96,7 +97,7 @@ class Trials:
 
     def run(self, options: Options, folds: range, most_rounds: int, patience: int) -> Curve:
         """Trials are the fit's own business: they call no callback, and show a bar only if they take long."""
-        quiet = {"progress": False if options.get("progress") is False else None, "early_stopping_rounds": None}
+        quiet = {"progress": for_trial(options.get("progress")), "early_stopping_rounds": None}
         runs = [self._run(cast(Options, options | quiet), fold, most_rounds, patience) for fold in folds]
         return Curve([metric.name for metric in self._metrics], self._sign, runs)
 

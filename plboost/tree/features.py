@@ -12,6 +12,7 @@ from plboost.backends.protocol import MOST_JOBS, Choice, Tree
 from plboost.data.schema import find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
+from plboost.runtime.cluster import Cluster
 from plboost.runtime.hashing import draw, mix
 from plboost.runtime.jit import helper, kernel, pinned
 
@@ -19,7 +20,7 @@ _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
 
 class FeatureChooser:
-    def __init__(self, index: GradientIndex, options: Options) -> None:
+    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster) -> None:
         features = [cuts.feature for cuts in index.cuts]
         monotone = np.zeros(len(features), np.int8)
         for name, sign in options.get("monotone_constraints", {}).items():
@@ -36,7 +37,7 @@ class FeatureChooser:
             (options["colsample_bylevel"], options["colsample_bynode"]),
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
-        varies = np.add.reduceat(index.hits > 0, index.offsets[:-1]) > 1
+        varies = np.add.reduceat(cluster.sum(index.hits) > 0, index.offsets[:-1]) > 1
         self._choice = self._whole = Choice(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )

@@ -9,6 +9,7 @@ import numpy as np
 from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Totals, Tree, extended
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
 from plboost.tree.features import FeatureChooser
@@ -39,10 +40,10 @@ class GrownTree(NamedTuple):
 
 
 class Grower:
-    def __init__(self, index: GradientIndex, options: Options) -> None:
-        self._options, self._features = options, FeatureChooser(index, options)
+    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster = ALONE) -> None:
+        self._options, self._features = options, FeatureChooser(index, options, cluster)
         max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
-        most_leaves = min(max_leaves, 1 << min(max_depth, 30), index.n_rows)
+        most_leaves = min(max_leaves, 1 << min(max_depth, 30), cluster.total(index.n_rows))
         self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
         self._cache = make_cache(self.n_slots)
 

@@ -1,8 +1,5 @@
 """Hold-outs and folds, on one machine and on several."""
 
-import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, timedelta
 from itertools import chain
@@ -12,36 +9,16 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from machines import on_machines
 
 import plboost
 from plboost.api.roles import read_roles
 from plboost.options import check_options, with_defaults
-from plboost.runtime.cluster import ALONE, Cluster
+from plboost.runtime.cluster import ALONE
 from plboost.runtime.hashing import absorb, separate_duplicates
 from plboost.training.holdout import check_splits, choose_binned, deal, population_of, split_examples
 from plboost.training.problem import pose
 from plboost.training.ranks import apportion, ordered_keys
-
-
-class Threads(Cluster):
-    def __init__(self, rank, slots, barrier):
-        self.rank, self.size, self.slots, self.barrier, self.sent = rank, len(slots), slots, barrier, 0
-
-    def gather(self, value):
-        self.slots[self.rank] = pickle.dumps(value)
-        self.sent += len(self.slots[self.rank])
-        self.barrier.wait()
-        values = [pickle.loads(each) for each in self.slots]
-        self.barrier.wait()
-        return values
-
-
-def on_machines(work, n_machines=3):
-    """What each machine returns or raises. One that is left waiting fails."""
-    slots, barrier = [None] * n_machines, threading.Barrier(n_machines, timeout=120)
-    with ThreadPoolExecutor(n_machines) as pool:
-        futures = [pool.submit(work, Threads(rank, slots, barrier)) for rank in range(n_machines)]
-    return [future.exception() or future.result() for future in futures]
 
 
 def table(n=3000, seed=0):
@@ -209,8 +186,13 @@ def test_every_machine_raises_the_same_error(options, message):
     with pytest.raises(plboost.DataError, match=message) as alone:
         held_out(frame, **options)
     examples, owners = reading(frame, **options).examples, frame["shop"].to_numpy() % 2
-    errors = on_machines(lambda cluster: split_examples(share(examples, owners, cluster), False, 0.2, 0))
-    assert [str(error) for error in errors] == [str(alone.value)] * 3
+
+    def error_of(cluster):
+        with pytest.raises(plboost.DataError) as caught:
+            split_examples(share(examples, owners, cluster), False, 0.2, 0)
+        return str(caught.value)
+
+    assert on_machines(3, error_of) == [str(alone.value)] * 3
 
 
 @pytest.mark.parametrize("option", ["split_by", "split_time"])
@@ -252,7 +234,7 @@ def test_the_choice_does_not_depend_on_order_or_machines(target, options):
     # One machine has no rows, and one has a single class and no weight but 1.
     owners = ((frame["kind"] == "a") & (frame["w"] == 1) & (frame["x"] > 0)).to_numpy() * 2
     owners = (frame["w"] == 1).to_numpy() * 2 if "group" in options else owners
-    np.testing.assert_array_equal(sum(on_machines(lambda each: choose(share(examples, owners, each)))), expected)
+    np.testing.assert_array_equal(sum(on_machines(3, lambda each: choose(share(examples, owners, each)))), expected)
 
 
 def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
@@ -267,11 +249,13 @@ def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
         own.examples.cluster = own.targets.cluster = cluster
         return hashes_by_fold(own)
 
-    assert sorted(chain(*on_machines(work))) == sorted(hashes_by_fold(rows))
+    assert sorted(chain(*on_machines(3, work))) == sorted(hashes_by_fold(rows))
 
 
-@pytest.mark.parametrize("options", [{}, {"split_by": "user"}, {"split_time": "x"}])
-def test_what_machines_exchange_does_not_grow_with_the_rows(options):
+@pytest.mark.parametrize(("options", "per_row"), [({}, 4), ({"split_by": "user"}, 0), ({"split_time": "x"}, 0)])
+def test_machines_exchange_nothing_that_grows_with_the_rows_but_their_hashes(options, per_row):
+    """Of two machines, each sends the other a quarter of all hashes, and returns as many keys."""
+
     def sent(n):
         rng = np.random.default_rng(0)
         frame = pl.DataFrame({"x": rng.random(n), "z": 0, "y": rng.random(n) < 0.3, "user": np.arange(n)})
@@ -279,8 +263,8 @@ def test_what_machines_exchange_does_not_grow_with_the_rows(options):
 
         def work(cluster):
             split_examples(share(examples, owners, cluster), True, 0.2, 0)
-            return cluster.sent
+            return cluster.n_bytes
 
-        return max(on_machines(work, 2))
+        return max(on_machines(2, work)) - per_row * n
 
     assert sent(400_000) < 2.1 * sent(20_000)  # the keys may need one more refinement

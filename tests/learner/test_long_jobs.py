@@ -219,11 +219,11 @@ def test_an_error_in_the_objective_loses_no_round(tmp_path):
     assert [each.round for each in heard] == list(range(1, 9))
 
 
-# It reports each round, and then waits for leave to go on. `_WORK_PER_SAVE` makes it save after every one.
+# It reports each round, and then waits for leave to go on. `work_per_save` makes it save after every one.
 CHILD = """
 import ast, sys
-import jobs, plboost.training.checkpoint
-plboost.training.checkpoint._WORK_PER_SAVE = 0
+import jobs, plboost.training.shelf
+plboost.training.shelf.Shelf.work_per_save = 0
 def wait(each):
     print(each.set, each.round, flush=True)
     sys.stdin.readline()

@@ -31,6 +31,7 @@ class CpuBackend:
         )
         self._filled = self._sparse_builder.filled if self._sparse_builder else None
         self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
+        self._copies = np.empty((0, 0, 0), np.int64)  # of histograms
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)
         self._gradients = gradients.Gradients(
             np.empty(index.n_rows, np.int64),
@@ -120,8 +121,14 @@ class CpuBackend:
                 self._build_sparse(board, self._sparse_builder, page, *shared, self._chosen_sparse, jobs, is_last)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
-        sums, counts = self._histograms.sums[slots].reshape(len(slots), -1, 2), self._histograms.counts
-        return np.dstack([sums, counts[slots]]) if len(counts) else sums
+        sums, counts, offsets = self._histograms
+        if len(self._copies) < len(slots):  # kept, because new memory costs more than filling it
+            self._copies = np.empty((len(slots), offsets[-1], 3 if len(counts) else 2), np.int64)
+        for slot, copy in zip(slots.tolist(), self._copies, strict=False):
+            copy[:, :2] = sums[slot].reshape(-1, 2)
+            if len(counts):
+                copy[:, 2] = counts[slot]
+        return self._copies[: len(slots)]
 
     def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
         self._histograms.sums[slots] = histograms[..., :2].reshape(len(slots), -1)

@@ -5,11 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from plboost.runtime.cluster import Stopped
 from plboost.runtime.peers import Peers
-
-
-class Abandoned(Exception):
-    """Another machine has failed."""
 
 
 class Machine(Peers):
@@ -27,7 +24,7 @@ class Machine(Peers):
         with self._arrival:
             self._arrival.wait_for(lambda: (self.rank, step) in self._mail or "failed" in self._mail)
             if (self.rank, step) not in self._mail:
-                raise Abandoned
+                raise Stopped
             return self._mail.pop((self.rank, step))
 
 

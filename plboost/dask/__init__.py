@@ -1,0 +1,34 @@
+"""Training across machines, on a Dask cluster.
+
+Every worker runs the ordinary fit on its own rows (worker.py), and they meet through actors (member.py). The
+client only starts them, serves callbacks, progress and checkpoints, and starts them again if one dies (client.py).
+"""
+
+from typing import Any, Unpack
+
+try:
+    from distributed import Client
+except ImportError as error:
+    raise ImportError('`plboost.dask` needs Dask\n\nIn plboost\'s folder, run `pip install ".[dask]"`.') from error
+
+from plboost.api.examples import Target
+from plboost.api.model import Model
+from plboost.dask.client import train
+from plboost.errors import OptionError
+from plboost.options import Options, check_options
+
+__all__ = ["fit"]
+
+
+def fit(client: Client, partitions: Any, target: Target, **options: Unpack[Options]) -> Model:
+    """Train on a cluster the model that `plboost.fit` would give for all of the rows.
+
+    `partitions` is a list of LazyFrames, such as a scan of each file, or a Dask DataFrame; so is `valid`, unless
+    it is a fraction or a marker. Each worker reads and keeps its own. `n_threads`, `memory_limit`, `temp_dir` and
+    `device` are for each worker, while `callbacks`, `progress` and `checkpoint` act in this process.
+    """
+    if not isinstance(client, Client):
+        raise OptionError(f"`client` is a {type(client).__name__}\n\nPass a `dask.distributed.Client` first.")
+    if client.asynchronous:
+        raise OptionError("`client` is asynchronous\n\nCall `fit` outside its event loop, or pass another client.")
+    return Model(train(client, partitions, target, check_options(options)))

@@ -1,0 +1,223 @@
+"""The client's part: starting the workers, and starting them again from the last round when one is lost.
+
+It never waits on a worker alone. Every wait is a loop that also asks the scheduler who is still there.
+"""
+
+import asyncio
+import concurrent.futures
+import os
+import pickle
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, cast
+
+import polars as pl
+from dask.delayed import Delayed
+from distributed import Client, Future
+from distributed.actor import ProxyRPC
+from distributed.protocol.pickle import dumps
+
+from plboost.api.dataset import continuing
+from plboost.api.examples import Target
+from plboost.api.frames import as_frame
+from plboost.api.model import load
+from plboost.dask.desk import ON_CLIENT, Desk
+from plboost.dask.member import Address, Member, call
+from plboost.dask.partitions import Share, deal, is_dask_frame, listed
+from plboost.dask.worker import Job, work
+from plboost.errors import BoostError
+from plboost.model.ensemble import Ensemble
+from plboost.options import Options
+from plboost.runtime.cluster import Stopped
+
+_MOST_LOSSES = 4  # in a row with no round won: the fit itself is then the likely cause
+_GRACE_SECONDS = 10.0  # for a worker to join an empty cluster, or to leave a fit
+_CHECKING_SECONDS, _POLLING_SECONDS = 0.25, 0.01
+
+Partitions = dict[str, list[Any]]  # by argument: Polars frames, or the futures of Dask's
+
+
+class _Lost(Exception):
+    """A worker is gone, or cannot be reached."""
+
+
+def train(client: Client, data: Any, target: Target, options: Options) -> Ensemble:
+    if isinstance(path := options.get("init_model"), str | os.PathLike):
+        options = options | {"init_model": load(path)}  # the workers need not see the file
+    remote: dict[str, Any] = {
+        name: value for name, value in continuing(options)[0].items() if name not in ON_CLIENT
+    }
+    sources = {"partitions": listed(data, "partitions")}
+    if not isinstance(remote.get("valid", 0.0), float | str | pl.Expr):
+        valid = remote.pop("valid")
+        is_divided = isinstance(valid, list | tuple) or is_dask_frame(valid)
+        sources["valid"] = listed(valid if is_divided else [as_frame(valid, "valid")], "valid")
+    desk = Desk(options)
+    partitions = {
+        name: client.compute(each) if isinstance(each[0], Delayed) else each for name, each in sources.items()
+    }
+    try:
+        return _persevere(client, partitions, target, cast(Options, remote), desk)
+    finally:
+        desk.close_bar()
+        for future in _futures(partitions):
+            future.release()
+
+
+def _persevere(client: Client, partitions: Partitions, target: Target, options: Options, desk: Desk) -> Ensemble:
+    n_losses = 0
+    while True:
+        before, job = desk.saved, Job(target, options, bool(desk.callbacks), desk.shows_progress, desk.start())
+        try:
+            return _Attempt(client, desk).run(job, partitions)
+        except _Lost as loss:
+            n_losses = 1 + n_losses * (desk.saved == before)
+            if n_losses == _MOST_LOSSES:
+                raise BoostError(
+                    f"{loss}, the last of {n_losses} losses with no round trained between them\n\n"
+                    "See the workers' logs. If they ran out of memory, lower `memory_limit` or add workers."
+                ) from None
+
+
+class _Attempt:
+    """A run on one set of workers, each with an actor and a task."""
+
+    def __init__(self, client: Client, desk: Desk) -> None:
+        self._client, self._desk, self._name = client, desk, uuid.uuid4().hex
+        self._addresses: list[Address] = []
+        self._members: list[Future] = []
+        self._tasks: list[Future] = []
+        self._check_due = 0.0
+
+    def run(self, job: Job, partitions: Partitions) -> Ensemble:
+        try:
+            self._start(job, partitions)
+            return self._serve()
+        except BaseException:
+            with suppress(_Lost, OSError):  # the first error is the one to report
+                self._stop()
+            raise
+        finally:
+            self._client.cancel(self._tasks + self._members)
+
+    def _start(self, job: Job, partitions: Partitions) -> None:
+        client, shares = self._client, _share_out(self._client, partitions)
+        self._addresses = [Address(each, f"plboost-member-{self._name}{rank}") for rank, each in enumerate(shares)]
+        self._members = [client.submit(Member, key=key, workers=[at], actor=True) for at, key in self._addresses]
+        while not all(member.status == "finished" for member in self._members):
+            self._check()
+            time.sleep(_POLLING_SECONDS)
+        for rank, (worker, own) in enumerate(shares.items()):
+            frames, held = (_only(own, are_futures) for are_futures in (False, True))
+            told, key = dumps((job, frames)), f"plboost-fit-{self._name}{rank}"
+            self._tasks.append(client.submit(work, self._addresses, rank, told, held, key=key, workers=[worker]))
+
+    def _serve(self) -> Ensemble:
+        """Do what the first worker asks until it has ended, and hear how any other has ended before it."""
+        running, answer = dict(enumerate(self._tasks)), None
+        while True:
+            for rank in [0, *(rank for rank, task in running.items() if rank and task.status == "finished")]:
+                reply = self._call(rank, "listen", answer)
+                while not concurrent.futures.wait([reply], _CHECKING_SECONDS).done:
+                    self._check()
+                answer = None
+                for action, *arguments in map(pickle.loads, pickle.loads(self._result(rank, reply))):
+                    if action == "fail":
+                        raise self._failure(rank, pickle.loads(*arguments))
+                    if action != "end":
+                        answer = getattr(self._desk, action)(*arguments)
+                    elif running.pop(rank) is self._tasks[0]:
+                        return arguments[0]
+                if answer is not None:
+                    break
+            self._check()
+
+    def _stop(self) -> None:
+        """End the tasks that still run, and take from one of them the state of its last complete round."""
+        alive = self._client.nthreads()
+        tasks = {rank: task for rank, task in enumerate(self._tasks) if self._addresses[rank].worker in alive}
+        for rank in tasks:
+            self._call(rank, "stop")
+        for _ in _polls():
+            if all(task.done() or self._members[rank].status != "finished" for rank, task in tasks.items()):
+                break
+        for rank in [rank for rank, task in tasks.items() if task.status == "finished"][:1]:
+            if (saved := self._result(rank, self._call(rank, "last_saved"))) and saved != self._desk.saved:
+                self._desk.save(saved)
+
+    def _check(self) -> None:
+        """Raise if a worker has gone, or if Dask could not run something."""
+        if time.monotonic() < self._check_due:
+            return
+        failed = [each for each in self._members + self._tasks if each.status in ("error", "cancelled")]
+        alive, self._check_due = self._client.nthreads(), time.monotonic() + _CHECKING_SECONDS
+        for (worker, _), member in zip(self._addresses, self._members, strict=True):
+            if worker not in alive or (self._tasks and member.status != "finished"):
+                raise _Lost(f"worker {worker} died")
+        for future in failed:
+            future.result()
+
+    def _call(self, rank: int, method: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+        """By way of the scheduler, as the client may have no route to the workers."""
+        worker, key = self._addresses[rank]
+        called = call(ProxyRPC(self._client.scheduler, worker), key, method, *arguments)
+        return asyncio.run_coroutine_threadsafe(called, cast(Any, self._client.loop).asyncio_loop)
+
+    def _result(self, rank: int, reply: concurrent.futures.Future[Any]) -> Any:
+        try:
+            return reply.result(_GRACE_SECONDS)
+        except (OSError, KeyError):
+            raise _Lost(f"worker {self._addresses[rank].worker} could not be reached") from None
+
+    def _failure(self, rank: int, error: Exception) -> Exception:
+        lost = _Lost(f"worker {self._addresses[rank].worker} could not reach another")
+        return lost if isinstance(error, Stopped) else error
+
+
+def _share_out(client: Client, partitions: Partitions) -> dict[str, dict[str, Share]]:
+    """By worker, its partitions of each argument. Dask's are computed first, and mostly stay where they are."""
+    futures = _futures(partitions)
+    while not all(future.done() for future in futures):
+        _workers(client)
+        time.sleep(5 * _POLLING_SECONDS)
+    for future in futures:
+        if future.status in ("error", "cancelled"):
+            future.result()
+    holders = client.who_has(futures) if futures else {}
+    holding = set().union(*holders.values())
+    workers = sorted(_workers(client), key=lambda worker: worker not in holding)[: len(partitions["partitions"])]
+    shares: dict[str, dict[str, Share]] = {worker: {} for worker in workers}
+    for name, parts in partitions.items():
+        places = [holders.get(each.key, ()) if isinstance(each, Future) else () for each in parts]
+        for worker, numbers in deal(places, workers).items():
+            shares[worker][name] = {number: parts[number] for number in numbers}
+    return shares
+
+
+def _workers(client: Client) -> list[str]:
+    for _ in _polls():
+        if workers := sorted(client.nthreads()):
+            return workers
+    raise BoostError(
+        "the cluster has no worker left\n\nStart some, and wait for them with `client.wait_for_workers`."
+    )
+
+
+def _polls() -> Iterator[None]:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(_POLLING_SECONDS)
+
+
+def _futures(partitions: Partitions) -> list[Future]:
+    return [each for parts in partitions.values() for each in parts if isinstance(each, Future)]
+
+
+def _only(shares: dict[str, Share], are_futures: bool) -> dict[str, Share]:
+    return {
+        name: {number: each for number, each in share.items() if isinstance(each, Future) == are_futures}
+        for name, share in shares.items()
+    }

@@ -1,0 +1,112 @@
+"""A worker's part in one fit: the actor that takes its messages, and the cluster that is made of such actors."""
+
+import asyncio
+import pickle
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from distributed import Worker
+from distributed.protocol import to_serialize
+from distributed.protocol.pickle import dumps
+
+from plboost.runtime.cluster import Stopped
+from plboost.runtime.peers import Message, Peers
+
+_LISTENING_SECONDS = 0.25  # for so long news piles up, unless it is urgent
+_CHECKING_SECONDS = 1.0
+_ANSWER = -1  # the step of a message from the client
+
+
+class Address(NamedTuple):
+    worker: str
+    key: str  # of the actor
+
+
+class Member:
+    """The actor. Its coroutines run in the worker's event loop, so they need none of its threads."""
+
+    def __init__(self) -> None:
+        self.mail: dict[int, Message] = {}
+        self.arrival = threading.Condition()
+        self.is_stopped = False
+        self.news: deque[bytes] = deque()
+        self.urgent = asyncio.Event()
+        self.saved = b""
+
+    async def deliver(self, step: int, *message: Any) -> None:
+        with self.arrival:
+            self.mail[step] = message
+            self.arrival.notify()
+
+    async def listen(self, answer: bool | None = None) -> bytes:
+        """What has come up for the client, which brings the answer if it was asked something."""
+        if answer is not None:
+            await self.deliver(_ANSWER, answer)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.urgent.wait(), _LISTENING_SECONDS)
+        self.urgent.clear()
+        return pickle.dumps([self.news.popleft() for _ in range(len(self.news))])
+
+    async def stop(self) -> None:
+        with self.arrival:
+            self.is_stopped = True
+            self.arrival.notify()
+
+    async def last_saved(self) -> bytes:
+        return self.saved
+
+
+async def call(connection: Any, key: str, method: str, *arguments: Any) -> Any:
+    """What an `Actor` handle does. A handle would start a client on each worker, which nothing ever closes."""
+    reply = await connection.actor_execute(actor=key, function=method, args=list(map(to_serialize, arguments)))
+    return reply["result"]
+
+
+class Link(Peers):
+    """The cluster, as a worker's task sees it. Messages go over the connections that Dask keeps between workers."""
+
+    def __init__(self, worker: Worker, addresses: Sequence[Address], rank: int) -> None:
+        super().__init__(rank, len(addresses))
+        self._worker, self._addresses = worker, addresses
+        self._member: Any = worker.state.actors[addresses[rank].key]
+
+    def send(self, rank: int, step: int, message: Message) -> None:
+        self._worker.loop.add_callback(self._send, self._addresses[rank], step, message)
+
+    def receive(self, step: int) -> Message:
+        member = self._member
+        with member.arrival:
+            while step not in member.mail:
+                self.require_wanted()
+                member.arrival.wait(_CHECKING_SECONDS)
+            return member.mail.pop(step)
+
+    def tell(self, *news: Any, is_urgent: bool = False) -> None:
+        """Leave for the client the name of something to do, and its arguments."""
+        self._member.news.append(dumps(news))
+        if is_urgent:
+            self._worker.loop.add_callback(self._member.urgent.set)
+
+    def ask(self, *news: Any) -> bool:
+        self.tell(*news, is_urgent=True)
+        return self.receive(_ANSWER)[0]
+
+    def save(self, saved: bytes) -> None:
+        self._member.saved = saved
+        if self.rank == 0:
+            self.tell("save", saved)
+
+    def require_wanted(self) -> None:
+        """Dask drops the actor if the client goes away without a word."""
+        is_held = self._addresses[self.rank].key in self._worker.state.actors
+        if self._member.is_stopped or not is_held or self._worker.status.name.startswith("clos"):
+            raise Stopped
+
+    async def _send(self, to: Address, step: int, message: Message) -> None:
+        try:
+            await call(self._worker.rpc(to.worker), to.key, "deliver", step, *message)
+        except Exception:
+            await self._member.stop()

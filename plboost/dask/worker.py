@@ -1,0 +1,144 @@
+"""The task of each worker: the ordinary fit on its own rows, with the client's options passed on to the client."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+from distributed import Worker, get_worker, secede
+from distributed.core import error_message
+
+from plboost import __version__
+from plboost.api.examples import Target, resolve_roles
+from plboost.api.model import ensemble_of
+from plboost.api.roles import prepare
+from plboost.dask.member import Address, Link
+from plboost.dask.partitions import Share, as_frames, require_whole_groups
+from plboost.errors import BoostError, OptionError
+from plboost.model.ensemble import Ensemble
+from plboost.options import Options, with_defaults
+from plboost.runtime.cluster import Cluster
+from plboost.runtime.storage import Storage
+from plboost.training import fit as training
+from plboost.training.monitor import Round
+from plboost.training.progress import Report, describer
+from plboost.training.shelf import Shelf
+
+_EXPRESSIONS = ("weight", "group", "event", "valid", "split_by", "split_time")
+_SHARE_OF_WORKER = 0.7  # of its memory, from where Dask starts to spill
+
+
+@dataclass
+class Job:
+    """What all workers are told."""
+
+    target: Target
+    options: Options  # without those that act on the client
+    has_callbacks: bool
+    shows_progress: bool
+    shelf: "ClientShelf"
+    version: str = __version__
+
+
+class ClientShelf(Shelf):
+    """Holds what the client had when the workers started, and passes on to it what they save."""
+
+    link: Link
+
+    def __init__(self, saved: bytes, file: Shelf | None) -> None:
+        self._saved = saved
+        # Without a file, these saves serve only if all workers die at once: one that lives has the last round.
+        self.work_per_save = file.work_per_save if file else 200
+        self.title = file.title if file else "the state in which a worker was lost"
+        self.fix = file.fix if file else "Each partition must give the same rows every time that it is read."
+
+    def read(self) -> bytes:
+        return self._saved
+
+    def write(self, saved: bytes) -> None:
+        self.link.save(saved)
+
+
+def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, Share]) -> None:
+    """`told` is the job and the Polars partitions, which the scheduler need not unpickle. `held` are Dask's.
+
+    The outcome is left with the actor: a client that waits for a task's result waits for ever if the worker dies.
+    """
+    secede()  # two fits that each took one worker's last thread would also wait for ever
+    worker = get_worker()
+    link = Link(worker, addresses, rank)
+    try:
+        job, shares = pickle.loads(told)
+        if job.version != __version__:
+            raise BoostError(f"the client has plboost {job.version}, but {worker.address} has {__version__}")
+        options = _resources(worker) | job.options | _relays(job, link)
+        model = fit_share(link, {name: shares[name] | held[name] for name in shares}, job.target, options)
+        link.gather(None)  # no worker leaves while another still needs it
+        link.tell("end", replace(model) if rank == 0 else None, is_urgent=True)  # a copy has nothing cached
+    except Exception as error:
+        link.tell("fail", error_message(error)["exception"].data, is_urgent=True)
+
+
+def fit_share(cluster: Cluster, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
+    """One machine's part of a fit. `shares` are its "partitions", and perhaps its part of "valid"."""
+    frames = {name: _joined(share, name, cluster, target, options) for name, share in shares.items()}
+    options = options | ({"valid": frames["valid"]} if "valid" in frames else {})
+    init = ensemble_of(options["init_model"], "init_model") if "init_model" in options else None
+    return training.fit(prepare(frames["partitions"], target, with_defaults(options), init, cluster), options)
+
+
+def _joined(share: Share, argument: str, cluster: Cluster, target: Target, options: Any) -> pl.LazyFrame:
+    frames = as_frames(share, argument, cluster)
+    whole = pl.concat(frames.values())
+    schema = whole.collect_schema()
+    if argument == "partitions":
+        others = {name: options.get(name) for name in _EXPRESSIONS if isinstance(options.get(name), pl.Expr)}
+        for role in resolve_roles(target, others, schema):
+            if not role.expression.meta.is_row_separable(schema=schema):
+                raise OptionError(
+                    f"`{role.option}` looks at other rows, but each worker sees only its own\n\n"
+                    "Compute what it needs of all rows first, and put that value in the expression."
+                )
+    if "group" in options:
+        group = resolve_roles(target, {"group": options["group"]}, schema)[-1]
+        require_whole_groups(frames, group.expression, argument, cluster)
+    return whole
+
+
+def _resources(worker: Worker) -> dict[str, Any]:
+    """What is left out follows the worker's own settings, because several may share a machine."""
+    resources = {"n_threads": worker.state.nthreads, "temp_dir": worker.local_directory}
+    if limit := worker.memory_manager.memory_limit:
+        room = max(_SHARE_OF_WORKER * limit - worker.monitor.get_process_memory(), (1 - _SHARE_OF_WORKER) * limit)
+        resources["memory_limit"] = min(math.floor(room), Storage().limit)
+    return resources
+
+
+def _relays(job: Job, link: Link) -> dict[str, Any]:
+    """Stand-ins for the options that act on the client. Only the first worker talks to it."""
+
+    def callback(round: Round) -> bool:
+        return link.any(link.rank == 0 and link.ask("call_back", round))
+
+    @contextmanager
+    def progress(n_rounds: int | None, is_trial: bool = False) -> Iterator[Report]:
+        latest, is_shown = describer(n_rounds), job.shows_progress and link.rank == 0
+
+        def report(describe: Callable[[], str]) -> None:
+            link.require_wanted()  # a lone worker waits for no message, and would never hear of a stop
+            if is_shown:
+                link.tell("report", latest(describe))
+
+        if is_shown:
+            link.tell("open_bar", n_rounds, is_trial)
+        yield report
+
+    job.shelf.link = link
+    if link.rank:
+        job.shelf.work_per_save = None
+    return {"checkpoint": job.shelf, "progress": progress} | (
+        {"callbacks": [callback]} if job.has_callbacks else {}
+    )
