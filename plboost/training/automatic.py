@@ -30,7 +30,8 @@ _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
 _SHORT, _LONG = 30, 80  # in a trial's rounds
 _CLEAN = 0.25  # of the first round's loss
-_HIGHEST_RATE, _FEWEST_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 0.1, 300, 100
+_HIGHEST_RATE, _CLEAN_RATE = 0.1, 0.06
+_FEWEST_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100
 
 
 def choose(
@@ -51,7 +52,7 @@ def choose(
     more, rate = rows.targets.n_rows / sample.targets.n_rows, search.options["learning_rate"]
     n_rounds = distance = search.curve.n_rounds * 1.15 * math.sqrt(math.sqrt(more))
     if "learning_rate" not in given:
-        n_rounds = max(_FEWEST_ROUNDS, distance * rate / _HIGHEST_RATE)
+        n_rounds = max(_FEWEST_ROUNDS, distance * rate / (_CLEAN_RATE if search.is_clean else _HIGHEST_RATE))
     chosen = {
         "max_leaves": min(_MOST_LEAVES, round(search.options["max_leaves"] * math.sqrt(more))),
         "learning_rate": _rounded(rate * distance / n_rounds),
@@ -138,13 +139,14 @@ def _for_shape(problem: Problem, rows: Binned, row: float, given: Collection[str
 def _balanced(options: Options, row: float) -> dict[str, Any]:
     """Where classes hardly overlap, the loss lies at their borders, which large and nearly random trees smooth."""
     chosen = {
+        "learning_rate": _TRIAL_RATE,  # they overshoot sooner
         "grow_policy": "depthwise",
-        "max_leaves": min(_MOST_LEAVES, 6 * options["max_leaves"]),
+        "max_leaves": min(_MOST_LEAVES, 5 * options["max_leaves"]),
         "reg_lambda": _rounded(4 * row),
-        "min_child_weight": _rounded(row / 100),
+        "min_child_weight": _rounded(row / 10),
         "split_noise": 1000.0,
     }
-    return chosen | ({"colsample_bynode": 0.45} if options["colsample_bynode"] == _NODE_SAMPLE else {})
+    return chosen | ({"colsample_bynode": 0.5} if options["colsample_bynode"] == _NODE_SAMPLE else {})
 
 
 def _mean_hessian(problem: Problem, rows: Binned, options: Options) -> float:

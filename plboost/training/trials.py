@@ -113,9 +113,8 @@ class Trials:
         def has_stalled(round: Round) -> bool:
             values.append(list(round.metrics.values()))
             least.append(min([*least[-1:], self._sign * values[-1][-1]]))
-            return len(least) > patience and not least[-1 - patience] - least[-1] > _TOLERANCE * (
-                least[0] - least[-1]
-            )
+            span = max(patience, len(least) // 5)  # a long descent has long pauses
+            return len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
 
         Booster(
             self._problem, *self._parts[fold], options | {"n_estimators": most_rounds, "callbacks": [has_stalled]}
