@@ -66,19 +66,22 @@ def _common_labels(
 ) -> tuple[list[str], np.ndarray]:
     """The sorted labels, and the positions of at most `limit` of the heaviest.
 
-    Of many labels, those that tie at the limit all go without: a few unique ids are only noise to split on.
+    Many labels go by their rows instead, because weights can follow the target, and those that tie at the limit
+    all go without: a few unique ids are only noise to split on.
     """
-    totals = np.zeros(int(codes.max(initial=0)) + 1, np.int64)
-    np.add.at(totals, codes, 1 if weights is None else weights)
+    counts = np.bincount(codes, minlength=1)
+    totals = counts if weights is None else np.zeros_like(counts)
+    if weights is not None:
+        np.add.at(totals, codes, weights)
     used = np.flatnonzero(totals)
-    by_label: dict[str, int] = {}
-    for names, own_totals in cluster.gather(([dictionary[code] for code in used.tolist()], totals[used])):
-        for label, total in zip(names, own_totals.tolist(), strict=True):
-            by_label[label] = by_label.get(label, 0) + total  # 0.0 and -0.0 are one label
-    labels = sorted(by_label)
-    totals = np.array([by_label[label] for label in labels])
+    reports = cluster.gather(([dictionary[code] for code in used.tolist()], totals[used], counts[used]))
+    labels = sorted({label for names, *_ in reports for label in names})  # 0.0 and -0.0 are one label
+    positions, are_many = {label: at for at, label in enumerate(labels)}, len(labels) > max(limit, FEW_LABELS)
+    totals = np.zeros(len(labels), np.int64)
+    for names, own_totals, own_counts in reports:
+        np.add.at(totals, [positions[label] for label in names], own_counts if are_many else own_totals)
     heaviest = np.argsort(-totals, kind="stable")
-    if len(labels) > max(limit, FEW_LABELS):
+    if are_many:
         limit = int(np.count_nonzero(totals > totals[heaviest[limit]]))
     return labels, np.sort(heaviest[:limit])
 

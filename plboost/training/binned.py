@@ -23,6 +23,7 @@ class Binned:
     targets: Targets
     # By feature with many labels: each row's position among them, or their number if it has none of them.
     labels: dict[str, np.ndarray] = field(default_factory=dict)
+    is_out_of_fold: bool = False  # of the statistics in its index
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(
@@ -39,7 +40,9 @@ class Binned:
 
     def starting_scores(self, base_scores: np.ndarray, model: Ensemble | None) -> np.ndarray:
         if model is not None:
-            return model.scores_of(self.examples, self.targets, self._statistics_for(model))
+            return model.scores_of(
+                self.examples, self.targets, self._statistics_for(model) if self.is_out_of_fold else {}
+            )
         scores = np.repeat(base_scores[:, None], len(self.targets), axis=1)
         if self.targets.offsets is not None:
             scores += self.targets.offsets

@@ -49,7 +49,7 @@ def with_statistics(problem: Problem, train: Binned, valid: Binned | None, optio
             numbers = [out_of_fold, *(table[rows.labels[feature.name]] for rows in parts[1:])]
             columns = [Column(feature.place, "number", as_arrow(each, each == each)) for each in numbers]
             found.append((feature.encoded(Statistic(name, values)), columns))
-    return _extended(parts, found, options)
+    return _extended([replace(train, is_out_of_fold=True), *parts[1:]], found, options)
 
 
 def _calendar(cuts: Cuts) -> list[Calendar]:

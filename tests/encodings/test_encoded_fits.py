@@ -161,6 +161,12 @@ def test_training_on_with_other_rows_keeps_the_first_trees(first, second):
     assert_allclose(after.predict(TEST, "shap").struct.unnest().sum_horizontal(), after.predict(TEST))
 
 
+@pytest.mark.parametrize("options", [{"seed": 1}, {"max_bin": 64}])
+def test_training_on_with_other_folds_or_bins_scores_valid_exactly(options):
+    trained = fit(init_model=model(), valid=TEST, metric="rmse", **options)
+    assert trained.history["value"][-1] == pytest.approx(rmse(trained, TEST), rel=1e-12)
+
+
 def test_training_on_from_an_imported_model():
     train, test = (frame.select("x", "user", "y") for frame in (visits(), TEST))
     table = train.drop("y").to_pandas().astype({"user": "category"})

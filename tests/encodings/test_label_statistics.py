@@ -103,6 +103,12 @@ def test_labels_that_say_nothing_do_not_hurt(n_labels, options):
     assert n_labels or "noise" not in noisy.trees()["feature"]
 
 
+def test_class_weights_do_not_give_a_rare_class_its_ids():
+    frame = with_noise(visits().select("x", y=pl.col("y") > 3), None, 0)
+    assert 0 < frame["y"].sum() < 255
+    assert "noise" not in fit(frame, class_weight="balanced").trees()["feature"]
+
+
 @functools.cache
 def many_labels(seed):
     rng, n = np.random.default_rng(seed), 30_000
