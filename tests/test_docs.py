@@ -18,6 +18,8 @@ WITH_EXAMPLES = [
     "docs/data.md",
     "docs/large-data.md",
     "docs/dask.md",
+    "docs/automatic.md",
+    "docs/validation.md",
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",

@@ -139,7 +139,7 @@ class Options(TypedDict, total=False):
             "Boosting",
             None,
             checks.integer(1, 10**7),
-            "The number of rounds. By default it is found on held-out rows.",
+            "The number of rounds. If it is left out, it and the other options left out are chosen for the data.",
         ),
     ]
     learning_rate: Annotated[
@@ -204,7 +204,7 @@ class Options(TypedDict, total=False):
             "Index",
             0.2,
             checks.real("from 0 to 1", lambda v: 0 <= v <= 1),
-            "A column is stored sparsely if less than this share of its rows is outside its commonest bin.",
+            "Columns with less than this share outside their commonest bin are stored sparsely, if 16 or more are.",
         ),
     ]
     tree_method: Annotated[

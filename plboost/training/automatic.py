@@ -30,8 +30,8 @@ _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
 _SHORT, _LONG = 30, 80  # in a trial's rounds
 _CLEAN = 0.25  # of the first round's loss
-_HIGHEST_RATE, _CLEAN_RATE = 0.1, 0.06
-_FEWEST_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100
+_RATES, _CLEAN_RATE = (0.02, 0.1), 0.06
+_ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100  # the first is aimed at, within those rates
 
 
 def choose(
@@ -52,7 +52,8 @@ def choose(
     more, rate = rows.targets.n_rows / sample.targets.n_rows, search.options["learning_rate"]
     n_rounds = distance = search.curve.n_rounds * 1.15 * math.sqrt(math.sqrt(more))
     if "learning_rate" not in given:
-        n_rounds = max(_FEWEST_ROUNDS, distance * rate / (_CLEAN_RATE if search.is_clean else _HIGHEST_RATE))
+        lowest, highest = _RATES[0], _CLEAN_RATE if search.is_clean else _RATES[1]
+        n_rounds = max(min(_ROUNDS, distance * rate / lowest), distance * rate / highest)
     chosen = {
         "max_leaves": min(_MOST_LEAVES, round(search.options["max_leaves"] * math.sqrt(more))),
         "learning_rate": _rounded(rate * distance / n_rounds),

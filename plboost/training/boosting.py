@@ -46,7 +46,6 @@ class Booster:
         options: Options,
         resumed: State | None = None,
         history: list[Record] | None = None,
-        held_as: str = "valid",
     ) -> None:
         self._problem, self._options, self._train, objective = problem, options, train, problem.objective
         self._start = start = resumed.model if resumed else problem.init
@@ -64,9 +63,8 @@ class Booster:
             ties = list(rows.scores) if problem.init else []
             rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.cluster)
         self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options))
-        self.was_told_to_stop = False
         history = resumed.model.history if resumed else history or problem.history_before
-        self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1, held_as)
+        self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1)
         self._n_records = len(history)  # of complete rounds
 
     def run(self, checkpoint: Checkpoint | None) -> Ensemble:
@@ -94,7 +92,6 @@ class Booster:
                     self._trees.append(self._grow(backend, output, refitter))
                 monitor.score(backend, self._round + 1)
                 if self._complete_round(backend, report):
-                    self.was_told_to_stop = True
                     break  # not saved, so that a resumed fit asks the callbacks again
                 if checkpoint:
                     checkpoint.save_if_due(self._state)

@@ -20,7 +20,7 @@ class Round:
     """What a callback is given after each round."""
 
     round: int  # counted from 1, and on from the rounds of `init_model`
-    set: str  # the rows that were scored: "train", "valid", or "holdout" while the rounds are being chosen
+    set: str  # the rows that were scored: "train" or "valid"
     metrics: dict[str, float]
 
 
@@ -33,13 +33,10 @@ def any_says_stop(callbacks: Sequence[Callable[[Round], object]], round: Round) 
 class Monitor:
     """Scores the held-out rows if there are any, or else the training rows if someone wants to know."""
 
-    def __init__(
-        self, workload: Workload, options: Options, history: list[Record], first_round: int, held_as: str
-    ) -> None:
+    def __init__(self, workload: Workload, options: Options, history: list[Record], first_round: int) -> None:
         rows, objective = workload.valid or workload.train, workload.objective
         self._objective, self._targets = objective, rows.targets
         self._part: Part = "valid" if workload.valid else "train"
-        self._set = held_as if workload.valid else "train"
         self._metrics = find_metrics(options.get("metric"), objective)
         self._records = workload.valid is not None or "metric" in options
         self._callbacks, self._patience = options.get("callbacks", []), options.get("early_stopping_rounds")
@@ -50,14 +47,14 @@ class Monitor:
             decisive = self._metrics[-1]
             self._require_defined(decisive, decisive.compute(objective, rows.targets, rows.scores))
             for record in history:  # of a fit that is being resumed
-                if record.round >= first_round and (record.set, record.metric) == (self._set, decisive.name):
+                if record.round >= first_round and (record.set, record.metric) == (self._part, decisive.name):
                     self._compare(record.round, record.value)
 
     def score(self, backend: Backend, round: int) -> None:
         if self._records or self._callbacks:
             self._latest = {each.name: self._evaluate(backend, each) for each in self._metrics}
         if self._records:
-            self.history += [Record(round, self._set, name, value) for name, value in self._latest.items()]
+            self.history += [Record(round, self._part, name, value) for name, value in self._latest.items()]
         if self._patience:
             self._compare(round, self.history[-1].value)
 
@@ -65,7 +62,7 @@ class Monitor:
         return self.best_round is not None and round - self.best_round >= (self._patience or math.inf)
 
     def is_told_to_stop(self, round: int) -> bool:
-        return any_says_stop(self._callbacks, Round(round, self._set, self._latest))
+        return any_says_stop(self._callbacks, Round(round, self._part, self._latest))
 
     def describe(self, backend: Backend) -> str:
         """Only one machine describes a round, so without a recorded value it glances at its own rows."""
@@ -75,7 +72,7 @@ class Monitor:
             rows = slice(None, None, len(targets) // _GLANCE + 1) if targets.groups is None else slice(_GLANCE)
             own, scores = replace(targets.take(rows), cluster=ALONE), backend.scores(self._part)[:, rows]
             value = metric.compute(self._objective, own, scores) if len(own) else math.nan
-        return f"{self._set} {metric.name} {value:.5g}"
+        return f"{self._part} {metric.name} {value:.5g}"
 
     def _evaluate(self, backend: Backend, metric: Metric) -> float:
         value = self._on_device(backend, metric)

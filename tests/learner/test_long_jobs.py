@@ -231,7 +231,7 @@ jobs.fit("poisson", checkpoint=sys.argv[1], callbacks=[wait], **ast.literal_eval
 """
 
 
-def test_a_killed_fit_resumes_in_either_stage(tmp_path):
+def test_a_killed_fit_resumes(tmp_path):
     options, path, whole = AUTOMATIC | SAMPLING | {"learning_rate": 0.15}, tmp_path / "checkpoint", []
     expected = fit("poisson", callbacks=[whole.append], **options).to_bytes()
     rounds = [f"{each.set} {each.round}\n" for each in whole]
@@ -239,7 +239,7 @@ def test_a_killed_fit_resumes_in_either_stage(tmp_path):
     folders = [str(Path(__file__).parent), str(Path(plboost.__file__).parents[1])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     # Each child resumes from the one before. It is killed as it waits, or as it goes on to save.
-    for moment, lets_go in [("holdout 4\n", True), ("train 1\n", False), ("train 5\n", True)]:
+    for moment, lets_go in [("train 2\n", True), ("train 4\n", False), ("train 7\n", True)]:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, env=environment, text=True, bufsize=1, **pipes) as child:
             try:
