@@ -105,7 +105,7 @@ def test_early_stopping_keeps_the_best_round_and_no_later_one(objective, metric,
 
 
 def test_given_rounds_all_run_unless_told_to_stop():
-    model = mixed().boost.fit("y", valid=0.3, n_estimators=80, **OVERFITS)
+    model = mixed().boost.fit("y", valid=0.3, n_estimators=80, **OVERFITS | {"learning_rate": 1.0})
     assert np.argmin(values(model, "rmse")) < 20
     assert model.n_rounds == len(model.history) == 80
 

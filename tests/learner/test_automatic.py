@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.datasets import make_classification
 
 from plboost.training import automatic, trials
 
@@ -121,11 +122,11 @@ def test_a_fold_on_which_the_metric_is_undefined_is_passed_over(tried):
 
 
 def test_clean_classes_get_balanced_trees_that_do_better():
-    def ball(seed):
-        x = np.random.default_rng(seed).normal(size=(4000, 5))
-        return pl.DataFrame(x).with_columns(y=pl.Series(np.sin(x[:, :3].sum(axis=1)) > 0))
-
-    model = ball(0).boost.fit("y")
+    x, y = make_classification(
+        6000, 10, n_informative=7, n_clusters_per_class=6, class_sep=2, flip_y=0, random_state=0
+    )
+    frame = pl.DataFrame(x).with_columns(y=y)
+    train, test = frame[:3000], frame[3000:]
+    model, plain = train.boost.fit("y"), train.boost.fit("y", n_estimators=300, valid=test)
     assert model.options["grow_policy"] == "depthwise"
-    plain = ball(0).boost.fit("y", grow_policy="lossguide", split_noise=0, max_leaves=10)
-    assert loss(model, ball(1)) < 0.9 * loss(plain, ball(1))
+    assert loss(model, test) < 0.9 * plain.history["value"].min()
