@@ -165,18 +165,15 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 @helper
 def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.ndarray) -> None:
     """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN."""
-    if size == FEW:
-        a, b, c, d, e, f, g, h = tree[0], tree[1], tree[2], tree[3], tree[4], tree[5], tree[6], tree[7]
+    if size <= FEW:
         for i in range(len(bins)):
-            x = values[i * stride]
-            below = (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
-            bins[i] = base + below if x == x else 0
-        return
-    if len(bins) >= _PROBES and _is_mostly_one_value(values, stride):
-        common, known = values[0], base + _count_in_tree(tree, size, values[0])
-        for i in range(len(bins)):
-            x = values[i * stride]
-            bins[i] = known if x == common else base + _count_in_tree(tree, size, x) if x == x else 0
+            bins[i] = base if values[i * stride] == values[i * stride] else 0
+        for k in range(0, size, 8):
+            a, b, c, d = tree[k], tree[k + 1], tree[k + 2], tree[k + 3]
+            e, f, g, h = tree[k + 4], tree[k + 5], tree[k + 6], tree[k + 7]
+            for i in range(len(bins)):
+                x = values[i * stride]
+                bins[i] += (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
         return
     for i in range(len(bins)):
         bins[i] = count_below(tree, 0, values[i * stride])

@@ -12,7 +12,7 @@ import numpy as np
 
 from plboost.data.schema import Cuts
 
-FEW = 8  # up to so many thresholds, all are compared with a vector of rows
+FEW = 32  # up to so many thresholds, all are compared with a vector of rows, eight at a time
 FAN = 16  # beyond, a row is compared with a vector of thresholds at each level of the tree
 LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
@@ -59,7 +59,9 @@ def _as_keys(cuts: Cuts, dtype: np.dtype, tick: int) -> tuple[np.ndarray, int]:
 
 def _width(n_thresholds: int) -> int:
     """A tree's lowest level ends in a threshold that nothing exceeds, so that no search leaves it."""
-    return FEW if n_thresholds <= FEW else FAN ** math.ceil(n_thresholds.bit_length() / math.log2(FAN))
+    if n_thresholds <= FEW:
+        return max(8, n_thresholds + -n_thresholds % 8)
+    return FAN ** math.ceil(n_thresholds.bit_length() / math.log2(FAN))
 
 
 def _search_trees(thresholds: list[np.ndarray], width: int, dtype: np.dtype) -> np.ndarray:
@@ -71,6 +73,6 @@ def _search_trees(thresholds: list[np.ndarray], width: int, dtype: np.dtype) -> 
             nearest = lowest.astype(np.float32)
             lowest = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > lowest)
     levels = [lowest]
-    while levels[0].shape[1] > FAN:
+    while width > FEW and levels[0].shape[1] > FAN:
         levels.insert(0, levels[0][:, FAN - 1 :: FAN])
     return np.hstack(levels)

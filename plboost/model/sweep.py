@@ -5,8 +5,9 @@ parents first, moves the rows that are at its leftmost leaf and go right to the 
 child. That visits every split instead of one path, but takes five vector instructions per 32 rows, with no
 branch and no load that depends on another.
 
-A split reads one *plane*: a byte per row, made from a feature's bins. A plane of a number covers 254 cuts and
-has missing values at one end. A plane of a label holds the answers to seven splits.
+A split reads one *plane*: a byte per row, made from a feature's bins. A plane of a number covers 126 cuts. Its
+values have the top bit set and its missing values are 0, which is above them all, or below if that bit is masked off.
+A plane of a label holds the answers to seven splits.
 """
 
 from typing import Any, NamedTuple
@@ -25,12 +26,12 @@ from plboost.runtime.jit import helper, kernel
 LANES = 256
 _MOST_LEAVES = 256
 _MOST_SETS = 200_000  # their planes take 150 bytes each, per thread
-_WINDOW, _SETS_PER_PLANE = 254, 7  # bytes are compared with their sign, so the top bit holds no answer
+_WINDOW, _SETS_PER_PLANE = 126, 7  # bytes are compared with their sign, so the top bit holds no answer
 
 # A row goes right if `byte & mask > threshold`.
 _STEP = np.dtype([("plane", "i4"), ("mask", "i1"), ("threshold", "i1"), ("here", "u1"), ("right", "u1")])
 # For labels, `table` is where the plane's byte for each bin starts. For numbers it is -1.
-_PLANE = np.dtype([(name, "i4") for name in ("feature", "table", "first_cut", "missing")])
+_PLANE = np.dtype([(name, "i4") for name in ("feature", "table", "first_cut")])
 
 
 class _Program(NamedTuple):
@@ -80,7 +81,7 @@ def _assign_planes(forest: Forest, splits: np.ndarray, steps: np.ndarray) -> tup
     rank[by_feature] = np.arange(len(ordered)) - ordered.searchsorted(ordered)  # among its feature's sets
     bits = 1 << rank % _SETS_PER_PLANE
 
-    within = 2 * (cuts // _WINDOW) + missing_left
+    within = np.maximum(cuts - 1, 0) // _WINDOW
     within[is_set] = rank // _SETS_PER_PLANE
     # Number the planes that are needed, by feature. Counting is several times quicker than sorting the splits.
     widths = np.zeros(len(forest.cuts), within.dtype)
@@ -88,14 +89,14 @@ def _assign_planes(forest: Forest, splits: np.ndarray, steps: np.ndarray) -> tup
     possible, users = (np.cumsum(widths) - widths)[features] + within, np.full(widths.sum(), -1)
     users[possible] = np.arange(len(possible))
     plane, user = (np.cumsum(users >= 0) - 1)[possible], users[users >= 0]
-    steps["plane"], steps["mask"], steps["threshold"] = plane * LANES, -1, cuts % _WINDOW - 128
+    steps["plane"], steps["mask"] = plane * LANES, np.where(missing_left, 127, -1)
+    steps["threshold"] = cuts - within * _WINDOW - np.where(missing_left, 0, 128)
     steps["mask"][is_set], steps["threshold"][is_set] = bits, 0
 
     planes = np.empty(len(user), _PLANE)
     sizes = forest.n_bins[features[user]] * is_set[user]
     planes["feature"], planes["table"] = features[user], np.where(sizes, np.cumsum(sizes) - sizes, -1)
-    planes["first_cut"] = cuts[user] // _WINDOW * _WINDOW
-    planes["missing"] = np.where(missing_left[user], -128, 127)
+    planes["first_cut"] = within[user] * _WINDOW
     tables, (sets, bins) = np.full(sizes.sum(), 127, np.int8), forest.set_members()
     np.subtract.at(tables, planes["table"][plane[is_set]][sets] + bins, bits.astype(np.int8)[sets])
     return planes, tables
@@ -145,9 +146,9 @@ def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarra
         for i in range(len(bins)):
             out[i] = table[uint32(bins[i])]
     else:
-        shift, missing = int32(plane.first_cut + 128), plane.missing
+        first_cut = plane.first_cut
         for i in range(len(bins)):
-            out[i] = min(max(int32(bins[i] - shift), int32(-128)), int32(127)) if bins[i] else missing
+            out[i] = min(max(int32(bins[i] - first_cut), int32(1)), int32(127)) | 128 if bins[i] else 0
 
 
 @helper
