@@ -6,7 +6,7 @@ child. That visits every split instead of one path, but takes five vector instru
 branch and no load that depends on another.
 
 A split reads one *plane*: a byte per row, made from a feature's bins. A plane of a number covers 126 cuts. Its
-values have the top bit set and its missing values are 0, which is above them all, or below if that bit is masked off.
+values have the top bit set. Missing values are 0, which is above them all, or below if that bit is masked off.
 A plane of a label holds the answers to seven splits.
 """
 

@@ -9,11 +9,12 @@ every machine chooses alike.
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from plboost.model.ensemble import Record
 from plboost.objectives.elementwise import Loss
 from plboost.options import Options, thread_count
+from plboost.runtime.maths import exact_sum
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.holdout import choose_binned
@@ -25,6 +26,7 @@ PATIENCE = 50  # on `valid`
 _COLUMN_SAMPLES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 _FEW_FEATURES, _MANY_FEATURES, _NODE_SAMPLE = 3, 100, 0.7
 _FEWEST_LEAVES, _MOST_LEAVES, _GROWTH = 4, 255, 2.5
+_MOST_PRIOR = 20  # rows
 _TRIED_ROWS, _TRIED_SHARE = 400_000, 0.1  # trials use the larger of the two
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
@@ -38,14 +40,13 @@ def choose(
     problem: Problem, rows: Binned, options: Options, given: Collection[str]
 ) -> tuple[Options, list[Record]]:
     """The options with `n_estimators` and all that was not given, and the trial that they rest on."""
-
     sample = _sample(problem, rows, options)
-    row = _mean_hessian(problem, sample, options)
-    options = _override(options, _for_shape(problem, sample, row, given), given)
+    shape = _measure(problem, sample, options)
+    options = _override(options, _for_shape(problem, shape, options, given), given)
     if not len(trials := Trials(problem, sample, options)):
         return options | {"n_estimators": _ROUNDS_WITHOUT_TRIAL}, []
     search = _Search(problem, trials, options, given, sample.targets.n_rows)
-    if not (search.is_clean and search.improves(_balanced(options, row))):
+    if not (search.is_clean and search.improves(_balanced(options, shape.hessian))):
         search.try_sizes()
 
     # The fit has more rows than the trials had, which bear larger trees and a longer way.
@@ -108,25 +109,28 @@ def _override(options: Options, chosen: dict[str, Any], given: Collection[str]) 
 
 
 def _sample(problem: Problem, rows: Binned, options: Options) -> Binned:
-    if (share := max(_TRIED_ROWS / rows.targets.n_rows, _TRIED_SHARE)) > 0.8:
+    if (share := max(_TRIED_ROWS / rows.targets.n_rows, _TRIED_SHARE)) > 0.8 or rows.are_tallies:
         return rows
     how = options["seed"] + 1, problem.ties(rows), thread_count(options)
     sample = rows.take(choose_binned(rows, bool(problem.target.classes), share, *how))
     return sample if sample.targets.n_rows >= _TRIED_ROWS // 2 else rows  # a few large groups cannot be sampled
 
 
-def _for_shape(problem: Problem, rows: Binned, row: float, given: Collection[str]) -> dict[str, Any]:
-    """`row` is the Hessian of an average row."""
-    n_rows, n_features = rows.targets.n_rows, len(rows.index.cuts)
-    prior = min(max(n_rows / 100, 1), 20)
+def _for_shape(problem: Problem, shape: "_Shape", options: Options, given: Collection[str]) -> dict[str, Any]:
+    n_rows, n_features, row, weight, chance = shape
+    prior = min(max(n_rows / 100, 1), _MOST_PRIOR)
+    # Where events are rare, so is the Hessian, and a leaf that held a single event would take a huge step.
+    has_events = (
+        problem.objective.loss in (Loss.LOGISTIC, Loss.SOFTMAX, Loss.POISSON) or "event" in problem.target.roles
+    )
     chosen = {
         "grow_policy": "lossguide",
-        "max_depth": 0,
-        "max_leaves": max(_FEWEST_LEAVES, round(1.25 * math.sqrt(math.sqrt(n_rows)))),
-        "reg_lambda": _rounded(prior * row),
+        "max_depth": 0 if options["max_leaves"] or "max_leaves" not in given else options["max_depth"],
+        "max_leaves": min(max(_FEWEST_LEAVES, round(1.25 * math.sqrt(math.sqrt(n_rows)))), _MOST_LEAVES),
+        "reg_lambda": _rounded(prior * max(row, has_events * weight / _MOST_PRIOR)),
         # Leaves that are refitted to a quantile know no `reg_lambda`, so they need rows instead.
         "min_child_weight": _rounded(row * (0.5 if problem.objective.refit_quantile(0) is None else prior / 2)),
-        "label_penalty": 0.75,
+        "label_penalty": _rounded(0.75 * chance),
         "split_noise": 9.0,
     }
     if n_features > _FEW_FEATURES and not any(name in given for name in _COLUMN_SAMPLES):
@@ -150,12 +154,24 @@ def _balanced(options: Options, row: float) -> dict[str, Any]:
     return chosen | ({"colsample_bynode": 0.5} if options["colsample_bynode"] == _NODE_SAMPLE else {})
 
 
-def _mean_hessian(problem: Problem, rows: Binned, options: Options) -> float:
-    """Of a row, with its weight, at the start. The roots of one round's stumps cover all rows."""
+class _Shape(NamedTuple):
+    n_rows: float  # of tallies: the rows that they stand for
+    n_features: int
+    hessian: float  # of an average row at the start, with its weight
+    weight: float
+    chance: float  # the share of `Magnitudes.chance_gain` that is real; it takes a large count for one observation
+
+
+def _measure(problem: Problem, rows: Binned, options: Options) -> _Shape:
+    """The roots of one round's stumps cover all rows."""
     stumps = {"n_estimators": 1, "max_depth": 1, "subsample": 1.0, "callbacks": [], "progress": False}
     probe = cast(Options, options | stumps | {"early_stopping_rounds": None, "device": "cpu"})
     forest = Booster(replace(problem, init=None), rows, None, probe).run(None).forest
-    return math.fsum(forest.nodes["cover"][forest.tree_starts[:-1]]) / forest.n_trees / rows.targets.n_rows
+    hessian, targets = math.fsum(forest.nodes["cover"][forest.tree_starts[:-1]]) / forest.n_trees, rows.targets
+    weight = targets.n_rows if targets.weights is None else exact_sum(targets.weights, targets.cluster)
+    n_rows = weight if rows.are_tallies else targets.n_rows
+    chance = 1.0 if targets.weights_are_counts else targets.n_rows / n_rows
+    return _Shape(n_rows, len(rows.index.cuts), hessian / n_rows, weight / n_rows, chance)
 
 
 def _rounded(value: float) -> float:

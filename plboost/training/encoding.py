@@ -40,7 +40,8 @@ def with_statistics(problem: Problem, train: Binned, valid: Binned | None, optio
     if not train.labels:
         return train, valid
     has_classes, parts = bool(problem.target.classes), [rows for rows in (train, valid) if rows is not None]
-    folds = deal(train, N_FOLDS, has_classes, options["seed"], problem.ties(train), thread_count(options))
+    how = options["seed"], problem.ties(train), thread_count(options)
+    folds = None if train.are_tallies else deal(train, N_FOLDS, has_classes, *how)
     statistics, found = LabelStatistics(problem.objective, problem.target, train.targets, folds), []
     for feature in (cuts.feature for cuts in train.index.cuts if cuts.has_many_labels):
         for name, table, out_of_fold in statistics.of(train.labels[feature.name], len(feature.labels)):

@@ -3,18 +3,21 @@
 from typing import cast
 
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options
+from plboost.options import Options, thread_count
 from plboost.training import automatic
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import Checkpoint, State
 from plboost.training.encoding import with_calendars, with_statistics
 from plboost.training.prepared import Prepared
 from plboost.training.problem import pose
+from plboost.training.tallies import are_tallies
 
 
 def fit(data: Prepared, given: Options) -> Ensemble:
     problem, options = pose(data, given)
     train, valid = with_calendars(*data.binned(problem.target, problem.objective), options)
+    if problem.target.classes and ("n_estimators" not in options or train.labels):
+        train.are_tallies = are_tallies(train, thread_count(options))
     checkpoint = Checkpoint(problem, train, valid, options) if "checkpoint" in options else None
     resumed, history = checkpoint.load() if checkpoint else None, None
     if "n_estimators" not in options:

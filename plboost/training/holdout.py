@@ -21,15 +21,15 @@ SPLITS = ("split_by", "split_time")
 
 def holds_out(options: Options) -> bool:
     """Whether a fit with these options chooses rows to hold out."""
-    return isinstance(options["valid"], float) if "valid" in options else "n_estimators" not in options
+    return isinstance(options.get("valid"), float) or "n_estimators" not in options
 
 
 def check_splits(options: Options) -> None:
     """`split_by` and `split_time` are never ignored."""
     if (given := [name for name in SPLITS if name in options]) and not holds_out(options):
-        cause = "`valid` already says which rows are" if "valid" in options else "with `n_estimators` no rows are"
         raise OptionError(
-            f"`{given[0]}` has no effect, because {cause} held out\n\nLeave it out, or pass a fraction as `valid`."
+            f"`{given[0]}` has no effect, because with `n_estimators` plboost chooses no rows to hold out\n\n"
+            "Leave it out, or pass a fraction as `valid`."
         )
 
 

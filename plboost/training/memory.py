@@ -61,7 +61,7 @@ def set_aside(
 def _state(rows: Examples, objective: Objective | None, options: Options) -> int:
     """The bytes that a fit keeps for each row, apart from its bins."""
     known = len(rows.targets) + len(rows.roles) + ("class_weight" in options)
-    copies = 2 if holds_out(options) and "valid" not in options else 1  # the trial run has its own
+    copies = 1 if "n_estimators" in options else 2  # a trial has its own
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
     has_keys = options["subsample"] < 1 or (objective is not None and objective.orders_rows)
     return 8 * (known * copies + scores + has_keys) + 10  # the last: a packed gradient, and a place in the order

@@ -1,22 +1,26 @@
 """Trying options on some of a fit's own rows, held out in turn."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from plboost.metrics import find_metrics
 from plboost.model.ensemble import Record
+from plboost.objectives.targets import Targets
 from plboost.options import Options, thread_count
+from plboost.runtime.hashing import digest
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
-from plboost.training.encoding import with_statistics
+from plboost.training.encoding import Parts, with_statistics
 from plboost.training.holdout import choose_binned, deal
 from plboost.training.monitor import Round
 from plboost.training.problem import Problem
 from plboost.training.progress import for_trial
+from plboost.training.tallies import deal_copies
 
 N_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
@@ -80,20 +84,13 @@ class Trials:
         self._problem, self._rows = problem, rows
         self._metrics = find_metrics(options.get("metric"), problem.objective)
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
-        has_classes, how = (
-            bool(problem.target.classes),
-            (options["seed"], problem.ties(rows), thread_count(options)),
-        )
-        if "split_time" in rows.examples.roles:
-            masks = [choose_binned(rows, has_classes, 1 / N_FOLDS, *how)]
-        else:
-            folds = deal(rows, N_FOLDS, has_classes, *how)
-            masks = [folds == fold for fold in range(N_FOLDS)]
-        self._masks = list(filter(self._can_judge, masks))
-        self._parts: dict[int, tuple[Binned, Binned | None]] = {}
+        self._parts: dict[int, Parts] = {}
+        self._folds = [
+            (train, held) for train, held in _folds(problem, rows, options) if self._can_judge(train, held)
+        ]
 
     def __len__(self) -> int:
-        return len(self._masks)
+        return len(self._folds)
 
     def run(self, options: Options, folds: range, most_rounds: int, patience: int) -> Curve:
         """Trials are the fit's own business: they call no callback, and show a bar only if they take long."""
@@ -103,10 +100,10 @@ class Trials:
 
     def _run(self, options: Options, fold: int, most_rounds: int, patience: int) -> list[list[float]]:
         if fold not in self._parts:
-            held = self._masks[fold]
-            self._parts[fold] = with_statistics(
-                self._problem, self._rows.take(~held), self._rows.take(held), options
+            train, held = (
+                replace(self._rows, targets=side.all_targets).take(side.rows) for side in self._folds[fold]
             )
+            self._parts[fold] = with_statistics(self._problem, train, held, options)
         values: list[list[float]] = []
         least: list[float] = []  # the best loss up to each round
 
@@ -121,13 +118,40 @@ class Trials:
         ).run(None)
         return values
 
-    def _can_judge(self, held: np.ndarray) -> bool:
-        """Each side needs rows and events, and a metric such as `auc` needs every class."""
-        targets, objective = self._rows.targets, self._problem.objective
-        counted = np.ones(len(held), bool) if targets.events is None else targets.events
-        if not all(targets.cluster.any(counted[side].any()) for side in (held, ~held)):
-            return False
-        metric = self._metrics[-1]
-        return metric.row_loss is not None or not math.isnan(
-            metric.compute(objective, targets.take(held), np.zeros((objective.n_outputs, np.count_nonzero(held))))
-        )
+    def _can_judge(self, train: "_Side", held: "_Side") -> bool:
+        """Each side needs rows, events and two classes, and a metric such as `auc` needs every class."""
+        for targets, rows in (train, held):
+            if not targets.cluster.any((rows if targets.events is None else targets.events[rows]).any()):
+                return False
+            if classes := self._problem.target.classes:
+                sizes = np.bincount(targets.values[0][rows].astype(np.intp), minlength=len(classes))
+                if np.count_nonzero(targets.cluster.sum(sizes)) < 2:
+                    return False
+        if (metric := self._metrics[-1]).row_loss is not None:
+            return True
+        objective, targets = self._problem.objective, held.all_targets.take(held.rows)
+        return not math.isnan(metric.compute(objective, targets, np.zeros((objective.n_outputs, len(targets)))))
+
+
+class _Side(NamedTuple):
+    """Of a fold. Its rows are copied only when the fold is first used."""
+
+    all_targets: Targets
+    rows: np.ndarray
+
+
+def _folds(problem: Problem, rows: Binned, options: Options) -> Iterator[tuple[_Side, ...]]:
+    targets, seed, n_threads = rows.targets, options["seed"], thread_count(options)
+    if rows.are_tallies:
+        for fold in range(N_FOLDS):
+            sides = deal_copies(rows, 1 / N_FOLDS, digest("copies", seed, fold), n_threads)
+            yield tuple(_Side(replace(targets, weights=weights), weights > 0) for weights in sides)
+        return
+    has_classes, ties = bool(problem.target.classes), problem.ties(rows)
+    if "split_time" in rows.examples.roles:
+        masks = [choose_binned(rows, has_classes, 1 / N_FOLDS, seed, ties, n_threads)]
+    else:
+        folds = deal(rows, N_FOLDS, has_classes, seed, ties, n_threads)
+        masks = [folds == fold for fold in range(N_FOLDS)]
+    for held in masks:
+        yield _Side(targets, ~held), _Side(targets, held)

@@ -130,3 +130,45 @@ def test_clean_classes_get_balanced_trees_that_do_better():
     model, plain = train.boost.fit("y"), train.boost.fit("y", n_estimators=300, valid=test)
     assert model.options["grow_policy"] == "depthwise"
     assert loss(model, test) < 0.9 * plain.history["value"].min()
+
+
+@pytest.mark.parametrize("n_labels", [6, 600])
+@pytest.mark.parametrize("options", [{}, {"n_estimators": 60}], ids=["automatic", "fixed"])
+def test_tallies_are_learned_as_the_rows_that_they_stand_for(n_labels, options):
+    counts = np.random.default_rng(0).integers(50, 950, n_labels)
+    cells = pl.DataFrame({"cell": np.arange(n_labels).astype(str)})
+    train = pl.concat(cells.with_columns(y=y, n=pl.Series(n)) for y, n in ((True, counts), (False, 1000 - counts)))
+    model = train.boost.fit("y", weight="n", **options)
+    assert_allclose(model.predict(cells, "proba"), counts / 1000, atol=0.04)
+    assert train.reverse().boost.fit("y", weight="n", **options).to_bytes() == model.to_bytes()
+
+
+def test_a_surveys_large_weights_are_not_taken_for_tallies():
+    train, test = (
+        rows(n, n, noise=1000).select("shop", pl.col("a", "b").round(), pl.col("y") > 0, w=pl.lit(5000))
+        for n in (1500, 4000)
+    )
+    assert loss(train.boost.fit("y", weight="w"), test) < 1.01 * np.log(2)
+
+
+def test_unique_ids_do_not_hurt_where_each_could_have_a_bin():
+    train = rows(200).with_columns(id=pl.int_range(200).cast(pl.String))
+    assert "id" not in train.boost.fit("y", n_estimators=20).trees()["feature"]
+
+
+def test_no_limit_on_the_leaves_keeps_the_limit_on_the_depth():
+    assert rows(200).boost.fit("y", max_leaves=0).options["max_depth"] == 6
+
+
+def test_two_wild_targets_do_not_silence_a_column_of_many_labels():
+    def visits(seed):
+        user = np.random.default_rng(seed).integers(500, size=3000)
+        return rows(3000, seed).select("a", user=pl.Series(user.astype(str)), y=pl.col("d") / 5 + np.cos(user))
+
+    wild = pl.concat([visits(0), pl.DataFrame({"a": 9.0, "user": "1", "y": [1e6, -1e6]})])
+    plain, model = (train.boost.fit("y", n_estimators=50) for train in (visits(0), wild))
+    assert loss(model, visits(1)) < 1.05 * loss(plain, visits(1))
+
+
+def test_a_single_positive_leaves_no_fold_to_judge_by():
+    assert rows(500).boost.fit(pl.col("y") == pl.col("y").max()).history.is_empty()

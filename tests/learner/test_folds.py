@@ -197,11 +197,11 @@ def test_every_machine_raises_the_same_error(options, message):
 
 @pytest.mark.parametrize("option", ["split_by", "split_time"])
 def test_splits_that_would_be_ignored_are_refused(option):
-    for others in ({}, {"valid": 0.2}, {"valid": 0.2, "n_estimators": 5}):
+    for others in ({}, {"valid": "marker"}, {"valid": 0.2}, {"valid": 0.2, "n_estimators": 5}):
         check_splits({option: "a"} | others)
-    for others in ({"n_estimators": 5}, {"valid": "marker"}, {"valid": table(5)}):
+    for others in ({}, {"valid": "marker"}, {"valid": table(5)}):
         with pytest.raises(plboost.OptionError, match=f"`{option}` has no effect"):
-            check_splits({option: "a"} | others)
+            check_splits({option: "a", "n_estimators": 5} | others)
 
 
 def share(examples, owners, cluster):

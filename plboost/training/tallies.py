@@ -1,0 +1,44 @@
+"""Tallies: rows that `group_by(features, class).len()` has merged, with the lengths as their weights.
+
+Holding out such a row whole would leave its other classes alone to train on, which teaches the opposite of the
+truth. So its copies are dealt out instead, as they would have been before they were merged.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plboost.runtime.hashing import absorb, separate_duplicates
+from plboost.training.binned import Binned
+from plboost.training.holdout import SPLITS
+
+
+def are_tallies(rows: Binned, n_threads: int) -> bool:
+    """Whether rows of classes have whole weights, often share their features, and never their class too.
+
+    Whole weights alone would not do: a survey's are large, and yet each row is one observation.
+    """
+    targets, cluster = rows.targets, rows.targets.cluster
+    if targets.weights is None or any(role in rows.examples.roles for role in SPLITS):
+        return False
+    if cluster.any((targets.weights != np.rint(targets.weights)).any()):
+        return False
+
+    def count_repeats(values: np.ndarray) -> int:
+        hashes = replace(rows, targets=replace(targets, values=values, weights=None)).hashes(n_threads)
+        keys = separate_duplicates(hashes, (), cluster)
+        absorb(hashes, 0)  # the key of the first of its kind
+        return cluster.total(np.count_nonzero(keys != hashes))
+
+    return 4 * count_repeats(targets.values[:0]) >= targets.n_rows and not count_repeats(targets.values)
+
+
+def deal_copies(rows: Binned, share: float, salt: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's weight to train on, and about a share of it to hold out, with the spread of a binomial."""
+    weights, keys = rows.targets.weights, rows.hashes(n_threads)
+    assert weights is not None
+    absorb(keys, salt)
+    rounding, spread = (keys >> 32) * 2.0**-32, (keys & 0xFFFFFFFF) * 2.0**-31 - 1
+    held = np.floor(share * weights + rounding + spread * np.sqrt(3 * share * (1 - share) * (weights - 1)))
+    held = held.clip(0, weights)
+    return weights - held, held
