@@ -1,6 +1,6 @@
 """The client's part: starting the workers, and starting them again from the last round when one is lost.
 
-It never waits on a worker alone. Every wait is a loop that also asks the scheduler who is still there.
+It never waits on a worker alone. Every wait is a loop that also looks at whether all of them are still there.
 """
 
 import asyncio
@@ -16,7 +16,6 @@ from typing import Any, cast
 import polars as pl
 from dask.delayed import Delayed
 from distributed import Client, Future
-from distributed.actor import ProxyRPC
 from distributed.protocol.pickle import dumps
 
 from plboost.api.dataset import continuing
@@ -24,7 +23,7 @@ from plboost.api.examples import Target
 from plboost.api.frames import as_frame
 from plboost.api.model import load
 from plboost.dask.desk import ON_CLIENT, Desk
-from plboost.dask.member import Address, Member, call
+from plboost.dask.member import Address, Member, request
 from plboost.dask.partitions import Share, deal, is_dask_frame, listed
 from plboost.dask.worker import Job, work
 from plboost.errors import BoostError
@@ -34,7 +33,8 @@ from plboost.runtime.cluster import Stopped
 
 _MOST_LOSSES = 4  # in a row with no round won: the fit itself is then the likely cause
 _GRACE_SECONDS = 10.0  # for a worker to join an empty cluster, or to leave a fit
-_CHECKING_SECONDS, _POLLING_SECONDS = 0.25, 0.01
+_CHECKING_SECONDS, _POLLING_SECONDS = 0.1, 0.01
+_BAR_SECONDS, _QUIET_SECONDS = 0.25, 5.0  # between calls for news, with a progress bar and without
 
 Partitions = dict[str, list[Any]]  # by argument: Polars frames, or the futures of Dask's
 
@@ -89,7 +89,6 @@ class _Attempt:
         self._addresses: list[Address] = []
         self._members: list[Future] = []
         self._tasks: list[Future] = []
-        self._check_due = 0.0
 
     def run(self, job: Job, partitions: Partitions) -> Ensemble:
         try:
@@ -107,32 +106,43 @@ class _Attempt:
         self._addresses = [Address(each, f"plboost-member-{self._name}{rank}") for rank, each in enumerate(shares)]
         self._members = [client.submit(Member, key=key, workers=[at], actor=True) for at, key in self._addresses]
         while not all(member.status == "finished" for member in self._members):
-            self._check()
-            time.sleep(_POLLING_SECONDS)
+            self._require_workers()
+            time.sleep(2 * _POLLING_SECONDS)
         for rank, (worker, own) in enumerate(shares.items()):
             frames, held = (_only(own, are_futures) for are_futures in (False, True))
             told, key = dumps((job, frames)), f"plboost-fit-{self._name}{rank}"
             self._tasks.append(client.submit(work, self._addresses, rank, told, held, key=key, workers=[worker]))
 
     def _serve(self) -> Ensemble:
-        """Do what the first worker asks until it has ended, and hear how any other has ended before it."""
-        running, answer = dict(enumerate(self._tasks)), None
+        """Do what the first worker asks until it has ended."""
+        seconds, answer = _BAR_SECONDS if self._desk.shows_progress else _QUIET_SECONDS, None
+        others = dict(enumerate(self._tasks[1:], start=1))
         while True:
-            for rank in [0, *(rank for rank, task in running.items() if rank and task.status == "finished")]:
-                reply = self._call(rank, "listen", answer)
-                while not concurrent.futures.wait([reply], _CHECKING_SECONDS).done:
-                    self._check()
-                answer = None
-                for action, *arguments in map(pickle.loads, pickle.loads(self._result(rank, reply))):
-                    if action == "fail":
-                        raise self._failure(rank, pickle.loads(*arguments))
-                    if action != "end":
-                        answer = getattr(self._desk, action)(*arguments)
-                    elif running.pop(rank) is self._tasks[0]:
-                        return arguments[0]
-                if answer is not None:
-                    break
-            self._check()
+            reply, answer = self._call(0, "listen", seconds, answer), None
+            self._watch(others)
+            while not concurrent.futures.wait([reply], _CHECKING_SECONDS).done:
+                self._watch(others)
+            for action, *arguments in self._news(0, reply):
+                if action == "end":
+                    return arguments[0]
+                answer = getattr(self._desk, action)(*arguments)
+
+    def _watch(self, others: dict[int, Future]) -> None:
+        """Raise if any worker has died or failed. While none has, this costs no message."""
+        if any(future.status not in ("pending", "finished") for future in self._members + self._tasks):
+            self._require_workers()
+        for rank in [rank for rank, task in others.items() if task.status == "finished"]:
+            del others[rank]
+            list(self._news(rank, self._call(rank, "listen", 0, None)))
+
+    def _news(self, rank: int, reply: concurrent.futures.Future[Any]) -> Iterator[tuple[Any, ...]]:
+        for news in map(pickle.loads, pickle.loads(self._result(rank, reply))):
+            if news[0] != "fail":
+                yield news
+            elif isinstance(error := pickle.loads(news[1]), Stopped):
+                raise _Lost(f"worker {self._addresses[rank].worker} could not reach another")
+            else:
+                raise error
 
     def _stop(self) -> None:
         """End the tasks that still run, and take from one of them the state of its last complete round."""
@@ -147,12 +157,10 @@ class _Attempt:
             if (saved := self._result(rank, self._call(rank, "last_saved"))) and saved != self._desk.saved:
                 self._desk.save(saved)
 
-    def _check(self) -> None:
-        """Raise if a worker has gone, or if Dask could not run something."""
-        if time.monotonic() < self._check_due:
-            return
+    def _require_workers(self) -> None:
+        """Raise if one has gone, or else if Dask could not run something."""
         failed = [each for each in self._members + self._tasks if each.status in ("error", "cancelled")]
-        alive, self._check_due = self._client.nthreads(), time.monotonic() + _CHECKING_SECONDS
+        alive = self._client.nthreads()
         for (worker, _), member in zip(self._addresses, self._members, strict=True):
             if worker not in alive or (self._tasks and member.status != "finished"):
                 raise _Lost(f"worker {worker} died")
@@ -162,18 +170,14 @@ class _Attempt:
     def _call(self, rank: int, method: str, *arguments: Any) -> concurrent.futures.Future[Any]:
         """By way of the scheduler, as the client may have no route to the workers."""
         worker, key = self._addresses[rank]
-        called = call(ProxyRPC(self._client.scheduler, worker), key, method, *arguments)
+        called = self._client.scheduler.proxy(worker=worker, msg=request(key, method, *arguments))
         return asyncio.run_coroutine_threadsafe(called, cast(Any, self._client.loop).asyncio_loop)
 
     def _result(self, rank: int, reply: concurrent.futures.Future[Any]) -> Any:
         try:
-            return reply.result(_GRACE_SECONDS)
+            return reply.result(_GRACE_SECONDS)["result"]
         except (OSError, KeyError):
             raise _Lost(f"worker {self._addresses[rank].worker} could not be reached") from None
-
-    def _failure(self, rank: int, error: Exception) -> Exception:
-        lost = _Lost(f"worker {self._addresses[rank].worker} could not reach another")
-        return lost if isinstance(error, Stopped) else error
 
 
 def _share_out(client: Client, partitions: Partitions) -> dict[str, dict[str, Share]]:

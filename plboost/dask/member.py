@@ -15,7 +15,6 @@ from distributed.protocol.pickle import dumps
 from plboost.runtime.cluster import Stopped
 from plboost.runtime.peers import Message, Peers
 
-_LISTENING_SECONDS = 0.25  # for so long news piles up, unless it is urgent
 _CHECKING_SECONDS = 1.0
 _ANSWER = -1  # the step of a message from the client
 
@@ -41,12 +40,12 @@ class Member:
             self.mail[step] = message
             self.arrival.notify()
 
-    async def listen(self, answer: bool | None = None) -> bytes:
-        """What has come up for the client, which brings the answer if it was asked something."""
+    async def listen(self, seconds: float, answer: bool | None) -> bytes:
+        """The news, once some is urgent or after so long. The client brings the answer if it was asked."""
         if answer is not None:
             await self.deliver(_ANSWER, answer)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.urgent.wait(), _LISTENING_SECONDS)
+            await asyncio.wait_for(self.urgent.wait(), seconds)
         self.urgent.clear()
         return pickle.dumps([self.news.popleft() for _ in range(len(self.news))])
 
@@ -59,22 +58,32 @@ class Member:
         return self.saved
 
 
-async def call(connection: Any, key: str, method: str, *arguments: Any) -> Any:
-    """What an `Actor` handle does. A handle would start a client on each worker, which nothing ever closes."""
-    reply = await connection.actor_execute(actor=key, function=method, args=list(map(to_serialize, arguments)))
-    return reply["result"]
+def request(key: str, method: str, *arguments: Any) -> dict[str, Any]:
+    """What an `Actor` handle sends. A handle would start a client on each worker, which nothing ever closes."""
+    wrapped = [to_serialize(each) if isinstance(each, memoryview) else each for each in arguments]
+    return {"op": "actor_execute", "actor": key, "function": method, "args": wrapped}
 
 
 class Link(Peers):
-    """The cluster, as a worker's task sees it. Messages go over the connections that Dask keeps between workers."""
+    """The cluster, as a worker's task sees it. Messages go to the actors, over Dask's own connections."""
 
     def __init__(self, worker: Worker, addresses: Sequence[Address], rank: int) -> None:
         super().__init__(rank, len(addresses))
         self._worker, self._addresses = worker, addresses
         self._member: Any = worker.state.actors[addresses[rank].key]
+        self._queues: dict[int, asyncio.Queue[dict[str, Any] | None]] = {}  # by rank; None ends one
 
     def send(self, rank: int, step: int, message: Message) -> None:
-        self._worker.loop.add_callback(self._send, self._addresses[rank], step, message)
+        worker, key = self._addresses[rank]
+        if rank not in self._queues:
+            self._queues[rank] = asyncio.Queue()
+            self._worker.loop.add_callback(self._carry, worker, self._queues[rank])
+        sent = request(key, "deliver", step, *message) | {"reply": False}
+        self._worker.loop.add_callback(self._queues[rank].put_nowait, sent)
+
+    def close(self) -> None:
+        for queue in self._queues.values():
+            self._worker.loop.add_callback(queue.put_nowait, None)
 
     def receive(self, step: int) -> Message:
         member = self._member
@@ -84,14 +93,14 @@ class Link(Peers):
                 member.arrival.wait(_CHECKING_SECONDS)
             return member.mail.pop(step)
 
-    def tell(self, *news: Any, is_urgent: bool = False) -> None:
+    def tell(self, *news: Any, is_urgent: bool = True) -> None:
         """Leave for the client the name of something to do, and its arguments."""
         self._member.news.append(dumps(news))
         if is_urgent:
             self._worker.loop.add_callback(self._member.urgent.set)
 
     def ask(self, *news: Any) -> bool:
-        self.tell(*news, is_urgent=True)
+        self.tell(*news)
         return self.receive(_ANSWER)[0]
 
     def save(self, saved: bytes) -> None:
@@ -105,8 +114,18 @@ class Link(Peers):
         if self._member.is_stopped or not is_held or self._worker.status.name.startswith("clos"):
             raise Stopped
 
-    async def _send(self, to: Address, step: int, message: Message) -> None:
-        try:
-            await call(self._worker.rpc(to.worker), to.key, "deliver", step, *message)
-        except Exception:
-            await self._member.stop()
+    async def _carry(self, worker: str, queue: asyncio.Queue[dict[str, Any] | None]) -> None:
+        """Replies would double the cost of messages, so there are none. A read ends if the connection breaks."""
+
+        async def write_all() -> None:
+            while sent := await queue.get():
+                await connection.write(sent)
+
+        with suppress(Exception):  # whatever the cause, the client starts again
+            connection = await self._worker.rpc.connect(worker)
+            writing, reading = asyncio.ensure_future(write_all()), asyncio.ensure_future(connection.read())
+            await asyncio.wait([writing, reading], return_when=asyncio.FIRST_COMPLETED)
+            writing.cancel()
+            await asyncio.gather(connection.close(), writing, reading, return_exceptions=True)
+            self._worker.rpc.reuse(worker, connection)
+        await self._member.stop()

@@ -77,9 +77,11 @@ def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, S
         options = _resources(worker) | job.options | _relays(job, link)
         model = fit_share(link, {name: shares[name] | held[name] for name in shares}, job.target, options)
         link.gather(None)  # no worker leaves while another still needs it
-        link.tell("end", replace(model) if rank == 0 else None, is_urgent=True)  # a copy has nothing cached
+        link.tell("end", replace(model) if rank == 0 else None)  # a copy has nothing cached
     except Exception as error:
-        link.tell("fail", error_message(error)["exception"].data, is_urgent=True)
+        link.tell("fail", error_message(error)["exception"].data)
+    finally:
+        link.close()
 
 
 def fit_share(cluster: Cluster, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
@@ -130,7 +132,7 @@ def _relays(job: Job, link: Link) -> dict[str, Any]:
         def report(describe: Callable[[], str]) -> None:
             link.require_wanted()  # a lone worker waits for no message, and would never hear of a stop
             if is_shown:
-                link.tell("report", latest(describe))
+                link.tell("report", latest(describe), is_urgent=False)
 
         if is_shown:
             link.tell("open_bar", n_rounds, is_trial)

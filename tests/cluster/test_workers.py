@@ -58,12 +58,21 @@ def expected(rows):
 
 
 def assert_nothing_left(client):
+    peers = list(client.nthreads())
+
     def on_scheduler(dask_scheduler):
         return [*dask_scheduler.tasks, *(name for name in dask_scheduler.clients if "worker" in name)]
 
     def on_worker(dask_worker):
         threads = [thread.name for thread in threading.enumerate() if "plboost" in thread.name]
-        return [*dask_worker.state.tasks, *dask_worker.state.actors, *dask_worker.active_threads.values(), *threads]
+        connections = [peer for peer in peers if dask_worker.rpc.occupied.get(peer)]
+        return [
+            *dask_worker.state.tasks,
+            *dask_worker.state.actors,
+            *dask_worker.active_threads.values(),
+            *threads,
+            *connections,
+        ]
 
     for _ in range(200):  # the scheduler hears of a release a little later
         if not any(left := [client.run_on_scheduler(on_scheduler), *client.run(on_worker).values()]):
@@ -177,6 +186,21 @@ def test_after_a_worker_is_killed_training_goes_on_from_the_last_round(
     assert heard == list(range(1, 13))
     assert len(log.read_text()) in (12, 13)  # at most the round of the kill ran twice
     assert model.to_bytes() == plboost.fit(rows, "flag", **options).to_bytes()
+
+
+def test_a_broken_connection_between_workers_loses_nothing(client, scans, expected):
+    def cut(dask_worker, peers):
+        connections = [each for peer in peers for each in dask_worker.rpc.occupied.get(peer, ())]
+        return len([each.abort() for each in connections])
+
+    n_cut = []
+
+    def hear(at):
+        if at.round == 5:
+            n_cut.extend(client.run(cut, peers=list(client.nthreads())).values())
+
+    assert plboost.dask.fit(client, scans, "flag", callbacks=[hear], **OPTIONS).to_bytes() == expected
+    assert n_cut == [1, 1]
 
 
 def test_with_no_worker_left_it_raises(scans, monkeypatch):
