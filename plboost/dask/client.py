@@ -176,7 +176,7 @@ class _Attempt:
     def _result(self, rank: int, reply: concurrent.futures.Future[Any]) -> Any:
         try:
             return reply.result(_GRACE_SECONDS)["result"]
-        except (OSError, KeyError):
+        except Exception:  # what a connection raises as it dies depends on its kind
             raise _Lost(f"worker {self._addresses[rank].worker} could not be reached") from None
 
 

@@ -52,7 +52,7 @@ class ClientShelf(Shelf):
         self._saved = saved
         # Without a file, these saves serve only if all workers die at once: one that lives has the last round.
         self.work_per_save = file.work_per_save if file else 200
-        self.title = file.title if file else "the state in which a worker was lost"
+        self.title = file.title if file else "what was trained before a worker was lost"
         self.fix = file.fix if file else "Each partition must give the same rows every time that it is read."
 
     def read(self) -> bytes:
