@@ -170,8 +170,9 @@ class _Attempt:
     def _call(self, rank: int, method: str, *arguments: Any) -> concurrent.futures.Future[Any]:
         """By way of the scheduler, as the client may have no route to the workers."""
         worker, key = self._addresses[rank]
-        called = self._client.scheduler.proxy(worker=worker, msg=request(key, method, *arguments))
-        return asyncio.run_coroutine_threadsafe(called, cast(Any, self._client.loop).asyncio_loop)
+        client: Any = self._client
+        called = client.scheduler.proxy(worker=worker, msg=request(key, method, *arguments))
+        return asyncio.run_coroutine_threadsafe(called, client.loop.asyncio_loop)
 
     def _result(self, rank: int, reply: concurrent.futures.Future[Any]) -> Any:
         try:
