@@ -19,6 +19,7 @@ WITH_EXAMPLES = [
     "docs/large-data.md",
     "docs/dask.md",
     "docs/automatic.md",
+    "docs/migrating.md",
     "docs/validation.md",
     "docs/training.md",
     "docs/objectives.md",
