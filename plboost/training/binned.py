@@ -51,11 +51,17 @@ class Binned:
 
     def hashes(self, n_threads: int) -> np.ndarray:
         """Rows with the same bins, labels and targets are interchangeable, so nothing else is hashed."""
-        hashes, targets = self.index.hashes(n_threads), self.targets
+        hashes, targets = self.feature_hashes(n_threads), self.targets
         roles = targets.weights, targets.offsets, targets.events, targets.groups
-        for values in (*targets.values, *roles, *self.labels.values()):
+        for values in (*targets.values, *roles):
             if values is not None:
                 absorb(hashes, values)
+        return hashes
+
+    def feature_hashes(self, n_threads: int) -> np.ndarray:
+        hashes = self.index.hashes(n_threads)
+        for positions in self.labels.values():
+            absorb(hashes, positions)
         return hashes
 
     def _statistics_for(self, model: Ensemble) -> dict[int, Column]:

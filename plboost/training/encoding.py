@@ -10,10 +10,12 @@ from plboost.data.encoding import Calendar, Statistic, encode
 from plboost.data.schema import Cuts, Feature, find_features
 from plboost.index.cuts import find_cuts
 from plboost.options import Options, thread_count
+from plboost.runtime.hashing import absorb, digest
 from plboost.training.binned import Binned
 from plboost.training.holdout import deal
 from plboost.training.problem import Problem
 from plboost.training.statistics import N_FOLDS, LabelStatistics
+from plboost.training.tallies import often_repeat
 
 _DAY = 86_400 * 10**9
 # The days that a column must span for a part to say more than the order of its values does.
@@ -39,9 +41,7 @@ def with_calendars(train: Binned, valid: Binned | None, options: Options) -> Par
 def with_statistics(problem: Problem, train: Binned, valid: Binned | None, options: Options) -> Parts:
     if not train.labels:
         return train, valid
-    has_classes, parts = bool(problem.target.classes), [rows for rows in (train, valid) if rows is not None]
-    how = options["seed"], problem.ties(train), thread_count(options)
-    folds = None if train.are_tallies else deal(train, N_FOLDS, has_classes, *how)
+    parts, folds = [rows for rows in (train, valid) if rows is not None], _folds(problem, train, options)
     statistics, found = LabelStatistics(problem.objective, problem.target, train.targets, folds), []
     for feature in (cuts.feature for cuts in train.index.cuts if cuts.has_many_labels):
         for name, table, out_of_fold in statistics.of(train.labels[feature.name], len(feature.labels)):
@@ -51,6 +51,19 @@ def with_statistics(problem: Problem, train: Binned, valid: Binned | None, optio
             columns = [Column(feature.place, "number", as_arrow(each, each == each)) for each in numbers]
             found.append((feature.encoded(Statistic(name, values)), columns))
     return _extended([replace(train, is_out_of_fold=True), *parts[1:]], found, options)
+
+
+def _folds(problem: Problem, rows: Binned, options: Options) -> np.ndarray | None:
+    """Equal features share a fold, and so stay equal, unless that would put much of a label in a single one."""
+    if rows.are_tallies:
+        return None
+    seed, n_threads = options["seed"], thread_count(options)
+    if not {"group", "split_by"} & rows.examples.roles.keys():
+        hashes = rows.feature_hashes(n_threads)
+        if not often_repeat(hashes, rows.targets.cluster):
+            absorb(hashes, digest("statistics", seed))
+            return (hashes % N_FOLDS).astype(np.uint8)
+    return deal(rows, N_FOLDS, bool(problem.target.classes), seed, problem.ties(rows), n_threads)
 
 
 def _calendar(cuts: Cuts) -> list[Calendar]:

@@ -160,13 +160,14 @@ def test_no_limit_on_the_leaves_keeps_the_limit_on_the_depth():
     assert rows(200).boost.fit("y", max_leaves=0).options["max_depth"] == 6
 
 
-def test_two_wild_targets_do_not_silence_a_column_of_many_labels():
+@pytest.mark.parametrize("seed", range(4))
+def test_two_wild_targets_do_not_harm_a_column_of_many_labels(seed):
     def visits(seed):
         user = np.random.default_rng(seed).integers(500, size=3000)
         return rows(3000, seed).select("a", user=pl.Series(user.astype(str)), y=pl.col("d") / 5 + np.cos(user))
 
     wild = pl.concat([visits(0), pl.DataFrame({"a": 9.0, "user": "1", "y": [1e6, -1e6]})])
-    plain, model = (train.boost.fit("y", n_estimators=50) for train in (visits(0), wild))
+    plain, model = (train.boost.fit("y", n_estimators=50, seed=seed) for train in (visits(0), wild))
     assert loss(model, visits(1)) < 1.05 * loss(plain, visits(1))
 
 
