@@ -2,6 +2,8 @@
 
 from hypothesis import HealthCheck, settings
 
+collect_ignore_glob = ["*conftest.py"]  # as modules to doctest, their names would clash
+
 # The first example of a run may compile kernels, so nothing is timed.
 settings.register_profile(
     "quick",
