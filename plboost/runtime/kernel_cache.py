@@ -1,65 +1,146 @@
-"""The disk cache of compiled kernels, in the folder that Numba picks.
+"""The disk cache of compiled kernels: a file per signature, named by all that its machine code depends on.
 
-Numba's own looks at the defining file alone, so it would run stale code after a change to a helper. It also
-numbers its files through an index, so two processes that compile at once can mix up their entries.
+Numba's own looks at the defining file alone, so it would run stale code after a change to a helper. It numbers
+its files through an index, so two processes that compile at once can mix up their entries. It does not read a
+folder that it cannot write, as in an image. And it sets up the whole compiler before it loads anything.
 """
 
 import contextlib
 import functools
 import hashlib
+import os
+import pickle
 import re
+import sys
+import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.caching import IndexDataCacheFile
+import numpy as np
+from numba.core import config, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+from numba.misc.appdirs import user_cache_dir
 
 _ROOT = Path(__file__).resolve().parents[2]
+_BESIDE_SOURCE = _ROOT / "plboost" / "__pycache__"
 _IMPORT = re.compile(r"^from (plboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DISABLE_INTEL_SVML")
+_DIGEST = 32  # bytes
 
 
 def enable(compiled: Any) -> None:
-    # With no writable folder, or no source to key on, every process compiles for itself.
-    with contextlib.suppress(RuntimeError, OSError):
-        stamp = _source_stamp(compiled.__module__)
-        compiled.enable_caching()
-        cache = compiled._cache
-        cache._cache_file = _Entries(cache.cache_path, cache._impl.filename_base, stamp)
+    # With no source to key on, every process compiles for itself.
+    with contextlib.suppress(OSError):
+        name = f"{compiled.__module__}.{compiled.__name__}"
+        compiled._cache = _Entries(name, _source_stamp(compiled.__module__))
 
 
-class _Entries(IndexDataCacheFile):
-    """A file per signature, named by the source's stamp and the signature, and replaced atomically."""
+def note_source(module: str) -> None:
+    """Read a module as it is imported: by the time that a kernel needs it, the file may hold other code."""
+    with contextlib.suppress(OSError):
+        _read(module)
 
-    def __init__(self, folder: str, base: str, stamp: str) -> None:
-        super().__init__(folder, base, stamp)
-        self._folder, self._base, self._stamp = Path(folder), base, stamp
 
-    def load(self, key: Any) -> Any:
-        try:
-            return self._load_data(self._name(key))
-        except Exception:  # absent, or damaged in any way: compile it again
-            return None
+def folders() -> list[Path]:
+    """Kernels are looked for in each of these, and saved in the first that can be written."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR, "plboost")]
+    return [_BESIDE_SOURCE, Path(user_cache_dir("plboost", appauthor=False))]
 
-    def save(self, key: Any, data: Any) -> None:
+
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+class _Entries(NullCache):
+    def __init__(self, kernel: str, stamp: str) -> None:
+        self._kernel, self._stamp = kernel, stamp
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        name = self._name(signature, context.codegen())
+        for folder in folders():
+            with contextlib.suppress(Exception):  # absent, or damaged in any way: compile it again
+                content = (folder / name).read_bytes()
+                if content[:_DIGEST] == _checksum(name, content[_DIGEST:]):
+                    rtsys.initialize(context)
+                    return CompileResult._rebuild(context, *pickle.loads(content[_DIGEST:]))
+        _announce()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        folder = writable_folder()
+        if folder is None or result.library.has_dynamic_globals:  # those are addresses in this process
+            return
+        name, content = self._name(signature, result.codegen), serialize.dumps(result._reduce())
         with contextlib.suppress(OSError):  # a full disk must not fail a fit
-            for stale in self._folder.glob(f"{self._base}.*.nbc"):
-                if f".{self._stamp}." not in stale.name:
-                    stale.unlink(missing_ok=True)
-            self._save_data(self._name(key), data)
+            _replace(folder / name, _checksum(name, content) + content)
+            if folder == _BESIDE_SOURCE:  # any other may also serve another version of plboost
+                for other in folder.glob(f"{self._kernel}.*.nbc"):
+                    if f".{self._stamp}." not in other.name:
+                        other.unlink(missing_ok=True)
 
-    def _name(self, key: Any) -> str:
-        return f"{self._base}.{self._stamp}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc"
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+        settings = [getattr(config, name, None) for name in _SETTINGS]
+        processor = codegen.magic_tuple()
+        key = signature, versions, getattr(sys, "abiflags", ""), settings, processor
+        return f"{self._kernel}.{self._stamp}.{_short_digest(key)}.nbc"
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader finds the whole file or none."""
+    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@functools.cache
+def _announce() -> None:
+    """Explain the wait, once, and only to someone at a terminal."""
+    with contextlib.suppress(AttributeError, ValueError, OSError):  # the stream may be absent or closed
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            folder = writable_folder()
+            fate = (
+                f"They are kept in {folder}."
+                if folder
+                else "To keep them, set NUMBA_CACHE_DIR to a writable folder."
+            )
+            message = f"plboost: compiling kernels on first use, which takes some seconds. {fate}"
+            tqdm.write(message, sys.stderr, nolock=True)  # above any progress bar
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _short_digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
 
 @functools.cache
 def _source_stamp(module: str) -> str:
-    """A digest of a module, of all that it imports from this package, and of Numba's version."""
+    """A digest of a module and of all that it imports from this package."""
     found, pending = {}, [module]
     while pending:
         if (name := pending.pop()) not in found:
             found[name], imported = _read(name)
             pending += imported
-    return hashlib.sha256(repr((numba.__version__, sorted(found.items()))).encode()).hexdigest()[:16]
+    return _short_digest(sorted(found.items()))
 
 
 @functools.cache

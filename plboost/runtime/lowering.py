@@ -1,0 +1,142 @@
+"""Shorter LLVM code for what kernels are made of: variables, `range` loops, and indices into contiguous arrays.
+
+Numba's general forms take dozens of instructions and a stack slot each, which Python must write and LLVM must take
+apart again. These mean the same, negative indices included. Anything else is left to Numba.
+"""
+
+import functools
+import operator
+from collections import Counter
+from typing import Any
+
+from numba import types
+from numba.core import cgutils, ir, typed_passes
+from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
+from numba.core.compiler_machinery import register_pass
+from numba.core.ir_utils import get_definition, guard
+from numba.core.lowering import Lower
+
+
+class _Lower(Lower):
+    def _find_singly_assigned_variable(self) -> None:
+        """These need no stack slot: assigned before each use, on any path and in the order of lowering."""
+        blocks = self.func_ir.blocks
+        dominators = compute_cfg_from_blocks(blocks).dominators()
+        homes = [(each.target.name, at) for at, block in blocks.items() for each in block.find_insts(ir.Assign)]
+        counts = Counter(name for name, _ in homes)
+        single = {name: home for name, home in homes if counts[name] == 1}
+        for at, names in compute_use_defs(blocks).usemap.items():
+            for name in names & single.keys():
+                if single[name] >= at or single[name] not in dominators.get(at, ()):
+                    del single[name]
+        self._singly_assigned_vars, self._blk_local_varmap = set(single), {}
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._singly_assigned_vars and not self._disable_sroa_like_opt:
+            self._blk_local_varmap[name] = value
+        else:
+            self.builder.store(value, self.getvar(name))
+
+    def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
+        return cgutils.alloca_once(self.builder, lltype, name=name)
+
+    def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
+        if op not in (operator.pow, operator.ipow):  # Numba would search for a form with constant operands
+            expr.static_lhs = expr.static_rhs = ir.UNDEFINED
+        return super().lower_binop(resty, expr, op)
+
+    def lower_expr(self, resty: Any, expr: Any) -> Any:
+        if expr.op != "getiter" or resty != types.range_iter64_type or not self._has_no_step(expr.value):
+            return super().lower_expr(resty, expr)
+        builder, iterator = self.builder, self.context.make_helper(self.builder, resty)
+        start, iterator.stop, iterator.step = cgutils.unpack_tuple(builder, self.loadvar(expr.value.name), 3)
+        iterator.iter = cgutils.alloca_once_value(builder, start)
+        iterator.count = cgutils.alloca_once_value(builder, self._positive(builder.sub(iterator.stop, start)))
+        return iterator._getvalue()
+
+    def _has_no_step(self, span: Any) -> bool:
+        call = guard(get_definition, self.func_ir, span)
+        is_call = getattr(call, "op", None) == "call" and call.vararg is None and len(call.args) < 3
+        return is_call and getattr(self.typeof(call.func.name), "typing_key", None) is range
+
+    def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
+        if not self._is_plain(*signature.args):
+            return super().lower_getitem(resty, expr, value, index, signature)
+        (array, _), result = signature.args, signature.return_type
+        fields, data, shape = self._locate(value, index, signature)
+        if shape:
+            item = self._view(result, array, fields, data, shape)
+        else:
+            item = self.context.unpack_value(self.builder, array.dtype, data, None if array.aligned else 1)
+        return self.context.cast(self.builder, item, result, resty)
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, signature: Any) -> None:
+        array, picker, given = signature.args
+        if not self._is_plain(array, picker) or picker == types.slice2_type or len(_axes(picker)) < array.ndim:
+            return super().lower_setitem(target, index, value, signature)
+        item = self.context.cast(self.builder, self._as(value, given), given, array.dtype)
+        _, data, _ = self._locate(target, index, signature)
+        self.context.pack_value(self.builder, array.dtype, item, data, None if array.aligned else 1)
+
+    def _is_plain(self, array: Any, index: Any) -> bool:
+        """Whether integers pick from a contiguous array, or a slice from a row, with no bounds to check."""
+        if not isinstance(array, types.Array) or array.layout != "C" or self.context.enable_boundscheck:
+            return False
+        if index == types.slice2_type:
+            return array.ndim == 1
+        return all(axis in (types.intp, types.uintp) for axis in _axes(index))
+
+    def _locate(self, array: Any, index: Any, signature: Any) -> tuple[Any, Any, list[Any]]:
+        """The array's fields, and the address and the shape of what the index picks."""
+        builder, (kind, picker) = self.builder, signature.args[:2]
+        model, fields, picked = (
+            self.context.data_model_manager[kind],
+            self._as(array, kind),
+            self._as(index, picker),
+        )
+        data, shape = (
+            model.get(builder, fields, "data"),
+            cgutils.unpack_tuple(builder, model.get(builder, fields, "shape")),
+        )
+        if picker == types.slice2_type:
+            start, stop = (self._bound(builder.extract_value(picked, k), shape[0]) for k in range(2))
+            return fields, builder.gep(data, [start]), [self._positive(builder.sub(stop, start))]
+        places = cgutils.unpack_tuple(builder, picked) if isinstance(picker, types.BaseTuple) else [picked]
+        offsets = [
+            functools.reduce(builder.mul, shape[k + 1 :], self._wrapped(at, shape[k]) if axis.signed else at)
+            for k, (axis, at) in enumerate(zip(_axes(picker), places, strict=True))
+        ]
+        return fields, builder.gep(data, [functools.reduce(builder.add, offsets)]), shape[len(places) :]
+
+    def _wrapped(self, at: Any, length: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", at, at.type(0)), self.builder.add(at, length), at)
+
+    def _bound(self, at: Any, length: Any) -> Any:
+        at = self._positive(self._wrapped(at, length))
+        return self.builder.select(self.builder.icmp_signed(">", at, length), length, at)
+
+    def _positive(self, number: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed(">", number, number.type(0)), number, number.type(0))
+
+    def _view(self, kind: Any, array: Any, fields: Any, data: Any, shape: list[Any]) -> Any:
+        builder, models = self.builder, self.context.data_model_manager
+        strides = cgutils.unpack_tuple(builder, models[array].get(builder, fields, "strides"))[-len(shape) :]
+        own = {"data": data, "nitems": functools.reduce(builder.mul, shape)}
+        own |= {"shape": cgutils.pack_array(builder, shape), "strides": cgutils.pack_array(builder, strides)}
+        view = models[kind].get_value_type()(None)
+        for name, field in (own | {"itemsize": models[array].get(builder, fields, "itemsize")}).items():
+            view = models[kind].set(builder, view, field, name)
+        return view
+
+    def _as(self, variable: Any, kind: Any) -> Any:
+        return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
+
+
+def _axes(index: Any) -> tuple[Any, ...]:
+    return tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class KernelLowering(typed_passes.BaseNativeLowering):
+    _name = "plboost_lowering"
+    lowering_class = _Lower
