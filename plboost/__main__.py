@@ -1,4 +1,6 @@
-"""`python -m plboost check`: print versions, threads and devices, and compare a small GPU fit with the CPU's."""
+"""`check` prints versions, threads and devices, and compares a small GPU fit with the CPU's.
+`warmup` compiles the CPU's kernels into the cache, so that no later process has to.
+"""
 
 import argparse
 import platform
@@ -11,6 +13,7 @@ import pyarrow as pa
 from plboost import DeviceError, __version__
 from plboost.backends import list_gpus
 from plboost.model.file import to_bytes
+from plboost.runtime import kernel_cache
 from plboost.runtime.threads import default_threads
 from plboost.training.arrow import fit_table
 
@@ -49,8 +52,22 @@ def _small_fit(device: str) -> bytes:
     return to_bytes(fit_table(table, "y", categorical=["label"], n_estimators=5, subsample=0.8, device=device))
 
 
+def warmup() -> bool:
+    """It fails if the kernels were not kept, so that an image is not built without them."""
+    from plboost.api.warmup import warm_up  # `check` needs no Polars
+
+    if folder := kernel_cache.writable_folder():
+        warm_up()
+        if not kernel_cache.unsaved:
+            print(f"plboost's kernels are ready. New ones are kept in {folder}")
+            return True
+    tried = " or ".join(map(str, [folder] if folder else kernel_cache.folders()))
+    print(f"cannot save kernels in {tried}\n\nSet NUMBA_CACHE_DIR to a writable folder with room.", file=sys.stderr)
+    return False
+
+
 def main(arguments: list[str] | None = None) -> int:
-    commands = {"check": check}
+    commands = {"check": check, "warmup": warmup}
     parser = argparse.ArgumentParser("python -m plboost", description=__doc__)
     parser.add_argument("command", choices=commands)
     return 0 if commands[parser.parse_args(arguments).command]() else 1

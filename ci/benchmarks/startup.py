@@ -1,8 +1,8 @@
 """Start-up: the wall time of new processes, as multiples of the least that any user of Numba takes.
 
 That floor imports Polars, pyarrow and Numba, and calls one trivial cached kernel. The others read a mixed frame of
-2,000 rows, and either fit with no options or load a model, and then predict. Each runs with an empty kernel cache and
-with a warm one. The floor runs before each of them, and the median of the ratios counts. Python's own bytecode is
+2,000 rows, and either fit with no options or load a model, and then predict. Each runs with an empty kernel cache
+and with a warm one. The floor runs before each, and the median of the ratios counts. Python's own bytecode is
 always cached, as after `pip install`.
 """
 

@@ -32,6 +32,8 @@ _IMPORT = re.compile(r"^from (plboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILIN
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DISABLE_INTEL_SVML")
 _DIGEST = 32  # bytes
 
+unsaved: set[str] = set()  # what this process has compiled and could not keep
+
 
 def enable(compiled: Any) -> None:
     # With no source to key on, every process compiles for itself.
@@ -78,12 +80,14 @@ class _Entries(NullCache):
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        folder = writable_folder()
+        folder, name = writable_folder(), self._name(signature, result.codegen)
+        unsaved.add(name)
         if folder is None or result.library.has_dynamic_globals:  # those are addresses in this process
             return
-        name, content = self._name(signature, result.codegen), serialize.dumps(result._reduce())
+        content = serialize.dumps(result._reduce())
         with contextlib.suppress(OSError):  # a full disk must not fail a fit
             _replace(folder / name, _checksum(name, content) + content)
+            unsaved.remove(name)
             if folder == _BESIDE_SOURCE:  # any other may also serve another version of plboost
                 for other in folder.glob(f"{self._kernel}.*.nbc"):
                     if f".{self._stamp}." not in other.name:

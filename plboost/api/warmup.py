@@ -1,0 +1,47 @@
+"""Small fits and predictions that, between them, reach every CPU kernel with every type that it is called with."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plboost.api.dataset import fit
+from plboost.index.gradient_index import FEWEST_SPARSE
+
+_N_ROWS = 600
+_DENSE = ["a", "b", "label"]
+_SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
+
+
+def warm_up() -> None:
+    frame = _frame()
+    for target, options in _fits():
+        # The team's kernel runs only beside a second thread, which the machine that builds an image may lack.
+        common: dict[str, Any] = {"features": _DENSE, "n_estimators": 2, "n_threads": 2, "progress": False}
+        model = fit(frame, target, **common | options)
+        for output in ("value", "leaf", "shap"):
+            model.predict(frame, output)
+
+
+def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
+    # The kernels that read bins have a form for each width of them. With a refit, they also find the rows' leaves.
+    for max_bin, features in itertools.product([256, 512], [_DENSE, _DENSE + _SPARSE]):
+        storage = {"max_bin": max_bin, "features": features}
+        yield "time", storage | {"subsample": 0.8, "sampling_method": "gradient_based"}
+        yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
+    yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8}
+    yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx"}
+    yield "grade", {"objective": "rank", "group": "query"}
+    yield "time", {"objective": "aft", "event": "event", "metric": "concordance", "valid": 0.3}
+
+
+def _frame() -> pl.DataFrame:
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.normal(size=(3, _N_ROWS))
+    label, query = rng.integers(4, size=(2, _N_ROWS))
+    features = {"a": a, "b": b, "label": label.astype(str)} | {name: rng.random(_N_ROWS) < 0.02 for name in _SPARSE}
+    signal = a + b + label / 4 + noise
+    targets = {"time": np.exp(signal), "event": signal > 0, "grade": np.digitize(signal, [-1, 1]), "query": query}
+    return pl.DataFrame(features | targets)
