@@ -34,7 +34,8 @@ class _KernelLibrary(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
-            if function.linkage == Linkage.linkonce_odr:  # a helper: once private, it loses its unused arguments
+            # Python calls only the wrapper. Once private, the others lose the arguments that they do not use.
+            if not function.is_declaration and not function.name.startswith("_ZN7cpython"):
                 function.linkage = Linkage.internal
         builder = self._codegen._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
@@ -54,8 +55,11 @@ class _LinkOnlyLibrary(_HelperLibrary, _KernelLibrary):
     def finalize(self) -> None:
         for library in dict.fromkeys(self._linking_libraries):
             self._final_module.link_in(library._get_module_for_linking(), preserve=True)
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = Linkage.linkonce_odr  # several helpers of one kernel may bring it along
         self._finalize_dynamic_globals()
-        self._finalized = True
+        self._shared_module, self._finalized = self._final_module, True
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()

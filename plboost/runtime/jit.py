@@ -19,7 +19,7 @@ _FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrappe
 
 
 def kernel(function: Compiled) -> Compiled:
-    """Compile, on first use, a function that Python calls. The machine code is kept on disk."""
+    """Compile, on first use, a function that only Python calls. The machine code is kept on disk."""
     compiled = _jit(function, pipeline_class=KernelCompiler)
     kernel_cache.enable(compiled)
     return compiled

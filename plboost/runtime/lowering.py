@@ -15,6 +15,8 @@ from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
 from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import get_definition, guard
 from numba.core.lowering import Lower
+from numba.core.pythonapi import NativeValue, PythonAPI
+from numba.np.numpy_support import as_dtype
 
 
 class _Lower(Lower):
@@ -39,6 +41,10 @@ class _Lower(Lower):
 
     def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
         return cgutils.alloca_once(self.builder, lltype, name=name)
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        self.context.get_python_api = functools.partial(_Unboxing, self.context)  # the context is this function's
+        super().create_cpython_wrapper(release_gil)
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
         if op not in (operator.pow, operator.ipow):  # Numba would search for a form with constant operands
@@ -130,6 +136,35 @@ class _Lower(Lower):
 
     def _as(self, variable: Any, kind: Any) -> Any:
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
+
+
+class _Unboxing(PythonAPI):
+    _is_checked = False
+
+    def to_native_value(self, kind: Any, given: Any) -> Any:
+        """Numba's checks of arrays, with one message for each argument and not for each array in it."""
+        if self._is_checked or not isinstance(kind, types.Array | types.BaseTuple):
+            return (
+                self._array(kind, given) if isinstance(kind, types.Array) else super().to_native_value(kind, given)
+            )
+        self._is_checked = True
+        native = self.to_native_value(kind, given)
+        self._is_checked = False
+        with self.builder.if_then(native.is_error, likely=False):
+            self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
+        return native
+
+    def _array(self, kind: Any, given: Any) -> Any:
+        builder, model = self.builder, self.context.data_model_manager[kind]
+        with builder.goto_entry_block():
+            slot = builder.alloca(model.get_value_type())
+        is_no_array = cgutils.is_not_null(
+            builder, self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
+        )
+        fields = builder.load(slot)
+        size = model.get(builder, fields, "itemsize")
+        is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
+        return NativeValue(fields, is_error=builder.or_(is_no_array, is_other_size))
 
 
 def _axes(index: Any) -> tuple[Any, ...]:

@@ -95,6 +95,7 @@ def task(function: Compiled) -> Compiled:
         compiled = body.overloads[called.args]
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            builder.function.attributes.add("optsize")  # what hands out tasks has no long loops to unroll
             # The arguments stay on the caller's stack, which outlives the job.
             stored = cgutils.alloca_once_value(builder, args[0])
             entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("task"))

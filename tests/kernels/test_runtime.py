@@ -1,18 +1,13 @@
-"""The team of threads, their default number, and the kernels' cache on disk."""
+"""The team of threads, and their default number."""
 
 import functools
 import os
-import shutil
-import subprocess
-import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import plboost
 from plboost.runtime import threads
 from plboost.runtime.intrinsics import atomic_add
 from plboost.runtime.jit import kernel
@@ -124,48 +119,3 @@ def test_the_default_is_the_affinity_or_else_all_cores(host, monkeypatch):
     assert threads.default_threads() == 16
     monkeypatch.delattr(os, "sched_getaffinity")
     assert threads.default_threads() == 64
-
-
-def output_of(script, folder):
-    """Run a script with the plboost that is in a folder."""
-    done = subprocess.run([sys.executable, "-B", "-c", script], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-PACKAGE = Path(plboost.__file__).parent
-WORK = """
-import plboost, polars as pl
-frame = pl.DataFrame({"x": range(300), "label": list("abc") * 100, "y": list("uvwuu") * 60})
-model = plboost.fit(frame, "y", n_estimators=3, valid=0.2, n_threads=2)
-model.predict(frame, "proba"), model.predict(frame, "leaf")
-"""
-COUNTING = """
-from numba.core import event
-with event.install_recorder("numba:compile") as recorder:
-    exec({!r})
-print(sorted({{str(each.data["dispatcher"]) for _, each in recorder.buffer}}))
-"""
-
-
-def test_a_second_process_compiles_nothing():
-    exec(WORK, {})
-    assert output_of(COUNTING.format(WORK), PACKAGE.parent) == "[]"
-
-
-def test_editing_a_helper_two_imports_away_invalidates_the_cache(tmp_path):
-    copy = shutil.copytree(PACKAGE, tmp_path / "plboost", ignore=shutil.ignore_patterns("__pycache__"))
-
-    def write(name, decorator, body, uses=None):
-        imports = f"from plboost.{uses} import {uses}\n" if uses else ""
-        definition = f"@{decorator}\ndef {name}():\n    return {body}\n"
-        (copy / f"{name}.py").write_text(f"{imports}from plboost.runtime.jit import {decorator}\n{definition}")
-
-    write("outer", "kernel", "middle()", uses="middle")
-    write("middle", "helper", "inner()", uses="inner")
-    write("inner", "inline", "1")
-    script = "from plboost.outer import outer; print(outer(), 'loaded' if outer.stats.cache_hits else 'compiled')"
-    assert output_of(script, tmp_path) == "1 compiled"
-    assert output_of(script, tmp_path) == "1 loaded"
-    write("inner", "inline", "2")
-    assert output_of(script, tmp_path) == "2 compiled"

@@ -1,0 +1,164 @@
+"""The kernels' cache on disk, tried on a small kernel in a copy of the package, by new processes."""
+
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import plboost
+
+PACKAGE = Path(plboost.__file__).parent
+CALL = """
+import numpy
+from plboost.outer import outer
+print(outer(numpy.arange(2.0)[:1]), "loaded" if outer.stats.cache_hits else "compiled")
+"""
+
+
+class Install:
+    def __init__(self, root):
+        self.root, self.package = root, root / "plboost"
+        shutil.copytree(PACKAGE / "runtime", self.package / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(PACKAGE / "errors.py", self.package)
+        (self.package / "__init__.py").touch()
+        self.write("outer", "kernel", "middle(x)", uses="middle")
+        self.write("middle", "helper", "inner(x)", uses="inner")
+        self.write("inner", "inline", "x[0] + 1")
+
+    def write(self, name, decorator, body, uses=None):
+        imports = f"from plboost.{uses} import {uses}\n" if uses else ""
+        definition = f"@{decorator}\ndef {name}(x):\n    return {body}\n"
+        (self.package / f"{name}.py").write_text(
+            f"{imports}from plboost.runtime.jit import {decorator}\n{definition}"
+        )
+
+    def start(self, script=CALL, stderr=subprocess.PIPE, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+        home = {"HOME": str(self.root / "home"), "XDG_CACHE_HOME": str(self.root / "home")}
+        command, environment = [sys.executable, "-B", "-c", script], inherited | home | variables
+        return subprocess.Popen(
+            command, cwd=self.root, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+        )
+
+    def run(self, script=CALL, **variables):
+        return output_of(self.start(script, **variables))
+
+    def entries(self):
+        return sorted(self.root.rglob("*.nbc"))
+
+
+def output_of(process):
+    """Nothing may be said in a pipe."""
+    output, errors = process.communicate()
+    assert (process.returncode, errors or "") == (0, "")
+    return output.strip()
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_editing_a_helper_two_imports_away_invalidates_the_cache(install):
+    assert install.run() == "1.0 compiled"
+    assert install.run() == "1.0 loaded"
+    install.write("inner", "inline", "x[0] + 2")
+    assert install.run() == "2.0 compiled"
+    assert len(install.entries()) == 1
+
+
+def test_a_process_that_imported_the_old_source_leaves_no_stale_code(install):
+    edit = """
+from plboost import inner
+source = open(inner.__file__).read()
+with open(inner.__file__, "w") as file:
+    file.write(source.replace("+ 1", "+ 2"))
+"""
+    assert install.run(edit + CALL) == "1.0 compiled"
+    assert install.run() == "2.0 compiled"
+
+
+def test_each_processor_has_its_own_code(install):
+    assert install.run() == "1.0 compiled"
+    assert install.run(NUMBA_CPU_NAME="generic") == "1.0 compiled"
+    assert install.run() == "1.0 loaded"
+    assert len(install.entries()) == 2
+
+
+def test_bounds_are_checked_when_asked_for_whatever_is_cached(install):
+    install.write("inner", "inline", "x[1]")
+    assert install.run() == "1.0 compiled"
+    assert "IndexError" in install.start(NUMBA_BOUNDSCHECK="1").communicate()[1]
+
+
+def test_a_damaged_entry_is_replaced(install):
+    install.run()
+    [entry] = install.entries()
+    whole = entry.read_bytes()
+    at = whole.index(b"outer", 1000)  # in the machine code's symbols, where unpickling notices nothing
+    entry.write_bytes(whole[:at] + b"other" + whole[at + 5 :])
+    assert install.run() == "1.0 compiled"
+    assert install.run() == "1.0 loaded"
+
+
+def test_processes_that_start_at_once_share_a_cache(install):
+    dtypes, cache = ["float64", "int64"], {"NUMBA_CACHE_DIR": str(install.root / "shared")}
+    scripts = [CALL.replace("2.0", f"2, dtype='{dtype}'") for dtype in dtypes]
+    processes = [install.start(script, **cache) for script in scripts * 2]
+    assert [output_of(process).split()[0] for process in processes] == ["1.0", "1"] * 2
+    assert [install.run(script, **cache) for script in scripts] == ["1.0 loaded", "1 loaded"]
+    assert sorted((install.root / "shared" / "plboost").iterdir()) == install.entries()
+
+
+def test_a_read_only_install_uses_the_home_folder_or_else_none(install):
+    # Files stand where the folders would be, because permissions do not stop root.
+    (install.package / "__pycache__").touch()
+    (install.root / "home").touch()
+    assert install.run() == "1.0 compiled"
+    assert install.entries() == []
+    (install.root / "home").unlink()
+    assert install.run() == "1.0 compiled"
+    assert install.run() == "1.0 loaded"
+
+
+def test_an_image_that_was_moved_and_made_read_only_loads_without_the_compiler(install, tmp_path_factory):
+    install.run()
+    install.root = install.root.rename(tmp_path_factory.mktemp("moved") / "image")
+    no_writing = """
+import os, sys
+def refuse(event, args):
+    if event == "os.mkdir" or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        raise PermissionError
+sys.addaudithook(refuse)
+"""
+    report = "print('numba.np.linalg' in sys.modules)"
+    assert install.run(no_writing + CALL + report).split() == ["1.0", "loaded", "False"]
+
+
+def test_only_a_compile_is_announced_in_a_terminal(install):
+    def shown():
+        ours, theirs = pty.openpty()
+        with open(ours, "rb", 0) as screen, open(theirs, "wb", 0) as terminal:
+            output_of(install.start(CALL + "outer(numpy.arange(2))", stderr=terminal))
+            terminal.write(b"end")
+            text = b""
+            while not text.endswith(b"end"):
+                text += screen.read(4096)
+            return text.decode().splitlines()[:-1]
+
+    [line] = shown()
+    assert line.startswith("plboost: compiling")
+    assert str(install.package / "__pycache__") in line
+    assert shown() == []
+
+
+def test_an_unknown_numba_goes_the_long_way(install):
+    disguise = "import numba; numba.version_info = numba.version_info._replace(short=(9, 9))"
+    report = "print(*outer.overloads[outer.signatures[0]].metadata['pipeline_times']['nopython'])"
+    output = install.run(disguise + CALL + report)
+    assert output.startswith("1.0 compiled")
+    assert "native_lowering" in output
