@@ -1,6 +1,6 @@
 """Numba's compiler, without the work that kernels do not need. It halves the time of a first fit.
 
-Most of that time is spent in Python, on reference counts that kernels do not have, on typing the same
+Much of that time would go on reference counts that kernels do not have, on typing the same
 operators again, and on stack slots that LLVM must then take apart. The short cuts lean on Numba's insides,
 so a version that they were not tested with goes the long way, to the same results.
 """

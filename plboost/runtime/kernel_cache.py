@@ -116,16 +116,9 @@ def _announce() -> None:
     """Explain the wait, once, and only to someone at a terminal."""
     with contextlib.suppress(AttributeError, ValueError, OSError):  # the stream may be absent or closed
         if sys.stderr.isatty():
-            from tqdm import tqdm
-
             folder = writable_folder()
-            fate = (
-                f"They are kept in {folder}."
-                if folder
-                else "To keep them, set NUMBA_CACHE_DIR to a writable folder."
-            )
-            message = f"plboost: compiling kernels on first use, which takes some seconds. {fate}"
-            tqdm.write(message, sys.stderr, nolock=True)  # above any progress bar
+            fate = f"They are kept in {folder}" if folder else "A writable NUMBA_CACHE_DIR would keep them"
+            print(f"plboost: compiling kernels on first use, which takes some seconds. {fate}", file=sys.stderr)
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -31,7 +31,8 @@ class _Lower(Lower):
             for name in names & single.keys():
                 if single[name] >= at or single[name] not in dominators.get(at, ()):
                     del single[name]
-        self._singly_assigned_vars, self._blk_local_varmap = set(single), {}
+        self._singly_assigned_vars = set(single)
+        self._blk_local_varmap: dict[str, Any] = {}
 
     def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
         if name in self._singly_assigned_vars and not self._disable_sroa_like_opt:
@@ -68,7 +69,7 @@ class _Lower(Lower):
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
         if not self._is_plain(*signature.args):
             return super().lower_getitem(resty, expr, value, index, signature)
-        (array, _), result = signature.args, signature.return_type
+        array, result = signature.args[0], signature.return_type
         fields, data, shape = self._locate(value, index, signature)
         if shape:
             item = self._view(result, array, fields, data, shape)
@@ -95,15 +96,10 @@ class _Lower(Lower):
     def _locate(self, array: Any, index: Any, signature: Any) -> tuple[Any, Any, list[Any]]:
         """The array's fields, and the address and the shape of what the index picks."""
         builder, (kind, picker) = self.builder, signature.args[:2]
-        model, fields, picked = (
-            self.context.data_model_manager[kind],
-            self._as(array, kind),
-            self._as(index, picker),
-        )
-        data, shape = (
-            model.get(builder, fields, "data"),
-            cgutils.unpack_tuple(builder, model.get(builder, fields, "shape")),
-        )
+        fields, picked = self._as(array, kind), self._as(index, picker)
+        model = self.context.data_model_manager[kind]
+        data = model.get(builder, fields, "data")
+        shape = cgutils.unpack_tuple(builder, model.get(builder, fields, "shape"))
         if picker == types.slice2_type:
             start, stop = (self._bound(builder.extract_value(picked, k), shape[0]) for k in range(2))
             return fields, builder.gep(data, [start]), [self._positive(builder.sub(stop, start))]
@@ -128,9 +124,10 @@ class _Lower(Lower):
         builder, models = self.builder, self.context.data_model_manager
         strides = cgutils.unpack_tuple(builder, models[array].get(builder, fields, "strides"))[-len(shape) :]
         own = {"data": data, "nitems": functools.reduce(builder.mul, shape)}
+        own |= {"itemsize": models[array].get(builder, fields, "itemsize")}
         own |= {"shape": cgutils.pack_array(builder, shape), "strides": cgutils.pack_array(builder, strides)}
         view = models[kind].get_value_type()(None)
-        for name, field in (own | {"itemsize": models[array].get(builder, fields, "itemsize")}).items():
+        for name, field in own.items():
             view = models[kind].set(builder, view, field, name)
         return view
 
@@ -139,32 +136,28 @@ class _Lower(Lower):
 
 
 class _Unboxing(PythonAPI):
-    _is_checked = False
+    """Numba's checks of arrays, with a branch and a message for each argument instead of each array in it."""
+
+    _is_nested = False
 
     def to_native_value(self, kind: Any, given: Any) -> Any:
-        """Numba's checks of arrays, with one message for each argument and not for each array in it."""
-        if self._is_checked or not isinstance(kind, types.Array | types.BaseTuple):
-            return (
-                self._array(kind, given) if isinstance(kind, types.Array) else super().to_native_value(kind, given)
-            )
-        self._is_checked = True
-        native = self.to_native_value(kind, given)
-        self._is_checked = False
-        with self.builder.if_then(native.is_error, likely=False):
-            self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
+        is_nested, self._is_nested = self._is_nested, True
+        native = self._array(kind, given) if isinstance(kind, types.Array) else super().to_native_value(kind, given)
+        self._is_nested = is_nested
+        if not is_nested and isinstance(kind, types.Array | types.BaseTuple):
+            with self.builder.if_then(native.is_error, likely=False):
+                self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
         return native
 
     def _array(self, kind: Any, given: Any) -> Any:
         builder, model = self.builder, self.context.data_model_manager[kind]
         with builder.goto_entry_block():
             slot = builder.alloca(model.get_value_type())
-        is_no_array = cgutils.is_not_null(
-            builder, self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
-        )
+        status = self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
         fields = builder.load(slot)
         size = model.get(builder, fields, "itemsize")
         is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
-        return NativeValue(fields, is_error=builder.or_(is_no_array, is_other_size))
+        return NativeValue(fields, is_error=builder.or_(cgutils.is_not_null(builder, status), is_other_size))
 
 
 def _axes(index: Any) -> tuple[Any, ...]:

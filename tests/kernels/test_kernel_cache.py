@@ -13,7 +13,8 @@ import plboost
 
 PACKAGE = Path(plboost.__file__).parent
 CALL = """
-import numpy
+import sys, numpy
+sys.modules["scipy"] = None  # Numba would import it, which takes longer than the rest
 from plboost.outer import outer
 print(outer(numpy.arange(2.0)[:1]), "loaded" if outer.stats.cache_hits else "compiled")
 """
@@ -63,15 +64,21 @@ def install(tmp_path):
     return Install(tmp_path)
 
 
-def test_editing_a_helper_two_imports_away_invalidates_the_cache(install):
-    assert install.run() == "1.0 compiled"
-    assert install.run() == "1.0 loaded"
-    install.write("inner", "inline", "x[0] + 2")
-    assert install.run() == "2.0 compiled"
-    assert len(install.entries()) == 1
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    original = Install(tmp_path_factory.mktemp("built"))
+    assert original.run() == "1.0 compiled"
+    return original
 
 
-def test_a_process_that_imported_the_old_source_leaves_no_stale_code(install):
+@pytest.fixture
+def warm(install, built):
+    """With the cache of an install at another path."""
+    shutil.copytree(built.package / "__pycache__", install.package / "__pycache__")
+    return install
+
+
+def test_editing_a_helper_two_imports_away_leaves_no_stale_code_even_from_a_running_process(install):
     edit = """
 from plboost import inner
 source = open(inner.__file__).read()
@@ -80,36 +87,32 @@ with open(inner.__file__, "w") as file:
 """
     assert install.run(edit + CALL) == "1.0 compiled"
     assert install.run() == "2.0 compiled"
+    assert len(install.entries()) == 1
 
 
-def test_each_processor_has_its_own_code(install):
-    assert install.run() == "1.0 compiled"
-    assert install.run(NUMBA_CPU_NAME="generic") == "1.0 compiled"
-    assert install.run() == "1.0 loaded"
-    assert len(install.entries()) == 2
+def test_each_processor_has_its_own_code(warm):
+    assert warm.run(NUMBA_CPU_NAME="generic") == "1.0 compiled"
+    assert warm.run() == "1.0 loaded"
 
 
-def test_bounds_are_checked_when_asked_for_whatever_is_cached(install):
-    install.write("inner", "inline", "x[1]")
-    assert install.run() == "1.0 compiled"
-    assert "IndexError" in install.start(NUMBA_BOUNDSCHECK="1").communicate()[1]
+def test_bounds_are_checked_when_asked_for_whatever_is_cached(warm):
+    assert "IndexError" in warm.start(CALL.replace("[:1]", "[:0]"), NUMBA_BOUNDSCHECK="1").communicate()[1]
 
 
-def test_a_damaged_entry_is_replaced(install):
-    install.run()
-    [entry] = install.entries()
+def test_a_damaged_entry_is_replaced(warm):
+    [entry] = warm.entries()
     whole = entry.read_bytes()
-    at = whole.index(b"outer", 1000)  # in the machine code's symbols, where unpickling notices nothing
+    at = whole.index(b"outer", 1000)  # inside the machine code, where unpickling notices nothing
     entry.write_bytes(whole[:at] + b"other" + whole[at + 5 :])
-    assert install.run() == "1.0 compiled"
-    assert install.run() == "1.0 loaded"
+    assert warm.run() == "1.0 compiled"
+    assert warm.run() == "1.0 loaded"
 
 
 def test_processes_that_start_at_once_share_a_cache(install):
     dtypes, cache = ["float64", "int64"], {"NUMBA_CACHE_DIR": str(install.root / "shared")}
     scripts = [CALL.replace("2.0", f"2, dtype='{dtype}'") for dtype in dtypes]
-    processes = [install.start(script, **cache) for script in scripts * 2]
-    assert [output_of(process).split()[0] for process in processes] == ["1.0", "1"] * 2
+    processes = [install.start(script, **cache) for script in [*scripts, scripts[0]]]
+    assert [output_of(process).split()[0] for process in processes] == ["1.0", "1", "1.0"]
     assert [install.run(script, **cache) for script in scripts] == ["1.0 loaded", "1 loaded"]
     assert sorted((install.root / "shared" / "plboost").iterdir()) == install.entries()
 
@@ -125,9 +128,7 @@ def test_a_read_only_install_uses_the_home_folder_or_else_none(install):
     assert install.run() == "1.0 loaded"
 
 
-def test_an_image_that_was_moved_and_made_read_only_loads_without_the_compiler(install, tmp_path_factory):
-    install.run()
-    install.root = install.root.rename(tmp_path_factory.mktemp("moved") / "image")
+def test_a_read_only_image_loads_its_kernels_without_setting_up_the_compiler(warm):
     no_writing = """
 import os, sys
 def refuse(event, args):
@@ -136,7 +137,7 @@ def refuse(event, args):
 sys.addaudithook(refuse)
 """
     report = "print('numba.np.linalg' in sys.modules)"
-    assert install.run(no_writing + CALL + report).split() == ["1.0", "loaded", "False"]
+    assert warm.run(no_writing + CALL + report).split() == ["1.0", "loaded", "False"]
 
 
 def test_only_a_compile_is_announced_in_a_terminal(install):

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba.extending import register_jitable
 
-from plboost.runtime.jit import helper, kernel, pinned
+from plboost.runtime.jit import kernel, pinned
 
 
-@helper
+@register_jitable
 def weigh(row):
     total = 100 * len(row) + row.size + row.strides[0]
     for i in range(len(row)):
