@@ -37,6 +37,7 @@ class _KernelLibrary(JITCodeLibrary):
             # Python calls only the wrapper. Once private, the others lose the arguments that they do not use.
             if not function.is_declaration and not function.name.startswith("_ZN7cpython"):
                 function.linkage = Linkage.internal
+                function.name += f".in.{self.name}"  # or the loader would take it for the helper as it was
         builder = self._codegen._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
 
@@ -127,9 +128,8 @@ def _quick_typing(context: Any) -> Any:
     )
     quick.resolve_setitem = functools.cache(context.resolve_setitem)
     quick.resolve_getattr = functools.cache(context.resolve_getattr)
-    least, greatest = _extreme("min_vararg"), _extreme("max_vararg")
     quick.resolve_value_type = lambda value: context.resolve_value_type(
-        least if value is min else greatest if value is max else value
+        _MIN if value is min else _MAX if value is max else value
     )
     return quick
 
@@ -146,3 +146,6 @@ def _extreme(name: str) -> Any:
         return signature.return_type(packed), build
 
     return extreme
+
+
+_MIN, _MAX = _extreme("min_vararg"), _extreme("max_vararg")

@@ -26,9 +26,9 @@ class Install:
         shutil.copytree(PACKAGE / "runtime", self.package / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(PACKAGE / "errors.py", self.package)
         (self.package / "__init__.py").touch()
-        self.write("outer", "kernel", "middle(x)", uses="middle")
+        self.write("outer", "kernel", "min(middle(x), 9)", uses="middle")
         self.write("middle", "helper", "inner(x)", uses="inner")
-        self.write("inner", "inline", "x[0] + 1")
+        self.write("inner", "inline", "max(x[0], 0) + 1")
 
     def write(self, name, decorator, body, uses=None):
         imports = f"from plboost.{uses} import {uses}\n" if uses else ""

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba.extending import register_jitable
 
-from plboost.runtime.jit import kernel, pinned
+from plboost.runtime.jit import helper, kernel, pinned
 
 
 @register_jitable
@@ -75,3 +75,10 @@ def test_compiling_leaves_the_collector_and_the_users_numba_as_they_were():
     assert gc.isenabled()
     assert kernel(lambda x: min(x, 0))(1) == 0
     assert numba.njit(lambda: min([3, 2]))() == 2
+
+
+def test_a_helper_that_a_kernel_has_specialised_still_serves_other_callers():
+    last = helper(lambda unused, values, scale: values[-1] * scale)
+    values = np.arange(4.0)
+    assert kernel(lambda values: last(values, values, 2.0))(values) == 6
+    assert numba.njit(lambda values: last(values, values[:3], 5.0))(values) == 10
