@@ -12,6 +12,7 @@ import lightgbm
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+import scipy.sparse
 import xgboost
 from workloads import Workload
 
@@ -22,10 +23,10 @@ Fit = Callable[[int], Predict]  # trains for so many rounds
 
 
 class Matrices(NamedTuple):
-    """Row-major Float32, with codes for labels."""
+    """Row-major or CSR Float32, with codes for labels."""
 
-    train: np.ndarray
-    test: np.ndarray
+    train: Any
+    test: Any
     target: np.ndarray
     is_label: list[bool]
     query_sizes: np.ndarray | None
@@ -51,9 +52,10 @@ def _matrices(work: Workload) -> Matrices:
         f.drop("y", "query", strict=False).with_columns(codes).select(pl.all().to_physical())
         for f in (work.train, work.test)
     )
+    form = scipy.sparse.csr_matrix if work.is_sparse else np.asarray
     return Matrices(
-        train.cast(pl.Float32).to_numpy(order="c"),
-        test.cast(pl.Float32).to_numpy(order="c"),
+        form(train.cast(pl.Float32).to_numpy(order="c")),
+        form(test.cast(pl.Float32).to_numpy(order="c")),
         work.train["y"].to_numpy(),
         [name in labels.columns for name in train.columns],
         work.train["query"].rle().struct.field("len").to_numpy() if "query" in work.train else None,

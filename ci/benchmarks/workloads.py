@@ -22,6 +22,7 @@ class Workload:
     task: Task
     rounds: int = 100
     leaves: int = 0  # 0: level by level to depth 6; otherwise best first, with no limit on depth
+    is_sparse: bool = False  # the peers get CSR
 
 
 def normal_frame(n_rows: int, n_features: int, seed: int, is_binary: bool) -> pl.DataFrame:
@@ -49,6 +50,20 @@ def leafwise(scale: float) -> Workload:
 def wide(scale: float) -> Workload:
     train, test = (normal_frame(int(100_000 * scale), 500, seed, is_binary=False) for seed in (2, 3))
     return Workload(train, test, tasks.REGRESSION, rounds=50)
+
+
+def sparse(scale: float) -> Workload:
+    """Eight dense features, and 992 that are zero in 98% of the rows."""
+
+    def frame(n_rows: int, seed: int) -> pl.DataFrame:
+        dense, rng = normal_frame(n_rows, 8, seed, is_binary=False), np.random.default_rng(seed + 10)
+        z, columns = dense["y"].to_numpy().copy(), {}
+        for k, slope in enumerate(np.random.default_rng(1).normal(0, 0.2, 992).tolist()):
+            columns[f"s{k}"] = abs(rng.standard_normal(n_rows, np.float32)) * (rng.random(n_rows) < 0.02)
+            z += slope * columns[f"s{k}"]
+        return dense.hstack(pl.DataFrame(columns)).with_columns(y=pl.Series(z > np.median(z)).cast(pl.Int8))
+
+    return Workload(*(frame(int(200_000 * scale), seed) for seed in (2, 3)), tasks.BINARY, is_sparse=True)
 
 
 def flights(scale: float) -> Workload:
@@ -137,5 +152,6 @@ def _divide(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 WORKLOADS: dict[str, Callable[[float], Workload]] = {
-    make.__name__: make for make in (dense, leafwise, wide, flights, small, multiclass, ranking, poisson, quantile)
+    make.__name__: make
+    for make in (dense, leafwise, wide, sparse, flights, small, multiclass, ranking, poisson, quantile)
 }
