@@ -67,7 +67,7 @@ def _common_labels(
     """The sorted labels, and the positions of at most `limit` of the heaviest.
 
     Many labels go by their rows instead, because weights can follow the target, and those that tie at the limit
-    all go without, as do unique ids: they are only noise to split on.
+    all go without: a few unique ids are only noise to split on.
     """
     counts = np.bincount(codes, minlength=1)
     totals = counts if weights is None else np.zeros_like(counts)
@@ -83,8 +83,6 @@ def _common_labels(
     heaviest = np.argsort(-totals, kind="stable")
     if are_many:
         limit = int(np.count_nonzero(totals > totals[heaviest[limit]]))
-    elif len(labels) > FEW_LABELS and weights is None and totals.max() == 1:
-        limit = 0
     return labels, np.sort(heaviest[:limit])
 
 

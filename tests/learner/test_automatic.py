@@ -151,11 +151,6 @@ def test_a_surveys_large_weights_are_not_taken_for_tallies():
     assert loss(train.boost.fit("y", weight="w"), test) < 1.01 * np.log(2)
 
 
-def test_unique_ids_do_not_hurt_where_each_could_have_a_bin():
-    train = rows(200).with_columns(id=pl.int_range(200).cast(pl.String))
-    assert "id" not in train.boost.fit("y", n_estimators=20).trees()["feature"]
-
-
 def test_no_limit_on_the_leaves_keeps_the_limit_on_the_depth():
     assert rows(200).boost.fit("y", max_leaves=0).options["max_depth"] == 6
 
