@@ -13,16 +13,22 @@ from plboost.errors import BoostError, DataError, OptionError, listing
 
 Frame = pl.DataFrame | pl.LazyFrame
 
+_INTERRUPTED = ("Query interrupted", "KeyboardInterrupt")  # what DuckDB and Arrow's C interface make of Ctrl-C
+
 
 def as_frame(data: Any, argument: str = "data") -> Frame:
     if isinstance(data, Frame):
         return data
     if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(data, datasets.Dataset):
         return pl.scan_pyarrow_dataset(data)
+    return from_arrow(as_table(data, argument))
+
+
+def as_table(data: Any, argument: str) -> pa.Table:
     if hasattr(data, "__arrow_c_stream__"):
         with reading(argument):
             table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
-            return from_arrow(table.drop_columns(pandas_index(table.schema)))
+            return table.drop_columns(pandas_index(table.schema))
     raise DataError(
         f"`{argument}` is a {type(data).__name__}, not a table\n\n"
         "Pass a Polars frame, a pyarrow Dataset, or an object with `__arrow_c_stream__`."
@@ -37,6 +43,8 @@ def reading(argument: str) -> Iterator[None]:
     except (BoostError, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
+        if str(error).rstrip().endswith(_INTERRUPTED):
+            raise KeyboardInterrupt from error
         raise DataError(f"`{argument}` could not be read as a table: {error}") from error
 
 

@@ -13,16 +13,18 @@ from plboost.api import inspection, summary
 from plboost.api.dependence import Scale, partial_dependence
 from plboost.api.dtypes import class_labels
 from plboost.api.examples import Role, Target, read_examples, resolve_roles
-from plboost.api.frames import Frame, as_frame, column, read
+from plboost.api.frames import Frame, column, require_columns
 from plboost.api.lazy import check_schema
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.api.plots import Plots
+from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.options import check_options
+from plboost.runtime.storage import Storage
 
 _HISTORY = pl.Schema({"round": pl.Int64(), "set": pl.String(), "metric": pl.String(), "value": pl.Float64()})
 
@@ -76,14 +78,19 @@ class Model:
 
     def predict(self, data: Any, output: Output = "value", *, strict: bool = False) -> pl.Series:
         """The prediction for each row of a DataFrame or an Arrow table, in order."""
-        predictor, frame = self._predictor(output, strict), as_frame(data)
+        predictor = self._predictor(output, strict)
         if isinstance(data, pl.LazyFrame):
             raise DataError(
                 "a LazyFrame's rows have no fixed order, so a Series could not be matched to them\n\n"
                 "Use `frame.boost.predict(model)`, which adds the prediction as a column."
             )
-        predictor.require_sources(frame)
-        return predictor(read(frame, predictor.sources)[0])
+        if isinstance(data, pl.DataFrame):  # without its schema, which takes longer than scoring a row
+            predictor.require_sources(data)
+            return predictor([data.get_column(name) for name in predictor.sources])
+        source = as_source(data)
+        require_columns(predictor.sources, source.schema, "the model")
+        found = source.read(predictor.sources, Storage())
+        return predictor([found[name] for name in predictor.sources])
 
     def transform(
         self, stream: Any, output: Output = "value", *, name: str = NAME, strict: bool = False

@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import as_frame, column, from_arrow, pandas_index, reading
+from plboost.api.frames import as_table, column, from_arrow, pandas_index, reading
 from plboost.api.spool import gather
 from plboost.errors import DataError, listing
 from plboost.runtime.storage import Storage
 
 _VALUES_PER_BATCH, _FEWEST_PER_BATCH = 1 << 19, 1 << 14
+
+_begun: WeakSet[pa.RecordBatchReader] = WeakSet()  # read again, one would give only the rows that are left
 
 
 class Source:
@@ -45,6 +48,16 @@ class _InMemory(Source):
 
     def as_frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         return self._frame
+
+
+class _Table(Source):
+    """Only the columns that are read pass through Polars, so the others may have any type."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table, self.schema = table, _polars_schema(table.schema)
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        return from_arrow(self._table.select(names)).to_dict()
 
 
 class _Query(Source):
@@ -100,6 +113,8 @@ def as_source(data: Any, argument: str = "data") -> Source:
     """No row is read yet."""
     if isinstance(data, Source):
         return data
+    if isinstance(data, pl.DataFrame):
+        return _InMemory(data)
     if isinstance(data, pl.LazyFrame):
         with reading(argument):
             schema = data.collect_schema()
@@ -110,9 +125,9 @@ def as_source(data: Any, argument: str = "data") -> Source:
         with reading(argument):
             schema = _polars_schema(pa.table(data.limit(0)).schema)
         return _Query(schema, partial(_project, data), argument)
-    is_in_memory = isinstance(data, pl.DataFrame | pa.Table) or _is(data, "pandas", "DataFrame")
+    is_in_memory = isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "pandas", "DataFrame")
     if is_in_memory or not hasattr(data, "__arrow_c_stream__"):
-        return _InMemory(as_frame(data, argument))  # type: ignore[arg-type]
+        return _Table(as_table(data, argument))
     with reading(argument):
         # Through the C interface, a batch of other types would be taken for one of the declared types.
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
@@ -165,6 +180,12 @@ def _project(relation: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
 
 
 def _drain(reader: pa.RecordBatchReader, argument: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    if reader in _begun:
+        raise DataError(
+            f"`{argument}` is a stream that has been read already, in whole or in part\n\n"
+            "Open it again. For several fits on one reading, make a `plboost.Dataset` of it."
+        )
+    _begun.add(reader)
     declared = {field.name: field.type for field in reader.schema}
     for batch in reader:
         if not batch.schema.equals(reader.schema):

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from plboost.api.frames import from_arrow
+from plboost.data.limits import check_rows
 from plboost.runtime.storage import Storage
 
 _MOST_PER_FLUSH = 1 << 27
@@ -25,7 +26,7 @@ def gather(batches: Iterable[pl.DataFrame], schema: pl.Schema, storage: Storage)
     if is_last:
         storage.hold(n_bytes)
         return pl.concat([pl.DataFrame(schema=schema), *held], rechunk=False).to_dict()
-    with storage.new_file() as file:
+    with storage.writing(), storage.new_file() as file:  # in this order, because closing writes too
         spool = _Spool(file, storage)
         spool.write(held)
         for held, _, _ in groups:
@@ -52,8 +53,9 @@ def _groups(
     """Lists of as many batches as memory may hold, each with its bytes and whether it is the last."""
     n_views = sum(leaf in (pl.String, pl.Binary) for dtype in schema.values() for leaf in leaves(dtype))
     held: list[pl.DataFrame] = []
-    n_bytes = n_rows = n_groups = 0
+    n_bytes = n_rows = n_groups = n_read = 0
     for batch in batches:
+        check_rows(n_read := n_read + len(batch))
         held.append(batch)
         n_bytes += int(batch.estimated_size()) + _CHUNK_BYTES * batch.width + _VIEW_BYTES * n_views * len(batch)
         n_rows += len(batch)
@@ -89,18 +91,16 @@ class _Spool:
     def _append(self, series: pl.Series) -> slice:
         stream = io.BytesIO()
         series.rechunk().to_frame().write_ipc_stream(stream, compat_level=pl.CompatLevel.newest())
-        with self._storage.writing():
-            # The values end at the end mark. Polars would copy those that are not aligned.
-            self._file.write(bytes(-(self._file.tell() + stream.tell() - _END_MARK) % _ALIGNMENT))
-            start = self._file.tell()
-            self._file.write(stream.getbuffer())
-            self._file.flush()
+        # The values end at the end mark. Polars would copy those that are not aligned.
+        self._file.write(bytes(-(self._file.tell() + stream.tell() - _END_MARK) % _ALIGNMENT))
+        start = self._file.tell()
+        self._file.write(stream.getbuffer())
         return slice(start, start + stream.tell())
 
     def columns(self) -> dict[str, pl.Series]:
-        with self._storage.writing():
-            size = self._file.tell()
-            mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) if size else b"")
+        self._file.flush()
+        size = self._file.tell()
+        mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) if size else b"")
         self._storage.has_spilled = True
 
         def read(chunk: slice | pl.Series, like: pl.Series) -> pl.Series:

@@ -129,7 +129,7 @@ class Storage:
         whole = self._last_file() if self._last_file else None
         if whole is None or self._filled + n_bytes > len(whole):
             size = max(n_bytes, self.in_files // 8)
-            with self.new_file() as file, self.writing():
+            with self.writing(), self.new_file() as file:
                 _reserve_blocks(file, size)
                 whole = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
             self._count(whole, size, "in_files")

@@ -208,6 +208,8 @@ def failing(error):
         ),
         (lambda: Foreign(failing(OSError("line dropped"))), plboost.DataError, "line dropped"),
         (lambda: failing(KeyboardInterrupt()), KeyboardInterrupt, None),
+        (lambda: failing(RuntimeError("Query interrupted")), KeyboardInterrupt, None),  # as DuckDB raises it
+        (lambda: Foreign(failing(KeyboardInterrupt())), KeyboardInterrupt, None),
         (lambda: failing(lambda batch: batch.drop_columns("x")), plboost.DataError, "'x' was double.*absent"),
         (
             lambda: failing(lambda batch: batch.set_column(0, "x", pa.array(range(250)))),
@@ -226,6 +228,26 @@ def test_a_source_that_fails_half_way_gives_no_model_and_leaves_no_file(source, 
         fitted(source(), temp_dir=tmp_path, **SPOOLING)
     assert not open_files(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_what_is_left_of_a_stream_is_not_taken_for_all_of_it():
+    batches = FRAME.to_arrow().to_batches(250)
+    spoilt = pa.RecordBatchReader.from_batches(batches[0].schema, [batches[0].drop_columns("x"), *batches[1:]])
+    with pytest.raises(plboost.DataError, match="changed mid-stream"):
+        fitted(spoilt)
+    with pytest.raises(plboost.DataError, match="`data` is a stream that has been read already"):
+        fitted(spoilt)
+    with pytest.raises(plboost.DataError, match="`valid` is a stream that has been read already"):
+        fitted(stream := reader(FRAME), valid=stream)
+
+
+def test_a_column_that_polars_cannot_read_may_be_beside_the_features():
+    spans = pa.array([(1, 2, 3)] * len(FRAME), pa.month_day_nano_interval())
+    table = FRAME.to_arrow().append_column("span", spans)
+    model = plboost.fit(table, pl.col("y") * 1, features=FRAME.columns[:-1], n_estimators=3)
+    assert model.to_bytes() == fitted(FRAME, pl.col("y") * 1)
+    for source in (table, table.to_reader(250), pyarrow.dataset.dataset(table)):
+        assert model.predict(source).equals(model.predict(FRAME))
 
 
 @pytest.mark.parametrize("source", [FRAME.lazy().head(0), reader(FRAME.head(0))])
@@ -247,14 +269,14 @@ def test_a_full_disk_is_an_error():
 import resource, numpy as np, polars as pl, plboost
 frame = pl.DataFrame(np.random.default_rng(0).random((20_000, 100)))
 frame.head(50).boost.dataset("column_0")
-resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-for data in (frame.lazy(), frame):
+resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+for data in (frame.lazy(), frame, frame.to_arrow().to_reader(10)):  # the last fails with bytes still buffered
     try:
-        data.boost.dataset("column_0", memory_limit="2MB", n_estimators=1)
+        plboost.Dataset(data, "column_0", memory_limit="2MB", n_estimators=1)
     except plboost.OptionError as error:
         print("no room" in str(error) and "`temp_dir`" in str(error))
 """
-    assert python(script).split() == ["True", "True"]
+    assert python(script).split() == ["True"] * 3
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="the blocks are written instead")
