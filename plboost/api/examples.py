@@ -10,6 +10,7 @@ from plboost.api.series import scalar_column
 from plboost.api.sources import Source, as_source
 from plboost.data.column import Column
 from plboost.data.examples import Examples
+from plboost.data.limits import MOST_FEATURES, require_at_most
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.storage import Storage
 
@@ -50,6 +51,8 @@ def read_examples(
     """The examples, and each role's values as Polars has them."""
     source, storage = as_source(data), storage or Storage()
     require_columns(sources, source.schema, "the model")
+    n_features = sum(_n_scalars(source.schema[name]) for name in sources)
+    require_at_most(MOST_FEATURES, n_features, "features", "Choose fewer, with `features=`.")
     found = source.read(list(dict.fromkeys([*sources, *(name for role in roles for name in role.reads)])), storage)
     series = [values.alias(role.title) for role, values in zip(roles, _compute(source, found, roles), strict=True)]
     columns = [
@@ -61,6 +64,14 @@ def read_examples(
         {option: each for option, each in columns if option not in ("target", "valid")},
     )
     return examples, {role.option: values for role, values in zip(roles, series, strict=True)}
+
+
+def _n_scalars(dtype: Any) -> int:
+    if isinstance(dtype, pl.BaseExtension):
+        return _n_scalars(dtype.ext_storage())
+    if isinstance(dtype, pl.Struct):
+        return sum(_n_scalars(field.dtype) for field in dtype.fields)
+    return dtype.size * _n_scalars(dtype.inner) if isinstance(dtype, pl.Array) else 1
 
 
 def _compute(source: Source, found: dict[str, pl.Series], roles: list[Resolved]) -> list[pl.Series]:

@@ -68,6 +68,7 @@ def unpack(
     try:
         start = _PREFIX.size + length
         header, sections = json.loads(bytes(body[_PREFIX.size : start])), {}
+        json.dumps(header, allow_nan=False, ensure_ascii=False).encode()  # no infinity, and no half of a character
         for name, size in header.pop("sections").items():
             if size < 0:
                 raise ValueError("a section has a negative size")

@@ -10,6 +10,7 @@ import numpy as np
 
 from plboost.data.column import TIME_KINDS
 from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
+from plboost.data.limits import check_nodes
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError
 from plboost.model.container import pack, unpack
@@ -174,6 +175,7 @@ def _check_cuts(cuts: Cuts) -> None:
     _require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
     _require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
     _require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
+    "".join([*feature.place, *feature.labels]).encode()  # JSON can spell half of a character
     _require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
     _require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
     _require(
@@ -197,6 +199,7 @@ def _check_forest(forest: Forest) -> None:
         _check_cuts(cuts)
     _require(all(a.feature.key <= b.feature.key for a, b in pairwise(forest.cuts)), "the features are out of order")
     nodes = forest.nodes
+    check_nodes(len(nodes))
     _require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")
     _require(((nodes["feature"] >= -1) & (nodes["feature"] < len(forest.cuts))).all(), "a feature is out of range")
     _require(np.isfinite(nodes["value"]).all() and (nodes["missing_left"] <= 1).all(), "a value is out of range")

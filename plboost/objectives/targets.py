@@ -9,11 +9,11 @@ import numpy as np
 
 from plboost.data.column import Column
 from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
+from plboost.data.limits import MOST_CLASSES
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.maths import exact_mean, integer_weights, log
 
-_MOST_CLASSES = 10_000
 _LARGEST_MEAN_COUNT = 16  # beyond it, exact counts would fill the histograms' packed cells too often
 
 
@@ -93,7 +93,7 @@ class TargetSchema:
         return Targets(values, examples.weights(), offsets, events, groups, examples.cluster)
 
     def with_classes(self, examples: Examples, objective: object, positive: object) -> "TargetSchema":
-        name, found = examples.target.name, set(labels_and_codes(examples)[0].values())
+        name, found = examples.target.name, learnable_classes(examples)
         classes = [label for label in self.dtype.get("categories") or sorted(found) if label in found]
         if len(classes) < 2:
             raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
@@ -102,12 +102,6 @@ class TargetSchema:
                 f"objective 'binary' needs two classes, but target {name!r} has {len(classes)}: "
                 f"{listing(classes)}\n\n"
                 "Use `objective='multiclass'`, or a Boolean expression as the target."
-            )
-        n_rows = examples.count()
-        if len(classes) > min(_MOST_CLASSES, max(100, n_rows // 2)):
-            raise DataError(
-                f"target {name!r} has {len(classes)} classes in {n_rows} rows, too many to learn\n\n"
-                "If it holds numbers, cast it to a numeric dtype and use regression. Otherwise merge rare classes."
             )
         if positive is not None:
             if positive not in classes:
@@ -154,12 +148,29 @@ def labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
         target = target.as_codes()
         codes = read_complete(target, examples.rows, "target", cluster)
         found = sorted(set().union(*cluster.gather(target.labels(examples.rows))))
+        _refuse_ids(examples, len(found), MOST_CLASSES)
         return dict(enumerate(found)), target.lookup({label: at for at, label in enumerate(found)})[codes]
     read_numbers(target, examples.rows, "target", cluster)  # for its errors; large integers would be rounded in it
     values = target.read(examples.rows)[0]
     distinct = np.unique(np.concatenate(cluster.gather(np.unique(values))))
+    _refuse_ids(examples, len(distinct), MOST_CLASSES)
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)
+
+
+def learnable_classes(examples: Examples) -> set[Any]:
+    found = set(labels_and_codes(examples)[0].values())
+    _refuse_ids(examples, len(found), max(100, examples.count() // 2))
+    return found
+
+
+def _refuse_ids(examples: Examples, n_classes: int, most: int) -> None:
+    if n_classes > most:
+        raise DataError(
+            f"target {examples.target.name!r} has {n_classes} classes in {examples.count()} rows, too many to "
+            f"learn: the limit is {most:,}\n\n"
+            "If it holds numbers, cast it to a numeric dtype and use regression. Otherwise merge rare classes."
+        )
 
 
 def _read_offsets(examples: Examples) -> np.ndarray | None:

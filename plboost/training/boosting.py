@@ -10,6 +10,7 @@ import numpy as np
 from plboost.backends import open_backend
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Rows, Workload
+from plboost.data.limits import check_nodes
 from plboost.errors import BoostError
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.editing import compacted, first_trees
@@ -145,6 +146,7 @@ class Booster:
 
     def _model(self, n_rounds: int, history: list[Record]) -> Ensemble:
         problem, whole = self._problem, join_all(self._forests + self._latest())
+        check_nodes(len(whole.nodes))
         forest = compacted(first_trees(whole, n_rounds * problem.objective.n_outputs))
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.container import pack, unpack
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options, learning_options, thread_count, with_defaults
+from plboost.options import Options, check_options, learning_options, thread_count, with_defaults
 from plboost.training.binned import Binned
 from plboost.training.problem import Problem
 from plboost.training.shelf import Shelf
@@ -38,7 +39,8 @@ class Checkpoint:
         place = options["checkpoint"]
         self._shelf = place if isinstance(place, Shelf) else Shelf(place)
         self._due = 0.0
-        self._n_outputs = problem.objective.n_outputs
+        self._problem = problem
+        self._features = [cuts.feature for cuts in train.index.cuts if not cuts.feature.encoding]
         self._options = _spelled_out(
             learning_options(options) | {"early_stopping_rounds": options.get("early_stopping_rounds")}
         )
@@ -51,23 +53,19 @@ class Checkpoint:
         title, fix = self._shelf.title, f"\n\n{self._shelf.fix}"
         try:
             saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
-            for name in sorted({*saved, *self._options}):
-                if saved.get(name) != self._options.get(name):
-                    raise OptionError(
-                        f"{title} is from a fit with `{name}={saved.get(name)!r}`, "
-                        f"not {self._options.get(name)!r}{fix}"
-                    )
-            if header["data"] != self._data:
-                raise DataError(f"{title} is from a fit on other data{fix}")
-            model, planned = file.from_bytes(bytes(sections["model"])), header["n_estimators"]
-            scales = [Scale(*np.clip(np.array(pair, np.int64), -1000, 1000).tolist()) for pair in header["scales"]]
-            if not len(scales) == len(model.base_scores) == self._n_outputs or not isinstance(planned, int | None):
-                raise TypeError("it does not fit its model")
-        except (OptionError, DataError):
-            raise
-        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+            data, state = header["data"], _read_state(header, bytes(sections["model"]))
+        except file.FAULTS as error:
             raise ModelFileError(f"{title} is not valid: {error}{fix}") from error
-        return State(model, scales, planned)
+        for name in sorted({*saved, *self._options}):
+            if saved.get(name) != self._options.get(name):
+                raise OptionError(
+                    f"{title} is from a fit with `{name}={saved.get(name)!r}`, not {self._options.get(name)!r}{fix}"
+                )
+        if data != self._data:
+            raise DataError(f"{title} is from a fit on other data{fix}")
+        if not _is_for(state.model, self._problem, self._features):
+            raise ModelFileError(f"{title} is not valid: its model is not one of this fit{fix}")
+        return state
 
     def save_if_due(self, state: Callable[[], State]) -> None:
         """Saves as often as it can while taking its share of the time."""
@@ -83,6 +81,27 @@ class Checkpoint:
             "n_estimators": state.n_estimators,
         }
         self._shelf.write(pack(MAGIC, VERSION, header, {"model": file.to_bytes(state.model)}))
+
+
+def _read_state(header: dict[str, Any], content: bytes) -> State:
+    model, planned = file.from_bytes(content), check_options({"n_estimators": header["n_estimators"]})
+    exponents = np.array(header["scales"], np.int64).reshape(len(model.base_scores), 2).clip(-1000, 1000)
+    return State(model, [Scale(*pair) for pair in exponents.tolist()], planned.get("n_estimators"))
+
+
+def _is_for(model: Ensemble, problem: Problem, features: list[Feature]) -> bool:
+    """The digest vouches for the rows, but not for the model beside it."""
+    own, wanted = (
+        (each.target.classes, each.objective.name, each.objective.n_outputs) for each in (model, problem)
+    )
+    return (
+        own == wanted
+        and len(features) == len(model.features)
+        and all(
+            a.place == b.place and (a.kind == b.kind or "empty" in (a.kind, b.kind))
+            for a, b in zip(features, model.features, strict=True)
+        )
+    )
 
 
 def _spelled_out(options: dict[str, Any]) -> dict[str, Any]:

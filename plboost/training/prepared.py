@@ -12,12 +12,20 @@ import pyarrow as pa
 
 from plboost.data.column import Column, in_name_order
 from plboost.data.examples import Examples
+from plboost.data.limits import MOST_TREES, check_cuts, check_rows
 from plboost.data.schema import match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.index.gradient_index import GradientIndex, build_index, index_by
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.objective import Objective
-from plboost.objectives.targets import Targets, TargetSchema, holds_classes, labels_and_codes, map_labels
+from plboost.objectives.targets import (
+    Targets,
+    TargetSchema,
+    holds_classes,
+    labels_and_codes,
+    learnable_classes,
+    map_labels,
+)
 from plboost.options import Options, thread_count
 from plboost.runtime.maths import exact_sum
 from plboost.runtime.storage import Storage
@@ -26,7 +34,6 @@ from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
 from plboost.training.memory import limit_and_folder, set_aside
 
-MOST_ROWS = 2**32 - 1
 REMEMBERED = ("offset", "exposure", "group", "event")  # the roles that a model keeps
 
 
@@ -61,6 +68,8 @@ class Prepared:
         self._undivided = train if isinstance(valid, float) else None
         if isinstance(valid, float):
             set_aside(self.storage, [train], None, options)  # dividing the rows takes memory too
+            if has_classes and init is None:
+                learnable_classes(train)  # of ids, no row could be held out, and that would be the error
             train, valid = split_examples(train, has_classes, valid, options["seed"])
         self.train, self.valid, self.target, self.init = train, valid, target, init
         self.categorical = categorical
@@ -89,6 +98,7 @@ class Prepared:
             cluster=train.cluster,
             **stored,
         )
+        check_cuts(index.cuts)
         if valid is None:
             return index, None
         with in_valid():
@@ -103,6 +113,11 @@ class Prepared:
             objective.check(targets, [column.name for column in examples.targets])
             return targets
 
+        if (n_trees := self.options.get("n_estimators", 1) * objective.n_outputs) > MOST_TREES:
+            raise OptionError(
+                f"`n_estimators` times {objective.n_outputs} outputs is {n_trees:,} trees, and the limit is "
+                f"{MOST_TREES:,}\n\nLower it, and raise `learning_rate`."
+            )
         parts = [self.train] if self.valid is None else [self.train, self.valid]
         set_aside(self.storage, parts, objective, self.options)
         self._kind_of_rows()  # its error, if it is known already
@@ -142,8 +157,7 @@ def _counted(examples: Examples, purpose: str) -> Examples:
     examples = examples.weighted()
     if not examples.count():
         raise DataError(f"there are no rows to {purpose}\n\nPass at least one whose weight is not 0.")
-    if len(examples) > MOST_ROWS:
-        raise DataError(f"{len(examples):,} rows are too many to {purpose}\n\nThe limit is {MOST_ROWS:,}.")
+    check_rows(len(examples))
     return examples
 
 

@@ -5,7 +5,7 @@ it is checked first.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
 from plboost.data.examples import Examples
+from plboost.data.limits import MOST_BINS, MOST_ROWS
 from plboost.data.schema import FEW_LABELS, Cuts
 from plboost.errors import ModelFileError
 from plboost.index.decoding import column_for, decode
@@ -28,7 +29,7 @@ from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.storage import Storage
 from plboost.training.holdout import SPLITS
-from plboost.training.prepared import MOST_ROWS, REMEMBERED, Prepared
+from plboost.training.prepared import REMEMBERED, Prepared
 
 MAGIC = b"plboostD"
 VERSION = 1
@@ -39,7 +40,7 @@ _VALUE_TYPES = {
     np.dtype(code).str for code in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8")
 }
 
-Sections = Mapping[str, memoryview]
+Sections = dict[str, memoryview]  # each is taken out when read, so a small file cannot stand for a vast one
 Add = Callable[[np.ndarray], str]  # makes an array a section, and gives its name
 
 
@@ -170,7 +171,7 @@ def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Col
     is_kind = kind in ("number", "label", "empty", *TIME_KINDS) and (kind == "label") == (labels is not None)
     _require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
     _require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
-    values, bits = np.frombuffer(sections[fields["values"]], fields["type"]), sections[fields["present"]]
+    values, bits = np.frombuffer(sections.pop(fields["values"]), fields["type"]), sections.pop(fields["present"])
     _require(len(values) == n_rows and len(bits) == -(-n_rows // 8), "a column has the wrong length")
     _require(kind not in TIME_KINDS or values.dtype.kind == "i", "a time is not an integer")
     present = np.unpackbits(np.frombuffer(bits, np.uint8), count=n_rows, bitorder="little").view(bool)
@@ -194,16 +195,17 @@ def _check_target(target: TargetSchema, examples: Examples) -> None:
 
 
 def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], storage: Storage) -> GradientIndex:
-    n_bins, defaults = np.array([each.n_bins for each in cuts]), np.frombuffer(sections[part["defaults"]], "<i8")
+    n_bins = np.array([each.n_bins for each in cuts])
+    defaults = np.frombuffer(sections.pop(part["defaults"]), "<i8")
     _require(part["bin_type"] == ("|u1" if n_bins.max() <= 2**8 else "<u2"), "the bins' type is wrong")
-    _require(n_bins.max() <= 2**16 and n_bins.sum() < 2**31, "there are too many bins")
+    _require(n_bins.max() <= 2**16 and n_bins.sum() <= MOST_BINS, "there are too many bins")
     _require(len(defaults) == len(cuts), "a feature has no default bin")
     _require(((defaults >= DENSE) & (defaults < n_bins)).all(), "a default bin is out of range")
     pages, base = [], 0
     for n_rows, columns, starts, entries in part["pages"]:
         _require(type(n_rows) is int and 0 < n_rows <= MOST_ROWS - base, "a page's rows are out of range")
-        matrix = np.frombuffer(sections[columns], part["bin_type"]).reshape(np.sum(defaults == DENSE), n_rows)
-        sparse = np.frombuffer(sections[starts], "<i8"), np.frombuffer(sections[entries], "<u4")
+        matrix = np.frombuffer(sections.pop(columns), part["bin_type"]).reshape(np.sum(defaults == DENSE), n_rows)
+        sparse = np.frombuffer(sections.pop(starts), "<i8"), np.frombuffer(sections.pop(entries), "<u4")
         pages.append(Page(base, matrix, *sparse))
         base += n_rows
     _require(pages, "there are no rows")

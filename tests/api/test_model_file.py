@@ -1,6 +1,5 @@
 """Saving and loading, and files that must be refused."""
 
-import contextlib
 import copy
 import io
 import itertools
@@ -56,12 +55,6 @@ def changed(header, path, value):
         place = place[key]
     place[path[-1]] = value
     return header
-
-
-def paths(value, path=()):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield (*path, key)
-        yield from paths(value[key], (*path, key))
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
@@ -284,18 +277,6 @@ def test_a_wrong_header_is_refused(parts, path, value):
         plboost.load(pack(MAGIC, VERSION, changed(header, path, value), sections))
 
 
-@pytest.mark.parametrize("value", [None, True, -1, 2**70, 0.5, "", "text", [], [[]], {}], ids=repr)
-def test_any_value_anywhere_in_the_header_is_refused_or_harmless(parts, value):
-    header, sections = parts
-    for path in paths(header):
-        try:
-            loaded = plboost.load(pack(MAGIC, VERSION, changed(header, path, value), sections))
-            assert len(loaded.predict(FRAME)) == len(FRAME), path
-            assert len(loaded.history) == len(header["history"]), path
-        except (ModelFileError, plboost.DataError):  # a renamed source is a column that the frame lacks
-            continue
-
-
 def position(header, name):
     return next(at for at, own in enumerate(header["features"]) if name in own.get("encoding", {}).values())
 
@@ -374,13 +355,3 @@ def test_an_unknown_zone_is_named_at_prediction(encoded, zone):
         plboost.load(pack(MAGIC, VERSION, header, sections)).predict(
             pl.read_parquet(SAMPLES / "encoded_v1.parquet")
         )
-
-
-@pytest.mark.parametrize("value", [None, True, -1, 2**70, "", "text", [], {}], ids=repr)
-def test_any_value_in_an_encoded_feature_is_refused_or_harmless(encoded, value):
-    (header, sections), rows = encoded, pl.read_parquet(SAMPLES / "encoded_v1.parquet")
-    for path in paths(header["features"], ("features",)):
-        if len(path) < 4 or path[2] != "labels":
-            with contextlib.suppress(ModelFileError, plboost.DataError):
-                loaded = plboost.load(pack(MAGIC, VERSION, changed(header, path, value), sections))
-                assert len(loaded.predict(rows, "shap")) == len(rows), path

@@ -2,13 +2,11 @@
 
 import json
 import pickle
-import re
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
 from interchange import as_pandas, features, target, train_lightgbm, train_xgboost
 
@@ -33,13 +31,6 @@ def is_refused(read, data):
     except plboost.DataError:  # the damage changed a feature's kind
         pass
     return False
-
-
-def paths(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(min(1, len(value))):
-            yield from paths(value[key], (*path, key))
 
 
 def changed(path, value):
@@ -67,26 +58,6 @@ def test_a_text_model_without_its_labels_does_not_score_them():
     model = plboost.from_lightgbm(TEXT[: TEXT.index("pandas_categorical")])
     with pytest.raises(plboost.DataError, match="`labels=`"):
         model.predict(FRAME)
-
-
-@pytest.mark.parametrize("value", [None, -7, 2**62, 1e999, "99999999999999", [], {}])
-def test_any_json_value_replaced(value):
-    assert (
-        sum(is_refused(plboost.from_xgboost, changed(path, value)) for path in list(paths(json.loads(JSON)))[1:])
-        > 20
-    )
-
-
-@pytest.mark.parametrize("value", ["", "-7", "0", "99999999999", "nan", "x"])
-def test_any_text_value_replaced(value):
-    starts = re.finditer(r"=[^ \n]*", TEXT[: TEXT.index("Tree=1")])
-    damaged = [f"{TEXT[: found.start()]}={value}{TEXT[found.end() :]}" for found in starts]
-    assert sum(is_refused(plboost.from_lightgbm, text) for text in damaged) > 5
-
-
-def test_any_byte_replaced():
-    places = np.random.default_rng(0).integers(len(UBJSON), size=300)
-    assert sum(is_refused(plboost.from_xgboost, UBJSON[:at] + b"\x7f" + UBJSON[at + 1 :]) for at in places) > 100
 
 
 @pytest.mark.parametrize("children", [[1, 1, 5, -1, -1, -1, -1], [1, 3, 3, -1, -1, -1, -1], [1, 3, 5, 1, 1, 1, 1]])

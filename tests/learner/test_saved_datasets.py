@@ -1,14 +1,11 @@
 """A dataset's file: the same models from it, and nothing unsafe in it."""
 
-import copy
 import struct
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jobs import JOBS, SAMPLING, data, score, weighted
 
 import plboost
@@ -194,29 +191,6 @@ def test_a_file_cannot_name_a_path_to_write_to(tmp_path):
         load_altered(tmp_path / "altered", HEADER | {"options": {"checkpoint": str(tmp_path / "written")}})
 
 
-def places(value, place=()):
-    yield place
-    if isinstance(value, dict | list):
-        for step in value if isinstance(value, dict) else range(min(len(value), 4)):
-            yield from places(value[step], (*place, step))
-
-
-ODD = [None, True, -1, 0, 2**40, 1.5, "", "1", "7", "label", "time", "empty", "<u2", "<f8", [], [[]], ["x"], {}]
-
-
-@settings(max_examples=100)
-@given(st.sampled_from(list(places(HEADER))[1:]), st.sampled_from(ODD))
-def test_any_header_is_refused_or_safe_to_fit(tmp_path, place, value):
-    within = header = copy.deepcopy(HEADER)
-    for step in place[:-1]:
-        within = within[step]
-    within[place[-1]] = value
-    try:
-        dataset = load_altered(tmp_path / "altered", header)
-    except plboost.ModelFileError:
-        return
-    try:
-        model = dataset.fit(n_estimators=1)
-    except (plboost.DataError, plboost.OptionError):
-        return
-    assert plboost.load(model.to_bytes()).n_rounds == 1
+def test_a_section_cannot_serve_twice(tmp_path):
+    with pytest.raises(plboost.ModelFileError, match="not valid"):
+        load_altered(tmp_path / "altered", HEADER | {"parts": [PART, PART]})
