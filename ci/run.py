@@ -53,7 +53,7 @@ def with_bounds_checks() -> bool:
 def test() -> bool:
     """Every check runs even if one has failed. The suite runs beside the others, and its summary comes last."""
     pip("install", "--editable", ".[dev]")
-    command = [str(program("python", VENV)), "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile"]
+    command = [str(program("python", VENV)), "-m", "pytest", "-q"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as suite:
         passed = {check: python("-m", *check.split()) for check in ("ruff check", "ruff format --check", "mypy")}
         passed["the kernels' tests with bounds checks"] = with_bounds_checks()
