@@ -45,7 +45,7 @@ def example() -> bool:
 
 
 def with_bounds_checks() -> bool:
-    """The cache is not keyed on Numba's settings, so checked kernels have one of their own."""
+    """Checked kernels have a cache of their own, so that the two runs do not replace each other's."""
     arguments = "-m pytest -q -p no:cacheprovider ci/test_bounds_checks.py tests/kernels"
     return python(*arguments.split(), NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(VENV / "checked-kernels"))
 
@@ -53,7 +53,7 @@ def with_bounds_checks() -> bool:
 def test() -> bool:
     """Every check runs even if one has failed. The suite runs beside the others, and its summary comes last."""
     pip("install", "--editable", ".[dev]")
-    command = [str(program("python", VENV)), "-m", "pytest", "-q"]
+    command = [str(program("python", VENV)), "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as suite:
         passed = {check: python("-m", *check.split()) for check in ("ruff check", "ruff format --check", "mypy")}
         passed["the kernels' tests with bounds checks"] = with_bounds_checks()

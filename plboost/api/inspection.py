@@ -14,6 +14,7 @@ from plboost.model.forest import Forest
 from plboost.model.lineage import Lineage
 
 _UNITS: dict[int, Literal["ns", "us", "ms"]] = {1: "ns", 10**3: "us", 10**6: "ms"}  # by tick; a Date has none
+_PRINTABLE = {"time": (0, 86_400e9), "duration": (-math.inf, math.inf)}  # in nanoseconds
 
 
 def importance(ensemble: Ensemble) -> pl.DataFrame:
@@ -82,8 +83,12 @@ def _thresholds(cuts: Cuts) -> pl.DataFrame:
 
 
 def _time_texts(cuts: Cuts) -> pl.Series:
-    feature = cuts.feature
-    ticks = pl.Series([math.floor(point) for point in cuts.points.tolist()], dtype=pl.Int64)
+    """Null beyond the calendar, where Polars cannot print."""
+    feature, (low, high) = cuts.feature, _PRINTABLE.get(cuts.feature.kind, (-8e21, 8e21))
+    points = [
+        math.floor(x) if low <= x * feature.tick < high and abs(x) < 2**63 else None for x in cuts.points.tolist()
+    ]
+    ticks = pl.Series(points, dtype=pl.Int64)
     if feature.kind == "time":
         return ticks.cast(pl.Time).dt.to_string("%T%.f")
     if feature.tick not in _UNITS:

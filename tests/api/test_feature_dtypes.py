@@ -116,7 +116,7 @@ def test_a_role_may_have_any_name(name, kind):
         ("y", {"features": pl.exclude("day")}, "x count city flag size"),
         ("y", {"categorical": cs.numeric()}, "x count city flag day size"),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition("<")[0],
 )
 def test_which_columns_are_features(target, options, expected):
     assert mixed().boost.fit(target, n_estimators=1, **options).features == expected.split()

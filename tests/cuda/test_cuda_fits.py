@@ -34,7 +34,10 @@ OVERLAPPING = [["few", "smooth"], ["smooth", "label"], ["few", "label", "holes"]
 
 
 def cases(*options):
-    names = [",".join(f"{name}={getattr(v, '__name__', v)}"[:40] for name, v in each.items()) for each in options]
+    names = [
+        ",".join(f"{name}={getattr(v, '__name__', v)}"[:40].partition("<")[0] for name, v in each.items())
+        for each in options
+    ]
     return pytest.mark.parametrize("case", options, ids=names)
 
 

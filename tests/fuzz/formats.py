@@ -73,6 +73,8 @@ def exercise(model, rows):
     assert repr(model)
     assert model.history.width == 4
     assert len(model.importance()) == len(model.features)
+    with suppress(pl.exceptions.ComputeError):  # of an unknown time zone
+        assert len(model.trees()) >= model.n_rounds
     with suppress(DataError):
         for output in ("value", "leaf", "shap", "proba" if model.classes else "raw"):
             assert len(model.predict(rows, output)) == len(rows)

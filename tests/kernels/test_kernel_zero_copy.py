@@ -58,7 +58,8 @@ def test_readers_point_into_the_callers_buffers(name, monkeypatch):
         return readers, owners
 
     monkeypatch.setattr(Binner, "bind", recording)
-    model = plboost.fit(frame, "y", n_estimators=5)
+    plain = {"monotone_constraints": {"x": 1}} if name == "Date" else {}  # no calendar parts, which are computed
+    model = plboost.fit(frame, "y", n_estimators=5, **plain)
     assert sorted(bound) == sorted(own)
     bound.clear()
     model.predict(frame)

@@ -148,7 +148,11 @@ def test_several_targets_are_learned_as_each_would_be_alone(objective):
         assert_array_equal(column, fit("several", frame, target=column.name, **options).predict(frame))
 
 
-@pytest.mark.parametrize("dtype", [pl.Int16, pl.Float64, pl.String, pl.Categorical, pl.Date], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [pl.Int16, pl.Float64, pl.String, pl.Categorical, pl.Date],
+    ids=lambda value: str(value).partition("<")[0],
+)
 def test_queries_need_not_be_adjacent_and_may_have_any_dtype(dtype):
     query = pl.col("query").cast(pl.String if dtype == pl.Categorical else pl.Int32).cast(dtype)
     frame, test = data("rank").with_columns(query), data("rank", seed=1)
@@ -313,7 +317,7 @@ def test_a_missing_offset_predicts_null(job, output):
         ("aft", "seen", None, {}),
         ("cox", "w", -1, {"weight": "w"}),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition("<")[0],
 )
 def test_bad_values_are_named_and_counted(job, column, value, options, valid):
     spoiled = pl.when(pl.int_range(pl.len()) < 17).then(value).otherwise(pl.col(column).cast(pl.Float64))
@@ -349,7 +353,7 @@ def test_bad_values_are_named_and_counted(job, column, value, options, valid):
         ("multiclass", {"class_weight": {"absent": 2}}, "'absent'"),
         ("poisson", {"exposure": pl.col("years") * 2}, "`exposure`"),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition("<")[0],
 )
 def test_options_that_cannot_apply_are_refused(job, options, message):
     with pytest.raises(OptionError, match=message):
