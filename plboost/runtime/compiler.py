@@ -124,7 +124,9 @@ def _quick_typing(context: Any) -> Any:
     quick = copy.copy(context)
     resolve = functools.cache(lambda function, args: context.resolve_function_type(function, args, {}))
     quick.resolve_function_type = lambda function, args, named: (
-        context.resolve_function_type(function, args, named) if named else resolve(function, tuple(args))
+        context.resolve_function_type(function, args, named)
+        if named or any(isinstance(each, slice) for each in args)  # Python 3.11 cannot hash a slice
+        else resolve(function, tuple(args))
     )
     quick.resolve_setitem = functools.cache(context.resolve_setitem)
     quick.resolve_getattr = functools.cache(context.resolve_getattr)
