@@ -1,7 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -15,6 +14,7 @@ from plboost.errors import OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.classification import Classification
 from plboost.objectives.targets import offsets_to_predict
+from plboost.runtime.cached import cached_property
 
 Output = Literal["value", "proba", "raw", "leaf", "shap"]
 NAME = "prediction"

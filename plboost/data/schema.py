@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 from plboost.data.column import Column, Kind, Place, Placed
 from plboost.data.encoding import Encoding, encode
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.cached import cached_property
 
 OTHER_CODES = "(other)"  # the label of all category codes that an imported model does not name
 NEARLY_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this size for zero

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 from numba import int64, uint64
@@ -12,6 +11,7 @@ from plboost.data.schema import Cuts
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
+from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb, digest
 from plboost.runtime.jit import kernel

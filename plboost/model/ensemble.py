@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from plboost.model.scorer import Scorer
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import make_objective
 from plboost.objectives.targets import Targets, TargetSchema
+from plboost.runtime.cached import cached_property
 
 
 class Record(NamedTuple):

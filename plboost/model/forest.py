@@ -1,11 +1,11 @@
 """The trees of a model, in flat arrays."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from plboost.data.schema import Cuts
+from plboost.runtime.cached import cached_property
 
 # Packed and little-endian: this is also the layout in the file.
 NODE = np.dtype(

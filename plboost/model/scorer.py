@@ -1,7 +1,6 @@
 """Scoring columns with a forest, on as many threads as are worth starting."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from plboost.model.forest import Forest
 from plboost.model.shap import Shap
 from plboost.model.sweep import LANES, Sweep
 from plboost.model.walk import Walk
+from plboost.runtime.cached import cached_property
 from plboost.runtime.threads import default_threads, parallel_map
 
 _LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: about a millisecond

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from plboost.data.column import Column
 from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
 from plboost.data.limits import MOST_CLASSES
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.maths import exact_mean, integer_weights, log
 

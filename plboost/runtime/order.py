@@ -5,11 +5,11 @@ weight up to some evenly spaced probes, the counts are added, and the search goe
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import ALONE, Cluster
 
 _FEWEST_PROBES, _MOST_PROBES = 15, 255  # for each rank, in a pass

@@ -14,13 +14,13 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from plboost.errors import OptionError
+from plboost.runtime.cached import cached_property
 from plboost.runtime.control_groups import control_groups, read_text
 
 _SHARE_OF_FREE = 0.7

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import Cluster
 from plboost.runtime.hashing import absorb, digest, separate_duplicates
 from plboost.training.ranks import apportion, count_each, ordered_keys

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from plboost.objectives.targets import (
     map_labels,
 )
 from plboost.options import Options, thread_count
+from plboost.runtime.cached import cached_property
 from plboost.runtime.maths import exact_sum
 from plboost.runtime.storage import Storage
 from plboost.training.approx import Rebinned

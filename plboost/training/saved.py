@@ -7,7 +7,6 @@ it is checked first.
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from plboost.model.ensemble import Ensemble
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
+from plboost.runtime.cached import cached_property
 from plboost.runtime.storage import Storage
 from plboost.training.holdout import SPLITS
 from plboost.training.prepared import REMEMBERED, Prepared

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,6 +11,7 @@ from plboost.metrics import find_metrics
 from plboost.model.ensemble import Record
 from plboost.objectives.targets import Targets
 from plboost.options import Options, thread_count
+from plboost.runtime.cached import cached_property
 from plboost.runtime.hashing import digest
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster

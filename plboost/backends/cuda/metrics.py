@@ -1,7 +1,5 @@
 """The pointwise metrics of some rows, computed where their scores are. Only sums come back."""
 
-from functools import cached_property
-
 import numpy as np
 
 from plboost.backends.cuda.gpu import Buffer, Gpu, Tally
@@ -9,6 +7,7 @@ from plboost.metrics.pointwise import RowLoss, finish
 from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Tweedie
 from plboost.objectives.targets import Targets
+from plboost.runtime.cached import cached_property
 from plboost.runtime.maths import exact_sum, rounded_total
 
 _N_EXPONENTS = 2048

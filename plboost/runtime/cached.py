@@ -1,0 +1,15 @@
+"""`functools.cached_property`, without the lock that Python 3.11 shares among all instances of a class.
+
+Under that lock, concurrent fits would wait for each other, and the machines of a cluster in one process for ever.
+"""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
