@@ -147,7 +147,9 @@ def table():
 
 
 def xgboost_model(_, form, **parameters):
-    matrix = xgboost.DMatrix(table(), ROWS["grade"].to_numpy(), enable_categorical=True, nthread=1)
+    # XGBoost 3.2 has no categories in trees with vector leaves.
+    features = table().drop(columns="kind") if "multi_strategy" in parameters else table()
+    matrix = xgboost.DMatrix(features, ROWS["grade"].to_numpy(), enable_categorical=True, nthread=1)
     fixed = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2, "max_cat_to_onehot": 1, "nthread": 1}
     data, use = (
         bytes(xgboost.train(fixed | parameters, matrix, 1).save_raw(form)),
