@@ -31,7 +31,7 @@ _TRIED_ROWS, _TRIED_SHARE = 400_000, 0.1  # trials use the larger of the two
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
 _SHORT, _LONG = 30, 80  # in a trial's rounds
-_CLEAN = 0.25  # of the first round's loss
+_CLEAN, _WEAK = 0.25, 0.95  # of the first round's loss
 _RATES, _CLEAN_RATE = (0.02, 0.1), 0.06
 _ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100  # the first is aimed at, within those rates
 
@@ -80,11 +80,12 @@ class _Search:
         affordable = min(_TREES_PER_TRIAL / n_trees, N_FOLDS * _HELD_OUT_ROWS / n_rows)
         self._folds = range(max(1, min(len(trials), round(affordable))))
         self.curve = first + trials.run(self.options, self._folds[1:], *self._limits)
+        self._is_weak = self.curve.share_left > _WEAK and n_rows > _HELD_OUT_ROWS  # fewer rows could not tell
         self.is_clean = bool(problem.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
     def try_sizes(self) -> None:
-        """Trees that soon overfit may be too large, and those that go on for long too small."""
-        factor = 1 / _GROWTH if self.curve.n_rounds < _SHORT * self._slowness else _GROWTH
+        """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
+        factor = 1 / _GROWTH if self._is_weak or self.curve.n_rounds < _SHORT * self._slowness else _GROWTH
         while factor < 1 or self._is_long:
             leaves = round(self.options["max_leaves"] * factor)
             if not self.improves({"max_leaves": min(max(leaves, _FEWEST_LEAVES), _MOST_LEAVES)}):
