@@ -175,6 +175,13 @@ def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.
                 x = values[i * stride]
                 bins[i] += (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
         return
+    if len(bins) > 8 and values[0] == values[3 * stride] == values[5 * stride] == values[8 * stride]:
+        # Probably a sparse column, in which that value needs no search.
+        common, bin = values[0], _descend(tree, size, base, values[0])
+        for i in range(len(bins)):
+            x = values[i * stride]
+            bins[i] = bin if x == common else _descend(tree, size, base, x)
+        return
     for i in range(len(bins)):
         bins[i] = count_below(tree, 0, values[i * stride])
     level = width = FAN
@@ -204,6 +211,16 @@ def _count_in_tree(tree: Any, size: int, value: Any) -> int:
         width *= FAN
         level += width
     return below
+
+
+@inline
+def _descend(tree: Any, size: int, base: int, value: Any) -> int:
+    """The bin of one value."""
+    at, level, width = int64(0), 0, FAN
+    while level < size:
+        at = at * FAN + count_below(tree, level + at * FAN, value)
+        level, width = level + width, width * FAN
+    return base + at if value == value else 0
 
 
 @helper
