@@ -167,3 +167,13 @@ def test_thresholds_in_one_unit_against_times_in_another(trained, given):
 def test_labels_match_by_text_and_unseen_ones_are_missing(dtype):
     series = random_series(dtype)
     assert_index_holds(seams.binned_by([seams.label_cuts("x", LABELS[::2])], in_chunks(series)), [series])
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64, pl.Int32])
+@pytest.mark.parametrize("common", [0, None])
+def test_a_column_that_is_mostly_one_value(dtype, common):
+    is_rare = pl.Series(np.random.default_rng(1).random(N) < 0.15)
+    series = pl.select(x=pl.when(is_rare).then(random_series(dtype)).otherwise(pl.lit(common, dtype)))["x"]
+    index = seams.index_of(series)
+    assert index.cuts[0].n_bins > 200
+    assert_array_equal(index.bins(0), naive.bins(index.cuts[0], series))
