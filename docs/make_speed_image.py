@@ -12,7 +12,7 @@ for table in (DOCS / "benchmarks.md").read_text(encoding="utf-8").split("\n\n"):
     if header[:2] in (["Fit (s)", "plboost"], ["Predict (s)", "plboost"]):
         bars += [{"step": header[0].split()[0], "workload": row[0], "speed": float(row[-1])} for row in rows[1:]]
 
-base = alt.Chart(alt.Data(values=bars), width=280).encode(
+base = alt.Chart(width=280).encode(
     alt.X("speed:Q", title="times the speed of the fastest peer"), alt.Y("workload:N", sort=None, title=None)
 )
 labels = base.mark_text(align="left", dx=4).encode(text=alt.Text("speed:Q", format=".1f"))
