@@ -2,7 +2,11 @@
 
 from hypothesis import HealthCheck, settings
 
-collect_ignore_glob = ["*conftest.py"]  # as modules to doctest, their names would clash
+
+def pytest_ignore_collect(collection_path):
+    """Only the package has doctests. Looking for them here would import scripts, and so run them."""
+    return (collection_path.suffix == ".py" and not collection_path.name.startswith("test_")) or None
+
 
 # The first example of a run may compile kernels, so nothing is timed.
 settings.register_profile(
