@@ -51,6 +51,20 @@ def tail(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def two_at(_: Any, array: Any, start: Any) -> Any:
+    """Two neighbouring unsigned integers, by one load."""
+    bits, result = array.dtype.bitwidth, types.UniTuple(types.uint64, 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        at = builder.bitcast(element_pointer(context, builder, array, *args), ir.IntType(2 * bits).as_pointer())
+        both = builder.zext(builder.load(at, align=1), I64)
+        two = [builder.and_(both, I64(2**bits - 1)), builder.lshr(both, I64(bits))]
+        return context.make_tuple(builder, result, two if sys.byteorder == "little" else two[::-1])
+
+    return result(array, types.int64), build
+
+
+@intrinsic
 def shuffle_into(_: Any, out: Any, at: Any, source: Any, start: Any, patterns: Any, pattern: Any) -> Any:
     """Rearrange 16 bytes of `source` as a row of `patterns` says, and store them in `out`. It is one shuffle."""
     kind = ir.VectorType(I8, 16)

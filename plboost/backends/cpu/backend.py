@@ -3,6 +3,7 @@
 import numpy as np
 
 from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse, splits
+from plboost.backends.cpu.bundles import find_bundles
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.cpu.paging import Pages
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
@@ -25,7 +26,9 @@ class CpuBackend:
 
         index, train = workload.train.index, self._pages["train"].shards
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        self._builder, self._by_row = histogram.make_builder(index, MOST_JOBS, team.size), index.by_row(team.size)
+        self._by_row = index.by_row(team.size)
+        bundles = find_bundles(index, self._by_row[0].shape[2])
+        self._builder = histogram.make_builder(index, bundles, MOST_JOBS, team.size)
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
         )

@@ -1,29 +1,28 @@
 """Building the histograms of dense features. Here a feature goes by its line of the column matrix.
 
-A task takes one node, one group of features and a range of shards. It adds packed pairs into its thread's
-own cells, and flushes them into the node's int64 histogram before a 32-bit half could overflow. An outlier
-only brings a flush forward, so gradients keep 30 bits at the cost of one addition per update.
+A task takes one node, one group of features and a range of shards. It adds rows into its thread's own cells, and
+flushes those into the node's int64 histogram. A large node reads the column matrix and its bundles, and a small
+one the row-major copy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
+from numba import int64
 
+from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
+from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, room_for
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
-from plboost.runtime.intrinsics import atomic_swap, is_narrow, prefetch_at, tail
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.intrinsics import atomic_swap
+from plboost.runtime.jit import helper, kernel, view
 from plboost.runtime.team import run, task, wait
 
 _TILE = 4096  # rows gathered at a time
-_AHEAD = 16  # rows between a prefetch and its use
-_NARROW_STRIDE = 264  # cells per feature; 256 would put equal bins of all features in one cache set
-_CAPACITY = 2**31 - 1
 _DENSE = 8  # a node with at least this fraction of the rows reads the column matrix
-_FEWEST_ROWS = 2048  # in a task that shares its node with others
+_GRAIN = 2048  # the fewest rows in a task that shares its node with others
 _EMPTY, _BUSY, _FILLED = range(3)
 
 
@@ -34,9 +33,12 @@ class Histograms(NamedTuple):
 
 
 class Builder(NamedTuple):
-    bounds: np.ndarray  # (features, 2): where each one's bins start and stop in a histogram
+    bundles: Bundles
+    starts: np.ndarray  # per feature: where its bins start in a histogram
     stride: int
-    cells: np.ndarray  # (threads, GROUP * stride), zero between tasks
+    one: np.ndarray  # the pair that counts a row
+    cells: np.ndarray  # (threads, (GROUP + 1) * stride), zero between tasks; a bundle is folded into the last
+    lines: np.ndarray  # (threads, GROUP): what each stride of cells is the sum of
     rows: np.ndarray  # (threads, tile)
     pairs: np.ndarray  # (threads, tile)
     sizes: np.ndarray  # per job: the built node's rows in this page
@@ -46,11 +48,10 @@ class Builder(NamedTuple):
 
 class _Destination(NamedTuple):
     histogram: np.ndarray
-    bounds: np.ndarray
+    features: np.ndarray
     is_counting: bool
     locks: np.ndarray
     is_shared: bool
-    thread: int
 
 
 def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Histograms:
@@ -60,130 +61,115 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
     return Histograms(np.empty((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
 
 
-def make_builder(index: GradientIndex, n_jobs: int, n_threads: int) -> Builder:
-    bounds = np.stack([index.offsets[index.dense], index.offsets[index.dense + 1]], axis=1)
-    stride = _NARROW_STRIDE if index.dtype.itemsize == 1 else int(np.diff(bounds).max(initial=0)) + 8
+def make_builder(index: GradientIndex, bundles: Bundles, n_jobs: int, n_threads: int) -> Builder:
+    stride = max(NARROW_STRIDE, int(bundles.sizes.max(initial=0)) + 8)
     return Builder(
-        bounds,
+        bundles,
+        index.offsets[index.dense],
         stride,
-        np.zeros((n_threads, GROUP * stride), np.int64),
-        np.zeros((n_threads, _TILE + _AHEAD), np.uint32),
+        np.ones(1, np.int64),
+        np.zeros((n_threads, (GROUP + 1) * stride), np.int64),
+        np.empty((n_threads, GROUP), np.int64),
+        np.empty((n_threads, _TILE), np.uint32),
         np.empty((n_threads, _TILE), np.int64),
         np.empty(n_jobs, np.int64),
         np.empty(n_jobs + 1, np.int64),
-        np.empty((n_jobs, len(bounds)), np.int64),
+        np.empty((n_jobs, len(index.dense)), np.int64),
     )
 
 
 @helper
-def _add_four(
-    columns: tuple[np.ndarray, ...], rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int
-) -> None:
-    """Four features at a time: their cells stay in the first-level cache, and share each load of a pair."""
-    a, b, c, d = columns
-    step = uint64(_NARROW_STRIDE if is_narrow(a) else stride)
-    if rows[len(pairs) - 1] - rows[0] == len(pairs) - 1:
-        a, b, c, d = a[rows[0] :], b[rows[0] :], c[rows[0] :], d[rows[0] :]
-        for i in range(len(pairs)):
-            _add(cells, step, pairs[i], a[i], b[i], c[i], d[i])
-    else:
-        for i in range(len(pairs)):
-            row = rows[i]
-            _add(cells, step, pairs[i], a[row], b[row], c[row], d[row])
-
-
-@inline
-def _add(cells: np.ndarray, step: int, pair: int, a: int, b: int, c: int, d: int) -> None:
-    cells[a] += pair
-    cells[step + b] += pair
-    cells[step + step + c] += pair
-    cells[step + step + step + d] += pair
-
-
-@inline
-def _add_columns(
-    columns: np.ndarray, features: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int
-) -> None:
-    """The cells are in the order of `features`. The last feature fills up the last four."""
-    last = len(features) - 1
-    for k in range(0, len(features), 4):
-        a, b = columns[features[k]], columns[features[min(k + 1, last)]]
-        c, d = columns[features[min(k + 2, last)]], columns[features[min(k + 3, last)]]
-        _add_four((a, b, c, d), rows, pairs, cells[k * stride :], stride)
+def _find(lines: np.ndarray, line: int) -> int:
+    at = 0
+    while at < len(lines) and lines[at] != line:
+        at += 1
+    return at
 
 
 @helper
-def _add_rows(by_row: np.ndarray, rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int) -> None:
-    """The cells are in the order of the group's features, wanted or not."""
-    width, step = by_row.shape[1], uint64(_NARROW_STRIDE if is_narrow(by_row) else stride)
-    start, length = int64(by_row.ctypes.data), by_row.strides[0]
-    for i in range(min(_AHEAD, len(pairs))):
-        prefetch_at(start + rows[i] * length)
-    for i in range(len(pairs)):
-        prefetch_at(start + rows[i + _AHEAD] * length)
-        prefetch_at(start + rows[i + _AHEAD] * length + length - 1)
-        row, pair = by_row[rows[i]], pairs[i]
-        for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
-            if k >= width:
-                break
-            _add(tail(cells, k * int64(step)), step, pair, row[k], row[k + 1], row[k + 2], row[k + 3])
-
-
-@helper
-def _load(pairs: np.ndarray) -> int:
-    """How much of a cell's capacity these pairs can take, at most."""
-    load = 0
-    for i in range(len(pairs)):
-        load += uint32(abs(int32(pairs[i] >> 32))) + (pairs[i] & 0xFFFFFFFF)
-    return load
-
-
-@helper
-def _flush(
-    cells: np.ndarray, stride: int, features: np.ndarray, first: int, into: _Destination, state: int
-) -> None:
-    """Move the cells into the histogram. The first to come overwrites it, so it is never cleared.
-
-    The cells are in the order of the group that starts at feature `first`, or of `features` if that is -1.
-    """
-    histogram, bounds, is_counting, locks, is_shared, thread = into
-    turn = 5 * thread % len(features)  # threads start apart
+def _list_carriers(carriers: np.ndarray, features: np.ndarray, lines: np.ndarray) -> int:
+    """The lines that these features need, filled up to a multiple of four with the last. Returns their number."""
+    count = int64(0)
     for k in range(len(features)):
-        at = k + turn if k + turn < len(features) else k + turn - len(features)
-        feature = features[at]
-        if is_shared:
-            spins, state = int64(0), atomic_swap(locks, feature, _BUSY)
+        lines[count] = carriers[features[k]]
+        count += _find(lines, lines[count]) == count
+    while count & 3:
+        lines[count] = lines[count - 1]
+        count += 1
+    return count
+
+
+@view
+def _line(columns: np.ndarray, codes: np.ndarray, line: int) -> np.ndarray:
+    return columns[line] if line < len(columns) else codes[line - len(columns)]
+
+
+@helper
+def _gather_pairs(packed: np.ndarray, rows: np.ndarray, mask: int, pairs: np.ndarray) -> None:
+    for i in range(len(rows)):
+        pairs[i] = packed[rows[i] & mask]
+
+
+@helper
+def _add_lines(
+    builder: Builder, thread: int, columns: np.ndarray, lines: np.ndarray, rows: np.ndarray, pairs: np.ndarray
+) -> None:
+    codes, cells = builder.bundles.codes, builder.cells[thread]
+    for k in range(0, len(lines), 4):
+        a, b = _line(columns, codes, lines[k]), _line(columns, codes, lines[k + 1])
+        c, d = _line(columns, codes, lines[k + 2]), _line(columns, codes, lines[k + 3])
+        add_columns((a, b, c, d), rows, pairs, cells[k * builder.stride :], builder.stride)
+
+
+@helper
+def _fold(cells: np.ndarray, bins: np.ndarray, folded: np.ndarray) -> None:
+    for code in range(len(cells)):
+        folded[bins[code]] += cells[code]
+
+
+@helper
+def _unpack(cells: np.ndarray, into: _Destination, start: int, keep: int) -> None:
+    """`keep` masks what was there."""
+    if into.is_counting:
+        out = into.histogram[start:]
+        for i in range(len(cells)):
+            out[i] = (out[i] & keep) + cells[i]
+    else:
+        out = into.histogram[2 * start :]
+        for i in range(len(cells)):
+            out[2 * i] = (out[2 * i] & keep) + (cells[i] >> 32)
+            out[2 * i + 1] = (out[2 * i + 1] & keep) + (cells[i] & 0xFFFFFFFF)
+
+
+@helper
+def zero(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@helper
+def _flush(builder: Builder, thread: int, lines: np.ndarray, by_column: bool, into: _Destination, state: int) -> None:
+    """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
+    bundles, cells, stride, features = builder.bundles, builder.cells[thread], builder.stride, into.features
+    for k in range(len(features)):
+        feature = features[(k + 5 * thread) % len(features)]  # threads start apart
+        line = bundles.carriers[feature] if by_column else feature
+        own = cells[(_find(lines, line) if by_column else line - lines[0]) * stride :][: bundles.sizes[line]]
+        if line != feature:
+            _fold(own, bundles.bins[feature], cells[GROUP * stride :])
+            own = cells[GROUP * stride :][: bundles.sizes[feature]]
+        if into.is_shared:
+            spins, state = int64(0), atomic_swap(into.locks, feature, _BUSY)
             while state == _BUSY:
                 spins = wait(spins)
-                state = atomic_swap(locks, feature, _BUSY)
-        keep = 0 if state == _EMPTY else -1
-        own = cells[(at if first < 0 else feature - first) * stride :][: bounds[feature, 1] - bounds[feature, 0]]
-        if is_counting:
-            out = histogram[bounds[feature, 0] :]
-            for i in range(len(own)):
-                out[i] = (out[i] & keep) + own[i]
-        else:
-            out = histogram[2 * bounds[feature, 0] :]
-            for i in range(len(own)):
-                out[2 * i] = (out[2 * i] & keep) + (own[i] >> 32)
-                out[2 * i + 1] = (out[2 * i + 1] & keep) + (own[i] & 0xFFFFFFFF)
-        if is_shared:
-            atomic_swap(locks, feature, _FILLED)
-        for i in range(len(own)):
-            own[i] = 0
-
-
-@helper
-def _gather_pairs(packed: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
-    for i in range(len(pairs)):
-        pairs[i] = packed[rows[i]]
-
-
-@helper
-def _clear(cells: np.ndarray, bounds: np.ndarray, feature: int) -> None:
-    """Past the last feature, the row-major copy is padded with bin 0."""
-    for i in range(bounds[feature, 1] - bounds[feature, 0] if feature < len(bounds) else 1):
-        cells[i] = 0
+                state = atomic_swap(into.locks, feature, _BUSY)
+        _unpack(own, into, builder.starts[feature], int64(0 if state == _EMPTY else -1))
+        if into.is_shared:
+            atomic_swap(into.locks, feature, _FILLED)
+        if line != feature:
+            zero(own)
+    for at in range(len(lines)):  # past the last feature, the row-major copy is padded with bin 0
+        zero(cells[at * stride :][: bundles.sizes[lines[at]] if by_column or lines[at] < len(builder.starts) else 1])
 
 
 @task
@@ -204,7 +190,7 @@ def _build_part(
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
-    node, (n_groups, n_rows, width) = int64(jobs[job].built), by_row.shape
+    node, size, (n_groups, n_rows, width) = int64(jobs[job].built), builder.sizes[job], by_row.shape
     n_parts = (builder.first_task[job + 1] - builder.first_task[job]) // n_groups
     part, group = divmod(number - builder.first_task[job], n_groups)
     first, low, high = group * width, 0, 0
@@ -212,44 +198,41 @@ def _build_part(
         low, high = low + (features[k] < first), high + (features[k] < first + width)
     if low == high:
         return
-    features, cells, tile = features[low:high], builder.cells[thread], builder.rows[thread]
-    stride, bounds = builder.stride, builder.bounds
-    by_column = builder.sizes[job] * _DENSE * width >= n_rows * len(features)
-    into = _Destination(histograms[nodes[node].slot], bounds, is_counting, builder.locks[job], n_parts > 1, thread)
+    into = _Destination(histograms[nodes[node].slot], features[low:high], is_counting, builder.locks[job], n_parts > 1)
+    lines = builder.lines[thread]
+    n_lines = _list_carriers(builder.bundles.carriers, into.features, lines) if size >= FEWEST_ROWS else 0
+    by_column = n_lines > 0 and size * _DENSE * width >= n_rows * n_lines
+    lines = lines[: n_lines if by_column else width]
+    for at in range(0 if by_column else width):
+        lines[at] = first + at
 
+    packed, mask = (builder.one, int64(0)) if is_counting else (packed, int64(-1))
     shard, end = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts
-    done, room = int64(0), _CAPACITY
+    done, room = int64(0), int64(ROOM)
     while shard < end:
-        count, shard, done = gather_rows(shards, node, shard, end, done, tile[:_TILE])
-        pairs = builder.pairs[thread][:count]
-        if is_counting:
-            for i in range(count):
-                pairs[i] = 1
-        elif count and tile[count - 1] - tile[0] == count - 1:
-            pairs = packed[tile[0] : tile[0] + count]
-        else:
-            _gather_pairs(packed, tile, pairs)
-        rows = tile[:]
-        while len(pairs):
-            count, load = len(pairs), _load(pairs)
-            while load > _CAPACITY:
-                count >>= 1
-                load = _load(pairs[:count])
-            if load > room:
-                _flush(cells, stride, features, -1 if by_column else first, into, state)
-                room, state = _CAPACITY, _FILLED
-            if by_column:
-                _add_columns(shards.columns, features, rows, pairs[:count], cells, stride)
+        count, shard, done = gather_rows(shards, node, shard, end, done, builder.rows[thread])
+        rows, pairs = builder.rows[thread][:count], builder.pairs[thread][:count]
+        if by_column and count:
+            if mask and rows[count - 1] - rows[0] == count - 1:
+                pairs = packed[rows[0] : rows[0] + count]
             else:
-                _add_rows(by_row[group], rows, pairs[:count], cells, stride)
-            rows, pairs, room = rows[count:], pairs[count:], room - load
-    _flush(cells, stride, features, -1 if by_column else first, into, state)
-    if by_column:  # the last feature also filled up the last four
-        for at in range(len(features), (len(features) + 3) & ~3):
-            _clear(cells[at * stride :], bounds, features[-1])
-    elif len(features) < width:  # whole rows were added, with features that nobody asked for
-        for at in range(width):
-            _clear(cells[at * stride :], bounds, first + at)
+                _gather_pairs(packed, rows, mask, pairs)
+        while len(rows):
+            if by_column:
+                count, needed = len(rows), room_for(pairs)
+                while needed > room:  # only empty cells take part of a tile
+                    count = count >> 1 if room == ROOM else 0
+                    needed = room_for(pairs[:count])
+                if count:
+                    _add_lines(builder, thread, shards.columns, lines, rows, pairs[:count])
+                room -= needed
+            else:
+                count, room = add_rows(by_row[group], rows, packed, mask, builder.cells[thread], builder.stride, room)
+            rows, pairs = rows[count:], pairs[count:]
+            if len(rows):
+                _flush(builder, thread, lines, by_column, into, state)
+                room, state = ROOM, _FILLED
+    _flush(builder, thread, lines, by_column, into, state)
 
 
 @kernel
@@ -273,7 +256,7 @@ def build_histograms(
     for job in range(len(jobs)):
         builder.sizes[job] = size_of(shards, int64(jobs[job].built))
         work += builder.sizes[job] * n_groups
-    grain = max(_FEWEST_ROWS, work // (4 * n_threads)) if n_threads > 1 else work + 1
+    grain = max(_GRAIN, work // (4 * n_threads)) if n_threads > 1 else work + 1
     for is_counting in (False, True):
         out = histograms.counts if is_counting else histograms.sums
         if not len(out):

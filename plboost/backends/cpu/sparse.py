@@ -15,7 +15,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
-from plboost.backends.cpu.histogram import Histograms, make_histograms
+from plboost.backends.cpu.histogram import Histograms, make_histograms, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
@@ -55,9 +55,9 @@ def _clear(histograms: Histograms, slot: int, features: np.ndarray) -> None:
     offsets = histograms.offsets
     for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
-        _zero(histograms.sums[slot][2 * start : 2 * stop])
+        zero(histograms.sums[slot][2 * start : 2 * stop])
         if len(histograms.counts):
-            _zero(histograms.counts[slot][start:stop])
+            zero(histograms.counts[slot][start:stop])
 
 
 @helper
@@ -81,12 +81,6 @@ def _start_tracking(builder: SparseBuilder, histograms: Histograms, slot: int, t
     for word in range(len(filled.always)):
         filled.bits[slot, word] = filled.always[word]
     filled.is_tracked[slot] = True
-
-
-@inline
-def _zero(values: np.ndarray) -> None:
-    for i in range(len(values)):
-        values[i] = 0
 
 
 @helper
@@ -289,7 +283,7 @@ def build_sparse(
         n_parts = min((size + grain - 1) // grain, len(shards.spans)) if 0 < size < len(shards.order) else 1
         builder.first_task[job + 1] = builder.first_task[job] + n_parts
         if not page.base:
-            _zero(builder.totals[job])
+            zero(builder.totals[job])
     part = _add_part(builder, page, shards, packed, histograms, tree.nodes, jobs)
     run(board, builder.first_task[len(jobs)], part)
     most_runs = (n_bins + (len(page.entries) if work == len(shards.order) else 0)) // _FEWEST_STEPS

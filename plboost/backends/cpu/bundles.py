@@ -1,0 +1,85 @@
+"""Bundles: features that take so few combinations of bins that one column of codes can stand for them all.
+
+    hour    1 1 2 2 3        codes  0 1 2 2 3        bins of hour    1 1 2 3
+    origin  1 2 1 1 2                                bins of origin  1 2 1 2
+
+One update then serves every member, and their cells are folded out of the codes' when those are flushed. Features
+with few bins qualify, and so do those that follow or exclude each other. The sums are the same with or without.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plboost.index.gradient_index import GradientIndex
+from plboost.runtime.hashing import blocks
+
+CODES = 256  # in a bundle, at most
+FEWEST_ROWS = 1024  # in a node that saves more updates than folding costs
+_SAMPLE = 2048  # rows on which members are chosen
+
+
+class Bundles(NamedTuple):
+    """A feature goes by its line of the column matrix. Lines past the matrix's last are those of `codes`."""
+
+    codes: np.ndarray  # (bundles, rows)
+    carriers: np.ndarray  # per feature: its bundle's line, or else its own
+    bins: np.ndarray  # (features, CODES): a member's bin for each code
+    sizes: np.ndarray  # per line: its bins, or its codes
+
+
+def find_bundles(index: GradientIndex, width: int) -> Bundles:
+    """Members come from one group of `width` features. An index that is small, or short of memory, has none."""
+    columns, sizes = index.pages[0].columns, np.diff(index.offsets)[index.dense].tolist()
+    is_worthwhile = index.n_rows >= 8 * FEWEST_ROWS and len(index.pages) == 1
+    filled = np.add.reduceat(index.hits > 0, index.offsets[:-1])[index.dense]
+    # A feature that was cut at quantiles fills all its bins but that of missing values, and leaves no room.
+    lines = [line for line in np.argsort(-filled, kind="stable").tolist() if 1 < filled[line] < CODES - 1]
+    lines = [line for line in lines if sizes[line] <= CODES]
+    if not is_worthwhile or not index.storage.has_room(len(lines) // 2 * index.n_rows * index.dtype.itemsize):
+        lines = []
+    codes, n_bundles = index.storage.zeros((len(lines) // 2, columns.shape[1]), index.dtype), 0
+    carriers, bins = np.arange(len(columns)), np.zeros((len(columns), CODES), np.uint8)
+    while lines:
+        first = lines.pop(0)
+        if others := [line for line in lines if line // width == first // width]:
+            members = _grow(columns, first, others, codes[n_bundles])
+            if len(members) > 1:
+                for line, own in members.items():
+                    carriers[line], bins[line, : len(own)] = len(columns) + n_bundles, own
+                lines, n_bundles = [line for line in lines if line not in members], n_bundles + 1
+                sizes.append(len(members[first]))
+    return Bundles(codes[:n_bundles], carriers, bins, np.array(sizes, np.int64))
+
+
+def _grow(columns: np.ndarray, first: int, others: list[int], codes: np.ndarray) -> dict[int, np.ndarray]:
+    """Add to a feature whichever other needs the fewest codes, while they suffice. Returns the members' bins."""
+    members, so_far, sample = {first: np.arange(CODES)}, columns[first], slice(0, None, len(codes) // _SAMPLE + 1)
+    while others:
+        keys = np.sort(_keys(so_far[sample], columns[others, sample]))
+        needed = 1 + np.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)
+        if needed.min() > CODES:
+            break
+        line = others[needed.argmin()]
+        others = [other for other, count in zip(others, needed, strict=True) if count <= CODES and other != line]
+        if (seen := _join(so_far, columns[line], codes)) is None:
+            break
+        members, so_far = {each: own[seen // CODES] for each, own in members.items()} | {line: seen % CODES}, codes
+    return members
+
+
+def _join(a: np.ndarray, b: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+    """If two columns have few enough combinations, write each row's code, and return each code's key."""
+    table = np.zeros(CODES * CODES, codes.dtype)
+    for block in blocks(len(codes)):
+        table[_keys(a[block], b[block])] = 1
+    if len(seen := np.flatnonzero(table)) > CODES:
+        return None
+    table[seen] = np.arange(len(seen))
+    for block in blocks(len(codes)):
+        codes[block] = table.take(_keys(a[block], b[block]))
+    return seen
+
+
+def _keys(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a * np.uint32(CODES) + b

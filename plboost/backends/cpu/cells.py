@@ -1,0 +1,86 @@
+"""The innermost loops: adding rows' packed pairs into a thread's own cells.
+
+An update is one 64-bit addition, for both the gradient and the Hessian. Neither half may overflow, so a pair
+takes its magnitudes out of the cells' *room*, and they are flushed when that runs out. An outlier only brings a
+flush forward. Loads limit these loops, so neighbouring bins are read two at a time.
+"""
+
+import numpy as np
+from numba import int32, int64, uint32, uint64
+
+from plboost.index.pages import GROUP
+from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
+from plboost.runtime.jit import helper, inline
+
+ROOM = 2**31 - 1  # of empty cells
+AHEAD = 16  # rows between a prefetch and its use
+NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns in one cache set
+
+
+@inline
+def _magnitudes(pair: int) -> int:
+    return uint32(abs(int32(pair >> 32))) + (pair & 0xFFFFFFFF)
+
+
+@helper
+def room_for(pairs: np.ndarray) -> int:
+    total = 0
+    for i in range(len(pairs)):
+        total += _magnitudes(pairs[i])
+    return total
+
+
+@inline
+def _add(cells: np.ndarray, step: int, pair: int, a: int, b: int, c: int, d: int) -> None:
+    cells[a] += pair
+    cells[step + b] += pair
+    cells[step + step + c] += pair
+    cells[step + step + step + d] += pair
+
+
+@helper
+def add_columns(
+    columns: tuple[np.ndarray, ...], rows: np.ndarray, pairs: np.ndarray, cells: np.ndarray, stride: int
+) -> None:
+    """Four columns at a time: their cells stay in the first-level cache, and share each load of a pair."""
+    a, b, c, d = columns
+    step, first, done = uint64(NARROW_STRIDE if is_narrow(a) else stride), int64(rows[0]), 0
+    if rows[len(pairs) - 1] - first == len(pairs) - 1:
+        done = len(pairs) & ~1
+        for k in range(len(pairs) >> 1):
+            (a0, a1), (b0, b1) = two_at(a, first + 2 * k), two_at(b, first + 2 * k)
+            (c0, c1), (d0, d1) = two_at(c, first + 2 * k), two_at(d, first + 2 * k)
+            _add(cells, step, pairs[2 * k], a0, b0, c0, d0)
+            _add(cells, step, pairs[2 * k + 1], a1, b1, c1, d1)
+    for i in range(done, len(pairs)):
+        row = rows[uint64(i)]
+        _add(cells, step, pairs[uint64(i)], a[row], b[row], c[row], d[row])
+
+
+@helper
+def add_rows(
+    by_row: np.ndarray, rows: np.ndarray, packed: np.ndarray, mask: int, cells: np.ndarray, stride: int, room: int
+) -> tuple[int, int]:
+    """Add whole rows while there is room. Returns how many, and the room that is left.
+
+    The cells are in the order of the row. A row's pair is `packed[row & mask]`.
+    """
+    width, step = by_row.shape[1], uint64(NARROW_STRIDE if is_narrow(by_row) else stride)
+    start, length = int64(by_row.ctypes.data), by_row.strides[0]
+    for i in range(-AHEAD, len(rows)):
+        coming = rows[uint64(min(i + AHEAD, len(rows) - 1))]
+        prefetch_at(start + coming * length)
+        prefetch_at(start + coming * length + length - 1)
+        prefetch_at(int64(packed.ctypes.data) + 8 * (coming & mask))
+        if i < 0:
+            continue
+        row, pair = by_row[rows[i]], packed[uint64(rows[i] & mask)]
+        if _magnitudes(pair) > room:
+            return i, room
+        room -= _magnitudes(pair)
+        for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
+            if k >= width:
+                break
+            (a, b), (c, d) = two_at(row, k), two_at(row, k + 2)
+            _add(tail(cells, k * int64(step)), step, pair, a, b, c, d)
+    return len(rows), room
