@@ -5,6 +5,7 @@ reference counts for threads to fight over, and less code to compile. Fast-math 
 fused or reordered operation would make the model depend on the processor.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,15 +51,13 @@ def pinned(compiled: Any) -> Compiled:
 
     Numba takes half a microsecond per array to find a call's types: more than a small node's work.
     """
-    entry = None
 
-    def call(*args: Any) -> Any:
-        nonlocal entry
-        if entry is not None:
-            return entry(*args)
+    def first_call(*args: Any) -> Any:
         result = compiled(*args)
         known = compiled.signatures  # if there is only one, it saves the millisecond that `typeof` takes
         entry = compiled.compile(known[0] if len(known) == 1 else tuple(map(numba.typeof, args)))
+        call.__setstate__((entry, (), {}, None))  # later calls pass through no Python at all
         return result
 
+    call: Any = functools.partial(first_call)
     return call

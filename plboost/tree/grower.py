@@ -55,7 +55,7 @@ class Grower:
         self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, RULE))
-        self._make_room(256)
+        self._make_room(512)
         self._plant, self._advance, self._plan_jobs, self._copy_kept = map(
             pinned, (plant, advance, plan_jobs, _copy_kept)
         )
@@ -75,7 +75,8 @@ class Grower:
         self._plant(self._frontier, cache, self._tree, *totals, self._set_rule(scale, chance_gain), key)
         n_jobs = 1
         while n_jobs:
-            self._make_room(self._n_nodes[0] + 4 * n_jobs)
+            if (n_nodes := self._n_nodes.item() + 4 * n_jobs) > len(self._tree.nodes):
+                self._make_room(2 * n_nodes)
             frontier, tree = self._frontier, self._tree
             jobs = frontier.jobs[:n_jobs]
             self._features.for_jobs(tree, jobs)
@@ -115,12 +116,11 @@ class Grower:
         return GrownTree(nodes, sets[:n_sets].copy())
 
     def _make_room(self, n_nodes: int) -> None:
-        if n_nodes > len(self._tree.nodes):
-            tree, frontier = self._tree, self._frontier
-            nodes, splits, sets = (extended(array, 2 * n_nodes) for array in tree[:3])
-            self._tree = Tree(nodes, splits, sets, tree.rule)
-            kept, queue, trial = (extended(array, 2 * n_nodes) for array in frontier[1:4])
-            self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
+        tree, frontier = self._tree, self._frontier
+        nodes, splits, sets = (extended(array, n_nodes) for array in tree[:3])
+        self._tree = Tree(nodes, splits, sets, tree.rule)
+        kept, queue, trial = (extended(array, n_nodes) for array in frontier[1:4])
+        self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
 
 
 def counts_rows(options: Options) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse, splits
 from plboost.backends.cpu.bundles import find_bundles
 from plboost.backends.cpu.interactions import Interactions
-from plboost.backends.cpu.paging import Pages
+from plboost.backends.cpu.paging import Pages, to_build, to_divide
 from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
@@ -20,14 +20,14 @@ class CpuBackend:
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
         self._pages = {name: Pages(rows.index, team.size, name == "train") for name, rows in parts.items()}
-        self._keys = workload.train.keys
+        self._keys, self._totals = workload.train.keys, (0, 0, 0)
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
 
-        index, train = workload.train.index, self._pages["train"].shards
+        index, self._train = workload.train.index, self._pages["train"]
+        train = self._train.visits
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        self._by_row = index.by_row(team.size)
-        bundles = find_bundles(index, self._by_row[0].shape[2])
+        bundles = find_bundles(index, train[0].by_row.shape[2])
         self._builder = histogram.make_builder(index, bundles, MOST_JOBS, team.size)
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
@@ -37,14 +37,13 @@ class CpuBackend:
         self._copies = np.empty((0, 0, 0), np.int64)  # of histograms
         self._finder = splits.make_finder(index, MOST_JOBS, team.size)
         self._gradients = gradients.Gradients(
-            np.empty(index.n_rows, np.int64),
+            self._train.packed,
             np.empty(0) if self._targets.weights is None else self._targets.weights,
             self._targets.weights_are_counts,
-            max(own.length for own in train),
-            np.zeros((sum(len(own.spans) for own in train) + 1, 8), np.int64),
+            max(visit.shards.length for visit in train),
+            np.zeros((sum(len(visit.shards.spans) for visit in train), 8), np.int64),
             np.empty((team.size, 2, gradients.TILE)),
         )
-        self._packed = [self._gradients.packed[page.rows] for page in index.pages]
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values
         self._extra = np.empty((1, index.n_rows if self._objective.loss == Loss.SOFTMAX else 0))
@@ -67,7 +66,7 @@ class CpuBackend:
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         objective = self._objective
-        self._quantize(
+        self._totals, sums, maxima, squares = self._quantize(
             self._team.board,
             self._gradients,
             int(objective.loss),
@@ -78,50 +77,34 @@ class CpuBackend:
             grad_scale,
             hess_scale,
         )
-        stats = self._gradients.stats[-1]
-        maxima = stats.view(np.float64)[gradients.GRAD_MAX :].tolist()
-        sums = int(stats[gradients.GRAD_MAGNITUDE]), int(stats[gradients.HESS])
-        return Magnitudes(sums, (maxima[0], maxima[1]), int(stats[gradients.SQUARES]))
+        return Magnitudes(sums, maxima, squares)
 
     def measure(self, balance: float, threshold: float) -> tuple[int, int]:
         return sampling.measure(self._team.board, self._gradients, balance, threshold)
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
         if sample is None:
-            stats = self._gradients.stats[-1].tolist()
-            return Totals(stats[gradients.GRAD], stats[gradients.HESS], len(self._gradients.packed))
+            return Totals(*self._totals)
         assert self._keys is not None
-        pages = self._pages["train"]
         drawn = [
-            self._draw(
-                self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample
-            )
-            for page, own, packed in zip(pages.index.pages, pages.shards, self._packed, strict=True)
+            self._draw(self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample)
+            for page, own, _, packed, *_ in self._train.visits
         ]
         return Totals(*map(sum, zip(*drawn, strict=True)))
 
     def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        pages = self._pages["train"]
         if choice.features is not self._chosen:
-            lines = pages.shards[0].lines[choice.features]
+            lines = self._train.visits[0].shards.lines[choice.features]
             self._chosen, self._chosen_lines = choice.features, lines[lines >= 0]
             self._chosen_sparse = choice.features[lines < 0]
-
-        def needs(number: int) -> tuple[np.ndarray, ...]:
-            page = pages.index.pages[number]
-            if jobs["built"][0] == 0:  # the root
-                return page.columns, page.starts, pages.shards[number].entries
-            return page.columns, page.starts, page.entries, self._by_row[number]
-
-        for number, own in pages.each(tree, needs):
-            board, shared = self._team.board, (own, self._packed[number], self._histograms, tree)
-            if len(self._chosen_lines):
-                self._build(
-                    board, self._builder, self._by_row[number], *shared, self._chosen_lines, jobs, number == 0
-                )
-            if len(self._chosen_sparse):
-                page, is_last = pages.index.pages[number], number + 1 == len(pages.shards)
-                self._build_sparse(board, self._sparse_builder, page, *shared, self._chosen_sparse, jobs, is_last)
+        histograms, lines, features = self._histograms, self._chosen_lines, self._chosen_sparse
+        for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):
+            board = self._team.board
+            if len(lines):
+                self._build(board, self._builder, by_row, own, packed, histograms, tree.nodes, lines, jobs, is_first)
+            if len(features):
+                builder = self._sparse_builder
+                self._build_sparse(board, builder, page, own, packed, histograms, tree.nodes, features, jobs, is_last)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         sums, counts, offsets = self._histograms
@@ -147,8 +130,8 @@ class CpuBackend:
         self._find(self._team.board, self._finder, self._histograms, self._filled, tree, choice, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        for number, own in self._pages["train"].to_divide(tree, parents):
-            self._partition(self._team.board, own, tree, parents, number == 0)
+        for visit in self._train.each(to_divide, tree, parents):
+            self._partition(self._team.board, visit.shards, tree, parents, visit.is_first)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         for part, scores in self._scores.items():
@@ -156,7 +139,7 @@ class CpuBackend:
 
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
         if not self._leaves:
-            self._leaves = {part: np.zeros(pages.index.n_rows, np.int32) for part, pages in self._pages.items()}
+            self._leaves = {part: np.zeros(scores.shape[1], np.int32) for part, scores in self._scores.items()}
         for part, leaves in self._leaves.items():
             self._add_nodes(shards.add_tree, self._pages[part], tree, kept, "number", leaves)
         return self._leaves["train"]
@@ -169,5 +152,5 @@ class CpuBackend:
         self, add: Compiled, pages: Pages, tree: Tree, kept: np.ndarray, field: str, to: np.ndarray
     ) -> None:
         """Add a field of its leaf to each row's element."""
-        for number, own in pages.to_divide(tree, kept):
-            add(self._team.board, own, tree, kept, tree.nodes[field], to[pages.index.pages[number].base :])
+        for visit in pages.each(to_divide, tree, kept):
+            add(self._team.board, visit.shards, tree, kept, tree.nodes[field], to[visit.page.base :])

@@ -10,14 +10,13 @@ from numba import int32, int64
 
 from plboost.backends.protocol import SQUARE_SHIFT
 from plboost.objectives.elementwise import derivatives
-from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import scalar_exp, scalar_log
 from plboost.runtime.team import run, task
 
 TILE = 512  # rows whose float derivatives exist at a time
 _LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
-GRAD, HESS, GRAD_MAGNITUDE, SQUARES, GRAD_MAX, HESS_MAX = range(6)
 
 
 class Gradients(NamedTuple):
@@ -25,7 +24,7 @@ class Gradients(NamedTuple):
     weights: np.ndarray  # empty if there are none
     weights_are_counts: bool
     length: int  # of a shard
-    stats: np.ndarray  # (shards + 1, 8): the names above, per shard and then for all
+    stats: np.ndarray  # (shards, 8): a cache line for each shard's sums
     scratch: np.ndarray  # (threads, 2, TILE)
 
 
@@ -88,8 +87,7 @@ def _quantize_shard(
             grad_max, hess_max = max(grad_max, bits_of(abs(g[i]))), max(hess_max, bits_of(abs(h[i])))
         squares += _sum_squares(packed, weights if gradients.weights_are_counts else weights[:0])
     stats = gradients.stats[shard]
-    stats[GRAD], stats[HESS], stats[GRAD_MAGNITUDE], stats[SQUARES] = grad, hess, magnitude, squares
-    stats[GRAD_MAX], stats[HESS_MAX] = grad_max, hess_max
+    stats[0], stats[1], stats[2], stats[3], stats[4], stats[5] = grad, hess, magnitude, squares, grad_max, hess_max
 
 
 @kernel
@@ -103,14 +101,16 @@ def quantize(
     extra: np.ndarray,
     grad_scale: float,
     hess_scale: float,
-) -> None:
-    stats, n_shards = gradients.stats, len(gradients.stats) - 1
-    run(board, n_shards, _quantize_shard(gradients, loss, parameters, target, raw, extra, grad_scale, hess_scale))
-    for k in range(HESS_MAX + 1):
-        merged = 0
-        for shard in range(n_shards):
-            merged = merged + stats[shard, k] if k < GRAD_MAX else max(merged, stats[shard, k])
-        stats[n_shards, k] = merged
+) -> tuple[tuple[int, int, int], tuple[int, int], tuple[float, float], int]:
+    """Returns the `Totals`, and the three fields of `Magnitudes`."""
+    job = _quantize_shard(gradients, loss, parameters, target, raw, extra, grad_scale, hess_scale)
+    run(board, len(gradients.stats), job)
+    grad = hess = magnitude = squares = grad_max = hess_max = 0
+    for shard in range(len(gradients.stats)):
+        stats = gradients.stats[shard]
+        grad, hess, magnitude, squares = grad + stats[0], hess + stats[1], magnitude + stats[2], squares + stats[3]
+        grad_max, hess_max = max(grad_max, stats[4]), max(hess_max, stats[5])
+    return (grad, hess, len(raw)), (magnitude, hess), (float_of(grad_max), float_of(hess_max)), squares
 
 
 @task

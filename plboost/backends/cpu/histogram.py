@@ -13,7 +13,6 @@ from numba import int64
 from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
 from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, room_for
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
-from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap
@@ -243,7 +242,7 @@ def build_histograms(
     shards: Shards,
     packed: np.ndarray,
     histograms: Histograms,
-    tree: Tree,
+    nodes: np.ndarray,
     features: np.ndarray,
     jobs: np.ndarray,
     is_first: bool,
@@ -267,5 +266,5 @@ def build_histograms(
             builder.first_task[job + 1] = builder.first_task[job] + n_parts * n_groups
             for feature in range(builder.locks.shape[1] if n_parts > 1 else 0):
                 builder.locks[job, feature] = state
-        part = _build_part(builder, by_row, shards, packed, out, tree.nodes, features, jobs, is_counting, state)
+        part = _build_part(builder, by_row, shards, packed, out, nodes, features, jobs, is_counting, state)
         run(board, builder.first_task[len(jobs)], part)

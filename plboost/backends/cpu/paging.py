@@ -1,43 +1,63 @@
 """Going through an index a page at a time, while the next page is read ahead."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from plboost.backends.cpu.shards import Shards, make_shards, with_room
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import Page
 from plboost.runtime.storage import read_ahead
 
 
+class Visit(NamedTuple):
+    """A page, with what the kernels keep for it. Its shards number rows from its base."""
+
+    page: Page
+    shards: Shards
+    by_row: np.ndarray  # these two are empty unless trees are grown on it
+    packed: np.ndarray
+    is_first: bool
+    is_last: bool
+
+
+# What a pass over some of a tree's jobs or nodes will read of a page.
+Needs = Callable[[Visit, Tree, np.ndarray], Iterable[np.ndarray]]
+
+
 class Pages:
-    """Each page has shards of its own, which number rows from its base."""
-
     def __init__(self, index: GradientIndex, n_threads: int, is_grown_on: bool) -> None:
-        self.index, self.shards = index, make_shards(index, n_threads, is_grown_on)
+        self.packed, self._room = np.empty(index.n_rows if is_grown_on else 0, np.int64), 0
+        by_row = index.by_row(n_threads) if is_grown_on else [np.empty(0)] * len(index.pages)
+        self.visits = [
+            Visit(page, shards, rows, self.packed[page.rows], page is index.pages[0], page is index.pages[-1])
+            for page, shards, rows in zip(index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True)
+        ]
 
-    def each(self, tree: Tree, needs: Callable[[int], Iterable[np.ndarray]]) -> Iterator[tuple[int, Shards]]:
-        """The pages' numbers and shards. `needs` gives what will be read of the page of some number."""
-        if self.shards[0].spans.shape[1] < len(tree.nodes):
-            self.shards = [with_room(shards, len(tree.nodes)) for shards in self.shards]
-        if len(self.shards) > 1:  # a single page is usually in memory
-            _read_ahead(needs(0))
-        for number, shards in enumerate(self.shards):
-            if number + 1 < len(self.shards):
-                _read_ahead(needs(number + 1))
-            yield number, shards
+    def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[Visit]:
+        if self._room < len(tree.nodes):
+            self._room = len(tree.nodes)
+            self.visits = [visit._replace(shards=with_room(visit.shards, self._room)) for visit in self.visits]
+        # A single page is usually in memory, and may be so small that a generator would cost more than its rows.
+        return self.visits if len(self.visits) == 1 else self._in_turn(needs, tree, batch)
 
-    def to_divide(self, tree: Tree, nodes: np.ndarray) -> Iterator[tuple[int, Shards]]:
-        """The same for a pass that reads only the features that these nodes are split on."""
-
-        def columns(number: int) -> list[np.ndarray]:
-            shards, parents = self.shards[number], nodes[tree.nodes["left"][nodes] >= 0]
-            lines = np.unique(shards.lines[tree.splits["feature"][parents]])
-            return [shards.columns[line] for line in lines[lines >= 0]]
-
-        return self.each(tree, columns)
+    def _in_turn(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterator[Visit]:
+        for visit, coming in zip([None, *self.visits], [*self.visits, None], strict=True):
+            for array in needs(coming, tree, batch) if coming else ():
+                read_ahead(array)
+            if visit:
+                yield visit
 
 
-def _read_ahead(arrays: Iterable[np.ndarray]) -> None:
-    for array in arrays:
-        read_ahead(array)
+def to_build(visit: Visit, tree: Tree, jobs: np.ndarray) -> Iterable[np.ndarray]:
+    page, is_root = visit.page, jobs["built"][0] == 0
+    return page.columns, page.starts, *((visit.shards.entries,) if is_root else (page.entries, visit.by_row))
+
+
+def to_divide(visit: Visit, tree: Tree, nodes: np.ndarray) -> Iterable[np.ndarray]:
+    """Only the features that these nodes are split on."""
+    parents = nodes[tree.nodes["left"][nodes] >= 0]
+    lines = np.unique(visit.shards.lines[tree.splits["feature"][parents]])
+    return [visit.page.columns[line] for line in lines[lines >= 0]]

@@ -30,8 +30,8 @@ def _measure_shard(shard: int, thread: int, gradients: Gradients, balance: float
 @kernel
 def measure(board: np.ndarray, gradients: Gradients, balance: float, threshold: float) -> tuple[int, int]:
     stats, below, n_above = gradients.stats, 0, 0
-    run(board, len(stats) - 1, _measure_shard(gradients, balance, threshold))
-    for shard in range(len(stats) - 1):
+    run(board, len(stats), _measure_shard(gradients, balance, threshold))
+    for shard in range(len(stats)):
         below, n_above = below + stats[shard, 0], n_above + stats[shard, 1]
     return below, n_above
 

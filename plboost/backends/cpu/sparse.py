@@ -17,7 +17,6 @@ from numba import int64, uint64
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
 from plboost.backends.cpu.histogram import Histograms, make_histograms, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
-from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
 from plboost.runtime.intrinsics import atomic_add, prefetch_at
@@ -265,7 +264,7 @@ def build_sparse(
     shards: Shards,
     packed: np.ndarray,
     histograms: Histograms,
-    tree: Tree,
+    nodes: np.ndarray,
     features: np.ndarray,
     jobs: np.ndarray,
     is_last: bool,
@@ -284,9 +283,9 @@ def build_sparse(
         builder.first_task[job + 1] = builder.first_task[job] + n_parts
         if not page.base:
             zero(builder.totals[job])
-    part = _add_part(builder, page, shards, packed, histograms, tree.nodes, jobs)
+    part = _add_part(builder, page, shards, packed, histograms, nodes, jobs)
     run(board, builder.first_task[len(jobs)], part)
     most_runs = (n_bins + (len(page.entries) if work == len(shards.order) else 0)) // _FEWEST_STEPS
     n_runs = max(1, min((2 * n_threads + len(jobs) - 1) // len(jobs), most_runs))
-    finish = _finish_run(builder, shards, packed, histograms, tree.nodes, features, jobs, n_runs, is_last)
+    finish = _finish_run(builder, shards, packed, histograms, nodes, features, jobs, n_runs, is_last)
     run(board, len(jobs) * n_runs, finish)
