@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from plboost.runtime.jit import helper, kernel
-from plboost.runtime.maths import scalar_exp
+from plboost.runtime.maths import scalar_exp, scaled_exp
 
 _LEAST_HESSIAN = 1e-16
 
@@ -37,13 +37,16 @@ def derivatives(
         for i in range(len(raw)):
             g[i], h[i] = raw[i] - target[i], 1.0
     elif loss == Loss.LOGISTIC:
+        scaled_exp(-1.0, raw, g)
         for i in range(len(raw)):
-            p = 1.0 / (1.0 + scalar_exp(-raw[i]))
+            p = 1.0 / (1.0 + g[i])
             g[i], h[i] = p - target[i], max(p * (1.0 - p), _LEAST_HESSIAN)
     elif loss == Loss.SOFTMAX:
         for i in range(len(raw)):
-            # Twice the diagonal bounds the full Hessian, so that all classes can step at once.
-            p = scalar_exp(raw[i] - extra[i])
+            h[i] = raw[i] - extra[i]
+        scaled_exp(1.0, h[: len(raw)], g)
+        for i in range(len(raw)):
+            p = g[i]  # twice the diagonal bounds the full Hessian, so that all classes can step at once
             g[i], h[i] = p - (1.0 if target[i] == parameter else 0.0), max(2.0 * p * (1.0 - p), _LEAST_HESSIAN)
     elif loss == Loss.PINBALL:
         for i in range(len(raw)):
@@ -56,12 +59,14 @@ def derivatives(
             g[i], h[i] = error * ratio, ratio * max(ratio * ratio, parameters[1])
     elif loss == Loss.POISSON:
         factor = scalar_exp(parameter)
+        scaled_exp(1.0, raw, g)
         for i in range(len(raw)):
-            mean = scalar_exp(raw[i])
-            g[i], h[i] = mean - target[i], mean * factor
+            g[i], h[i] = g[i] - target[i], g[i] * factor
     elif loss == Loss.TWEEDIE:
+        scaled_exp(1.0 - parameter, raw, g)
+        scaled_exp(2.0 - parameter, raw, h)
         for i in range(len(raw)):
-            down, up = target[i] * scalar_exp((1.0 - parameter) * raw[i]), scalar_exp((2.0 - parameter) * raw[i])
+            down, up = target[i] * g[i], h[i]
             g[i], h[i] = up - down, (2.0 - parameter) * up + (parameter - 1.0) * down
     else:
         for i in range(len(raw)):

@@ -14,7 +14,7 @@ from plboost.objectives.objective import Derivatives, Objective
 from plboost.objectives.targets import Targets
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import exp, log, scalar_exp, scalar_log
-from plboost.runtime.sorting import sort, sort_key
+from plboost.runtime.sorting import PADDING, sort, sort_key
 from plboost.runtime.team import Team, run, task
 
 _TOP = 32
@@ -50,7 +50,7 @@ class Rank(Objective):
             (gains / np.maximum(best, 1e-300)[numbers])[groups.values],
             discounts,
             np.unique(np.append(groups.starts.searchsorted(range(0, len(gains), _ROWS_PER_TASK)), len(ids))),
-            np.empty((team.size, 2, sizes.max() + 8), np.int64),
+            np.empty((team.size, 2, sizes.max() + PADDING), np.int64),
             np.empty((team.size, 7, sizes.max() + 8)),
         )
         out = np.empty((2, 1, len(gains)))

@@ -110,6 +110,24 @@ def count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
+def marks_in_range(_: Any, values: Any, picks: Any, start: Any, low: Any, width: Any) -> Any:
+    """A bit for each of 16 picks: whether `values[pick] - low < width`, unsigned. It is one vector comparison."""
+    lane = ir.IntType(values.dtype.bitwidth)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picked = ir.VectorType(lane, 16)(None)
+        for k in range(16):
+            pick = builder.load(element_pointer(context, builder, picks, args[1], builder.add(args[2], I64(k))))
+            value = builder.load(element_pointer(context, builder, values, args[0], builder.zext(pick, I64)))
+            picked = builder.insert_element(picked, value, I32(k))
+        lows, widths = (spread(builder, builder.trunc(each, lane), 16) for each in args[3:])
+        inside = builder.icmp_unsigned("<", builder.sub(picked, lows), widths)
+        return builder.zext(builder.bitcast(inside, ir.IntType(16)), I64)
+
+    return types.int64(values, picks, types.int64, types.uint64, types.uint64), build
+
+
+@intrinsic
 def is_narrow(_: Any, array: Any) -> Any:
     """Whether an array holds bytes, as a constant that the compiler folds."""
     narrow = array.dtype.bitwidth == 8

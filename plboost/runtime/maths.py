@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.intrinsics import bits_of, float_of
-from plboost.runtime.jit import Compiled, inline, kernel
+from plboost.runtime.jit import Compiled, helper, inline, kernel
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -56,6 +56,13 @@ def scalar_log(x: float) -> float:
     tail = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19))))
     series = z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * tail))))
     return k * _LN2_HIGH + (2.0 * s + (2.0 * s * series + k * _LN2_LOW))
+
+
+@helper
+def scaled_exp(factor: float, values: np.ndarray, out: np.ndarray) -> None:
+    """e^(factor * value). In a loop of its own it is compiled once, and more values are under way at a time."""
+    for i in range(len(values)):
+        out[i] = scalar_exp(factor * values[i])
 
 
 @kernel

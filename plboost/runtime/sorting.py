@@ -3,9 +3,11 @@
 import numpy as np
 from numba import int64, uint64
 
-from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.intrinsics import bits_of, count_below, pointer
 from plboost.runtime.jit import helper, inline
 
+PADDING = 15
+_RUN = 128
 _GREATEST = 2**63 - 1
 
 
@@ -18,8 +20,18 @@ def sort_key(value: float, position: int, mask: int) -> int:
 
 @helper
 def sort(keys: np.ndarray, spare: np.ndarray) -> None:
-    """A merge sort of distinct keys, without branches on them."""
-    count, width, source, target, is_swapped = len(keys), 1, keys, spare, False
+    """Of distinct keys, without branches on them. `spare` has room for PADDING more.
+
+    In a short run, a key's place is the number of those below it. Runs are then merged.
+    """
+    count, width, source, target, is_swapped = len(keys), int64(_RUN), keys, spare, False
+    for i in range(count + PADDING):
+        spare[i] = keys[i] if i < count else _GREATEST
+    for i in range(count):
+        first = place = i - i % _RUN
+        for start in range(first, min(first + _RUN, count), 16):
+            place += count_below(pointer(spare.ctypes.data, int64), start, spare[i])
+        keys[place] = spare[i]
     while width < count:
         for start in range(0, count, 2 * width):
             middle, end = uint64(min(start + width, count)), uint64(min(start + 2 * width, count))

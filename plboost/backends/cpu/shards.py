@@ -18,7 +18,7 @@ from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.groups import build_groups
 from plboost.index.pages import Page
-from plboost.runtime.intrinsics import shuffle_into, tail
+from plboost.runtime.intrinsics import marks_in_range, shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
 from plboost.runtime.team import Team, run, task
 from plboost.runtime.threads import parallel_map
@@ -154,11 +154,9 @@ def _left_range(split: Any) -> tuple[Any, Any]:
 
 @helper
 def _mark_in_range(bins: np.ndarray, rows: np.ndarray, low: int, width: int, marks: np.ndarray) -> None:
-    for k in range(len(rows) >> 3):
-        eight, mark = tail(rows, 8 * k), uint64(0)
-        for i in range(7, -1, -1):
-            mark += mark + uint64(uint64(bins[eight[i]]) - low < width)
-        marks[k] = mark
+    for k in range(len(rows) >> 4):
+        mark = marks_in_range(bins, rows, 16 * k, low, width)
+        marks[2 * k], marks[2 * k + 1] = mark & 255, mark >> 8
 
 
 @helper
@@ -198,8 +196,8 @@ def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> N
         _mark_in_set(bins, rows, words, marks)
     else:
         _mark_in_range(bins, rows, low, width, marks)
-    marks[len(rows) >> 3] = 0
-    for i in range(len(rows) & ~7, len(rows)):
+    marks[len(rows) >> 4 << 1] = marks[(len(rows) >> 4 << 1) + 1] = 0
+    for i in range(len(rows) & ~15, len(rows)):
         bin = bins[rows[i]]
         marks[i >> 3] |= (int64(_is_in_set(words, bin)) if split.is_set else uint64(bin) - low < width) << (i & 7)
     n_left = separate(rows, marks, spare)

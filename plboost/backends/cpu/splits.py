@@ -21,7 +21,7 @@ from plboost.index.pages import DENSE
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import as_float
-from plboost.runtime.sorting import sort, sort_key
+from plboost.runtime.sorting import PADDING, sort, sort_key
 from plboost.runtime.team import run, task
 
 _FEWEST_BINS = 512  # in a task
@@ -42,7 +42,7 @@ def make_finder(index: GradientIndex, n_jobs: int, n_threads: int) -> Finder:
     is_label = np.array([cuts.feature.kind == "label" for cuts in index.cuts])
     n_splits = 2 * (n_jobs + 4 * n_threads)
     sets = np.zeros((n_splits, index.set_words), np.uint64)
-    scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + 8), np.int64)
+    scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + PADDING + 1), np.int64)
     return Finder(is_label, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
 
 
@@ -101,7 +101,7 @@ def _scan(
             both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
             bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
             gains[i], top = bits, max(top, bits)
-    if not float_of(top) >= least_gain:
+    if not (float_of(top) >= least_gain and float_of(top) * rule.luck > best.merit):
         return -1
     lucky = lucky_cut(node, feature, len(grads))
     lucky_gain = float_of(gains[lucky])
