@@ -26,3 +26,4 @@ class Workload:
     valid: Rows | None
     n_slots: int  # histograms to make room for
     counts_rows: bool  # whether histograms count rows too
+    n_trees: int = 10**9  # the most that will be grown on these bins

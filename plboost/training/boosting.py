@@ -63,7 +63,8 @@ class Booster:
         if options["subsample"] < 1 or objective.orders_rows:
             ties = list(rows.scores) if problem.init else []
             rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.cluster)
-        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options))
+        n_trees = objective.n_outputs * (1 if self._recutter else options.get("n_estimators", _MOST_ROUNDS))
+        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options), n_trees)
         history = resumed.model.history if resumed else history or problem.history_before
         self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1)
         self._n_records = len(history)  # of complete rounds

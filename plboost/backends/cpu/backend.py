@@ -27,7 +27,7 @@ class CpuBackend:
         index, self._train = workload.train.index, self._pages["train"]
         train = self._train.visits
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        bundles = find_bundles(index, train[0].by_row.shape[2])
+        bundles = find_bundles(index, train[0].by_row.shape[2], workload.n_trees, team.size)
         self._builder = histogram.make_builder(index, bundles, MOST_JOBS, team.size)
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
@@ -87,7 +87,9 @@ class CpuBackend:
             return Totals(*self._totals)
         assert self._keys is not None
         drawn = [
-            self._draw(self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample)
+            self._draw(
+                self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample
+            )
             for page, own, _, packed, *_ in self._train.visits
         ]
         return Totals(*map(sum, zip(*drawn, strict=True)))
@@ -101,10 +103,14 @@ class CpuBackend:
         for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):
             board = self._team.board
             if len(lines):
-                self._build(board, self._builder, by_row, own, packed, histograms, tree.nodes, lines, jobs, is_first)
+                self._build(
+                    board, self._builder, by_row, own, packed, histograms, tree.nodes, lines, jobs, is_first
+                )
             if len(features):
                 builder = self._sparse_builder
-                self._build_sparse(board, builder, page, own, packed, histograms, tree.nodes, features, jobs, is_last)
+                self._build_sparse(
+                    board, builder, page, own, packed, histograms, tree.nodes, features, jobs, is_last
+                )
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         sums, counts, offsets = self._histograms

@@ -13,9 +13,11 @@ import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
 from plboost.runtime.hashing import blocks
+from plboost.runtime.threads import parallel_map
 
 CODES = 256  # in a bundle, at most
 FEWEST_ROWS = 1024  # in a node that saves more updates than folding costs
+_FEWEST_TREES = 32  # in a fit that wins back the time of finding bundles
 _SAMPLE = 2048  # rows on which members are chosen
 
 
@@ -28,56 +30,57 @@ class Bundles(NamedTuple):
     sizes: np.ndarray  # per line: its bins, or its codes
 
 
-def find_bundles(index: GradientIndex, width: int) -> Bundles:
-    """Members come from one group of `width` features. An index that is small, or short of memory, has none."""
+def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int) -> Bundles:
+    """Members come from one group of `width` features. A fit that is small, short or short of memory has none."""
     columns, sizes = index.pages[0].columns, np.diff(index.offsets)[index.dense].tolist()
-    is_worthwhile = index.n_rows >= 8 * FEWEST_ROWS and len(index.pages) == 1
     filled = np.add.reduceat(index.hits > 0, index.offsets[:-1])[index.dense]
     # A feature that was cut at quantiles fills all its bins but that of missing values, and leaves no room.
-    lines = [line for line in np.argsort(-filled, kind="stable").tolist() if 1 < filled[line] < CODES - 1]
-    lines = [line for line in lines if sizes[line] <= CODES]
-    if not is_worthwhile or not index.storage.has_room(len(lines) // 2 * index.n_rows * index.dtype.itemsize):
+    lines = np.argsort(-filled, kind="stable").tolist()
+    lines = [line for line in lines if 1 < filled[line] < CODES - 1 and sizes[line] <= CODES]
+    has_room = len(index.pages) == 1 and index.storage.has_room(len(lines) // 2 * columns[:1].nbytes)
+    if not has_room or index.n_rows < 8 * FEWEST_ROWS or n_trees < _FEWEST_TREES:
         lines = []
     codes, n_bundles = index.storage.zeros((len(lines) // 2, columns.shape[1]), index.dtype), 0
     carriers, bins = np.arange(len(columns)), np.zeros((len(columns), CODES), np.uint8)
     while lines:
         first = lines.pop(0)
-        if others := [line for line in lines if line // width == first // width]:
-            members = _grow(columns, first, others, codes[n_bundles])
-            if len(members) > 1:
-                for line, own in members.items():
-                    carriers[line], bins[line, : len(own)] = len(columns) + n_bundles, own
-                lines, n_bundles = [line for line in lines if line not in members], n_bundles + 1
-                sizes.append(len(members[first]))
+        others = [line for line in lines if line // width == first // width]
+        if others and len(members := _grow(columns, first, others, codes[n_bundles], n_threads)) > 1:
+            for line, own in members.items():
+                carriers[line], bins[line, : len(own)] = len(columns) + n_bundles, own
+            lines, n_bundles = [line for line in lines if line not in members], n_bundles + 1
+            sizes.append(len(members[first]))
     return Bundles(codes[:n_bundles], carriers, bins, np.array(sizes, np.int64))
 
 
-def _grow(columns: np.ndarray, first: int, others: list[int], codes: np.ndarray) -> dict[int, np.ndarray]:
+def _grow(
+    columns: np.ndarray, first: int, others: list[int], codes: np.ndarray, n_threads: int
+) -> dict[int, np.ndarray]:
     """Add to a feature whichever other needs the fewest codes, while they suffice. Returns the members' bins."""
     members, so_far, sample = {first: np.arange(CODES)}, columns[first], slice(0, None, len(codes) // _SAMPLE + 1)
     while others:
         keys = np.sort(_keys(so_far[sample], columns[others, sample]))
         needed = 1 + np.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)
-        if needed.min() > CODES:
-            break
         line = others[needed.argmin()]
-        others = [other for other, count in zip(others, needed, strict=True) if count <= CODES and other != line]
-        if (seen := _join(so_far, columns[line], codes)) is None:
+        if needed.min() > CODES or (seen := _join(so_far, columns[line], codes, n_threads)) is None:
             break
+        others = [other for other, count in zip(others, needed, strict=True) if count <= CODES and other != line]
         members, so_far = {each: own[seen // CODES] for each, own in members.items()} | {line: seen % CODES}, codes
     return members
 
 
-def _join(a: np.ndarray, b: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+def _join(a: np.ndarray, b: np.ndarray, codes: np.ndarray, n_threads: int) -> np.ndarray | None:
     """If two columns have few enough combinations, write each row's code, and return each code's key."""
-    table = np.zeros(CODES * CODES, codes.dtype)
-    for block in blocks(len(codes)):
-        table[_keys(a[block], b[block])] = 1
-    if len(seen := np.flatnonzero(table)) > CODES:
+
+    def mark(rows: slice) -> None:
+        table[_keys(a[rows], b[rows]).astype(np.intp)] = 1
+
+    table, parts = np.zeros(CODES * CODES, codes.dtype), list(blocks(len(codes)))
+    parallel_map(mark, parts, n_threads)
+    if len(seen := np.flatnonzero(table != 0)) > CODES:
         return None
     table[seen] = np.arange(len(seen))
-    for block in blocks(len(codes)):
-        codes[block] = table.take(_keys(a[block], b[block]))
+    parallel_map(lambda rows: table.take(_keys(a[rows], b[rows]), out=codes[rows], mode="clip"), parts, n_threads)
     return seen
 
 

@@ -147,7 +147,9 @@ def zero(values: np.ndarray) -> None:
 
 
 @helper
-def _flush(builder: Builder, thread: int, lines: np.ndarray, by_column: bool, into: _Destination, state: int) -> None:
+def _flush(
+    builder: Builder, thread: int, lines: np.ndarray, by_column: bool, into: _Destination, state: int
+) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
     bundles, cells, stride, features = builder.bundles, builder.cells[thread], builder.stride, into.features
     for k in range(len(features)):
@@ -168,7 +170,9 @@ def _flush(builder: Builder, thread: int, lines: np.ndarray, by_column: bool, in
         if line != feature:
             zero(own)
     for at in range(len(lines)):  # past the last feature, the row-major copy is padded with bin 0
-        zero(cells[at * stride :][: bundles.sizes[lines[at]] if by_column or lines[at] < len(builder.starts) else 1])
+        zero(
+            cells[at * stride :][: bundles.sizes[lines[at]] if by_column or lines[at] < len(builder.starts) else 1]
+        )
 
 
 @task
@@ -197,7 +201,9 @@ def _build_part(
         low, high = low + (features[k] < first), high + (features[k] < first + width)
     if low == high:
         return
-    into = _Destination(histograms[nodes[node].slot], features[low:high], is_counting, builder.locks[job], n_parts > 1)
+    into = _Destination(
+        histograms[nodes[node].slot], features[low:high], is_counting, builder.locks[job], n_parts > 1
+    )
     lines = builder.lines[thread]
     n_lines = _list_carriers(builder.bundles.carriers, into.features, lines) if size >= FEWEST_ROWS else 0
     by_column = n_lines > 0 and size * _DENSE * width >= n_rows * n_lines
@@ -226,7 +232,9 @@ def _build_part(
                     _add_lines(builder, thread, shards.columns, lines, rows, pairs[:count])
                 room -= needed
             else:
-                count, room = add_rows(by_row[group], rows, packed, mask, builder.cells[thread], builder.stride, room)
+                count, room = add_rows(
+                    by_row[group], rows, packed, mask, builder.cells[thread], builder.stride, room
+                )
             rows, pairs = rows[count:], pairs[count:]
             if len(rows):
                 _flush(builder, thread, lines, by_column, into, state)

@@ -33,7 +33,9 @@ class Pages:
         by_row = index.by_row(n_threads) if is_grown_on else [np.empty(0)] * len(index.pages)
         self.visits = [
             Visit(page, shards, rows, self.packed[page.rows], page is index.pages[0], page is index.pages[-1])
-            for page, shards, rows in zip(index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True)
+            for page, shards, rows in zip(
+                index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True
+            )
         ]
 
     def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[Visit]:
