@@ -27,7 +27,7 @@ from plboost.api.model import ensemble_of
 from plboost.errors import DataError, OptionError
 from plboost.interop.tables import from_array, from_pandas
 from plboost.options import DECLARED, Options, check_options
-from plboost.options.peers import suggestion
+from plboost.options.other_names import suggestion
 from plboost.runtime.threads import default_threads
 
 __all__ = ["BoostClassifier", "BoostRegressor"]

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from plboost.api.dataset import continuing
-from plboost.api.examples import Target, plain_name
 from plboost.api.frames import select_names
+from plboost.api.inputs import Reading, read_roles
 from plboost.api.model import Model
 from plboost.api.outputs import NAME, Output, check_output
-from plboost.api.roles import Reading, read_roles
+from plboost.api.roles import Target, plain_name
 from plboost.api.sources import as_source
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.examples import Examples

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self, Unpack
 import polars as pl
 
 from plboost.api.dtypes import class_labels
-from plboost.api.examples import Target
+from plboost.api.inputs import prepare
 from plboost.api.model import Model, ensemble_of, load
-from plboost.api.roles import prepare
+from plboost.api.roles import Target
 from plboost.api.saved_options import NAMING_DATA, from_json, same, to_json
 from plboost.api.sources import Source, as_source
 from plboost.errors import DataError, OptionError
@@ -16,8 +16,8 @@ from plboost.model.ensemble import Ensemble
 from plboost.model.file import FAULTS
 from plboost.objectives.targets import holds_classes
 from plboost.options import Options, check_options, with_defaults
+from plboost.training import dataset_file
 from plboost.training import fit as training
-from plboost.training import saved
 from plboost.training.prepared import Prepared
 from plboost.training.problem import inherit
 
@@ -69,7 +69,7 @@ class Dataset:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the index, the targets and the options for `load_dataset`. The path is replaced atomically."""
         options = to_json(self._options)
-        saved.save(_checked_path(path), self._prepared_for(self._options, None), options)
+        dataset_file.save(_checked_path(path), self._prepared_for(self._options, None), options)
 
     def close(self) -> None:
         """Free the index and its temporary files, and let go of the frame or the saved file."""
@@ -116,12 +116,12 @@ def load_dataset(path: str | os.PathLike[str]) -> Dataset:
     ...         dataset.fit(max_depth=2).n_rounds
     5
     """
-    data, described = saved.load(_checked_path(path))
+    data, described = dataset_file.load(_checked_path(path))
     try:
         options = from_json(described)
         _check_dtype(data)
     except (*FAULTS, pl.exceptions.PolarsError) as error:
-        raise saved.invalid(error) from error
+        raise dataset_file.invalid(error) from error
     dataset = Dataset.__new__(Dataset)
     dataset._options, dataset._source, dataset._built = options, None, _Built(with_defaults(options), data)
     return dataset

@@ -12,11 +12,11 @@ import pyarrow as pa
 from plboost.api import inspection, summary
 from plboost.api.dependence import Scale, partial_dependence
 from plboost.api.dtypes import class_labels
-from plboost.api.examples import Role, Target, read_examples, resolve_roles
 from plboost.api.frames import Frame, column, require_columns
 from plboost.api.lazy import check_schema
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.api.plots import Plots
+from plboost.api.roles import Role, Target, read_examples, resolve_roles
 from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError

@@ -11,8 +11,8 @@ try:
 except ImportError as error:
     raise ImportError('`plboost.dask` needs Dask\n\nIn plboost\'s folder, run `pip install ".[dask]"`.') from error
 
-from plboost.api.examples import Target
 from plboost.api.model import Model
+from plboost.api.roles import Target
 from plboost.dask.client import train
 from plboost.errors import OptionError
 from plboost.options import Options, check_options

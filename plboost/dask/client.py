@@ -19,9 +19,9 @@ from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
 from plboost.api.dataset import continuing
-from plboost.api.examples import Target
 from plboost.api.frames import as_frame
 from plboost.api.model import load
+from plboost.api.roles import Target
 from plboost.dask.desk import ON_CLIENT, Desk
 from plboost.dask.member import Address, Member, request
 from plboost.dask.partitions import Share, deal, is_dask_frame, listed

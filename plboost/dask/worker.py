@@ -12,9 +12,9 @@ from distributed import Worker, get_worker, secede
 from distributed.core import error_message
 
 from plboost import __version__
-from plboost.api.examples import Target, resolve_roles
+from plboost.api.inputs import prepare
 from plboost.api.model import ensemble_of
-from plboost.api.roles import prepare
+from plboost.api.roles import Target, resolve_roles
 from plboost.dask.member import Address, Link
 from plboost.dask.partitions import Share, as_frames, require_whole_groups
 from plboost.errors import BoostError, OptionError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.interop.encoding import encode, input_names, node_codes, node_thresholds, offset_expression
+from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
@@ -21,7 +21,7 @@ _INPUT, _OFFSET = "features", "(offset)"
 
 def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     graph = _Graph()
-    inputs, reads = encode(ensemble, np.float64, "ONNX")
+    inputs, reads = exported_inputs(ensemble, np.float64, "ONNX")
     columns = dict(zip(input_names(inputs), (each.expression for each in inputs), strict=True))
     n_outputs, limits = len(ensemble.base_scores), node_thresholds(ensemble.forest, inputs, reads)
     sums = graph.add(

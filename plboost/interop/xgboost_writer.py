@@ -12,7 +12,7 @@ import polars as pl
 from plboost.data.schema import Feature
 from plboost.errors import DataError, listing
 from plboost.interop import ubjson
-from plboost.interop.encoding import encode, input_names, node_codes, node_thresholds, offset_expression
+from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
 from plboost.interop.xgboost_objectives import written_objective
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
@@ -25,7 +25,7 @@ _LARGEST = np.finfo(np.float32).max
 
 def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     """JSON if the path ends in ".json", and otherwise UBJSON, as in XGBoost."""
-    inputs, reads = encode(ensemble, np.float32, "XGBoost")
+    inputs, reads = exported_inputs(ensemble, np.float32, "XGBoost")
     offset, n_outputs = offset_expression(ensemble), len(ensemble.base_scores)
     margins = ["base_margin"] if n_outputs == 1 else [f"base_margin_{at}" for at in range(n_outputs)]
     names = _names(input_names(inputs), [] if offset is None else margins)

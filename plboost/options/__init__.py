@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 from plboost.errors import OptionError
 from plboost.options import checks
 from plboost.options.checks import Check
-from plboost.options.peers import suggestion
+from plboost.options.other_names import suggestion
 from plboost.runtime.threads import default_threads
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ class Binned:
     targets: Targets
     # By feature with many labels: each row's position among them, or their number if it has none of them.
     labels: dict[str, np.ndarray] = field(default_factory=dict)
-    are_tallies: bool = False  # see tallies.py
+    are_tallies: bool = False  # see holdout/tallies.py
     is_out_of_fold: bool = False  # of the statistics in its index
 
     def take(self, rows: np.ndarray) -> Self:

@@ -7,10 +7,10 @@ from plboost.options import Options, thread_count
 from plboost.training import automatic
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import Checkpoint, State
-from plboost.training.encoding import with_calendars, with_statistics
+from plboost.training.encodings import with_calendars, with_statistics
+from plboost.training.holdout.tallies import are_tallies
 from plboost.training.prepared import Prepared
 from plboost.training.problem import pose
-from plboost.training.tallies import are_tallies
 
 
 def fit(data: Prepared, given: Options) -> Ensemble:

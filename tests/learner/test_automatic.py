@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.datasets import make_classification
 
-from plboost.training import automatic, trials
+from plboost.training import automatic
+from plboost.training.automatic import trials
 
 
 def rows(n, seed=0, noise=0.5):

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from machines import on_machines
 
 import plboost
-from plboost.api.roles import read_roles
+from plboost.api.inputs import read_roles
 from plboost.options import check_options, with_defaults
 from plboost.runtime.cluster import ALONE
 from plboost.runtime.hashing import absorb, separate_duplicates
 from plboost.training.holdout import check_splits, choose_binned, deal, population_of, split_examples
+from plboost.training.holdout.ranks import apportion, ordered_keys
 from plboost.training.problem import pose
-from plboost.training.ranks import apportion, ordered_keys
 
 
 def table(n=3000, seed=0):

@@ -10,7 +10,7 @@ from jobs import JOBS, SAMPLING, data, score, weighted
 
 import plboost
 from plboost.model.container import pieces, unpack
-from plboost.training.saved import MAGIC, VERSION
+from plboost.training.dataset_file import MAGIC, VERSION
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE = SAMPLES / "dataset_v1.dataset"

@@ -22,7 +22,7 @@ _LARGEST_FLOAT32 = np.finfo(np.float32).max
 _DIGITS, _BITS = 7, 31  # the most in a midpoint of decimals that Float32 tells apart, and of nearby Float32s
 
 
-class Encoded(NamedTuple):
+class Exported(NamedTuple):
     """One input column of the exported model."""
 
     feature: Feature
@@ -31,12 +31,14 @@ class Encoded(NamedTuple):
     is_surprising: bool = False  # it holds numbers, but the model could misread them as they are
 
 
-def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[list[Encoded], np.ndarray]:
+def exported_inputs(
+    ensemble: Ensemble, dtype: type[np.floating], library: str
+) -> tuple[list[Exported], np.ndarray]:
     """The model's features in their order and then their encodings, and the input that each node reads."""
     forest, position = ensemble.forest, {name: at for at, name in enumerate(ensemble.feature_names)}
     keys = [(cuts.feature.encoding is not None, position[cuts.feature.name]) for cuts in forest.cuts]
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    inputs = [_encoded(forest.cuts[at], ensemble.features[forest.origins[at]], dtype) for at in order]
+    inputs = [_exported(forest.cuts[at], ensemble.features[forest.origins[at]], dtype) for at in order]
     if names := [each.feature.name for each in inputs if each.is_surprising]:
         warnings.warn(
             f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
@@ -47,7 +49,7 @@ def encode(ensemble: Ensemble, dtype: type[np.floating], library: str) -> tuple[
     return inputs, np.append(np.argsort(order), -1)[forest.nodes["feature"]]
 
 
-def input_names(inputs: list[Encoded], *last: str) -> list[str]:
+def input_names(inputs: list[Exported], *last: str) -> list[str]:
     """The user's come first, so only ours can need underscores to set them apart."""
     names: dict[str, None] = {}
     for name in (*(": ".join(filter(None, each.feature.key)) for each in inputs), *last):
@@ -57,7 +59,7 @@ def input_names(inputs: list[Encoded], *last: str) -> list[str]:
     return list(names)
 
 
-def node_thresholds(forest: Forest, inputs: list[Encoded], reads: np.ndarray) -> np.ndarray:
+def node_thresholds(forest: Forest, inputs: list[Exported], reads: np.ndarray) -> np.ndarray:
     """For each split on a number, the greatest input that goes left, or NaN if none does."""
     tables = [np.concatenate([[np.nan], each.thresholds]) for each in inputs]
     starts, on_number = np.cumsum([0, *map(len, tables)]), (reads >= 0) & ~forest.is_set
@@ -82,17 +84,17 @@ def offset_expression(ensemble: Ensemble) -> pl.Expr | None:
     return sum(parts[1:], parts[0]) if parts else None
 
 
-def _encoded(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Encoded:
+def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
     feature, points, values = cuts.feature, cuts.points, _at(cuts.feature.place)
     target = pl.Float32 if dtype is np.float32 else pl.Float64
     if feature.encoding is not None:  # Float32 holds its values, so thresholds can be rounded down
         nearest = points.astype(dtype)
         lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
-        return Encoded(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
+        return Exported(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
     if feature.kind == "label":
-        return Encoded(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
+        return Exported(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
     if feature.kind == "empty":
-        return Encoded(feature, values.is_null().cast(target) * pl.lit(None, target), np.zeros(len(points)))
+        return Exported(feature, values.is_null().cast(target) * pl.lit(None, target), np.zeros(len(points)))
     if feature.kind != "number":
         values, breaks = _nanoseconds(values, feature), [int(t // 1) * feature.tick for t in points.tolist()]
     elif points.dtype.kind != "f" and len(points):
@@ -102,12 +104,12 @@ def _encoded(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Encoded:
         if feature.zero_is_missing:
             values = pl.when(values.abs() > NEARLY_ZERO).then(values)
         if dtype is np.float64:
-            return Encoded(feature, values, points, feature.zero_is_missing)
+            return Exported(feature, values, points, feature.zero_is_missing)
         if in_own_units := _in_float32(feature, values, points):
             return in_own_units
     # The number of thresholds below a value is small enough for any format, and says all that the trees ask.
     ranks = _ranks(values, breaks).cast(target)
-    return Encoded(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
+    return Exported(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
 
 
 def _computed(values: pl.Expr, plain: Feature, encoding: Encoding) -> pl.Expr:
@@ -118,7 +120,7 @@ def _computed(values: pl.Expr, plain: Feature, encoding: Encoding) -> pl.Expr:
     return _codes(values, plain).replace_strict(range(len(table)), table, default=None, return_dtype=pl.Float32)
 
 
-def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Encoded | None:
+def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Exported | None:
     """Values rounded to Float32, but never across a threshold. None if some interval holds no Float32."""
     decimals = np.array([float(f"{point:.{_DIGITS}g}") for point in points.tolist()])
     is_decimal = np.isclose(decimals, points, rtol=1e-12, atol=0)
@@ -139,7 +141,7 @@ def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Encode
     low, high = (ranks.replace_strict(range(len(ends)), ends, return_dtype=pl.Float32) for ends in (lows, highs))
     is_in_range = (abs(points) < _WHOLE_IN_FLOAT32) & ((nearest != 0) | (points == 0))
     is_held = bool((is_exact | (is_short & is_in_range)).all())
-    return Encoded(feature, values.cast(pl.Float32).clip(low, high), lasts, not is_held or feature.zero_is_missing)
+    return Exported(feature, values.cast(pl.Float32).clip(low, high), lasts, not is_held or feature.zero_is_missing)
 
 
 def _at(place: Place) -> pl.Expr:

@@ -8,7 +8,7 @@ import numpy as np
 from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import Cluster
 from plboost.runtime.hashing import absorb, digest, separate_duplicates
-from plboost.training.ranks import apportion, count_each, ordered_keys
+from plboost.training.holdout.ranks import apportion, count_each, ordered_keys
 
 _VALUE_BANDS, _WEIGHT_BANDS, _FEWEST_IN_BAND = 32, 8, 32
 _MOST_BANDED = 2**20  # rows; chance alone balances more of them

@@ -12,10 +12,10 @@ from plboost.index.cuts import find_cuts
 from plboost.options import Options, thread_count
 from plboost.runtime.hashing import absorb, digest
 from plboost.training.binned import Binned
+from plboost.training.encodings.statistics import N_FOLDS, LabelStatistics
 from plboost.training.holdout import deal
+from plboost.training.holdout.tallies import often_repeat
 from plboost.training.problem import Problem
-from plboost.training.statistics import N_FOLDS, LabelStatistics
-from plboost.training.tallies import often_repeat
 
 _DAY = 86_400 * 10**9
 # The days that a column must span for a part to say more than the order of its values does.

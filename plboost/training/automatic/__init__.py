@@ -15,11 +15,11 @@ from plboost.model.ensemble import Record
 from plboost.objectives.elementwise import Loss
 from plboost.options import Options, thread_count
 from plboost.runtime.maths import exact_sum
+from plboost.training.automatic.trials import N_FOLDS, Trials
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.holdout import choose_binned
 from plboost.training.problem import Problem
-from plboost.training.trials import N_FOLDS, Trials
 
 PATIENCE = 50  # on `valid`
 

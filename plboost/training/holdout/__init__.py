@@ -13,8 +13,8 @@ from plboost.options import Options
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import absorb
 from plboost.training.binned import Binned
-from plboost.training.folds import Population, number_distinct
-from plboost.training.ranks import ordered_keys
+from plboost.training.holdout.population import Population, number_distinct
+from plboost.training.holdout.ranks import ordered_keys
 
 SPLITS = ("split_by", "split_time")
 

@@ -15,12 +15,12 @@ from plboost.runtime.cached import cached_property
 from plboost.runtime.hashing import digest
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
-from plboost.training.encoding import Parts, with_statistics
+from plboost.training.encodings import Parts, with_statistics
 from plboost.training.holdout import choose_binned, deal
+from plboost.training.holdout.tallies import deal_copies
 from plboost.training.monitor import Round
 from plboost.training.problem import Problem
 from plboost.training.progress import for_trial
-from plboost.training.tallies import deal_copies
 
 N_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
