@@ -26,6 +26,7 @@ from plboost.api.frames import as_frame, column, read
 from plboost.api.model import ensemble_of
 from plboost.errors import DataError, OptionError
 from plboost.interop.tables import from_array, from_pandas
+from plboost.objectives.targets import FOR_CLASSES
 from plboost.options import DECLARED, Options, check_options
 from plboost.options.other_names import suggestion
 from plboost.runtime.threads import default_threads
@@ -33,7 +34,6 @@ from plboost.runtime.threads import default_threads
 __all__ = ["BoostClassifier", "BoostRegressor"]
 
 _RENAMED = {"seed": "random_state", "n_threads": "n_jobs"}
-_FOR_CLASSES = ("binary", "multiclass")
 
 
 def _constructor(*left_out: str) -> Callable[..., None]:
@@ -211,7 +211,7 @@ class BoostRegressor(RegressorMixin, _Boost):
         return [pl.Series(np.ascontiguousarray(own)) for own in values.reshape(len(values), -1).T]
 
     def _objective(self, options: dict[str, Any], frame: pl.DataFrame, target: Any) -> Any:
-        if (asked := options.get("objective", "auto")) in _FOR_CLASSES:
+        if (asked := options.get("objective", "auto")) in FOR_CLASSES:
             raise OptionError(f"objective {asked!r} is for classes\n\nUse `BoostClassifier`.")
         return asked
 
@@ -279,7 +279,7 @@ class BoostClassifier(ClassifierMixin, _Boost):
         return [pl.Series(labels.tolist() if labels.dtype == object else np.ascontiguousarray(labels))]
 
     def _objective(self, options: dict[str, Any], frame: pl.DataFrame, target: Any) -> Any:
-        if (asked := options.get("objective", "auto")) not in ("auto", *_FOR_CLASSES):
+        if (asked := options.get("objective", "auto")) not in ("auto", *FOR_CLASSES):
             raise OptionError(f"objective {asked!r} is not for classes\n\nLeave it out, or use `BoostRegressor`.")
         if asked != "auto" or "init_model" in options:
             return asked

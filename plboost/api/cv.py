@@ -18,12 +18,12 @@ from plboost.api.outputs import NAME, Output, check_output
 from plboost.api.roles import Target, plain_name
 from plboost.api.sources import as_source
 from plboost.data.column import TIME_KINDS, Column
-from plboost.data.examples import Examples
+from plboost.data.examples import OFFSETS, SPLITS, Examples
 from plboost.errors import DataError, OptionError, listing
 from plboost.objectives.targets import labels_and_codes
 from plboost.options import Options, check_options, with_defaults
 from plboost.training import fit as training
-from plboost.training.holdout import SPLITS, holds_out, population_of, too_few
+from plboost.training.holdout import holds_out, population_of, too_few
 from plboost.training.problem import Problem, pose
 
 Gap = float | timedelta | str
@@ -86,7 +86,7 @@ def cv(
     _check_arguments(folds, gap, output, given)
     source = as_source(data)
     kept = _names_to_keep(keep, source.schema)
-    offsets = [name for role in ("offset", "exposure") if (name := plain_name(given.get(role)))]
+    offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
     reading = read_roles(source, target, with_defaults(given), init, [*kept, *offsets])
     columns = pl.DataFrame({name: reading.series[name] for name in kept})
 

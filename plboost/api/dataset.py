@@ -9,13 +9,13 @@ from plboost.api.dtypes import class_labels
 from plboost.api.inputs import prepare
 from plboost.api.model import Model, ensemble_of, load
 from plboost.api.roles import Target
-from plboost.api.saved_options import NAMING_DATA, from_json, same, to_json
+from plboost.api.saved_options import from_json, same, to_json
 from plboost.api.sources import Source, as_source
 from plboost.errors import DataError, OptionError
+from plboost.model.container import FAULTS
 from plboost.model.ensemble import Ensemble
-from plboost.model.file import FAULTS
 from plboost.objectives.targets import holds_classes
-from plboost.options import Options, check_options, with_defaults
+from plboost.options import NAMING_DATA, Options, check_options, with_defaults
 from plboost.training import dataset_file
 from plboost.training import fit as training
 from plboost.training.prepared import Prepared

@@ -15,16 +15,15 @@ from plboost.api.series import PLAIN, columns_at, feature_columns, scalar_column
 from plboost.api.sources import Source, as_source
 from plboost.api.spool import leaves
 from plboost.data.column import Column, Place
-from plboost.data.examples import Examples, refuse
+from plboost.data.examples import OFFSETS, REMEMBERED, SPLITS, Examples, refuse
 from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.storage import Storage
-from plboost.training.holdout import SPLITS
 from plboost.training.memory import limit_and_folder
-from plboost.training.prepared import REMEMBERED, Prepared, in_valid
+from plboost.training.prepared import Prepared, in_valid
 
 
 @dataclass
@@ -90,7 +89,7 @@ def prepare(
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
     names = {option: plain_name(roles[option]) for option in REMEMBERED if roles[option] is not None}
-    for option in ("offset", "exposure"):
+    for option in OFFSETS:
         if names.get(option, "") is None:
             raise OptionError(
                 f"`{option}` must be a column's name, because the model reads it again to predict\n\n"

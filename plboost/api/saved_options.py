@@ -7,12 +7,7 @@ from typing import Any
 import polars as pl
 
 from plboost.errors import OptionError
-from plboost.options import DECLARED, Options, check_options
-
-NAMING_DATA = [name for name, option in DECLARED.items() if option.group in ("Columns", "Holding out")]
-# Those that belong to one run, on one machine.
-_NOT_SAVED = {"callbacks", "checkpoint", "init_model"}
-_NOT_SAVED |= {name for name, option in DECLARED.items() if option.group == "Resources"}
+from plboost.options import NAMING_DATA, OF_ONE_RUN, Options, check_options, with_pairs, without_pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +32,7 @@ def to_json(options: Options) -> dict[str, Any]:
             "a dataset with `init_model` cannot be saved: that model scores the values, and the file has only "
             "their bins\n\nMake the dataset without it."
         )
-    saved: dict[str, Any] = {name: value for name, value in options.items() if name not in _NOT_SAVED}
+    saved: dict[str, Any] = {name: value for name, value in options.items() if name not in OF_ONE_RUN}
     for name, value in saved.items():
         if name in NAMING_DATA:
             saved[name] = _described(value)
@@ -46,19 +41,15 @@ def to_json(options: Options) -> dict[str, Any]:
                 f"the dataset's `{name}` is a function, which cannot be saved\n\n"
                 "Make the dataset without it, and pass it to `fit`."
             )
-        elif name == "class_weight" and isinstance(value, dict):
-            saved[name] = list(value.items())  # its keys need not be text
-    return saved
+    return with_pairs(saved)
 
 
 def from_json(saved: Any) -> Options:
     """Raises one of the model file's `FAULTS` for what `to_json` would not have written."""
-    if stray := _NOT_SAVED.intersection(saved):
+    if stray := OF_ONE_RUN.intersection(saved):
         raise ValueError(f"it sets `{min(stray)}`")
     options = {name: _restored(value) if name in NAMING_DATA else value for name, value in saved.items()}
-    if isinstance(options.get("class_weight"), list):
-        options["class_weight"] = dict(options["class_weight"])
-    return check_options(options)
+    return check_options(without_pairs(options))
 
 
 def _described(value: Any) -> Any:

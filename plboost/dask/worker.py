@@ -17,6 +17,7 @@ from plboost.api.model import ensemble_of
 from plboost.api.roles import Target, resolve_roles
 from plboost.dask.member import Address, Link
 from plboost.dask.partitions import Share, as_frames, require_whole_groups
+from plboost.data.examples import ROLES
 from plboost.errors import BoostError, OptionError
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options, with_defaults
@@ -27,7 +28,6 @@ from plboost.training.monitor import Round
 from plboost.training.progress import Report, describer
 from plboost.training.shelf import Shelf
 
-_EXPRESSIONS = ("weight", "group", "event", "valid", "split_by", "split_time")
 _SHARE_OF_WORKER = 0.7  # of its memory, from where Dask starts to spill
 
 
@@ -97,7 +97,7 @@ def _joined(share: Share, argument: str, cluster: Cluster, target: Target, optio
     whole = pl.concat(frames.values())
     schema = whole.collect_schema()
     if argument == "partitions":
-        others = {name: options.get(name) for name in _EXPRESSIONS if isinstance(options.get(name), pl.Expr)}
+        others = {name: options.get(name) for name in (*ROLES, "valid") if isinstance(options.get(name), pl.Expr)}
         for role in resolve_roles(target, others, schema):
             if not role.expression.meta.is_row_separable(schema=schema):
                 raise OptionError(

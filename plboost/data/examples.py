@@ -9,6 +9,12 @@ from plboost.errors import DataError
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.hashing import digest
 
+# The roles that a column can have, besides being a feature or a target.
+OFFSETS = ("offset", "exposure")  # which predictions need too
+REMEMBERED = (*OFFSETS, "group", "event")  # which a model keeps
+SPLITS = ("split_by", "split_time")
+ROLES = ("weight", *REMEMBERED, *SPLITS)
+
 LARGEST = 1e75  # of a target or weight: the sums of their products and squares stay finite
 
 
@@ -18,7 +24,7 @@ class Examples:
 
     features: list[Column]  # in the frame's order
     targets: list[Column]
-    roles: dict[str, Column] = field(default_factory=dict)  # of weight, offset, exposure, group and event
+    roles: dict[str, Column] = field(default_factory=dict)
     rows: np.ndarray | None = None
     cluster: Cluster = ALONE  # the machines that hold the other rows
 

@@ -9,12 +9,13 @@ import numpy as np
 from plboost.data.column import number_label
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError, OptionError, listing
+from plboost.model.container import require
 from plboost.model.editing import compacted
 from plboost.model.ensemble import Ensemble
 from plboost.model.file import validate
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.registry import OBJECTIVES
-from plboost.objectives.targets import TargetSchema
+from plboost.objectives.targets import FOR_CLASSES, TargetSchema
 from plboost.options import check_options, learning_options, with_defaults
 
 _MOST_MEMBERS = 2**27  # of all sets together: a small file can describe more than memory holds
@@ -48,11 +49,6 @@ class Foreign:
     caveats: list[str] = field(default_factory=list)  # where plboost's answers differ from the library's
 
 
-def require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
 def blank_tree(n_nodes: int) -> np.ndarray:
     tree = np.zeros(n_nodes, FOREIGN_NODE)
     tree["left"], tree["codes"] = -1, None
@@ -79,12 +75,13 @@ def raw_only(objective: str, link: str) -> str:
 
 def to_ensemble(model: Foreign, classes: list[Any] | None) -> Ensemble:
     n_outputs, kind = len(model.base_scores), OBJECTIVES[model.options["objective"]]
-    own = {name: value for name, value in kind.defaults.items() if value is not None} | model.options
-    given = check_options(own | {"objective": None, "n_estimators": len(model.trees) // n_outputs})
+    given = check_options(
+        {**kind.defaults, **model.options, "objective": None, "n_estimators": len(model.trees) // n_outputs}
+    )
     options = learning_options(with_defaults(given)) | {"objective": kind.name}
     # Neither library stores the names of these columns, which `evaluate` needs.
     target = TargetSchema(None, {"name": "Float64"}, roles={r: r for r in ("group", "event") if r in kind.roles})
-    if kind.name in ("binary", "multiclass"):
+    if kind.name in FOR_CLASSES:
         classes = classes or list(range(max(2, n_outputs)))
         dtype = {bool: "Boolean", int: "Int64", float: "Float64", str: "String"}[type(classes[0])]
         target = replace(target, dtype={"name": dtype}, classes=classes)

@@ -13,7 +13,7 @@ from plboost.errors import ModelFileError, OptionError
 from plboost.interop.foreign import Foreign, to_ensemble
 from plboost.interop.lightgbm_reader import read_lightgbm
 from plboost.interop.xgboost_reader import read_xgboost
-from plboost.model.file import FAULTS
+from plboost.model.container import FAULTS
 
 Labels = Mapping[str, Iterable[Any]]
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from plboost.data.schema import NEARLY_ZERO
 from plboost.errors import ModelFileError, listing
-from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, raw_only, require
+from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, raw_only
+from plboost.model.container import require
 
 Fields = dict[str, str]
 

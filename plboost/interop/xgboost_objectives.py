@@ -6,7 +6,7 @@ import numpy as np
 
 from plboost.errors import ModelFileError
 from plboost.model.ensemble import Ensemble
-from plboost.options import XGBOOST_OBJECTIVES
+from plboost.options.other_names import XGBOOST_OBJECTIVES
 
 # The first name for each of ours is the one that is written. The ones added here are only read: they predict as
 # ours do, but train otherwise. "custom" predicts the raw score.

@@ -10,8 +10,9 @@ import numpy as np
 
 from plboost.errors import ModelFileError
 from plboost.interop import ubjson
-from plboost.interop.foreign import Foreign, blank_tree, named_inputs, raw_only, require
+from plboost.interop.foreign import Foreign, blank_tree, named_inputs, raw_only
 from plboost.interop.xgboost_objectives import OBJECTIVES, base_margins, read_options
+from plboost.model.container import require
 
 _MOST_UNNAMED = 2**17  # their number is all that the file says of them
 

@@ -18,7 +18,16 @@ _PREFIX = struct.Struct("<8sIQ")  # magic, version, the header's length
 _CHECKSUM = hashlib.sha256().digest_size
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
 
+# What reading contents of the wrong shape can raise.
+FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
+
 Bytes = bytes | memoryview
+
+
+def require(condition: Any, fault: str) -> None:
+    """For a file's reader, which turns any of `FAULTS` into a ModelFileError."""
+    if not condition:
+        raise ValueError(fault)
 
 
 def pack(magic: bytes, version: int, header: dict[str, Any], sections: dict[str, bytes]) -> bytes:
@@ -70,13 +79,11 @@ def unpack(
         header, sections = json.loads(bytes(body[_PREFIX.size : start])), {}
         json.dumps(header, allow_nan=False, ensure_ascii=False).encode()  # no infinity, and no half of a character
         for name, size in header.pop("sections").items():
-            if size < 0:
-                raise ValueError("a section has a negative size")
+            require(size >= 0, "a section has a negative size")
             start += -start % alignment
             sections[name] = body[start : (start := start + size)]
-        if start != len(body):
-            raise ValueError("the sections do not fill the file")
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        require(start == len(body), "the sections do not fill the file")
+    except (*FAULTS, RecursionError) as error:
         raise ModelFileError(f"the {what}'s header is not valid: {error}\n\nSave it again.") from error
     return header, sections
 

@@ -67,9 +67,8 @@ def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """In the range of all features' bins: the cut of each split on a number, and each bin of each set."""
     features, (sets, bins) = forest.nodes["feature"], forest.set_members()
     on_number = (features >= 0) & ~forest.is_set
-    return offsets[features[on_number]] + forest.nodes["cut"][on_number], offsets[features[forest.is_set]][
-        sets
-    ] + bins
+    of_numbers = offsets[features[on_number]] + forest.nodes["cut"][on_number]
+    return of_numbers, offsets[features[forest.is_set]][sets] + bins
 
 
 def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: list[np.ndarray]) -> Forest:

@@ -1,7 +1,7 @@
 """The model file. docs/model-file.md gives its layout."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
@@ -10,22 +10,20 @@ import numpy as np
 
 from plboost.data.column import TIME_KINDS
 from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
+from plboost.data.examples import OFFSETS
 from plboost.data.limits import check_nodes
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError
-from plboost.model.container import pack, unpack
+from plboost.model.container import FAULTS, pack, require, unpack
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.classification import Classification
 from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
-from plboost.options import check_options, learning_options
+from plboost.options import check_options, learning_options, with_pairs, without_pairs
 
 MAGIC = b"plboostM"
 VERSION = 1
-
-# What reading contents of the wrong shape can raise.
-FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
 _OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
@@ -43,7 +41,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         ],
         "feature_order": ensemble.feature_names,
         "target": asdict(ensemble.target),
-        "options": storable(ensemble.options),
+        "options": _storable(ensemble.options),
         "history": [record[:3] for record in ensemble.history],
     }
     sections = {
@@ -76,16 +74,28 @@ def validate(ensemble: Ensemble) -> None:
     _check_ensemble(ensemble)
 
 
-def storable(options: dict[str, Any]) -> dict[str, Any]:
-    """Options as JSON holds them: no functions, and pairs where keys need not be text."""
-    stored: dict[str, Any] = options | {"objective": kind_of(options["objective"]).name}
+def check_target(target: TargetSchema, roles: Collection[str]) -> None:
+    """Raise one of `FAULTS` unless it is well formed, and has no roles but these."""
+    names = target.name
+    are_several = isinstance(names, list) and _is_list_of(names, str) and 0 < len(names) == len(set(names))
+    require(
+        (are_several or isinstance(names, str | None)) and isinstance(target.dtype, dict),
+        "the target is misdescribed",
+    )
+    are_named = all(
+        isinstance(name, str) or (name is None and role not in OFFSETS) for role, name in target.roles.items()
+    )
+    require(are_named and set(target.roles) <= set(roles), "a column's role is misdescribed")
+
+
+def _storable(options: dict[str, Any]) -> dict[str, Any]:
+    """Options as JSON holds them, without functions."""
+    stored = with_pairs(options) | {"objective": kind_of(options["objective"]).name}
     metric = stored.get("metric")
     if isinstance(metric, list):
         stored["metric"] = [name for name in metric if isinstance(name, str)]
     if callable(metric) or stored.get("metric") == []:
         del stored["metric"]
-    if isinstance(stored.get("class_weight"), dict):
-        stored["class_weight"] = list(stored["class_weight"].items())
     return stored
 
 
@@ -109,15 +119,15 @@ def _read_encoded(fields: dict[str, Any], origin: Feature, statistics: io.BytesI
     described = fields.pop("encoding")
     if "statistic" in described:
         values = np.frombuffer(statistics.read(4 * len(origin.labels)), "<f4").tolist()
-        _require(not any(abs(value) > _LARGEST_ENCODED for value in values), "a statistic is out of range")
+        require(not any(abs(value) > _LARGEST_ENCODED for value in values), "a statistic is out of range")
         known = {label: value for label, value in zip(origin.labels, values, strict=True) if value == value}
         encoding: Encoding = Statistic(described["statistic"], known)
-        _require(origin.labels and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed")
+        require(origin.labels and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed")
     else:
         encoding = Calendar(described["part"], described["zone"])
         is_known = encoding.name in PARTS and isinstance(encoding.zone, str | None)
-        _require(origin.kind in ("datetime", "instant") and is_known, "a calendar part is misdescribed")
-    _require(Feature(**fields, encoding=encoding) == origin.encoded(encoding), "an encoding is misdescribed")
+        require(origin.kind in ("datetime", "instant") and is_known, "a calendar part is misdescribed")
+    require(Feature(**fields, encoding=encoding) == origin.encoded(encoding), "an encoding is misdescribed")
     return origin.encoded(encoding)
 
 
@@ -128,30 +138,23 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     cuts, origins, start, statistics = [], [], 0, io.BytesIO(sections.get("statistics", b""))
     for fields in header["features"]:
         point_type, count = fields.pop("point_type"), fields.pop("n_points")
-        _require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
-        _require(_is_list_of(fields["place"], str) and fields["place"], "a feature's place is misdescribed")
+        require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
+        require(_is_list_of(fields["place"], str) and fields["place"], "a feature's place is misdescribed")
         fields["place"] = tuple(fields["place"])
         if "encoding" not in fields:
             origins.append(Feature(**fields))
-        _require(origins, "an encoding comes before its feature")
+        require(origins, "an encoding comes before its feature")
         feature = _read_encoded(fields, origins[-1], statistics) if "encoding" in fields else origins[-1]
         cuts.append(Cuts(feature, np.frombuffer(sections["points"], point_type, count, start).copy()))
         start += 8 * count
-    _require(start == len(sections["points"]), "there are points of no feature")
-    _require(not statistics.read(1), "there are statistics of no feature")
+    require(start == len(sections["points"]), "there are points of no feature")
+    require(not statistics.read(1), "there are statistics of no feature")
     sets = array("set_starts", "<i8"), array("set_bins", "<i4")
     forest = Forest(cuts, array("nodes", NODE), array("tree_starts", "<i8"), *sets)
     values = array("history_values", "<f8").tolist()
     history = [Record(*key, value) for key, value in zip(header["history"], values, strict=True)]  # type: ignore[call-arg]
-    target, options = TargetSchema(**header["target"]), header["options"]
-    if isinstance(options.get("class_weight"), list):
-        options["class_weight"] = dict(options["class_weight"])
+    target, options = TargetSchema(**header["target"]), without_pairs(header["options"])
     return Ensemble(forest, array("base_scores", "<f8"), header["feature_order"], target, options, history)
-
-
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
 
 
 def _is_list_of(values: Any, kind: type) -> bool:
@@ -169,93 +172,78 @@ def _divides(starts: np.ndarray, length: int, least: int = 1) -> bool:
 
 def _check_cuts(cuts: Cuts) -> None:
     feature, points = cuts.feature, cuts.points
-    _require(isinstance(feature.zone, str | None), "a time zone is not text")
+    require(isinstance(feature.zone, str | None), "a time zone is not text")
     flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
-    _require(_is_list_of(flags, bool), "a flag is not true or false")
-    _require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
-    _require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
-    _require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
+    require(_is_list_of(flags, bool), "a flag is not true or false")
+    require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
+    require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
+    require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
     "".join([*feature.place, *feature.labels]).encode()  # JSON can spell half of a character
-    _require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
-    _require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
-    _require(
+    require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
+    require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
+    require(
         not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.labels), "a code is absent"
     )
-    _require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
-    _require(feature.kind == "label" or not feature.labels, "a feature of another kind has labels")
+    require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
+    require(feature.kind == "label" or not feature.labels, "a feature of another kind has labels")
     is_plain = feature.encoding is None
-    _require(
+    require(
         is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),
         "an encoding's cut is out of range",
     )
     if feature.kind == "label":
         is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
-        _require(is_in_range, "a label is out of range")
+        require(is_in_range, "a label is out of range")
 
 
 def _check_forest(forest: Forest) -> None:
     """Kernels check no bounds, so every index that they will follow is checked here."""
     for cuts in forest.cuts:
         _check_cuts(cuts)
-    _require(all(a.feature.key <= b.feature.key for a, b in pairwise(forest.cuts)), "the features are out of order")
+    require(all(a.feature.key <= b.feature.key for a, b in pairwise(forest.cuts)), "the features are out of order")
     nodes = forest.nodes
     check_nodes(len(nodes))
-    _require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")
-    _require(((nodes["feature"] >= -1) & (nodes["feature"] < len(forest.cuts))).all(), "a feature is out of range")
-    _require(np.isfinite(nodes["value"]).all() and (nodes["missing_left"] <= 1).all(), "a value is out of range")
+    require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")
+    require(((nodes["feature"] >= -1) & (nodes["feature"] < len(forest.cuts))).all(), "a feature is out of range")
+    require(np.isfinite(nodes["value"]).all() and (nodes["missing_left"] <= 1).all(), "a value is out of range")
 
     is_split, is_set = nodes["feature"] >= 0, forest.is_set
     ends, left = np.repeat(forest.tree_starts[1:], np.diff(forest.tree_starts)), forest.left
-    _require(((left > np.arange(len(nodes))) & (left + 1 < ends))[is_split].all(), "a child is out of range")
+    require(((left > np.arange(len(nodes))) & (left + 1 < ends))[is_split].all(), "a child is out of range")
     entries = np.concatenate([forest.tree_starts[:-1], left[is_split], left[is_split] + 1])
-    _require((np.bincount(entries, minlength=len(nodes)) == 1).all(), "a node has no parent, or several")
+    require((np.bincount(entries, minlength=len(nodes)) == 1).all(), "a node has no parent, or several")
 
     n_bins = forest.n_bins[nodes["feature"]]
-    _require(
-        ((nodes["cut"] >= 0) & (nodes["cut"] <= n_bins - 2))[is_split & ~is_set].all(), "a cut is out of range"
-    )
-    _require(_divides(forest.set_starts, len(forest.set_bins), least=0), "the sets do not divide their bins")
-    _require(np.array_equal(nodes["cut"][is_set], np.arange(len(forest.set_starts) - 1)), "a set is out of order")
+    require(((nodes["cut"] >= 0) & (nodes["cut"] <= n_bins - 2))[is_split & ~is_set].all(), "a cut is out of range")
+    require(_divides(forest.set_starts, len(forest.set_bins), least=0), "the sets do not divide their bins")
+    require(np.array_equal(nodes["cut"][is_set], np.arange(len(forest.set_starts) - 1)), "a set is out of order")
     sets, bins = forest.set_members()
     is_in_range = ((bins >= 1) & (bins < n_bins[is_set][sets])).all() and _ascends(sets << 32 | bins)
-    _require(is_in_range and not nodes["missing_left"][is_set].any(), "a set's bins are out of range")
+    require(is_in_range and not nodes["missing_left"][is_set].any(), "a set's bins are out of range")
 
 
 def _check_ensemble(ensemble: Ensemble) -> None:
     names, target = [feature.name for feature in ensemble.features], ensemble.target
     is_list = _is_list_of(ensemble.feature_names, str)
-    _require(
+    require(
         is_list and names == sorted(ensemble.feature_names) == sorted(set(names)), "the features' names disagree"
     )
     places = sorted(ensemble.places)
-    _require(all(b[: len(a)] != a for a, b in pairwise(places)), "a feature lies within another")
+    require(all(b[: len(a)] != a for a, b in pairwise(places)), "a feature lies within another")
     options: Any = ensemble.options | ({"objective": print} if ensemble.options["objective"] == "custom" else {})
-    _require(learning_options(options) == options == check_options(options), "an option is not in its plain form")
-    is_named = isinstance(target.name, str | None) or (
-        _is_list_of(target.name, str) and 0 < len(target.name) == len(set(target.name))
-    )
-    _require(is_named and isinstance(target.dtype, dict), "the target is misdescribed")
-    are_named = all(
-        isinstance(name, str) or (name is None and role not in target.offsets)
-        for role, name in target.roles.items()
-    )
-    _require(are_named and set(target.roles) <= set(ensemble.objective.roles), "a column's role is misdescribed")
-    _require(
-        all(name in options for name, value in ensemble.objective.defaults.items() if value is not None),
-        "an option is missing",
-    )
+    require(learning_options(options) == options == check_options(options), "an option is not in its plain form")
     objective = ensemble.objective
+    check_target(target, objective.roles)
+    require(all(name in options for name in objective.defaults), "an option is missing")
     if isinstance(objective, Classification):
         classes = target.classes or []
-        _require(_is_list_of(classes, type(classes[0])) and len(set(classes)) == len(classes), "the classes repeat")
-        _require(len(classes) == max(2, objective.n_outputs), "the classes do not fit the objective")
+        require(_is_list_of(classes, type(classes[0])) and len(set(classes)) == len(classes), "the classes repeat")
+        require(len(classes) == max(2, objective.n_outputs), "the classes do not fit the objective")
     else:
-        _require(target.classes is None, "the classes do not fit the objective")
+        require(target.classes is None, "the classes do not fit the objective")
     base_scores = ensemble.base_scores
-    _require(len(base_scores) == objective.n_outputs and np.isfinite(base_scores).all(), "a base score is wrong")
-    _require(
-        ensemble.forest.n_trees == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete"
-    )
+    require(len(base_scores) == objective.n_outputs and np.isfinite(base_scores).all(), "a base score is wrong")
+    require(ensemble.forest.n_trees == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete")
     for record in ensemble.history:
         is_round = type(record.round) is int and 0 < record.round < 2**31
-        _require(is_round and _is_list_of([record.set, record.metric], str), "the history is misdescribed")
+        require(is_round and _is_list_of([record.set, record.metric], str), "the history is misdescribed")

@@ -22,7 +22,7 @@ class Classification(Objective):
 class Binary(Classification):
     name, loss = "binary", Loss.LOGISTIC
     metrics = ("logloss", "error", "auc", "average_precision", "rmse", "mae")
-    defaults, roles = {"positive": None, "class_weight": None}, ("offset", "exposure")
+    optional, roles = ("positive", "class_weight"), ("offset", "exposure")
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return 1.0 / (1.0 + exp(-raw))
@@ -37,7 +37,7 @@ class Binary(Classification):
 class Multiclass(Classification):
     name, loss = "multiclass", Loss.SOFTMAX
     metrics = ("logloss", "error", "auc", "average_precision")
-    defaults, roles = {"class_weight": None}, ()
+    optional, roles = ("class_weight",), ()
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         super().__init__(target, options)

@@ -22,6 +22,7 @@ class Objective:
     loss: ClassVar[Loss]
     metrics: ClassVar[tuple[str, ...]]  # those that make sense; the first is the default
     defaults: ClassVar[Mapping[str, Any]] = {}  # of its own options, and of others that it sets differently
+    optional: ClassVar[tuple[str, ...]] = ()  # its own options that have no default
     roles: ClassVar[tuple[str, ...]] = ("offset",)  # the columns that it can use, besides the weight
     takes_several_targets: ClassVar[bool] = False
     orders_rows: ClassVar[bool] = False  # its gradients need row keys
@@ -30,6 +31,11 @@ class Objective:
         self._options = options
         # The names of the outputs, if predictions are Structs.
         self.fields: list[str] | None = target.name if isinstance(target.name, list) else None
+
+    @classmethod
+    def takes(cls, option: str) -> bool:
+        """Of the options and roles that only some objectives have a use for."""
+        return option in (*cls.defaults, *cls.optional, *cls.roles)
 
     @property
     def n_outputs(self) -> int:
@@ -66,7 +72,7 @@ class Objective:
         return 0.0
 
     def _solve(self, targets: Targets, output: int, start: float) -> float:
-        target = targets.values[output % len(targets.values)]
+        target = targets.of_output(output)
         return solve_constant(
             lambda raw: derivatives_of(self.loss, self.parameters(output), target, raw), targets, start
         )

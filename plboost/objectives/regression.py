@@ -18,7 +18,7 @@ _LEAST_MEAN = 1e-15  # of targets that are all 0
 
 
 def _residuals(targets: Targets, output: int) -> np.ndarray:
-    target = targets.values[output % len(targets.values)]
+    target = targets.of_output(output)
     return target if targets.offsets is None else target - targets.offsets
 
 

@@ -7,12 +7,22 @@ from typing import Any
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.data.examples import Examples, read_complete, read_identities, read_numbers, refuse, require_numbers
+from plboost.data.examples import (
+    OFFSETS,
+    Examples,
+    read_complete,
+    read_identities,
+    read_numbers,
+    refuse,
+    require_numbers,
+)
 from plboost.data.limits import MOST_CLASSES
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.maths import exact_mean, integer_weights, log
+
+FOR_CLASSES = ("binary", "multiclass")  # the objectives
 
 _LARGEST_MEAN_COUNT = 16  # beyond it, exact counts would fill the histograms' packed cells too often
 
@@ -30,6 +40,10 @@ class Targets:
 
     def __len__(self) -> int:
         return self.values.shape[1]
+
+    def of_output(self, output: int) -> np.ndarray:
+        """Each output has its own target, or all share one."""
+        return self.values[output % len(self.values)]
 
     def arrays(self) -> dict[str, Any]:
         """The fields that have an entry for each row, along their last axis."""
@@ -79,7 +93,7 @@ class TargetSchema:
     @property
     def offsets(self) -> dict[str, str]:
         """The columns that predictions need besides the features, by role."""
-        return {role: str(name) for role, name in self.roles.items() if role in ("offset", "exposure")}
+        return {role: str(name) for role, name in self.roles.items() if role in OFFSETS}
 
     def encode(self, examples: Examples) -> Targets:
         if self.classes is not None:
@@ -115,7 +129,7 @@ def holds_classes(examples: Examples, schema: TargetSchema, objective: object) -
     if isinstance(schema.name, list):
         return False
     if objective != "auto":
-        return objective in ("binary", "multiclass")
+        return objective in FOR_CLASSES
     target = examples.target
     if "event" in schema.roles or schema.dtype.get("name") == "Decimal":
         return False

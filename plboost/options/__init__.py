@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 from plboost.errors import OptionError
 from plboost.options import checks
 from plboost.options.checks import Check
-from plboost.options.other_names import suggestion
+from plboost.options.other_names import XGBOOST_OBJECTIVES, suggestion
 from plboost.runtime.threads import default_threads
 
 if TYPE_CHECKING:
@@ -28,21 +28,6 @@ class Option:
     description: str
 
 
-XGBOOST_OBJECTIVES = {
-    "reg:squarederror": "squared_error",
-    "reg:absoluteerror": "absolute_error",
-    "reg:pseudohubererror": "huber",
-    "reg:quantileerror": "quantile",
-    "count:poisson": "poisson",
-    "reg:gamma": "gamma",
-    "reg:tweedie": "tweedie",
-    "binary:logistic": "binary",
-    "multi:softprob": "multiclass",
-    "multi:softmax": "multiclass",
-    "rank:ndcg": "rank",
-    "survival:cox": "cox",
-    "survival:aft": "aft",
-}
 _OBJECTIVE = checks.either(
     checks.one_of(
         *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
@@ -343,6 +328,15 @@ class Options(TypedDict, total=False):
 
 
 DECLARED: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+NAMING_DATA = [name for name, option in DECLARED.items() if option.group in ("Columns", "Holding out")]
+# Those that belong to one run, on one machine.
+OF_ONE_RUN = {"callbacks", "checkpoint", "init_model"}
+OF_ONE_RUN |= {name for name, option in DECLARED.items() if option.group == "Resources"}
+_LEARNING = [
+    name
+    for name in DECLARED
+    if name not in (*NAMING_DATA, *OF_ONE_RUN, "sparse_threshold", "early_stopping_rounds")
+]
 
 
 def check_options(given: Mapping[str, Any]) -> Options:
@@ -367,18 +361,18 @@ def with_defaults(options: Options) -> Options:
 def learning_options(options: Options) -> dict[str, Any]:
     """Those that a model records: none that names data or resources, or that `n_estimators` has settled."""
     given: dict[str, Any] = dict(options)
-    left_out = (
-        "Columns",
-        "Holding out",
-        "Resources",
-        "sparse_threshold",
-        "early_stopping_rounds",
-        "init_model",
-        "callbacks",
-        "checkpoint",
-    )
-    names = [name for name, option in DECLARED.items() if name not in left_out and option.group not in left_out]
-    return {name: given[name] for name in names if name in given}
+    return {name: given[name] for name in _LEARNING if name in given}
+
+
+def with_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For JSON, whose keys must be text: `class_weight` as a list of pairs."""
+    weights = options.get("class_weight")
+    return {**options, "class_weight": list(weights.items())} if isinstance(weights, dict) else dict(options)
+
+
+def without_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
+    weights = options.get("class_weight")
+    return {**options, "class_weight": dict(weights)} if isinstance(weights, list) else dict(options)
 
 
 def thread_count(options: Options) -> int:

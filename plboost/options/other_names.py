@@ -1,8 +1,23 @@
-"""What other libraries call our options, so that an unknown name can be answered with ours."""
+"""What other libraries call our objectives, which we accept, and our options, which we answer with our names."""
 
 import difflib
 from collections.abc import Collection
 
+XGBOOST_OBJECTIVES = {
+    "reg:squarederror": "squared_error",
+    "reg:absoluteerror": "absolute_error",
+    "reg:pseudohubererror": "huber",
+    "reg:quantileerror": "quantile",
+    "count:poisson": "poisson",
+    "reg:gamma": "gamma",
+    "reg:tweedie": "tweedie",
+    "binary:logistic": "binary",
+    "multi:softprob": "multiclass",
+    "multi:softmax": "multiclass",
+    "rank:ndcg": "rank",
+    "survival:cox": "cox",
+    "survival:aft": "aft",
+}
 # What XGBoost, LightGBM, CatBoost and scikit-learn call our options.
 _PEER_NAMES = {
     "features": "feature_name feature_names",

@@ -87,6 +87,17 @@ def separate_duplicates(
     return keys
 
 
+def count_repeats(hashes: np.ndarray, cluster: Cluster) -> int:
+    """The rows, of all machines, that are not the first with their hash."""
+    firsts = hashes.copy()
+    absorb(firsts, 0)
+    return cluster.total(np.count_nonzero(separate_duplicates(hashes, (), cluster) != firsts))
+
+
+def often_repeat(hashes: np.ndarray, cluster: Cluster) -> bool:
+    return 4 * count_repeats(hashes, cluster) >= cluster.total(len(hashes))
+
+
 def _rank_copies(hashes: np.ndarray, ties: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Rows that include all whose hash is repeated, and the rank of each among those with its hash."""
     rows = _suspects(hashes)

@@ -88,8 +88,7 @@ def _serve(lanes: dict[_Lane, Future[Any]], cluster: Cluster) -> None:
                 lane.answers.put(values)
         if sums:
             ends = np.cumsum([len(each) for each in sums.values()])[:-1]
-            for lane, total in zip(
-                sums, np.split(cluster.sum(np.concatenate([*sums.values()])), ends), strict=True
-            ):
+            totals = np.split(cluster.sum(np.concatenate([*sums.values()])), ends)
+            for lane, total in zip(sums, totals, strict=True):
                 lane.answers.put(total)
         running = [lane for lane in running if lane not in ended]

@@ -7,6 +7,7 @@ sends less than twice the array, however many there are.
 
 import itertools
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,19 +21,19 @@ _IN_BAND_BYTES = 1 << 15
 Message = Sequence[Any]  # buffers: a pickle, and its large arrays, in which the receiver's arrays will lie
 
 
-class Peers(Cluster):
+class Peers(Cluster, ABC):
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
         self._steps = itertools.count()
         self._distances = [1 << k for k in range((size - 1).bit_length())]
 
+    @abstractmethod
     def send(self, rank: int, step: int, message: Message) -> None:
         """Does not wait for the other machine."""
-        raise NotImplementedError
 
+    @abstractmethod
     def receive(self, step: int) -> Message:
         """Waits for the one message that this machine is sent in a step."""
-        raise NotImplementedError
 
     def gather(self, value: Value) -> list[Value]:
         values = [value]  # of this machine, and of those that follow it

@@ -73,7 +73,7 @@ class Recutter:
         total = np.zeros(len(targets))
         for output, raw in enumerate(scores):
             if hessians is None:
-                target = targets.values[output % len(targets.values)]
+                target = targets.of_output(output)
                 total += derivatives_of(objective.loss, objective.parameters(output), target, raw)[1]
             else:
                 total += np.maximum(hessians[output], 0)

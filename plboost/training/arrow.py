@@ -5,12 +5,12 @@ from typing import Any
 import pyarrow as pa
 
 from plboost.data.column import Column
-from plboost.data.examples import Examples
+from plboost.data.examples import REMEMBERED, Examples
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import check_options, with_defaults
 from plboost.training.fit import fit
-from plboost.training.prepared import REMEMBERED, Prepared
+from plboost.training.prepared import Prepared
 
 
 def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensemble:
@@ -18,9 +18,7 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     options: Any = check_options(given)
     columns = {name: Column((name,), "number", table[name]) for name in table.column_names}
     targets = [columns.pop(name) for name in ([target] if isinstance(target, str) else target)]
-    roles = {role: columns.pop(options[role]) for role in ("weight", *REMEMBERED) if role in options}
-    if "split_by" in options:
-        roles["split_by"] = columns.pop(options["split_by"])
+    roles = {role: columns.pop(options[role]) for role in ("weight", *REMEMBERED, "split_by") if role in options}
     if "split_time" in options:
         roles["split_time"] = columns[options["split_time"]]
     data = Prepared(

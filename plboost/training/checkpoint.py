@@ -15,9 +15,9 @@ import numpy as np
 from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
-from plboost.model.container import pack, unpack
+from plboost.model.container import FAULTS, pack, unpack
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options, check_options, learning_options, thread_count, with_defaults
+from plboost.options import Options, check_options, learning_options, thread_count, with_defaults, with_pairs
 from plboost.training.binned import Binned
 from plboost.training.problem import Problem
 from plboost.training.shelf import Shelf
@@ -54,7 +54,7 @@ class Checkpoint:
         try:
             saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
             data, state = header["data"], _read_state(header, bytes(sections["model"]))
-        except file.FAULTS as error:
+        except FAULTS as error:
             raise ModelFileError(f"{title} is not valid: {error}{fix}") from error
         for name in sorted({*saved, *self._options}):
             if saved.get(name) != self._options.get(name):
@@ -106,7 +106,7 @@ def _is_for(model: Ensemble, problem: Problem, features: list[Feature]) -> bool:
 
 def _spelled_out(options: dict[str, Any]) -> dict[str, Any]:
     """As JSON gives them back. A function is known by its name alone."""
-    options = options | {"class_weight": file.storable(options).get("class_weight")}
+    options = options | {"class_weight": with_pairs(options).get("class_weight")}
     return json.loads(json.dumps(options, default=lambda f: getattr(f, "__qualname__", type(f).__qualname__)))
 
 

@@ -5,7 +5,7 @@ it is checked first.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
-from plboost.data.examples import Examples
+from plboost.data.examples import REMEMBERED, SPLITS, Examples
 from plboost.data.limits import MOST_BINS, MOST_ROWS
 from plboost.data.schema import FEW_LABELS, Cuts
 from plboost.errors import ModelFileError
@@ -21,21 +21,20 @@ from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE, Page, stored
 from plboost.model import file
-from plboost.model.container import map_file, pieces, unpack, write_atomically
+from plboost.model.container import FAULTS, map_file, pieces, require, unpack, write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.cached import cached_property
+from plboost.runtime.hashing import blocks
 from plboost.runtime.storage import Storage
-from plboost.training.holdout import SPLITS
-from plboost.training.prepared import REMEMBERED, Prepared
+from plboost.training.prepared import Prepared
 
 MAGIC = b"plboostD"
 VERSION = 1
 
 _ALIGNMENT = 64
-_CHECKED_AT_ONCE = 1 << 20
 _VALUE_TYPES = {
     np.dtype(code).str for code in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f4", "<f8")
 }
@@ -54,7 +53,7 @@ class Loaded(Prepared):
         self.target, self.has_classes = TargetSchema(**header["target"]), header["has_classes"]
         self.categorical = set(header["categorical"])
         schema = file.from_bytes(bytes(sections["cuts"]))
-        _require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
+        require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
         parts = [_read_part(part, sections, schema, self.storage) for part in header["parts"]]
         for examples, _ in parts:
             _check_target(self.target, examples)
@@ -86,7 +85,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Prepared, Any]:
     header, sections = unpack(map_file(path), MAGIC, VERSION, "dataset", _ALIGNMENT)
     try:
         return Loaded(header, sections), header["options"]
-    except (*file.FAULTS, ModelFileError, pa.ArrowException) as error:
+    except (*FAULTS, ModelFileError, pa.ArrowException) as error:
         raise invalid(error) from error
 
 
@@ -139,11 +138,6 @@ def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, stor
     }
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
 def _read_part(
     part: dict[str, Any], sections: Sections, schema: Ensemble, storage: Storage
 ) -> tuple[Examples, GradientIndex]:
@@ -154,14 +148,14 @@ def _read_part(
 
     whole = {column.name: column for column in map(read, part["features"])}
     numbers = {feature.name: at for at, feature in enumerate(schema.features)}
-    _require(len(numbers) == len(index.cuts), "a feature has several cuts")
+    require(len(numbers) == len(index.cuts), "a feature has several cuts")
     features = [
         schema.features[numbers[name]].match(whole[name]) if name in whole else _Decoded(index, numbers[name])
         for name in schema.feature_names
     ]
     roles = {role: read(fields) for role, fields in part["roles"].items()}
     examples = Examples(features, list(map(read, part["targets"])), roles)
-    _require(examples.weighted().rows is None, "a row has no weight")
+    require(examples.weighted().rows is None, "a row has no weight")
     return examples, index
 
 
@@ -169,46 +163,42 @@ def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Col
     place, kind, tick, zone, labels = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
     is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(labels or ())])
     is_kind = kind in ("number", "label", "empty", *TIME_KINDS) and (kind == "label") == (labels is not None)
-    _require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
-    _require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
+    require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
+    require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
     values, bits = np.frombuffer(sections.pop(fields["values"]), fields["type"]), sections.pop(fields["present"])
-    _require(len(values) == n_rows and len(bits) == -(-n_rows // 8), "a column has the wrong length")
-    _require(kind not in TIME_KINDS or values.dtype.kind == "i", "a time is not an integer")
+    require(len(values) == n_rows and len(bits) == -(-n_rows // 8), "a column has the wrong length")
+    require(kind not in TIME_KINDS or values.dtype.kind == "i", "a time is not an integer")
     present = np.unpackbits(np.frombuffer(bits, np.uint8), count=n_rows, bitorder="little").view(bool)
     if labels is not None:
         is_known = values.dtype.kind == "u" and values.max() < max(1, len(labels)) and (labels or not present.any())
-        _require(is_known and len(set(labels)) == len(labels), "a label is out of range")
+        require(is_known and len(set(labels)) == len(labels), "a label is out of range")
     dictionary = None if labels is None else dict(enumerate(labels))
     return Column(tuple(place), kind, as_arrow(values, present), tick, zone, dictionary)
 
 
 def _check_target(target: TargetSchema, examples: Examples) -> None:
-    names = target.name if isinstance(target.name, list) else ["" if target.name is None else target.name]
-    are_named = all(type(name) is str for name in names) and 0 < len(names) == len(set(names))
-    _require(are_named and len(names) == len(examples.targets), "the targets are misdescribed")
-    _require(target.classes is None and isinstance(target.dtype, dict), "the target is misdescribed")
-    roles = set(examples.roles) - {"weight", *SPLITS}
-    are_named = all(
-        type(name) is str or (name is None and role not in target.offsets) for role, name in target.roles.items()
-    )
-    _require(are_named and set(target.roles) == roles <= set(REMEMBERED), "a column's role is misdescribed")
+    file.check_target(target, REMEMBERED)
+    n_targets = len(target.name) if isinstance(target.name, list) else 1
+    require(n_targets == len(examples.targets), "the targets are misdescribed")
+    require(target.classes is None, "the target is misdescribed")
+    require(set(target.roles) == set(examples.roles) - {"weight", *SPLITS}, "a column's role is misdescribed")
 
 
 def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], storage: Storage) -> GradientIndex:
     n_bins = np.array([each.n_bins for each in cuts])
     defaults = np.frombuffer(sections.pop(part["defaults"]), "<i8")
-    _require(part["bin_type"] == ("|u1" if n_bins.max() <= 2**8 else "<u2"), "the bins' type is wrong")
-    _require(n_bins.max() <= 2**16 and n_bins.sum() <= MOST_BINS, "there are too many bins")
-    _require(len(defaults) == len(cuts), "a feature has no default bin")
-    _require(((defaults >= DENSE) & (defaults < n_bins)).all(), "a default bin is out of range")
+    require(part["bin_type"] == ("|u1" if n_bins.max() <= 2**8 else "<u2"), "the bins' type is wrong")
+    require(n_bins.max() <= 2**16 and n_bins.sum() <= MOST_BINS, "there are too many bins")
+    require(len(defaults) == len(cuts), "a feature has no default bin")
+    require(((defaults >= DENSE) & (defaults < n_bins)).all(), "a default bin is out of range")
     pages, base = [], 0
     for n_rows, columns, starts, entries in part["pages"]:
-        _require(type(n_rows) is int and 0 < n_rows <= MOST_ROWS - base, "a page's rows are out of range")
+        require(type(n_rows) is int and 0 < n_rows <= MOST_ROWS - base, "a page's rows are out of range")
         matrix = np.frombuffer(sections.pop(columns), part["bin_type"]).reshape(np.sum(defaults == DENSE), n_rows)
         sparse = np.frombuffer(sections.pop(starts), "<i8"), np.frombuffer(sections.pop(entries), "<u4")
         pages.append(Page(base, matrix, *sparse))
         base += n_rows
-    _require(pages, "there are no rows")
+    require(pages, "there are no rows")
     index = GradientIndex(cuts, pages, np.zeros(n_bins.sum(), np.int64), defaults, storage)
     for page in pages:
         _count_dense(index, page)
@@ -217,32 +207,28 @@ def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], stor
     return index
 
 
-def _parts(length: int) -> Iterator[slice]:
-    return (slice(start, start + _CHECKED_AT_ONCE) for start in range(0, length, _CHECKED_AT_ONCE))
-
-
 def _count_dense(index: GradientIndex, page: Page) -> None:
     for feature, bins in zip(index.dense, page.columns, strict=True):
         hits = index.hits[index.offsets[feature] : index.offsets[feature + 1]]
-        _require(bins.max() < len(hits), "a bin is out of range")
-        for part in _parts(len(bins)):
+        require(bins.max() < len(hits), "a bin is out of range")
+        for part in blocks(len(bins)):
             hits += np.bincount(bins[part], minlength=len(hits))
 
 
 def _count_sparse(index: GradientIndex, page: Page) -> None:
     starts, entries = page.starts, page.entries
     if not len(index.sparse):
-        return _require(not len(starts) and not len(entries), "a page has entries of no feature")
+        return require(not len(starts) and not len(entries), "a page has entries of no feature")
     are_rows = len(starts) == page.n_rows + 1 and starts[0] == 0 and starts[-1] == len(entries)
-    _require(are_rows and (starts[1:] >= starts[:-1]).all(), "the rows do not divide the entries")
-    _require(entries.max(initial=0) < len(index.hits), "an entry is out of range")
+    require(are_rows and (starts[1:] >= starts[:-1]).all(), "the rows do not divide the entries")
+    require(entries.max(initial=0) < len(index.hits), "an entry is out of range")
     owners = np.repeat(np.where(index.defaults == DENSE, -1, np.arange(len(index.cuts))), np.diff(index.offsets))
     owners[index.default_bins] = -1
-    for part in _parts(len(entries)):
+    for part in blocks(len(entries)):
         features = owners[entries[part.start : part.stop + 1]]
-        _require(features.min() >= 0, "an entry is of a dense feature, or of a default bin")
+        require(features.min() >= 0, "an entry is of a dense feature, or of a default bin")
         falls = part.start + 1 + np.flatnonzero(features[1:] <= features[:-1])  # each must start a row
-        _require((starts[starts.searchsorted(falls)] == falls).all(), "a row's entries are out of order")
+        require((starts[starts.searchsorted(falls)] == falls).all(), "a row's entries are out of order")
         index.hits += np.bincount(entries[part], minlength=len(index.hits))
 
 

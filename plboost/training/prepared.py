@@ -34,8 +34,6 @@ from plboost.training.binned import Binned
 from plboost.training.holdout import split_examples
 from plboost.training.memory import limit_and_folder, set_aside
 
-REMEMBERED = ("offset", "exposure", "group", "event")  # the roles that a model keeps
-
 
 class Prepared:
     """The indexes are built on first use, so that a fit can check its target and options before."""

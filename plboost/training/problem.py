@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-import numpy as np
-
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
 from plboost.metrics import find_metrics
@@ -12,9 +10,10 @@ from plboost.model.ensemble import Ensemble, Record
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import TargetSchema, holds_classes
-from plboost.options import DECLARED, Options, with_defaults
+from plboost.options import DECLARED, Options, thread_count, with_defaults
 from plboost.training.binned import Binned
-from plboost.training.holdout import check_splits
+from plboost.training.holdout import check_splits, population_of_bins
+from plboost.training.holdout.population import Population
 from plboost.training.prepared import Prepared
 
 
@@ -34,9 +33,10 @@ class Problem:
         """Without the rounds that ran past that model's best: this fit takes their numbers."""
         return [record for record in self.init.history if record.round <= self.rounds_before] if self.init else []
 
-    def ties(self, rows: Binned) -> list[np.ndarray]:
-        """What tells apart rows that have the same bins: the scores that they start from."""
-        return list(self.init.scores_of(rows.examples, rows.targets)) if self.init else []
+    def population(self, rows: Binned, options: Options) -> Population:
+        """For dividing the rows. Those with the same bins are told apart by the scores that they start from."""
+        ties = list(self.init.scores_of(rows.examples, rows.targets)) if self.init else []
+        return population_of_bins(rows, bool(self.target.classes), ties, thread_count(options))
 
 
 def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
@@ -44,8 +44,7 @@ def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
     name, target = _choose_objective(data, given)
     kind = kind_of(name)
     _check_objective(kind, target, given)
-    own = {option: value for option, value in kind.defaults.items() if value is not None}
-    options = with_defaults(cast(Options, own | dict(given) | {"objective": name}))
+    options = with_defaults(cast(Options, {**kind.defaults, **given, "objective": name}))
     if "positive" in options and target.classes:
         options["positive"] = target.classes[1]
     objective = kind(target, options)
@@ -111,11 +110,11 @@ def _check_objective(kind: type[Objective], target: TargetSchema, given: Options
     """No option or column is ignored: what this objective cannot use is an error that says which can."""
     for name in given:
         is_own = name != "objective" and DECLARED[name].group == "Objective"
-        if (is_own or name in target.roles) and name not in (*kind.defaults, *kind.roles):
-            users = [repr(user) for user, other in OBJECTIVES.items() if name in (*other.defaults, *other.roles)]
+        if (is_own or name in target.roles) and not kind.takes(name):
+            users = [repr(user) for user, other in OBJECTIVES.items() if other.takes(name) and user != "custom"]
             raise OptionError(
                 f"`{name}` is not for objective {kind.name!r}\n\nLeave it out, or set `objective` to "
-                f"{' or '.join(user for user in users if user != repr('custom'))}."
+                f"{' or '.join(users)}."
             )
     if "group" in kind.roles and "group" not in target.roles:
         raise OptionError(

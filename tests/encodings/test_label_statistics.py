@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from visits import encodings, fit, model, rmse, visits
 
 import plboost
-from plboost.training import encodings
 from plboost.training.encodings.statistics import N_FOLDS, LabelStatistics
+from plboost.training.holdout.population import Population
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def computed(monkeypatch):
                 found.extend([labels, {name: values for name, *values in results}])
                 return results
 
-        monkeypatch.setattr(encodings, "LabelStatistics", Watched)
-        monkeypatch.setattr(encodings, "deal", lambda *_: folds)
+        monkeypatch.setattr("plboost.training.encodings.LabelStatistics", Watched)
+        monkeypatch.setattr(Population, "deal", lambda *_: folds)
         fit(frame, n_estimators=1, **options)
         return found
 

@@ -16,7 +16,7 @@ from plboost.api.inputs import read_roles
 from plboost.options import check_options, with_defaults
 from plboost.runtime.cluster import ALONE
 from plboost.runtime.hashing import absorb, separate_duplicates
-from plboost.training.holdout import check_splits, choose_binned, deal, population_of, split_examples
+from plboost.training.holdout import check_splits, population_of, population_of_bins, split_examples
 from plboost.training.holdout.ranks import apportion, ordered_keys
 from plboost.training.problem import pose
 
@@ -44,6 +44,14 @@ def reading(frame, target="y", **options):
 
 def held_out(frame, fraction=0.2, target="y", seed=0, **options):
     return split_examples(reading(frame, target, **options).examples, target == "kind", fraction, seed)[1].rows
+
+
+def deal(rows, n_folds, has_classes, seed=0):
+    return population_of_bins(rows, has_classes, [], 1).deal(n_folds, seed)
+
+
+def fifth(rows, has_classes):
+    return population_of_bins(rows, has_classes, [], 1).hold_out(0.2, 0)
 
 
 def binned(frame, target="y", **options):
@@ -94,7 +102,7 @@ def test_copies_are_ranked_by_their_ties(n, n_distinct):
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_folds_share_each_class_and_event_evenly(target, by, options, weight):
     frame = table()
-    folds = deal(binned(frame, target, weight=weight, **options), 7, target == "kind", 0, [], 1)
+    folds = deal(binned(frame, target, weight=weight, **options), 7, target == "kind")
     assert folds.dtype == np.uint8
     for rows in (slice(None), *((frame[by] == each).to_numpy() for each in frame[by].unique())):
         assert np.ptp(np.bincount(folds[rows], minlength=7)) <= 1
@@ -102,16 +110,16 @@ def test_folds_share_each_class_and_event_evenly(target, by, options, weight):
 
 def test_folds_share_the_targets_and_weights_evenly():
     frame = table(400)
-    folds = deal(binned(frame), 5, False, 0, [], 1)
+    folds = deal(binned(frame), 5, False)
     assert np.ptp(np.bincount(folds, frame["y"].rank().to_numpy()) / 80) < 8  # by chance, about 30
     frame = frame.with_columns(w=pl.when(pl.int_range(400) < 40).then(100).otherwise(1))
-    folds = deal(binned(frame, "kind", weight="w"), 5, True, 0, [], 1)
+    folds = deal(binned(frame, "kind", weight="w"), 5, True)
     assert np.ptp(np.bincount(folds[:40])) <= 2
 
 
 def test_copies_of_a_row_are_dealt_independently():
     frame = pl.DataFrame({"x": [0, 1] * 5000, "z": 0, "kind": ["a", "a", "b", "b"] * 2500})
-    folds = deal(binned(frame, "kind"), 4, True, 0, [], 1)
+    folds = deal(binned(frame, "kind"), 4, True)
     np.testing.assert_allclose(np.bincount(folds[::4]), 625, rtol=0.1)
 
 
@@ -119,12 +127,12 @@ def test_copies_of_a_row_are_dealt_independently():
 def test_groups_stay_whole_in_folds_of_even_size_and_classes(by):
     frame = table()
     rows = binned(frame, "kind", split_by=by)
-    folds = deal(rows, 5, True, 0, [], 1)
+    folds = deal(rows, 5, True)
     assert frame.with_columns(fold=folds).group_by(by).agg(pl.col("fold").n_unique())["fold"].max() == 1
     np.testing.assert_allclose(np.bincount(folds), 600, rtol=0.08)
     assert np.ptp(np.bincount(folds[frame["kind"] == "c"])) <= 4
-    assert (deal(rows, 5, True, 1, [], 1) != folds).any()
-    held = choose_binned(rows, True, 0.2, 0, [], 1)
+    assert (deal(rows, 5, True, seed=1) != folds).any()
+    held = fifth(rows, True)
     assert set(frame.filter(held).select(by).to_series()).isdisjoint(frame.filter(~held).select(by).to_series())
     assert held.mean() == pytest.approx(0.2, abs=0.02)
 
@@ -153,7 +161,7 @@ def test_the_later_rows_are_held_out(time):
     times, held = frame.select(time).to_series(), held_out(frame, split_time=time)
     assert times.filter(held).min() > times.filter(~held).max()
     assert held.mean() == pytest.approx(0.2, abs=0.01)
-    np.testing.assert_array_equal(choose_binned(binned(frame, split_time=time), False, 0.2, 0, [], 1), held)
+    np.testing.assert_array_equal(fifth(binned(frame, split_time=time), False), held)
 
 
 @pytest.mark.parametrize("role", ["split_by", "group"])
@@ -241,7 +249,7 @@ def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
     rows, owners = binned(table(), "kind", max_bin=4), np.arange(3000) % 2
 
     def hashes_by_fold(rows):
-        folds, hashes = deal(rows, 3, True, 0, [], 1), rows.hashes(1)
+        folds, hashes = deal(rows, 3, True), rows.hashes(1)
         return list(zip(folds.tolist(), hashes.tolist(), strict=True))
 
     def work(cluster):

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple, cast
 
 from plboost.model.ensemble import Record
 from plboost.objectives.elementwise import Loss
-from plboost.options import Options, thread_count
+from plboost.options import Options
 from plboost.runtime.maths import exact_sum
-from plboost.training.automatic.trials import N_FOLDS, Trials
+from plboost.training.automatic.trials import TRIAL_FOLDS, Trials
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
-from plboost.training.holdout import choose_binned
 from plboost.training.problem import Problem
 
 PATIENCE = 50  # on `valid`
@@ -77,7 +76,7 @@ class _Search:
 
         first = trials.run(self.options, range(1), *self._limits)
         n_trees = (first.n_rounds / slowness + _TRIAL_PATIENCE) * problem.objective.n_outputs
-        affordable = min(_TREES_PER_TRIAL / n_trees, N_FOLDS * _HELD_OUT_ROWS / n_rows)
+        affordable = min(_TREES_PER_TRIAL / n_trees, TRIAL_FOLDS * _HELD_OUT_ROWS / n_rows)
         self._folds = range(max(1, min(len(trials), round(affordable))))
         self.curve = first + trials.run(self.options, self._folds[1:], *self._limits)
         self._is_weak = self.curve.share_left > _WEAK and n_rows > _HELD_OUT_ROWS  # fewer rows could not tell
@@ -112,8 +111,7 @@ def _override(options: Options, chosen: dict[str, Any], given: Collection[str]) 
 def _sample(problem: Problem, rows: Binned, options: Options) -> Binned:
     if (share := max(_TRIED_ROWS / rows.targets.n_rows, _TRIED_SHARE)) > 0.8 or rows.are_tallies:
         return rows
-    how = options["seed"] + 1, problem.ties(rows), thread_count(options)
-    sample = rows.take(choose_binned(rows, bool(problem.target.classes), share, *how))
+    sample = rows.take(problem.population(rows, options).hold_out(share, options["seed"] + 1))
     return sample if sample.targets.n_rows >= _TRIED_ROWS // 2 else rows  # a few large groups cannot be sampled
 
 

@@ -16,13 +16,12 @@ from plboost.runtime.hashing import digest
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.encodings import Parts, with_statistics
-from plboost.training.holdout import choose_binned, deal
 from plboost.training.holdout.tallies import deal_copies
 from plboost.training.monitor import Round
 from plboost.training.problem import Problem
 from plboost.training.progress import for_trial
 
-N_FOLDS = 5
+TRIAL_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
 
 
@@ -143,15 +142,15 @@ class _Side(NamedTuple):
 def _folds(problem: Problem, rows: Binned, options: Options) -> Iterator[tuple[_Side, ...]]:
     targets, seed, n_threads = rows.targets, options["seed"], thread_count(options)
     if rows.are_tallies:
-        for fold in range(N_FOLDS):
-            sides = deal_copies(rows, 1 / N_FOLDS, digest("copies", seed, fold), n_threads)
+        for fold in range(TRIAL_FOLDS):
+            sides = deal_copies(rows, 1 / TRIAL_FOLDS, digest("copies", seed, fold), n_threads)
             yield tuple(_Side(replace(targets, weights=weights), weights > 0) for weights in sides)
         return
-    has_classes, ties = bool(problem.target.classes), problem.ties(rows)
-    if "split_time" in rows.examples.roles:
-        masks = [choose_binned(rows, has_classes, 1 / N_FOLDS, seed, ties, n_threads)]
+    population = problem.population(rows, options)
+    if population.times is not None:
+        masks = [population.hold_out(1 / TRIAL_FOLDS, seed)]
     else:
-        folds = deal(rows, N_FOLDS, has_classes, seed, ties, n_threads)
-        masks = [folds == fold for fold in range(N_FOLDS)]
+        folds = population.deal(TRIAL_FOLDS, seed)
+        masks = [folds == fold for fold in range(TRIAL_FOLDS)]
     for held in masks:
         yield _Side(targets, ~held), _Side(targets, held)

@@ -10,11 +10,9 @@ from plboost.data.encoding import Calendar, Statistic, encode
 from plboost.data.schema import Cuts, Feature, find_features
 from plboost.index.cuts import find_cuts
 from plboost.options import Options, thread_count
-from plboost.runtime.hashing import absorb, digest
+from plboost.runtime.hashing import absorb, digest, often_repeat
 from plboost.training.binned import Binned
 from plboost.training.encodings.statistics import N_FOLDS, LabelStatistics
-from plboost.training.holdout import deal
-from plboost.training.holdout.tallies import often_repeat
 from plboost.training.problem import Problem
 
 _DAY = 86_400 * 10**9
@@ -57,13 +55,12 @@ def _folds(problem: Problem, rows: Binned, options: Options) -> np.ndarray | Non
     """Equal features share a fold, and so stay equal, unless that would put much of a label in a single one."""
     if rows.are_tallies:
         return None
-    seed, n_threads = options["seed"], thread_count(options)
     if not {"group", "split_by"} & rows.examples.roles.keys():
-        hashes = rows.feature_hashes(n_threads)
+        hashes = rows.feature_hashes(thread_count(options))
         if not often_repeat(hashes, rows.targets.cluster):
-            absorb(hashes, digest("statistics", seed))
+            absorb(hashes, digest("statistics", options["seed"]))
             return (hashes % N_FOLDS).astype(np.uint8)
-    return deal(rows, N_FOLDS, bool(problem.target.classes), seed, problem.ties(rows), n_threads)
+    return problem.population(rows, options).deal(N_FOLDS, options["seed"])
 
 
 def _calendar(cuts: Cuts) -> list[Calendar]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from plboost.data.column import in_name_order
-from plboost.data.examples import Examples, read_identities, refuse
+from plboost.data.examples import SPLITS, Examples, read_identities, refuse
 from plboost.errors import DataError, OptionError
 from plboost.objectives.targets import read_groups
 from plboost.options import Options
@@ -15,8 +15,6 @@ from plboost.runtime.hashing import absorb
 from plboost.training.binned import Binned
 from plboost.training.holdout.population import Population, number_distinct
 from plboost.training.holdout.ranks import ordered_keys
-
-SPLITS = ("split_by", "split_time")
 
 
 def holds_out(options: Options) -> bool:
@@ -42,20 +40,6 @@ def split_examples(examples: Examples, has_classes: bool, fraction: float, seed:
     return examples.where(examples.spread(~held)), examples.where(examples.spread(held))
 
 
-def choose_binned(
-    rows: Binned, has_classes: bool, fraction: float, seed: int, ties: Sequence[np.ndarray], n_threads: int
-) -> np.ndarray:
-    """A mask of rows to hold out: none, if they cannot be divided. `ties` tell apart rows with the same bins."""
-    return _binned_population(rows, has_classes, ties, n_threads).hold_out(fraction, seed)
-
-
-def deal(
-    rows: Binned, n_folds: int, has_classes: bool, seed: int, ties: Sequence[np.ndarray], n_threads: int
-) -> np.ndarray:
-    """Each row's fold, whatever its `split_time`. With fewer rows or groups than folds, some are empty."""
-    return _binned_population(rows, has_classes, ties, n_threads).deal(n_folds, seed)
-
-
 def population_of(examples: Examples, has_classes: bool, ties: Sequence[np.ndarray] = ()) -> Population:
     """Rows by their raw values. A bad target is left for the fit to report."""
     cluster, target = examples.cluster, read_identities(examples.target, examples.rows)[0]
@@ -67,6 +51,16 @@ def population_of(examples: Examples, has_classes: bool, ties: Sequence[np.ndarr
         labels = np.zeros(len(target), np.uint8)
     values, hashes = None if has_classes else target, partial(_hashes, examples)
     return Population(cluster, labels, values, examples.weights(), hashes, ties, *_groups_and_times(examples))
+
+
+def population_of_bins(rows: Binned, has_classes: bool, ties: Sequence[np.ndarray], n_threads: int) -> Population:
+    """Rows by their bins. `ties` tell apart those that have the same."""
+    targets = rows.targets
+    labels = np.zeros(len(targets), np.uint8) if targets.events is None else targets.events
+    labels, values = (targets.values[0].astype(np.uint16), None) if has_classes else (labels, targets.values[0])
+    groups, times, are_queries = _groups_and_times(rows.examples)
+    hashes, ties = partial(rows.hashes, n_threads), ties if times is None else [*ties, times]
+    return Population(targets.cluster, labels, values, targets.weights, hashes, ties, groups, times, are_queries)
 
 
 def too_few(examples: Examples, population: Population, asker: str, parts: str) -> DataError:
@@ -81,15 +75,6 @@ def too_few(examples: Examples, population: Population, asker: str, parts: str) 
         what = f"{n_groups} {'groups of `split_by`' if 'split_by' in roles else 'queries'}"
         fix += " Each class must also be left in the rows to train on." * (n_groups > 1 and parts == "two parts")
     return DataError(f"{asker} cannot divide {what} into {parts}\n\n{fix}")
-
-
-def _binned_population(rows: Binned, has_classes: bool, ties: Sequence[np.ndarray], n_threads: int) -> Population:
-    targets = rows.targets
-    labels = np.zeros(len(targets), np.uint8) if targets.events is None else targets.events
-    labels, values = (targets.values[0].astype(np.uint16), None) if has_classes else (labels, targets.values[0])
-    groups, times, are_queries = _groups_and_times(rows.examples)
-    hashes, ties = partial(rows.hashes, n_threads), ties if times is None else [*ties, times]
-    return Population(targets.cluster, labels, values, targets.weights, hashes, ties, groups, times, are_queries)
 
 
 def _hashes(examples: Examples) -> np.ndarray:

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.hashing import absorb, separate_duplicates
+from plboost.data.examples import SPLITS
+from plboost.runtime.hashing import absorb, count_repeats, often_repeat
 from plboost.training.binned import Binned
-from plboost.training.holdout import SPLITS
 
 
 def are_tallies(rows: Binned, n_threads: int) -> bool:
@@ -24,20 +23,9 @@ def are_tallies(rows: Binned, n_threads: int) -> bool:
         return False
     if cluster.any((targets.weights != np.rint(targets.weights)).any()):
         return False
-    unweighted = replace(rows, targets=replace(targets, weights=None))
-    return often_repeat(rows.feature_hashes(n_threads), cluster) and not _count_repeats(
-        unweighted.hashes(n_threads), cluster
-    )
-
-
-def often_repeat(hashes: np.ndarray, cluster: Cluster) -> bool:
-    return 4 * _count_repeats(hashes, cluster) >= cluster.total(len(hashes))
-
-
-def _count_repeats(hashes: np.ndarray, cluster: Cluster) -> int:
-    firsts = hashes.copy()
-    absorb(firsts, 0)  # the key of the first of its kind
-    return cluster.total(np.count_nonzero(separate_duplicates(hashes, (), cluster) != firsts))
+    if not often_repeat(rows.feature_hashes(n_threads), cluster):
+        return False
+    return not count_repeats(replace(rows, targets=replace(targets, weights=None)).hashes(n_threads), cluster)
 
 
 def deal_copies(rows: Binned, share: float, salt: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
