@@ -7,7 +7,8 @@ from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, O
 
 if TYPE_CHECKING:
     from plboost.api.cv import cv
-    from plboost.api.dataset import Dataset, fit, load_dataset
+    from plboost.api.dataset import Dataset, load_dataset
+    from plboost.api.fit import fit
     from plboost.api.model import Model, load
     from plboost.interop.importing import from_lightgbm, from_xgboost
 
@@ -30,9 +31,16 @@ __all__ = [
 ]
 
 # These bring Numba with them, so they are imported on first use.
-_HOMES = {"Model": "api.model", "load": "api.model"}
-_HOMES |= dict.fromkeys(("Dataset", "fit", "load_dataset"), "api.dataset")
-_HOMES |= dict.fromkeys(("from_lightgbm", "from_xgboost"), "interop.importing") | {"cv": "api.cv"}
+_HOMES = {
+    "Dataset": "api.dataset",
+    "Model": "api.model",
+    "cv": "api.cv",
+    "fit": "api.fit",
+    "from_lightgbm": "interop.importing",
+    "from_xgboost": "interop.importing",
+    "load": "api.model",
+    "load_dataset": "api.dataset",
+}
 
 if importlib.util.find_spec("polars"):  # training from Arrow needs none
     from plboost.namespace import boost, register

@@ -27,7 +27,7 @@ class BoostNamespace(Generic[FrameT]):
 
     def fit(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Model:
         """Train a model to predict `target` from the other columns. See `plboost.fit`."""
-        from plboost.api.dataset import fit
+        from plboost.api.fit import fit
 
         return fit(self._frame, target, **options)
 

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import numbers
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self, Unpack
@@ -21,9 +20,10 @@ except ImportError as error:
         '`plboost.sklearn` needs scikit-learn 1.6 or later\n\nIn plboost\'s folder, run `pip install ".[sklearn]"`.'
     ) from error
 
-from plboost.api.dataset import fit
+from plboost.api.fit import fit
 from plboost.api.frames import as_frame, column, read
 from plboost.api.model import ensemble_of
+from plboost.api.sources import is_instance
 from plboost.errors import DataError, OptionError
 from plboost.interop.tables import from_array, from_pandas
 from plboost.objectives.targets import FOR_CLASSES
@@ -134,7 +134,7 @@ class _Boost(BaseEstimator, ABC):
 
     def _frame(self, X: Any, reset: bool = False) -> pl.DataFrame:
         """A Polars frame is used as it is. As everywhere in scikit-learn, columns match by position."""
-        is_pandas = (pandas := sys.modules.get("pandas")) is not None and isinstance(X, pandas.DataFrame)
+        is_pandas = is_instance(X, "pandas", "DataFrame")
         if not is_pandas and not (isinstance(X, pl.LazyFrame) or hasattr(X, "schema")):
             array = validate_data(self, X, reset=reset, ensure_all_finite=False)
             return from_array(array, self._columns())

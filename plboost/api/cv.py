@@ -1,18 +1,19 @@
 """Cross-validation: an ordinary fit for each fold, and what it makes of the rows that it never saw."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 import polars as pl
 
-from plboost.api.dataset import continuing
+from plboost.api.fit import settle
 from plboost.api.frames import select_names
-from plboost.api.inputs import Reading, read_roles
+from plboost.api.inputs import read_inputs
 from plboost.api.model import Model
 from plboost.api.outputs import NAME, Output, check_output
 from plboost.api.roles import Target, plain_name
@@ -20,11 +21,13 @@ from plboost.api.sources import as_source
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.examples import OFFSETS, SPLITS, Examples
 from plboost.errors import DataError, OptionError, listing
-from plboost.objectives.targets import labels_and_codes
-from plboost.options import Options, check_options, with_defaults
+from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
+from plboost.options import Options, with_defaults
 from plboost.training import fit as training
 from plboost.training.holdout import holds_out, population_of, too_few
+from plboost.training.prepared import Inputs, prepare
 from plboost.training.problem import Problem, pose
+from plboost.training.rehearsal import rehearse
 
 Gap = float | timedelta | str
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
@@ -82,29 +85,32 @@ def cv(
     >>> result.predictions.drop("fold").head(2).rows()
     [(2, 'hen'), (4, 'cow')]
     """
-    given, init = continuing(check_options(options))
+    given = settle(options)
     _check_arguments(folds, gap, output, given)
-    source = as_source(data)
+    source, idle = as_source(data), () if holds_out(given) else SPLITS  # which are then for the folds alone
+    each_fit = cast(Options, _without(given, idle))
     kept = _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
-    reading = read_roles(source, target, with_defaults(given), init, [*kept, *offsets])
-    columns = pl.DataFrame({name: reading.series[name] for name in kept})
+    inputs, series = read_inputs(
+        source, target, given, partial(_rehearse, each_fit, gap, output), [*kept, *offsets]
+    )
+    everything, columns = inputs.train, pl.DataFrame({name: series[name] for name in kept})
+    inputs.train = replace(everything, roles=_without(everything.roles, idle))
 
-    each_fit, given = _without_idle_splits(reading, given)
-    problem, counted = _survey(each_fit, given)
+    problem, counted = _survey(inputs, each_fit)
     check_output(output, problem.objective.name, problem.target.classes)
     if given.get("objective", "auto") == "auto":  # a fold's rows alone could suggest another
-        given["objective"] = problem.objective.name
-    examples = reading.examples if counted is None else reading.examples.where(counted)
+        each_fit["objective"] = problem.objective.name
+    examples = everything if counted is None else everything.where(counted)
     division = _Division(examples, bool(problem.target.classes), int(folds), gap, given, columns)
     for number, fold in enumerate(division):
         _check_fold(problem, examples.where(fold.train), examples.where(fold.held), number)
 
     models, scores, predictions = [], [], []
-    sources = pl.DataFrame(reading.series)
+    sources = pl.DataFrame(series)
     for number, fold in enumerate(division):
         rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
-        ensemble = training.fit(each_fit.prepared(with_defaults(given), rows), given)
+        ensemble = training.fit(prepare(replace(inputs, train=inputs.train.where(rows)), each_fit), each_fit)
         values = ensemble.evaluate(examples.where(fold.held), given.get("metric"))
         scores += [(number, *pair) for pair in values.items()]
         models.append(Model(ensemble))
@@ -164,17 +170,20 @@ def _names_to_keep(keep: Keep | None, schema: pl.Schema) -> list[str]:
     return names
 
 
-def _without_idle_splits(reading: Reading, given: Options) -> tuple[Reading, Options]:
-    """What the folds' fits are given. If they hold out nothing themselves, the splits are for the folds alone."""
-    idle = () if holds_out(given) else SPLITS
-    roles = {role: column for role, column in reading.examples.roles.items() if role not in idle}
-    options = cast(Options, {name: value for name, value in given.items() if name not in idle})
-    return replace(reading, examples=replace(reading.examples, roles=roles)), options
+def _without(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
-def _survey(reading: Reading, given: Options) -> tuple[Problem, np.ndarray | None]:
+def _rehearse(given: Options, gap: Gap | None, output: Output, outline: Inputs) -> None:
+    names = [problem.objective.name for problem in rehearse(outline, given)]
+    check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
+    if "split_time" in outline.train.roles:
+        _before(0, gap, outline.train.roles["split_time"])
+
+
+def _survey(inputs: Inputs, given: Options) -> tuple[Problem, np.ndarray | None]:
     """The problem of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
-    data = reading.prepared(with_defaults(given))
+    data = prepare(inputs, given)
     problem, _ = pose(data, given)
     _check_targets(problem, data.train)
     return problem, data.train.rows

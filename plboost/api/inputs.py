@@ -1,7 +1,6 @@
 """From a frame and the options that name its columns to the input of a fit."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,12 +9,13 @@ import polars as pl
 
 from plboost.api.dtypes import describe_dtype
 from plboost.api.frames import select_names
-from plboost.api.roles import Expansion, Resolved, Role, Target, plain_name, read_examples, resolve_roles
+from plboost.api.model import ensemble_of
+from plboost.api.roles import Resolved, Role, Target, as_examples, plain_name, read_columns, resolve_roles
 from plboost.api.series import PLAIN, columns_at, feature_columns, scalar_column
-from plboost.api.sources import Source, as_source
+from plboost.api.sources import Outline, Source, as_source
 from plboost.api.spool import leaves
 from plboost.data.column import Column, Place
-from plboost.data.examples import OFFSETS, REMEMBERED, SPLITS, Examples, refuse
+from plboost.data.examples import OFFSETS, REMEMBERED, ROLES, SPLITS, Examples, refuse
 from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
@@ -23,68 +23,63 @@ from plboost.options import Options
 from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.storage import Storage
 from plboost.training.memory import limit_and_folder
-from plboost.training.prepared import Prepared, in_valid
+from plboost.training.prepared import Inputs, in_valid
 
 
-@dataclass
-class Reading:
-    """A frame that has been read, once, into the columns of a fit."""
+def read_inputs(
+    data: Any,
+    target: Target,
+    options: Options,
+    check: Callable[[Inputs], object] = lambda _: None,
+    keep: Sequence[str] = (),
+    cluster: Cluster = ALONE,
+) -> tuple[Inputs, dict[str, pl.Series]]:
+    """Also the columns that were read: the features' sources, and those to `keep`.
 
-    examples: Examples  # all rows, apart from those that a `valid` marker holds out
-    valid: Examples | None  # of a marker or a frame
-    target: TargetSchema
-    categorical: set[str]
-    init: Ensemble | None
-    series: dict[str, pl.Series]  # the columns that were read, by name: the features' sources and those to keep
-    storage: Storage
-
-    def prepared(self, options: Options, rows: np.ndarray | None = None) -> Prepared:
-        """For a fit on the rows of a mask, or on all. `options` have their defaults."""
-        train = self.examples if rows is None else self.examples.where(rows)
-        valid = fraction if isinstance(fraction := options.get("valid"), float) else self.valid
-        return Prepared(train, valid, self.target, self.categorical, options, self.init, self.storage)
+    A stream cannot be read again after an error. So all is first done without rows, and `check` is shown that.
+    """
+    source, storage = as_source(data), Storage(*limit_and_folder(options))
+    valid = as_source(options["valid"], "valid") if has_valid_table(options) else None
+    if not (source.is_at_hand and (valid is None or valid.is_at_hand)):
+        check(_read(Outline(source), valid and Outline(valid), target, options, keep, storage, ALONE)[0])
+    return _read(source, valid, target, options, keep, storage, cluster)
 
 
-def read_roles(
-    data: Any, target: Target, options: Options, init: Ensemble | None, keep: Any = None, cluster: Cluster = ALONE
-) -> Reading:
-    """`data` is anything that `fit` takes. `keep` names or selects more columns to read in the same pass."""
-    storage = Storage(*limit_and_folder(options))
-    source, valid = as_source(data), options.get("valid")
-    schema = source.schema
-    others = {option: options.get(option) for option in ("weight", *REMEMBERED)}
-    dividing = {option: options.get(option) for option in SPLITS}
-    roles = resolve_roles(target, others | dividing | {"valid": valid if isinstance(valid, Role) else None}, schema)
-    remembered = _remembered(others)
-    sources, expand = _choose_features(schema, roles, options.get("features"), init, storage)
-    names = list(dict.fromkeys([*sources, *([] if keep is None else select_names(keep, schema, "keep"))]))
-    series: dict[str, pl.Series] = {}
+def has_valid_table(options: Options) -> bool:
+    return not isinstance(options.get("valid"), float | Role | None)
 
-    def expand_sources(found: dict[str, pl.Series]) -> list[Column]:
-        series.update(found)
-        return expand({name: found[name] for name in sources})
 
-    train, by_role = read_examples(source, names, roles, expand_sources, storage)
-    train.cluster = cluster
-    if not train.features:
+def init_of(options: Options) -> Ensemble | None:
+    return ensemble_of(options["init_model"], "init_model") if "init_model" in options else None
+
+
+def _read(
+    source: Source,
+    valid_source: Source | None,
+    target: Target,
+    options: Options,
+    keep: Sequence[str],
+    storage: Storage,
+    cluster: Cluster,
+) -> tuple[Inputs, dict[str, pl.Series]]:
+    schema, init, valid = source.schema, init_of(options), options.get("valid")
+    others = {role: options.get(role) for role in ROLES}
+    roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
+    remembered, sources = _remembered(others), _choose_features(schema, roles, options.get("features"), init)
+    found, values = read_columns(source, dict.fromkeys([*sources, *keep]), roles, storage)
+    if not (features := _expand({name: found[name] for name in sources}, init.places if init else None, storage)):
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
-    categorical, held = _choose_categorical(schema, train.features, options.get("categorical"), init), None
-    if "valid" in by_role:
-        is_valid = _read_marker(by_role["valid"], train.weighted())
-        train, held = train.where(~is_valid), train.where(is_valid)
-    elif valid is not None and not isinstance(valid, float):
-        held = _read_valid(as_source(valid, "valid"), target, others, roles, train.features, storage)
-        held.cluster = cluster
+    train = as_examples(features, roles, values, cluster)
+    categorical = _choose_categorical(schema, features, options.get("categorical"), init)
+    if valid_source is not None:
+        valid = _read_valid(valid_source, target, others, roles, train, storage)
+    elif isinstance(valid, Role):
+        is_valid = _read_marker(values[-1], train.weighted())
+        train, valid = train.where(~is_valid), train.where(is_valid)
 
     name = list(target) if isinstance(target, list | tuple) else plain_name(target)
-    described = TargetSchema(name, describe_dtype(by_role["target"].dtype), roles=remembered)
-    return Reading(train, held, described, categorical, init, series, storage)
-
-
-def prepare(
-    data: Any, target: Target, options: Options, init: Ensemble | None, cluster: Cluster = ALONE
-) -> Prepared:
-    return read_roles(data, target, options, init, cluster=cluster).prepared(options)
+    described = TargetSchema(name, describe_dtype(values[0].dtype), roles=remembered)
+    return Inputs(train, valid, described, categorical, init, storage), found
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
@@ -107,10 +102,8 @@ def _leaves_features(role: Resolved) -> bool:
     return role.option == "split_time" or (role.option == "valid" and role.name is None)
 
 
-def _choose_features(
-    schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None, storage: Storage
-) -> tuple[list[str], Expansion]:
-    """The columns to learn from, in the frame's order, and how they become features."""
+def _choose_features(schema: pl.Schema, roles: list[Resolved], selection: Any, init: Ensemble | None) -> list[str]:
+    """The columns to learn from, in the frame's order."""
     taken = {name for role in roles if not _leaves_features(role) for name in role.reads}
     sources = [name for name in schema if name not in taken]
     if selection is not None:
@@ -126,10 +119,10 @@ def _choose_features(
             raise OptionError(
                 f"`features` includes the target {role.title!r}\n\nA model must not learn from its own answer."
             )
-    return sources, partial(_expand, None if init is None else init.places, storage)
+    return sources
 
 
-def _expand(places: list[Place] | None, storage: Storage, found: dict[str, pl.Series]) -> list[Column]:
+def _expand(found: dict[str, pl.Series], places: list[Place] | None, storage: Storage) -> list[Column]:
     """The features at some places, or all. Those that have to be converted are stored one source at a time."""
     converted: dict[str, list[Column]] = {}
     for name, series in found.items():
@@ -186,14 +179,16 @@ def _read_valid(
     target: Target,
     others: dict[str, Any],
     trained_with: list[Resolved],
-    features: list[Column],
+    train: Examples,
     storage: Storage,
 ) -> Examples:
     """A frame that has none of the weight's columns counts each row once."""
-    schema = source.schema
+    schema, others = source.schema, others | dict.fromkeys(SPLITS)
     if any(role.option == "weight" and role.reads and set(role.reads).isdisjoint(schema) for role in trained_with):
-        others = others | {"weight": None}
-    sources = dict.fromkeys(each.source for each in features)
-    expand = partial(_expand, [each.place for each in features], storage)
+        others["weight"] = None
     with in_valid():
-        return read_examples(source, sources, resolve_roles(target, others, schema), expand, storage)[0]
+        roles = resolve_roles(target, others, schema)
+        found, values = read_columns(source, dict.fromkeys(each.source for each in train.features), roles, storage)
+        return as_examples(
+            _expand(found, [each.place for each in train.features], storage), roles, values, train.cluster
+        )

@@ -2,7 +2,6 @@
 
 import io
 import os
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +15,7 @@ from plboost.api.frames import Frame, column, require_columns
 from plboost.api.lazy import check_schema
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.api.plots import Plots
-from plboost.api.roles import Role, Target, read_examples, resolve_roles
+from plboost.api.roles import Role, Target, as_examples, read_columns, resolve_roles
 from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
@@ -32,7 +31,7 @@ _HISTORY = pl.Schema({"round": pl.Int64(), "set": pl.String(), "metric": pl.Stri
 class Model:
     """Boosted trees and the schema that they were trained on. `fit` and `load` make one; it never changes."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
+    def __init__(self, ensemble: Ensemble, /) -> None:
         self._ensemble = ensemble
         self._predictors: dict[tuple[str, bool], Predictor] = {}
 
@@ -245,7 +244,8 @@ def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, wei
             "Put it in a column, and fit with that column's name."
         )
     roles = resolve_roles(target, trained.roles | {"weight": weight}, frame.collect_schema())
-    examples, _ = read_examples(frame, ensemble.sources, roles, partial(model_columns, ensemble))
+    found, of_roles = read_columns(as_source(frame), ensemble.sources, roles, Storage())
+    examples = as_examples(model_columns(ensemble, found), roles, of_roles)
     if len(examples.targets) != (n_targets := len(trained.name) if isinstance(trained.name, list) else 1):
         raise OptionError(f"`target` gives {len(examples.targets)} columns, but the model has {n_targets}")
     values = ensemble.evaluate(examples, metric)

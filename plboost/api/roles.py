@@ -1,23 +1,22 @@
 """Reading a frame's columns in their roles."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from plboost.api.frames import Frame, column, columns_read, read, require_columns
+from plboost.api.frames import column, columns_read, require_columns
 from plboost.api.series import scalar_column
-from plboost.api.sources import Source, as_source
+from plboost.api.sources import Source
 from plboost.data.column import Column
-from plboost.data.examples import Examples
+from plboost.data.examples import ROLES, Examples
 from plboost.data.limits import MOST_FEATURES, require_at_most
 from plboost.errors import DataError, OptionError, listing
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.storage import Storage
 
 Role = str | pl.Expr
 Target = Role | Sequence[str]
-# From the source columns by name to the features.
-Expansion = Callable[[dict[str, pl.Series]], list[Column]]
 
 
 class Resolved(NamedTuple):
@@ -41,29 +40,28 @@ def resolve_roles(target: Any, others: Mapping[str, Any], schema: pl.Schema) -> 
     return [_resolve(option, role, schema) for option, role in roles]
 
 
-def read_examples(
-    data: Source | Frame,
-    sources: Collection[str],
-    roles: list[Resolved],
-    expand: Expansion,
-    storage: Storage | None = None,
-) -> tuple[Examples, dict[str, pl.Series]]:
-    """The examples, and each role's values as Polars has them."""
-    source, storage = as_source(data), storage or Storage()
+def read_columns(
+    source: Source, sources: Collection[str], roles: list[Resolved], storage: Storage
+) -> tuple[dict[str, pl.Series], list[pl.Series]]:
+    """In one pass: the columns that the features come from, and each role's values."""
     require_columns(sources, source.schema, "the model")
     n_features = sum(_n_scalars(source.schema[name]) for name in sources)
     require_at_most(MOST_FEATURES, n_features, "features", "Choose fewer, with `features=`.")
     found = source.read(list(dict.fromkeys([*sources, *(name for role in roles for name in role.reads)])), storage)
-    series = [values.alias(role.title) for role, values in zip(roles, _compute(source, found, roles), strict=True)]
-    columns = [
-        (role.option, scalar_column(values, role.option)) for role, values in zip(roles, series, strict=True)
-    ]
+    values = [each.alias(role.title) for role, each in zip(roles, _compute(source, found, roles), strict=True)]
+    return {name: found[name] for name in sources}, values
+
+
+def as_examples(
+    features: list[Column], roles: list[Resolved], values: list[pl.Series], cluster: Cluster = ALONE
+) -> Examples:
+    columns = [(role.option, scalar_column(each, role.option)) for role, each in zip(roles, values, strict=True)]
+    targets = [each for option, each in columns if option == "target"]
     examples = Examples(
-        expand({name: found[name] for name in sources}),
-        [each for option, each in columns if option == "target"],
-        {option: each for option, each in columns if option not in ("target", "valid")},
+        features, targets, {option: each for option, each in columns if option in ROLES}, cluster=cluster
     )
-    return examples, {role.option: values for role, values in zip(roles, series, strict=True)}
+    examples.check_roles()
+    return examples
 
 
 def _n_scalars(dtype: Any) -> int:
@@ -80,8 +78,7 @@ def _compute(source: Source, found: dict[str, pl.Series], roles: list[Resolved])
     if computed := {at: role for at, role in enumerate(roles) if role.name is None}:
         names = dict.fromkeys([*list(found)[:1], *(name for role in computed.values() for name in role.reads)])
         expressions = [(role.option, role.expression) for role in computed.values()]
-        frame = source.as_frame([found[name] for name in names])
-        values |= zip(computed, read(frame, [], expressions)[1], strict=True)
+        values |= zip(computed, source.compute([found[name] for name in names], expressions), strict=True)
     return [values[at] for at in range(len(roles))]
 
 

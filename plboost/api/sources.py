@@ -1,6 +1,7 @@
 """Where a fit's rows come from: a frame that is read in place, or a query or stream that is run once."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -10,48 +11,69 @@ from weakref import WeakSet
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import as_table, column, from_arrow, pandas_index, reading
+from plboost.api.frames import as_table, column, from_arrow, pandas_index, read, reading
 from plboost.api.spool import gather
 from plboost.errors import DataError, listing
 from plboost.runtime.storage import Storage
+
+Expressions = Sequence[tuple[str, pl.Expr]]  # each with the option that it is the value of
 
 _VALUES_PER_BATCH, _FEWEST_PER_BATCH = 1 << 19, 1 << 14
 
 _begun: WeakSet[pa.RecordBatchReader] = WeakSet()  # read again, one would give only the rows that are left
 
 
-class Source:
+class Source(ABC):
     schema: pl.Schema
+    is_at_hand = False  # reading it runs nothing, and uses nothing up
 
+    @abstractmethod
     def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
         """At least these columns, from one run: another could give the rows in another order."""
-        raise NotImplementedError
 
-    def as_frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
-        """For expressions that read only these columns. The others are there too, for those that count them."""
-        given = {series.name for series in columns}
+    def compute(self, columns: Sequence[pl.Series], expressions: Expressions) -> list[pl.Series]:
+        """They read only these columns. The others are there too, as nulls, for those that count them."""
+        given = {series.name: series for series in columns}
         others = [pl.lit(None, dtype).alias(name) for name, dtype in self.schema.items() if name not in given]
-        frame = pl.DataFrame({series.name: series for series in columns})
-        return frame.with_columns(others).select(*map(column, self.schema))
+        return read(pl.DataFrame(given).with_columns(others).select(*map(column, self.schema)), [], expressions)[1]
 
     def rereadable(self) -> "Source":
         """A source that can be read any number of times."""
         return self
 
 
+class Outline(Source):
+    """The columns of another source, without its rows."""
+
+    def __init__(self, source: Source) -> None:
+        self.schema = source.schema
+
+    def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        return pl.DataFrame(schema={name: self.schema[name] for name in names}).to_dict()
+
+    def compute(self, columns: Sequence[pl.Series], expressions: Expressions) -> list[pl.Series]:
+        """None is run: it may need rows."""
+        frame = pl.LazyFrame(schema=self.schema)
+        return [frame.select(each).collect_schema().to_frame().to_series() for _, each in expressions]
+
+
 class _InMemory(Source):
+    is_at_hand = True
+
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame, self.schema = frame, frame.schema
 
     def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
         return {name: self._frame.get_column(name) for name in names}
 
-    def as_frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
-        return self._frame
+    def compute(self, columns: Sequence[pl.Series], expressions: Expressions) -> list[pl.Series]:
+        return read(self._frame, [], expressions)[1]
 
 
 class _Table(Source):
     """Only the columns that are read pass through Polars, so the others may have any type."""
+
+    is_at_hand = True
 
     def __init__(self, table: pa.Table) -> None:
         self._table, self.schema = table, _polars_schema(table.schema)
@@ -119,13 +141,13 @@ def as_source(data: Any, argument: str = "data") -> Source:
         with reading(argument):
             schema = data.collect_schema()
         return _Query(schema, partial(_collect, data), argument)
-    if _is(data, "pyarrow.dataset", "Dataset"):
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
         return _Query(_polars_schema(data.schema), partial(_scan, data), argument)
-    if _is(data, "duckdb", "DuckDBPyRelation"):
+    if is_instance(data, "duckdb", "DuckDBPyRelation"):
         with reading(argument):
             schema = _polars_schema(pa.table(data.limit(0)).schema)
         return _Query(schema, partial(_project, data), argument)
-    is_in_memory = isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "pandas", "DataFrame")
+    is_in_memory = isinstance(data, pa.Table | pa.RecordBatch) or is_instance(data, "pandas", "DataFrame")
     if is_in_memory or not hasattr(data, "__arrow_c_stream__"):
         return _Table(as_table(data, argument))
     with reading(argument):
@@ -135,8 +157,8 @@ def as_source(data: Any, argument: str = "data") -> Source:
     return _OneShot(schema, partial(_drain, reader, argument), argument)
 
 
-def _is(data: Any, module: str, kind: str) -> bool:
-    """Without importing the module."""
+def is_instance(data: Any, module: str, kind: str) -> bool:
+    """Of a class in a module that need not be installed, and that this does not import."""
     return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 

@@ -1,6 +1,5 @@
 """Scoring an Arrow stream, batch by batch."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from plboost.api.frames import from_arrow, require_columns
 from plboost.api.outputs import Predictor
+from plboost.api.sources import is_instance
 from plboost.errors import DataError, listing
 
 
@@ -39,7 +39,7 @@ def transform(stream: Any, predictor: Predictor, name: str) -> pa.RecordBatchRea
 def _as_reader(stream: Any) -> pa.RecordBatchReader:
     if isinstance(stream, pa.RecordBatchReader):
         return stream
-    if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(stream, datasets.Dataset):
+    if is_instance(stream, "pyarrow.dataset", "Dataset"):
         return stream.scanner().to_reader()
     if isinstance(stream, pl.LazyFrame) or not hasattr(stream, "__arrow_c_stream__"):
         raise DataError(

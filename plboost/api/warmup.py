@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.api.dataset import fit
+from plboost.api.fit import fit
 from plboost.index.gradient_index import FEWEST_SPARSE
 
 _N_ROWS = 600

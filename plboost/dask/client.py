@@ -5,7 +5,6 @@ It never waits on a worker alone. Every wait is a loop that also looks at whethe
 
 import asyncio
 import concurrent.futures
-import os
 import pickle
 import time
 import uuid
@@ -13,14 +12,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, cast
 
-import polars as pl
 from dask.delayed import Delayed
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
-from plboost.api.dataset import continuing
 from plboost.api.frames import as_frame
-from plboost.api.model import load
+from plboost.api.inputs import has_valid_table
 from plboost.api.roles import Target
 from plboost.dask.desk import ON_CLIENT, Desk
 from plboost.dask.member import Address, Member, request
@@ -44,13 +41,9 @@ class _Lost(Exception):
 
 
 def train(client: Client, data: Any, target: Target, options: Options) -> Ensemble:
-    if isinstance(path := options.get("init_model"), str | os.PathLike):
-        options = options | {"init_model": load(path)}  # the workers need not see the file
-    remote: dict[str, Any] = {
-        name: value for name, value in continuing(options)[0].items() if name not in ON_CLIENT
-    }
+    remote: dict[str, Any] = {name: value for name, value in options.items() if name not in ON_CLIENT}
     sources = {"partitions": listed(data, "partitions")}
-    if not isinstance(remote.get("valid", 0.0), float | str | pl.Expr):
+    if has_valid_table(options):
         valid = remote.pop("valid")
         is_divided = isinstance(valid, list | tuple) or is_dask_frame(valid)
         sources["valid"] = listed(valid if is_divided else [as_frame(valid, "valid")], "valid")

@@ -1,6 +1,5 @@
 """Partitions: dealing them out on the client, and making one frame of a worker's share."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -11,6 +10,7 @@ import polars as pl
 
 from plboost.api.frames import as_frame, column
 from plboost.api.series import scalar_column
+from plboost.api.sources import is_instance
 from plboost.data.examples import read_identities
 from plboost.errors import DataError, listing
 from plboost.runtime.cluster import Cluster
@@ -20,7 +20,7 @@ Share = dict[int, Any]  # a worker's partitions, by their numbers
 
 
 def is_dask_frame(data: Any) -> bool:
-    return (module := sys.modules.get("dask.dataframe")) is not None and isinstance(data, module.DataFrame)
+    return is_instance(data, "dask.dataframe", "DataFrame")
 
 
 def listed(data: Any, argument: str) -> list[Any]:

@@ -12,18 +12,16 @@ from distributed import Worker, get_worker, secede
 from distributed.core import error_message
 
 from plboost import __version__
-from plboost.api.inputs import prepare
-from plboost.api.model import ensemble_of
+from plboost.api.fit import read_and_fit
 from plboost.api.roles import Target, resolve_roles
 from plboost.dask.member import Address, Link
 from plboost.dask.partitions import Share, as_frames, require_whole_groups
 from plboost.data.examples import ROLES
 from plboost.errors import BoostError, OptionError
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options, with_defaults
+from plboost.options import Options
 from plboost.runtime.cluster import Cluster
 from plboost.runtime.storage import Storage
-from plboost.training import fit as training
 from plboost.training.monitor import Round
 from plboost.training.progress import Report, describer
 from plboost.training.shelf import Shelf
@@ -88,8 +86,7 @@ def fit_share(cluster: Cluster, shares: dict[str, Share], target: Target, option
     """One machine's part of a fit. `shares` are its "partitions", and perhaps its part of "valid"."""
     frames = {name: _joined(share, name, cluster, target, options) for name, share in shares.items()}
     options = options | ({"valid": frames["valid"]} if "valid" in frames else {})
-    init = ensemble_of(options["init_model"], "init_model") if "init_model" in options else None
-    return training.fit(prepare(frames["partitions"], target, with_defaults(options), init, cluster), options)
+    return read_and_fit(frames["partitions"], target, options, cluster)
 
 
 def _joined(share: Share, argument: str, cluster: Cluster, target: Target, options: Any) -> pl.LazyFrame:

@@ -39,6 +39,17 @@ class Examples:
     def target(self) -> Column:
         return self.targets[0]
 
+    def check_roles(self) -> None:
+        """That each is of a kind that its role can take."""
+        for role, column in self.roles.items():
+            if role in ("weight", *OFFSETS, "event"):
+                require_numbers(column, role)
+            elif role == "split_time" and column.kind == "label":
+                raise DataError(
+                    f"split_time {column.name!r} must hold times or numbers, not labels\n\n"
+                    "Convert it first, for example with `str.to_datetime()`."
+                )
+
     def where(self, mask: np.ndarray) -> "Examples":
         """Those of these rows for which a mask, over all of the columns' rows, is true."""
         return replace(self, rows=mask if self.rows is None else mask & self.rows)

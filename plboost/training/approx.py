@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plboost.data.column import Column, in_name_order
-from plboost.data.examples import read_identities
+from plboost.data.column import Column
 from plboost.data.schema import Cuts, Feature
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.decoding import column_for, decode
@@ -18,23 +17,12 @@ from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
 from plboost.options import Options, thread_count
 from plboost.runtime.cluster import Cluster
-from plboost.runtime.hashing import absorb
 from plboost.runtime.lanes import map_in_lanes
 from plboost.runtime.maths import integer_weights
 from plboost.training.binned import Binned
 from plboost.tree.scale import diverged
 
 _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round trips
-
-
-class Rebinned(Binned):
-    """Rows that will be binned again, and so are interchangeable only if their values are the same too."""
-
-    def hashes(self, n_threads: int) -> np.ndarray:
-        hashes = super().hashes(n_threads)
-        for column in in_name_order(self.examples.features):
-            absorb(hashes, read_identities(column, self.examples.rows)[0])
-        return hashes
 
 
 class Recutter:

@@ -8,9 +8,11 @@ from plboost.data.column import Column
 from plboost.data.examples import REMEMBERED, Examples
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
-from plboost.options import check_options, with_defaults
+from plboost.options import check_options
+from plboost.runtime.storage import Storage
 from plboost.training.fit import fit
-from plboost.training.prepared import Prepared
+from plboost.training.memory import limit_and_folder
+from plboost.training.prepared import Inputs, prepare
 
 
 def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensemble:
@@ -21,12 +23,12 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     roles = {role: columns.pop(options[role]) for role in ("weight", *REMEMBERED, "split_by") if role in options}
     if "split_time" in options:
         roles["split_time"] = columns[options["split_time"]]
-    data = Prepared(
+    inputs = Inputs(
         Examples(list(columns.values()), targets, roles),
         options.get("valid"),
         TargetSchema(target, roles={role: options[role] for role in REMEMBERED if role in options}),
         set(options.get("categorical", ())),
-        with_defaults(options),
         options.get("init_model"),
+        Storage(*limit_and_folder(options)),
     )
-    return fit(data, options)
+    return fit(prepare(inputs, options), options)

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from plboost.data.column import Column
+from plboost.data.column import Column, in_name_order
 from plboost.data.encoding import Statistic
-from plboost.data.examples import Examples
+from plboost.data.examples import Examples, read_identities
 from plboost.data.schema import Feature
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
@@ -74,3 +74,13 @@ class Binned:
             for at, cuts in enumerate(model.forest.cuts)
             if cuts.feature == own.feature
         }
+
+
+class Rebinned(Binned):
+    """Rows that will be binned again, and so are interchangeable only if their values are the same too."""
+
+    def hashes(self, n_threads: int) -> np.ndarray:
+        hashes = super().hashes(n_threads)
+        for column in in_name_order(self.examples.features):
+            absorb(hashes, read_identities(column, self.examples.rows)[0])
+        return hashes

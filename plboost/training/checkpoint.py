@@ -36,35 +36,19 @@ class State:
 
 class Checkpoint:
     def __init__(self, problem: Problem, train: Binned, valid: Binned | None, options: Options) -> None:
-        place = options["checkpoint"]
-        self._shelf = place if isinstance(place, Shelf) else Shelf(place)
-        self._due = 0.0
-        self._problem = problem
+        self._shelf, self._options, self._problem = _shelf(options), options, problem
         self._features = [cuts.feature for cuts in train.index.cuts if not cuts.feature.encoding]
-        self._options = _spelled_out(
-            learning_options(options) | {"early_stopping_rounds": options.get("early_stopping_rounds")}
-        )
         self._data = _digest(problem, [train] if valid is None else [train, valid], thread_count(options))
+        self._due = 0.0
 
     def load(self) -> State | None:
-        if not (content := self._shelf.read()):
+        if (saved := read_checkpoint(self._options)) is None:
             return None
-        header, sections = unpack(content, MAGIC, VERSION, "checkpoint")
-        title, fix = self._shelf.title, f"\n\n{self._shelf.fix}"
-        try:
-            saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
-            data, state = header["data"], _read_state(header, bytes(sections["model"]))
-        except FAULTS as error:
-            raise ModelFileError(f"{title} is not valid: {error}{fix}") from error
-        for name in sorted({*saved, *self._options}):
-            if saved.get(name) != self._options.get(name):
-                raise OptionError(
-                    f"{title} is from a fit with `{name}={saved.get(name)!r}`, not {self._options.get(name)!r}{fix}"
-                )
+        (data, state), title, fix = saved, self._shelf.title, self._shelf.fix
         if data != self._data:
-            raise DataError(f"{title} is from a fit on other data{fix}")
+            raise DataError(f"{title} is from a fit on other data\n\n{fix}")
         if not _is_for(state.model, self._problem, self._features):
-            raise ModelFileError(f"{title} is not valid: its model is not one of this fit{fix}")
+            raise ModelFileError(f"{title} is not valid: its model is not one of this fit\n\n{fix}")
         return state
 
     def save_if_due(self, state: Callable[[], State]) -> None:
@@ -75,12 +59,36 @@ class Checkpoint:
 
     def save(self, state: State) -> None:
         header = {
-            "options": self._options,
+            "options": _spelled_out(self._options),
             "data": self._data,
             "scales": state.scales,
             "n_estimators": state.n_estimators,
         }
         self._shelf.write(pack(MAGIC, VERSION, header, {"model": file.to_bytes(state.model)}))
+
+
+def read_checkpoint(options: Options) -> tuple[str, State] | None:
+    """The digest of its data and its state, if one has been saved. It must be from a fit with these options."""
+    if not (content := (shelf := _shelf(options)).read()):
+        return None
+    header, sections = unpack(content, MAGIC, VERSION, "checkpoint")
+    try:
+        saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
+        data, state = header["data"], _read_state(header, bytes(sections["model"]))
+    except FAULTS as error:
+        raise ModelFileError(f"{shelf.title} is not valid: {error}\n\n{shelf.fix}") from error
+    own = _spelled_out(options)
+    for name in sorted({*saved, *own}):
+        if saved.get(name) != own.get(name):
+            raise OptionError(
+                f"{shelf.title} is from a fit with `{name}={saved.get(name)!r}`, not {own.get(name)!r}"
+                f"\n\n{shelf.fix}"
+            )
+    return data, state
+
+
+def _shelf(options: Options) -> Shelf:
+    return place if isinstance(place := options["checkpoint"], Shelf) else Shelf(place)
 
 
 def _read_state(header: dict[str, Any], content: bytes) -> State:
@@ -104,10 +112,14 @@ def _is_for(model: Ensemble, problem: Problem, features: list[Feature]) -> bool:
     )
 
 
-def _spelled_out(options: dict[str, Any]) -> dict[str, Any]:
-    """As JSON gives them back. A function is known by its name alone."""
-    options = options | {"class_weight": with_pairs(options).get("class_weight")}
-    return json.loads(json.dumps(options, default=lambda f: getattr(f, "__qualname__", type(f).__qualname__)))
+def _spelled_out(options: Options) -> dict[str, Any]:
+    """Those that decide the model, as JSON gives them back. A function is known by its name alone."""
+    own = learning_options(options) | {
+        name: options.get(name) for name in ("early_stopping_rounds", "class_weight")
+    }
+    return json.loads(
+        json.dumps(with_pairs(own), default=lambda f: getattr(f, "__qualname__", type(f).__qualname__))
+    )
 
 
 def _digest(problem: Problem, parts: list[Binned], n_threads: int) -> str:

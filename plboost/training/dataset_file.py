@@ -43,24 +43,6 @@ Sections = dict[str, memoryview]  # each is taken out when read, so a small file
 Add = Callable[[np.ndarray], str]  # makes an array a section, and gives its name
 
 
-class Loaded(Prepared):
-    """Its rows are weighted, divided and binned already."""
-
-    has_values = False
-
-    def __init__(self, header: dict[str, Any], sections: Sections) -> None:
-        self.storage, self.init, self.options, self._undivided = Storage(), None, Options(), None
-        self.target, self.has_classes = TargetSchema(**header["target"]), header["has_classes"]
-        self.categorical = set(header["categorical"])
-        schema = file.from_bytes(bytes(sections["cuts"]))
-        require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
-        parts = [_read_part(part, sections, schema, self.storage) for part in header["parts"]]
-        for examples, _ in parts:
-            _check_target(self.target, examples)
-        (self.train, index), (self.valid, valid_index) = [*parts, (None, None)][:2]  # type: ignore[assignment]
-        self.indexes = index, valid_index  # type: ignore[assignment]
-
-
 def save(path: str | os.PathLike[str], data: Prepared, options: dict[str, Any]) -> None:
     """`options` are any JSON, and come back as they are."""
     index, sections = data.indexes[0], {"cuts": _as_model(data)}
@@ -84,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Prepared, Any]:
     """The dataset and its options."""
     header, sections = unpack(map_file(path), MAGIC, VERSION, "dataset", _ALIGNMENT)
     try:
-        return Loaded(header, sections), header["options"]
+        return _read(header, sections), header["options"]
     except (*FAULTS, ModelFileError, pa.ArrowException) as error:
         raise invalid(error) from error
 
@@ -103,11 +85,11 @@ def _as_model(data: Prepared) -> Any:
     """The cuts as a model of one leaf, so that the model file's code writes them and checks them."""
     leaf, no_sets = np.zeros(1, NODE), (np.zeros(1, np.int64), np.zeros(0, np.int32))
     leaf["feature"] = leaf["left"] = -1
-    forest, names = (
-        Forest(data.indexes[0].cuts, leaf, np.arange(2), *no_sets),
-        [c.name for c in data.train.features],
+    forest = Forest(data.indexes[0].cuts, leaf, np.arange(2), *no_sets)
+    names, options = (
+        [column.name for column in data.train.features],
+        {"objective": "squared_error", "n_estimators": 1},
     )
-    options = {"objective": "squared_error", "n_estimators": 1}
     return file.to_bytes(Ensemble(forest, np.zeros(1), names, TargetSchema(None), options, []))
 
 
@@ -136,6 +118,20 @@ def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, stor
         "roles": {role: write(column) for role, column in examples.roles.items()},
         "features": [write(column, whole[column.place]) for column in examples.features if column.place in whole],
     }
+
+
+def _read(header: dict[str, Any], sections: Sections) -> Prepared:
+    """The rows are weighted, divided and binned already."""
+    target, schema, storage = TargetSchema(**header["target"]), file.from_bytes(bytes(sections["cuts"])), Storage()
+    require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
+    parts = [_read_part(part, sections, schema, storage) for part in header["parts"]]
+    for examples, _ in parts:
+        _check_target(target, examples)
+    (train, index), (valid, valid_index) = parts[0], parts[1] if parts[1:] else (None, None)
+    categorical, has_classes = set(header["categorical"]), header["has_classes"]
+    data = Prepared(train, valid, target, categorical, None, storage, Options(), has_classes, has_values=False)
+    data.indexes = index, valid_index
+    return data
 
 
 def _read_part(

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from plboost.data.column import Column, in_name_order
 from plboost.data.examples import Examples
-from plboost.data.limits import MOST_TREES, check_cuts, check_rows
+from plboost.data.limits import check_cuts, check_rows
 from plboost.data.schema import match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.index.gradient_index import GradientIndex, build_index, index_by
@@ -25,52 +25,36 @@ from plboost.objectives.targets import (
     learnable_classes,
     map_labels,
 )
-from plboost.options import Options, thread_count
+from plboost.options import Options, thread_count, with_defaults
 from plboost.runtime.cached import cached_property
 from plboost.runtime.maths import exact_sum
 from plboost.runtime.storage import Storage
-from plboost.training.approx import Rebinned
-from plboost.training.binned import Binned
+from plboost.training.binned import Binned, Rebinned
 from plboost.training.holdout import split_examples
 from plboost.training.memory import limit_and_folder, set_aside
 
 
-class Prepared:
+@dataclass
+class Inputs:
+    """The columns of a fit, as they were read."""
+
+    train: Examples
+    valid: Examples | float | None  # a fraction is yet to be taken from `train`
+    target: TargetSchema
+    categorical: set[str]  # the features that are numbers to be read as labels
+    init: Ensemble | None  # the model to train on from
+    storage: Storage
+
+
+@dataclass
+class Prepared(Inputs):
     """The indexes are built on first use, so that a fit can check its target and options before."""
 
-    has_values = True  # false where features have only their bins
-
-    def __init__(
-        self,
-        train: Examples,
-        valid: Examples | float | None,
-        target: TargetSchema,
-        categorical: set[str],
-        options: Options,
-        init: Ensemble | None,
-        storage: Storage | None = None,
-    ) -> None:
-        self.storage = storage or Storage(*limit_and_folder(options))
-        train, self.options = _counted(train, "train on"), options
-        self.has_classes = has_classes = holds_classes(train, target, options["objective"])
-        if isinstance(valid, Examples):
-            with in_valid():
-                valid = _counted(valid, "validate on")
-        if "class_weight" in options:
-            factors = _class_weights(train, has_classes, options["class_weight"], init)
-            train = _counted(_reweighted(train, factors), "train on")
-            with in_valid():
-                valid = (
-                    _counted(_reweighted(valid, factors), "validate on") if isinstance(valid, Examples) else valid
-                )
-        self._undivided = train if isinstance(valid, float) else None
-        if isinstance(valid, float):
-            set_aside(self.storage, [train], None, options)  # dividing the rows takes memory too
-            if has_classes and init is None:
-                learnable_classes(train)  # of ids, no row could be held out, and that would be the error
-            train, valid = split_examples(train, has_classes, valid, options["seed"])
-        self.train, self.valid, self.target, self.init = train, valid, target, init
-        self.categorical = categorical
+    valid: Examples | None
+    options: Options  # with their defaults
+    has_classes: bool
+    undivided: Examples | None = None  # the rows that a fraction was taken from
+    has_values: bool = True  # false where features have only their bins
 
     def for_fit(self, options: Options) -> Self:
         """The same indexes, for a fit whose options do not reshape them."""
@@ -111,16 +95,11 @@ class Prepared:
             objective.check(targets, [column.name for column in examples.targets])
             return targets
 
-        if (n_trees := self.options.get("n_estimators", 1) * objective.n_outputs) > MOST_TREES:
-            raise OptionError(
-                f"`n_estimators` times {objective.n_outputs} outputs is {n_trees:,} trees, and the limit is "
-                f"{MOST_TREES:,}\n\nLower it, and raise `learning_rate`."
-            )
         parts = [self.train] if self.valid is None else [self.train, self.valid]
         set_aside(self.storage, parts, objective, self.options)
         self._kind_of_rows()  # its error, if it is known already
-        if self._undivided is not None:
-            encode(self._undivided)  # so that an error counts all of the bad rows
+        if self.undivided is not None:
+            encode(self.undivided)  # so that an error counts all of the bad rows
         targets = encode(self.train)
         with in_valid():
             valid_targets = None if self.valid is None else encode(self.valid)
@@ -142,6 +121,26 @@ class Prepared:
         return Rebinned
 
 
+def prepare(inputs: Inputs, given: Options) -> Prepared:
+    options, init, valid, undivided = with_defaults(given), inputs.init, inputs.valid, None
+    train = _counted(inputs.train, "train on")
+    has_classes = holds_classes(train, inputs.target, options["objective"])
+    if factors := _class_weights(train, has_classes, options.get("class_weight"), init):
+        train = _counted(_reweighted(train, factors), "train on")
+    if isinstance(valid, Examples):
+        with in_valid():
+            valid = _counted(valid, "validate on")
+            valid = _counted(_reweighted(valid, factors), "validate on") if factors else valid
+    elif valid is not None:
+        set_aside(inputs.storage, [train], None, options)  # dividing the rows takes memory too
+        if has_classes and init is None:
+            learnable_classes(train)  # of ids, no row could be held out, and that would be the error
+        undivided, (train, valid) = train, split_examples(train, has_classes, valid, options["seed"])
+    return Prepared(
+        train, valid, inputs.target, inputs.categorical, init, inputs.storage, options, has_classes, undivided
+    )
+
+
 @contextmanager
 def in_valid() -> Iterator[None]:
     """Says that an error is about the held-out rows."""
@@ -160,6 +159,8 @@ def _counted(examples: Examples, purpose: str) -> Examples:
 
 
 def _class_weights(train: Examples, has_classes: bool, asked: Any, init: Ensemble | None) -> dict[Any, float]:
+    if asked is None:
+        return {}
     if not has_classes:
         raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
     (labels, codes), weights = labels_and_codes(train), train.weights()

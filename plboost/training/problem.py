@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from plboost.data.column import Column
+from plboost.data.limits import MOST_TREES
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
 from plboost.metrics import find_metrics
@@ -14,7 +16,7 @@ from plboost.options import DECLARED, Options, thread_count, with_defaults
 from plboost.training.binned import Binned
 from plboost.training.holdout import check_splits, population_of_bins
 from plboost.training.holdout.population import Population
-from plboost.training.prepared import Prepared
+from plboost.training.prepared import Inputs
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,18 @@ class Problem:
         return population_of_bins(rows, bool(self.target.classes), ties, thread_count(options))
 
 
-def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
+def pose(data: Inputs, given: Options) -> tuple[Problem, Options]:
     """The problem, and the options with their defaults."""
-    name, target = _choose_objective(data, given)
+    name, target = given.get("objective", "auto"), data.target
+    if data.init is None and holds_classes(data.train, target, name):
+        target = target.with_classes(data.train, name, given.get("positive"))
+    return pose_as(default_objective(target) if name == "auto" else name, target, data, given)
+
+
+def pose_as(name: Any, target: TargetSchema, data: Inputs, given: Options) -> tuple[Problem, Options]:
+    """The part of `pose` that looks at no row."""
+    if data.init is not None:
+        target = _continued(target, data.init.target, given)
     kind = kind_of(name)
     _check_objective(kind, target, given)
     options = with_defaults(cast(Options, {**kind.defaults, **given, "objective": name}))
@@ -49,16 +60,19 @@ def pose(data: Prepared, given: Options) -> tuple[Problem, Options]:
         options["positive"] = target.classes[1]
     objective = kind(target, options)
     find_metrics(options.get("metric"), objective)
+    _check_rounds(objective, options, has_valid=data.valid is not None)
     _check_constraints(data, options)
-    check_splits(options)
-    if "early_stopping_rounds" in options and "n_estimators" in options and data.valid is None:
-        raise OptionError(
-            "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
-        )
+    check_splits(options, has_statistics=any(_holds_labels(data, column) for column in data.train.features))
     if options["sampling_method"] != "uniform" and options["subsample"] == 1:
         raise OptionError("`sampling_method` has no effect while all rows are used\n\nSet `subsample` below 1.")
     names = data.init.feature_names if data.init else [column.name for column in data.train.features]
     return Problem(objective, target, names, data.init), options
+
+
+def default_objective(target: TargetSchema) -> str:
+    if target.classes:
+        return "binary" if len(target.classes) == 2 else "multiclass"
+    return "cox" if "event" in target.roles else "squared_error"
 
 
 def inherit(given: Options, init: Ensemble) -> Options:
@@ -84,26 +98,12 @@ def inherit(given: Options, init: Ensemble) -> Options:
     return cast(Options, merged)
 
 
-def _choose_objective(data: Prepared, options: Options) -> tuple[Any, TargetSchema]:
-    name, target = options.get("objective", "auto"), data.target
-    if data.init is not None:
-        earlier = data.init.target
-        _check_continues(target, earlier, options)
-        return name, replace(target, classes=earlier.classes, dtype=earlier.dtype)
-    if holds_classes(data.train, target, name):
-        target = target.with_classes(data.train, name, options.get("positive"))
-    if name != "auto":
-        return name, target
-    if target.classes:
-        return "binary" if len(target.classes) == 2 else "multiclass", target
-    return "cox" if "event" in target.roles else "squared_error", target
-
-
-def _check_continues(target: TargetSchema, earlier: TargetSchema, options: Options) -> None:
+def _continued(target: TargetSchema, earlier: TargetSchema, options: Options) -> TargetSchema:
     if (isinstance(target.name, list) or isinstance(earlier.name, list)) and target.name != earlier.name:
         raise OptionError(f"`target` is {target.name!r}, but `init_model` predicts {earlier.name!r}")
     if earlier.classes and options.get("positive", earlier.classes[1]) != earlier.classes[1]:
         raise OptionError(f"`positive` must be that of `init_model`, {earlier.classes[1]!r}\n\nLeave it out.")
+    return replace(target, classes=earlier.classes, dtype=earlier.dtype)
 
 
 def _check_objective(kind: type[Objective], target: TargetSchema, given: Options) -> None:
@@ -124,15 +124,31 @@ def _check_objective(kind: type[Objective], target: TargetSchema, given: Options
         raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
 
 
-def _check_constraints(data: Prepared, options: Options) -> None:
+def _check_rounds(objective: Objective, options: Options, has_valid: bool) -> None:
+    if (n_trees := options.get("n_estimators", 1) * objective.n_outputs) > MOST_TREES:
+        raise OptionError(
+            f"`n_estimators` times {objective.n_outputs} outputs is {n_trees:,} trees, and the limit is "
+            f"{MOST_TREES:,}\n\nLower it, and raise `learning_rate`."
+        )
+    if "early_stopping_rounds" in options and "n_estimators" in options and not has_valid:
+        raise OptionError(
+            "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
+        )
+
+
+def _check_constraints(data: Inputs, options: Options) -> None:
     features = data.train.features
     for group in options.get("interaction_constraints", []):
         for name in group:
             find_features(features, name, "interaction_constraints")
     for name, sign in options.get("monotone_constraints", {}).items():
         for at in find_features(features, name, "monotone_constraints"):
-            if sign and (features[at].kind == "label" or features[at].name in data.categorical):
+            if sign and _holds_labels(data, features[at]):
                 raise OptionError(
                     f"`monotone_constraints` names {features[at].name!r}, whose labels have no order\n\n"
                     "Turn it into numbers first; for an Enum, `to_physical()` gives its order."
                 )
+
+
+def _holds_labels(data: Inputs, feature: Column) -> bool:
+    return feature.kind == "label" or feature.name in data.categorical

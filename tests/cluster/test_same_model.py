@@ -6,10 +6,9 @@ import pytest
 from machines import deal, on_machines
 
 import plboost
-from plboost.api.dataset import continuing
+from plboost.api.fit import settle
 from plboost.backends import summed
 from plboost.dask.worker import fit_share
-from plboost.options import check_options
 
 FEATURES = ["x", "count", "shop", "colour", "day"]
 FEW = {"features": FEATURES, "n_estimators": 3}
@@ -17,7 +16,7 @@ FEW = {"features": FEATURES, "n_estimators": 3}
 
 def fit_on(partitions, target, **options):
     """A machine for each partition. All must arrive at one model."""
-    options = continuing(check_options({"n_threads": 1} | options))[0]
+    options = settle({"n_threads": 1} | options)
     valid = options.pop("valid") if isinstance(options.get("valid"), list) else None
 
     def fit(cluster):

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from machines import on_machines
 
 import plboost
-from plboost.api.inputs import read_roles
-from plboost.options import check_options, with_defaults
+from plboost.api.inputs import read_inputs
+from plboost.options import check_options
 from plboost.runtime.cluster import ALONE
 from plboost.runtime.hashing import absorb, separate_duplicates
 from plboost.training.holdout import check_splits, population_of, population_of_bins, split_examples
 from plboost.training.holdout.ranks import apportion, ordered_keys
+from plboost.training.prepared import prepare
 from plboost.training.problem import pose
 
 
@@ -39,11 +40,11 @@ def table(n=3000, seed=0):
 
 
 def reading(frame, target="y", **options):
-    return read_roles(frame, target, check_options({"features": ["x", "z"]} | options), None)
+    return read_inputs(frame, target, check_options({"features": ["x", "z"]} | options))[0]
 
 
 def held_out(frame, fraction=0.2, target="y", seed=0, **options):
-    return split_examples(reading(frame, target, **options).examples, target == "kind", fraction, seed)[1].rows
+    return split_examples(reading(frame, target, **options).train, target == "kind", fraction, seed)[1].rows
 
 
 def deal(rows, n_folds, has_classes, seed=0):
@@ -55,7 +56,7 @@ def fifth(rows, has_classes):
 
 
 def binned(frame, target="y", **options):
-    data = reading(frame, target, **options).prepared(with_defaults(check_options(options)))
+    data = prepare(reading(frame, target, **options), check_options(options))
     problem, _ = pose(data, check_options(options))
     return data.binned(problem.target, problem.objective)[0]
 
@@ -140,9 +141,9 @@ def test_groups_stay_whole_in_folds_of_even_size_and_classes(by):
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=7), st.sampled_from([0.01, 0.5, 0.99]))
 def test_no_part_is_empty_however_uneven_the_groups_or_times(sizes, fraction):
     frame = table(sum(sizes)).with_columns(shop=np.repeat(np.arange(len(sizes)), sizes))
-    folds = population_of(reading(frame, split_by="shop").examples, False).deal(len(sizes), 0)
+    folds = population_of(reading(frame, split_by="shop").train, False).deal(len(sizes), 0)
     assert sorted(np.bincount(folds)) == sorted(sizes)
-    periods = population_of(reading(frame, split_time="shop").examples, False).periods(np.ones(len(sizes)))
+    periods = population_of(reading(frame, split_time="shop").train, False).periods(np.ones(len(sizes)))
     assert periods.tolist() == frame["shop"].to_list()
     for option in ("split_by", "split_time"):
         assert 0 < held_out(frame, fraction, **{option: "shop"}).mean() < 1
@@ -182,7 +183,6 @@ def test_a_fraction_by_time_is_the_same_fit_as_with_a_marker():
     [
         ({"split_by": pl.col("shop").replace(1, None)}, r"split_by 'shop' has \d+ null"),
         ({"split_time": pl.col("x").sqrt()}, r"split_time 'x' has \d+ null or NaN"),
-        ({"split_time": "kind"}, "must hold times or numbers"),
         ({"split_by": pl.col("shop") * 0}, "cannot divide 1 groups of `split_by`"),
         ({"split_time": pl.col("shop") * 0}, "cannot divide 3000 rows by `split_time`"),
         ({"split_time": "day", "split_by": "seen"}, "counts at its latest time"),
@@ -193,7 +193,7 @@ def test_every_machine_raises_the_same_error(options, message):
     frame = table()
     with pytest.raises(plboost.DataError, match=message) as alone:
         held_out(frame, **options)
-    examples, owners = reading(frame, **options).examples, frame["shop"].to_numpy() % 2
+    examples, owners = reading(frame, **options).train, frame["shop"].to_numpy() % 2
 
     def error_of(cluster):
         with pytest.raises(plboost.DataError) as caught:
@@ -206,10 +206,15 @@ def test_every_machine_raises_the_same_error(options, message):
 @pytest.mark.parametrize("option", ["split_by", "split_time"])
 def test_splits_that_would_be_ignored_are_refused(option):
     for others in ({}, {"valid": "marker"}, {"valid": 0.2}, {"valid": 0.2, "n_estimators": 5}):
-        check_splits({option: "a"} | others)
+        check_splits({option: "a"} | others, has_statistics=False)
     for others in ({}, {"valid": "marker"}, {"valid": table(5)}):
         with pytest.raises(plboost.OptionError, match=f"`{option}` has no effect"):
-            check_splits({option: "a", "n_estimators": 5} | others)
+            check_splits({option: "a", "n_estimators": 5} | others, has_statistics=False)
+
+
+def test_labels_are_no_times():
+    with pytest.raises(plboost.DataError, match="must hold times or numbers"):
+        table().boost.fit("y", split_time="kind")
 
 
 def share(examples, owners, cluster):
@@ -231,14 +236,14 @@ def share(examples, owners, cluster):
 )
 def test_the_choice_does_not_depend_on_order_or_machines(target, options):
     frame, has_classes = table(), target == "kind"
-    examples = reading(frame, target, **options).examples
+    examples = reading(frame, target, **options).train
 
     def choose(examples):
         population = population_of(examples, has_classes)
         return examples.spread(2 * population.deal(5, 3) + population.hold_out(0.3, 3))
 
     expected, order = choose(examples), np.random.default_rng(0).permutation(len(frame))
-    np.testing.assert_array_equal(choose(reading(frame[order], target, **options).examples), expected[order])
+    np.testing.assert_array_equal(choose(reading(frame[order], target, **options).train), expected[order])
     # One machine has no rows, and one has a single class and no weight but 1.
     owners = ((frame["kind"] == "a") & (frame["w"] == 1) & (frame["x"] > 0)).to_numpy() * 2
     owners = (frame["w"] == 1).to_numpy() * 2 if "group" in options else owners
@@ -267,7 +272,7 @@ def test_machines_exchange_nothing_that_grows_with_the_rows_but_their_hashes(opt
     def sent(n):
         rng = np.random.default_rng(0)
         frame = pl.DataFrame({"x": rng.random(n), "z": 0, "y": rng.random(n) < 0.3, "user": np.arange(n)})
-        examples, owners = reading(frame, **options).examples, np.arange(n) % 2
+        examples, owners = reading(frame, **options).train, np.arange(n) % 2
 
         def work(cluster):
             split_examples(share(examples, owners, cluster), True, 0.2, 0)

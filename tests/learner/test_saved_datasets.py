@@ -79,7 +79,7 @@ def test_the_target_can_be_read_by_another_objective(reloaded):
 
 
 def test_many_labels_come_back_for_each_row(reloaded):
-    features = {column.name: column for column in reloaded(RICH, max_bin=8)._built.data.train.features}
+    features = {column.name: column for column in reloaded(RICH, max_bin=8)._data.train.features}
     codes, _ = features["user"].read()
     assert [features["user"].dictionary[code] for code in codes.tolist()] == RICH["user"].to_list()
 

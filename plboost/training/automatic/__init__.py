@@ -18,10 +18,10 @@ from plboost.runtime.maths import exact_sum
 from plboost.training.automatic.trials import TRIAL_FOLDS, Trials
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
+from plboost.training.checkpoint import State
 from plboost.training.problem import Problem
 
-PATIENCE = 50  # on `valid`
-
+_PATIENCE = 50  # on `valid`
 _COLUMN_SAMPLES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 _FEW_FEATURES, _MANY_FEATURES, _NODE_SAMPLE = 3, 100, 0.7
 _FEWEST_LEAVES, _MOST_LEAVES, _GROWTH = 4, 255, 2.5
@@ -36,13 +36,36 @@ _ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100  # the first is aimed at, within those
 
 
 def choose(
-    problem: Problem, rows: Binned, options: Options, given: Collection[str]
+    problem: Problem, rows: Binned, options: Options, given: Collection[str], resumed: State | None, has_valid: bool
 ) -> tuple[Options, list[Record]]:
-    """The options with `n_estimators` and all that was not given, and the trial that they rest on."""
+    """The options with all that was not given, and the history of the trial that the rounds rest on, if any."""
+    if resumed:
+        options, history = _as_chosen(options, resumed), list[Record]()
+    else:
+        options, history = _by_trial(problem, rows, options, given, has_valid)
+    if has_valid:  # which decides the rounds
+        del options["n_estimators"]
+        options.setdefault("early_stopping_rounds", _PATIENCE)
+        return options, []
+    options.pop("early_stopping_rounds", None)
+    return options, history
+
+
+def _as_chosen(options: Options, resumed: State) -> Options:
+    """A checkpoint's model records what was chosen, but holds no functions."""
+    chosen = {name: value for name, value in resumed.model.options.items() if name not in ("objective", "metric")}
+    return cast(Options, options | chosen | {"n_estimators": resumed.n_estimators})
+
+
+def _by_trial(
+    problem: Problem, rows: Binned, options: Options, given: Collection[str], has_valid: bool
+) -> tuple[Options, list[Record]]:
     sample = _sample(problem, rows, options)
     shape = _measure(problem, sample, options)
     options = _override(options, _for_shape(problem, shape, options, given), given)
-    if not len(trials := Trials(problem, sample, options)):
+    # Trials decide the rounds, the rate and the leaves, and for classes also whether trees are balanced.
+    is_decided = has_valid and "learning_rate" in given and "max_leaves" in given and not problem.target.classes
+    if is_decided or not len(trials := Trials(problem, sample, options)):
         return options | {"n_estimators": _ROUNDS_WITHOUT_TRIAL}, []
     search = _Search(problem, trials, options, given, sample.targets.n_rows)
     if not (search.is_clean and search.improves(_balanced(options, shape.hessian))):

@@ -22,13 +22,14 @@ def holds_out(options: Options) -> bool:
     return isinstance(options.get("valid"), float) or "n_estimators" not in options
 
 
-def check_splits(options: Options) -> None:
-    """`split_by` and `split_time` are never ignored."""
-    if (given := [name for name in SPLITS if name in options]) and not holds_out(options):
-        raise OptionError(
-            f"`{given[0]}` has no effect, because with `n_estimators` plboost chooses no rows to hold out\n\n"
-            "Leave it out, or pass a fraction as `valid`."
-        )
+def check_splits(options: Options, has_statistics: bool) -> None:
+    """`split_by` and `split_time` are never ignored. The first also shapes the folds of labels' statistics."""
+    for name in ("split_time",) if has_statistics else SPLITS:
+        if name in options and not holds_out(options):
+            raise OptionError(
+                f"`{name}` has no effect, because with `n_estimators` plboost chooses no rows to hold out\n\n"
+                f"Leave it out{' and drop its column' * (name == 'split_by')}, or pass a fraction as `valid`."
+            )
 
 
 def split_examples(examples: Examples, has_classes: bool, fraction: float, seed: int) -> tuple[Examples, Examples]:
@@ -91,11 +92,6 @@ def _hashes(examples: Examples) -> np.ndarray:
 
 def _groups_and_times(examples: Examples) -> tuple[np.ndarray | None, np.ndarray | None, bool]:
     """Also whether the groups are queries. A group has its latest row's time, so none trains past the cut."""
-    if (column := examples.roles.get("split_time")) is not None and column.kind == "label":
-        raise DataError(
-            f"split_time {column.name!r} must hold times or numbers, not labels\n\n"
-            "Convert it first, for example with `str.to_datetime()`."
-        )
     queries, (groups, times) = read_groups(examples), (_read_split(examples, role) for role in SPLITS)
     if (
         queries is not None

@@ -9,11 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from plboost.data.examples import SPLITS
+from plboost.options import Options, thread_count
 from plboost.runtime.hashing import absorb, count_repeats, often_repeat
 from plboost.training.binned import Binned
+from plboost.training.problem import Problem
 
 
-def are_tallies(rows: Binned, n_threads: int) -> bool:
+def with_tallies_noted(problem: Problem, rows: Binned, options: Options) -> Binned:
+    """It matters only where rows go into folds: for trials, or for the statistics of labels."""
+    matters = problem.target.classes and ("n_estimators" not in options or rows.labels)
+    return replace(rows, are_tallies=_are_tallies(rows, thread_count(options))) if matters else rows
+
+
+def _are_tallies(rows: Binned, n_threads: int) -> bool:
     """Whether rows of classes have whole weights, often share their features, and never their class too.
 
     Whole weights alone would not do: a survey's are large, and yet each row is one observation.

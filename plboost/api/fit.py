@@ -1,0 +1,45 @@
+"""`fit`: from a table and some options to a model."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Unpack
+
+from plboost.api.inputs import init_of, read_inputs
+from plboost.api.model import Model, load
+from plboost.api.roles import Target
+from plboost.model.ensemble import Ensemble
+from plboost.options import Options, check_options
+from plboost.runtime.cluster import ALONE, Cluster
+from plboost.training import fit as training
+from plboost.training.prepared import prepare
+from plboost.training.problem import inherit
+from plboost.training.rehearsal import rehearse
+
+
+def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
+    """Train a model to predict `target` from the other columns.
+
+    `data` is a DataFrame, a LazyFrame, a pyarrow Dataset or anything with `__arrow_c_stream__`. Nulls and
+    NaN in features are missing values; in the target they are an error. The order of the rows does not matter.
+
+    >>> import plboost, polars as pl
+    >>> frame = pl.DataFrame({"size": range(100), "is_large": [size >= 50 for size in range(100)]})
+    >>> model = plboost.fit(frame, "is_large", n_estimators=20)
+    >>> model.predict(pl.DataFrame({"size": [7, 93]})).to_list()
+    [False, True]
+    """
+    return Model(read_and_fit(data, target, settle(options)))
+
+
+def settle(options: Mapping[str, Any]) -> Options:
+    """The options checked, with `init_model` loaded, and with what they inherit from it."""
+    given = check_options(options)
+    if isinstance(path := given.get("init_model"), str | os.PathLike):
+        given["init_model"] = load(path)
+    return inherit(given, init) if (init := init_of(given)) else given
+
+
+def read_and_fit(data: Any, target: Target, given: Options, cluster: Cluster = ALONE) -> Ensemble:
+    inputs = read_inputs(data, target, given, partial(rehearse, given=given), cluster=cluster)[0]
+    return training.fit(prepare(inputs, given), given)

@@ -1,0 +1,58 @@
+"""Finding what a fit would refuse from its options and its columns' types alone, while its stream is unread."""
+
+from typing import Any
+
+from plboost.backends import list_gpus
+from plboost.data.examples import require_numbers
+from plboost.errors import DataError, DeviceError, OptionError
+from plboost.objectives.targets import FOR_CLASSES, holds_classes
+from plboost.options import Options
+from plboost.training.checkpoint import read_checkpoint
+from plboost.training.prepared import Inputs
+from plboost.training.problem import Problem, default_objective, pose_as
+
+
+def rehearse(outline: Inputs, given: Options) -> list[Problem]:
+    """The problems that the rows may turn out to pose, of which there is at least one. `outline` has no rows."""
+    _check_device(given.get("device", "cpu"))
+    problems: list[Problem] = []
+    errors: dict[str, tuple[Any, Exception]] = {}  # by their text, which may not depend on the objective
+    for name in _possible_objectives(outline, given.get("objective", "auto")):
+        try:
+            problems.append(_pose(name, outline, given))
+        except (DataError, OptionError) as error:
+            errors.setdefault(str(error), (name, error))
+    if problems:
+        return problems
+    (_, first), *others = errors.values()
+    if not others:
+        raise first
+    raise type(first)("\n\n".join(f"if the rows call for {name!r}: {error}" for name, error in errors.values()))
+
+
+def _possible_objectives(outline: Inputs, asked: Any) -> list[Any]:
+    column, target = outline.train.target, outline.target
+    if asked != "auto":
+        return [asked]
+    if holds_classes(outline.train, target, asked):
+        return list(FOR_CLASSES) if column.kind == "label" else ["binary"]
+    may_be_bits = column.kind == "number" and column.dtype.kind in "iu" and "event" not in target.roles
+    return [default_objective(target)] + ["binary"] * may_be_bits
+
+
+def _pose(name: Any, outline: Inputs, given: Options) -> Problem:
+    problem, options = pose_as(name, outline.target, outline, given)
+    for column in outline.train.targets:
+        if column.kind != "label" or name not in FOR_CLASSES:
+            require_numbers(column, "target")
+    if "checkpoint" in options:
+        read_checkpoint(options)
+    return problem
+
+
+def _check_device(device: str) -> None:
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= (n_gpus := len(list_gpus())):
+        raise DeviceError(
+            f"`device` is {device!r}, but the last GPU is 'cuda:{n_gpus - 1}'\n\n"
+            "Choose one that there is, or check CUDA_VISIBLE_DEVICES."
+        )
