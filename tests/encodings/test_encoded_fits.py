@@ -220,3 +220,11 @@ def test_no_target_crosses_a_fold_of_cv():
     frame = visits().with_columns(y=np.random.default_rng(7).normal(size=len(visits())))
     predicted = frame.boost.cv("y", folds=3, **QUICK).predictions["prediction"]
     assert abs(np.corrcoef(predicted, frame["y"])[0, 1]) < 0.06
+
+
+def test_the_options_repeat_a_fit_whose_statistics_kept_groups_together():
+    frame = visits().with_columns(shop=pl.int_range(pl.len()) % 50)
+    chosen = fit(frame, split_by="shop", **AUTOMATIC)
+    assert frame.boost.fit("y", split_by="shop", **chosen.options).trees().equals(chosen.trees())
+    with pytest.raises(plboost.OptionError, match="`split_by` has no effect"):
+        frame.boost.fit("y", split_by="shop", **chosen.options | {"max_bin": 1000})

@@ -103,6 +103,13 @@ def test_trials_hold_out_the_latest_rows(tried):
     assert tried and all(train.targets.values.max() < valid.targets.values.min() for train, valid in tried)
 
 
+def test_no_trial_runs_where_none_could_decide_anything(tried):
+    rows(500).boost.fit("y", valid=0.2, learning_rate=0.5, max_leaves=5)
+    assert not tried
+    rows(500).boost.fit("y", valid=0.2, learning_rate=0.5)
+    assert tried
+
+
 def test_trials_keep_groups_whole(tried):
     rows(500).with_columns(y=pl.col("shop").cast(pl.Float64)).boost.fit("y", split_by="shop")
     assert tried and all(not np.isin(valid.targets.values, train.targets.values).any() for train, valid in tried)
