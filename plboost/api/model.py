@@ -103,7 +103,7 @@ class Model:
         {'legs': [4, 2], 'prediction': ['cow', 'hen']}
         """
         _check_name(name, self._ensemble)
-        return transform(stream, self._predictor(output, strict), name)
+        return transform(stream, self._predictor(output, strict), name, self._ensemble.target.classes)
 
     def importance(self) -> pl.DataFrame:
         """Each `feature`, with the total `gain`, number of `splits` and total `cover` of its splits, by gain."""

@@ -12,7 +12,7 @@ from plboost.api.sources import is_instance
 from plboost.errors import DataError, listing
 
 
-def transform(stream: Any, predictor: Predictor, name: str) -> pa.RecordBatchReader:
+def transform(stream: Any, predictor: Predictor, name: str, classes: list[Any] | None) -> pa.RecordBatchReader:
     """Only the columns that the model reads pass through Polars, so the others may have any type."""
     reader = _as_reader(stream)
     declared = reader.schema
@@ -20,17 +20,19 @@ def transform(stream: Any, predictor: Predictor, name: str) -> pa.RecordBatchRea
     if repeated := [each for each in (*predictor.sources, name) if len(declared.get_all_field_indices(each)) > 1]:
         raise DataError(f"the stream has several columns named {listing(repeated)}\n\nRename them.")
 
-    def predict(batch: pa.RecordBatch) -> pa.Table:
-        sources = from_arrow(batch.select(predictor.sources))
-        return _to_arrow(predictor(sources.get_columns()).alias(name))
+    def predict(batch: pa.RecordBatch) -> pl.Series:
+        return predictor(from_arrow(batch.select(predictor.sources)).get_columns()).alias(name)
 
-    field, at = predict(pa.Table.from_batches([], declared)).field(0), declared.get_field_index(name)
+    field, at = _to_arrow(predict(pa.Table.from_batches([], declared))).field(0), declared.get_field_index(name)
     schema = declared.append(field) if at < 0 else declared.set(at, field)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in reader:
             _require_schema(batch.schema, declared)
-            values = predict(batch).column(0).combine_chunks()
+            prediction = predict(batch)
+            if prediction.dtype == pl.Categorical:  # an IPC file needs every batch to have the same dictionary
+                prediction = prediction.cast(pl.Enum(classes or ()))
+            values = _to_arrow(prediction).column(0).combine_chunks().cast(field.type)
             yield batch.append_column(field, values) if at < 0 else batch.set_column(at, field, values)
 
     return pa.RecordBatchReader.from_batches(schema, batches())

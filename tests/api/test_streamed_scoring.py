@@ -175,7 +175,7 @@ def test_a_stream_is_scored_batch_by_batch(output):
 
 
 @pytest.mark.parametrize("dtype", [*LABELS, pl.Int128])
-def test_classes_of_any_dtype_go_to_parquet(dtype):
+def test_classes_of_any_dtype_go_to_parquet_and_ipc(dtype):
     labels = [1, 2] if dtype == pl.Int128 else ["fig", "lime"]
     frame = pl.DataFrame({"x": [0] * 200 + [1] * 200}).with_columns(
         y=pl.lit(pl.Series(labels, dtype=dtype)).gather("x")
@@ -183,6 +183,12 @@ def test_classes_of_any_dtype_go_to_parquet(dtype):
     model, file = frame.boost.fit("y", objective="binary", n_estimators=2), io.BytesIO()
     pyarrow.parquet.write_table(model.transform(reader_of(frame.drop("y").to_arrow(), [])).read_all(), file)
     assert pl.read_parquet(file.getvalue())["prediction"].to_list() == frame["y"].to_list()
+    scored, file = model.transform(reader_of(frame.drop("y").to_arrow(), [])), io.BytesIO()
+    with pa.ipc.new_file(file, scored.schema) as writer:
+        for batch in scored:
+            writer.write_batch(batch)
+    found = pl.read_ipc(file.getvalue())["prediction"].alias("y")
+    assert_series_equal(found, frame["y"], check_dtypes=dtype != pl.Int128)
 
 
 def test_every_kind_of_stream_is_scored():
