@@ -1,7 +1,7 @@
 """The `Dataset`, which bins once for many fits."""
 
 import os
-from typing import Any, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 import polars as pl
 
@@ -65,6 +65,12 @@ class Dataset:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Dataset cannot be pickled or copied\n\n"
+            "Write it with `save`, and call `plboost.load_dataset` in each process, which then share its pages."
+        )
+
     def __repr__(self) -> str:
         if self._data is None:
             return "Dataset(closed)"
@@ -112,6 +118,8 @@ def load_dataset(path: str | os.PathLike[str]) -> Dataset:
 
 def _reshaping(data: Prepared, new: Options) -> str | None:
     """The first option that calls for another index."""
+    if new["tree_method"] == "approx" and data.has_values and data.storage.has_spilled:
+        return "tree_method"  # under this fit's limit, all may stay in memory
     names = ["init_model", *NAMING_DATA, "max_bin", "sparse_threshold", "class_weight"]
     if isinstance(new.get("valid"), float):  # the rows that are held out go by the seed, and by any classes
         objective = new["objective"]

@@ -122,12 +122,13 @@ class _Kept(Source):
             before = storage.in_memory
             readable = [name for name, dtype in self.schema.items() if dtype != pl.Object or name in names]
             self._columns = self._stream.read(readable, storage)
-            self._n_bytes, self._has_spilled = storage.in_memory - before, storage.has_spilled
+            self._n_held = storage.in_memory - before
         elif lost := [name for name in names if name not in self._columns]:
             raise DataError(f"Polars cannot read the stream's {listing(lost)}\n\nCast that in the source.")
-        else:
-            storage.hold(self._n_bytes)
-            storage.has_spilled |= self._has_spilled
+        else:  # they stay where they are, but count as spilled only if this limit has no room for them
+            frame = pl.DataFrame(self._columns)
+            storage.has_spilled |= not storage.may_hold(int(frame.estimated_size()), len(frame))
+            storage.hold(self._n_held)
         return self._columns
 
 

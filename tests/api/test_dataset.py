@@ -1,5 +1,7 @@
 """The Dataset: binned once, for many fits."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -87,6 +89,11 @@ def test_a_failed_fit_leaves_it_usable():
         with pytest.raises(plboost.BoostError):
             dataset.fit(**options)
     assert dataset.fit().to_bytes() == direct(n_estimators=2)
+
+
+def test_pickling_says_what_to_do_instead():
+    with pytest.raises(TypeError, match="load_dataset"):
+        pickle.dumps(FRAME.boost.dataset("y"))
 
 
 def test_closing_ends_the_dataset_but_not_its_models():

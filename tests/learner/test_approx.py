@@ -93,3 +93,12 @@ def test_a_dataset_serves_both_methods():
 def test_values_on_disk_are_refused():
     with pytest.raises(plboost.OptionError, match=r"approx.*exceed `memory_limit`"):
         fit("gamma", data("gamma").lazy(), **APPROX, memory_limit="100KB")
+
+
+@pytest.mark.parametrize("source", [pl.DataFrame.lazy, lambda frame: frame.to_arrow().to_reader(100)])
+def test_a_dataset_that_went_to_disk_serves_once_the_limit_is_raised(source):
+    options = {"objective": "gamma", "n_estimators": 8, "max_bin": 8}
+    dataset = plboost.Dataset(source(data("gamma")), "y", **options, memory_limit="100KB")
+    with pytest.raises(plboost.OptionError, match="raise the limit"):
+        dataset.fit(**APPROX)
+    assert dataset.fit(**APPROX, memory_limit="1GB").to_bytes() == fit("gamma", **APPROX).to_bytes()
