@@ -29,7 +29,8 @@ from plboost.options import Options
 from plboost.runtime.cluster import Stopped
 
 _MOST_LOSSES = 4  # in a row with no round won: the fit itself is then the likely cause
-_GRACE_SECONDS = 10.0  # for a worker to join an empty cluster, or to leave a fit
+_JOINING_SECONDS = 30.0  # for a worker to join an empty cluster. On a busy machine, a restart can take over 10
+_GRACE_SECONDS = 10.0  # for one to answer, or to leave a fit
 _CHECKING_SECONDS, _POLLING_SECONDS = 0.1, 0.01
 _BAR_SECONDS, _QUIET_SECONDS = 0.25, 5.0  # between calls for news, with a progress bar and without
 
@@ -143,7 +144,7 @@ class _Attempt:
         tasks = {rank: task for rank, task in enumerate(self._tasks) if self._addresses[rank].worker in alive}
         for rank in tasks:
             self._call(rank, "stop")
-        for _ in _polls():
+        for _ in _polls(_GRACE_SECONDS):
             if all(task.done() or self._members[rank].status != "finished" for rank, task in tasks.items()):
                 break
         for rank in [rank for rank, task in tasks.items() if task.status == "finished"][:1]:
@@ -195,7 +196,7 @@ def _share_out(client: Client, partitions: Partitions) -> dict[str, dict[str, Sh
 
 
 def _workers(client: Client) -> list[str]:
-    for _ in _polls():
+    for _ in _polls(_JOINING_SECONDS):
         if workers := sorted(client.nthreads()):
             return workers
     raise BoostError(
@@ -203,8 +204,8 @@ def _workers(client: Client) -> list[str]:
     )
 
 
-def _polls() -> Iterator[None]:
-    deadline = time.monotonic() + _GRACE_SECONDS
+def _polls(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         yield
         time.sleep(_POLLING_SECONDS)

@@ -81,11 +81,12 @@ def assert_nothing_left(client):
     pytest.fail(f"left on the cluster: {left}")
 
 
-def kill(client, rank):
-    """One of the processes that this module's cluster started. Its nanny then starts another."""
-    process = psutil.Process(sorted(client.run(os.getpid).items())[rank][1])
-    assert process.ppid() == os.getpid()
-    process.kill()
+def kill(client, *ranks):
+    """Processes that this module's cluster started. Their nannies then start others."""
+    pids = sorted(client.run(os.getpid).items())
+    for process in [psutil.Process(pids[rank][1]) for rank in ranks]:
+        assert process.ppid() == os.getpid()
+        process.kill()
 
 
 def test_the_model_is_that_of_one_machine(client, scans, expected):
@@ -188,6 +189,18 @@ def test_after_a_worker_is_killed_training_goes_on_from_the_last_round(
     assert model.to_bytes() == plboost.fit(rows, "flag", **options).to_bytes()
 
 
+def test_after_all_workers_are_killed_training_goes_on_with_new_ones(client, scans, expected, tmp_path):
+    heard = []
+
+    def hear(at):
+        heard.append(at.round)
+        if at.round == 8:
+            kill(client, 0, 1)
+
+    model = plboost.dask.fit(client, scans, "flag", callbacks=[hear], checkpoint=tmp_path / "saved", **OPTIONS)
+    assert (heard, model.to_bytes()) == (list(range(1, 13)), expected)
+
+
 def test_a_broken_connection_between_workers_loses_nothing(client, scans, expected):
     def cut(dask_worker, peers):
         connections = [each for peer in peers for each in dask_worker.rpc.occupied.get(peer, ())]
@@ -205,6 +218,7 @@ def test_a_broken_connection_between_workers_loses_nothing(client, scans, expect
 
 def test_with_no_worker_left_it_raises(scans, monkeypatch):
     monkeypatch.setattr(plboost.dask.client, "_GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(plboost.dask.client, "_JOINING_SECONDS", 0.5)
     with local_cluster(1, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
         (worker,) = cluster.workers.values()
         with pytest.raises(plboost.BoostError, match="no worker left"):
