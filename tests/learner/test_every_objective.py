@@ -11,6 +11,7 @@ from jobs import JOBS, SAMPLING, data, fit, predicted, score, shuffled, weighted
 from numpy.testing import assert_allclose
 
 import plboost
+from plboost.model.container import unpack
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAVED = runpy.run_path(str(SAMPLES / "make_learner_v1.py"))
@@ -107,9 +108,19 @@ def test_a_model_of_format_1_predicts_as_it_did(name):
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    path, rounds = tmp_path / "checkpoint", []
-    path.write_bytes((SAMPLES / "learner_v1.checkpoint").read_bytes())
+    """Its own rounds are kept. Those that follow need not be the ones that its version would have grown."""
+    path, rounds, saved = tmp_path / "checkpoint", [], (SAMPLES / "learner_v1.checkpoint").read_bytes()
+    path.write_bytes(saved)
     rows, options = pl.read_parquet(SAMPLES / "learner_v1.parquet"), SAVED["CHECKPOINTED"]
     model = rows.boost.fit(**options, checkpoint=path, callbacks=[lambda each: rounds.append(each.round)])
-    assert rounds == [4, 5, 6]
-    assert model.to_bytes() == rows.boost.fit(**options).to_bytes()
+    assert (rounds, model.n_rounds) == ([4, 5, 6], 6)
+
+    before = plboost.load(unpack(saved, b"plboostC", 1, "checkpoint")[1]["model"])
+    assert model.trees().filter(pl.col("tree") < 3).equals(before.trees())
+    assert model.history.head(3).equals(before.history)
+    assert model.options.items() >= (before.options | {"n_estimators": 6}).items()
+    # Each row resumed from the score that those rounds gave it. The checkpoint's digest fixes which are held out.
+    is_held = pl.Series(plboost.Dataset(rows, **options)._data.valid.rows)
+    held, trained_on = rows.filter(is_held), rows.filter(~is_held)
+    assert [score(before, held), score(model, held)] == model.history["value"].gather([2, 5]).to_list()
+    assert score(model, trained_on) < score(before, trained_on)
