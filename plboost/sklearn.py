@@ -93,12 +93,10 @@ class _Boost(BaseEstimator, ABC):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the total gain. A Struct or an Array has that of all its parts."""
         check_is_fitted(self)
-        ensemble = ensemble_of(self.model_, "model_")
-        splits = ensemble.forest.nodes[ensemble.forest.nodes["feature"] >= 0]
-        position = {name: at for at, name in enumerate(self._columns())}
-        columns = np.array([position[feature.source] for feature in ensemble.features])
-        columns = columns[ensemble.forest.origins[splits["feature"]]]
-        gains = np.bincount(columns, splits["gain"], self.n_features_in_)
+        gains, position = np.zeros(self.n_features_in_), {name: at for at, name in enumerate(self._columns())}
+        sources = {feature.name: feature.source for feature in ensemble_of(self.model_, "model_").features}
+        for name, gain in self.model_.importance().select("feature", "gain").rows():
+            gains[position[sources[name]]] += gain
         return gains / (gains.sum() or 1.0)
 
     def __sklearn_is_fitted__(self) -> bool:
