@@ -18,7 +18,7 @@ from plboost.backends.cpu.histogram import Histograms
 from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
-from plboost.runtime.intrinsics import bits_of, float_of
+from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.maths import as_float
 from plboost.runtime.sorting import PADDING, sort, sort_key
@@ -128,7 +128,9 @@ def _accumulate(sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray) -> No
     """Sum a number's bins from the left, without that of missing values."""
     grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
     grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    coming = int64(sums.ctypes.data) + 8 * len(sums)  # the next feature's, which arrive while these are scanned
     for i in range(1, len(sums) >> 1):
+        prefetch_at(coming + 16 * i)
         grad, hess = grad + sums[2 * i], hess + sums[2 * i + 1]
         grads[i], hessians[i] = grad, hess
     for i in range(1, len(counts)):
