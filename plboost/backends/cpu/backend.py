@@ -42,7 +42,7 @@ class CpuBackend:
             self._targets.weights_are_counts,
             max(visit.shards.length for visit in train),
             np.zeros((sum(len(visit.shards.spans) for visit in train), 8), np.int64),
-            np.empty((team.size, 2, gradients.TILE)),
+            np.empty((team.size, 3, gradients.TILE)),
         )
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values

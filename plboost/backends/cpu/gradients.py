@@ -12,7 +12,7 @@ from plboost.backends.protocol import SQUARE_SHIFT
 from plboost.objectives.elementwise import derivatives
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.maths import scalar_exp, scalar_log
+from plboost.runtime.maths import scalar_log, scaled_exp
 from plboost.runtime.team import run, task
 
 TILE = 512  # rows whose float derivatives exist at a time
@@ -25,7 +25,7 @@ class Gradients(NamedTuple):
     weights_are_counts: bool
     length: int  # of a shard
     stats: np.ndarray  # (shards, 8): a cache line for each shard's sums
-    scratch: np.ndarray  # (threads, 2, TILE)
+    scratch: np.ndarray  # (threads, 3, TILE)
 
 
 @inline
@@ -117,16 +117,20 @@ def quantize(
 def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
     start = number * TILE
     top, total, out = scratch[thread][0], scratch[thread][1], out[start : start + TILE]
+    terms = scratch[thread][2][: len(out)]
     for i in range(len(out)):
         top[i], total[i] = -np.inf, 0.0
     for output in range(len(scores)):
         raw = scores[output][start:]
         for i in range(len(out)):
-            top[i] = max(top[i], raw[i])
+            top[i] = max(top[i], raw[i]) + 0.0  # or it becomes a masked store, which some processors do slowly
     for output in range(len(scores)):
         raw = scores[output][start:]
         for i in range(len(out)):
-            total[i] += scalar_exp(raw[i] - top[i])
+            terms[i] = raw[i] - top[i]
+        scaled_exp(1.0, terms, out)
+        for i in range(len(out)):
+            total[i] += out[i]
     for i in range(len(out)):
         out[i] = top[i] + scalar_log(total[i])
 
