@@ -60,15 +60,16 @@ class Column(Placed):
     def __len__(self) -> int:
         return len(self.array) // self.stride
 
-    def chunks(self) -> list[tuple[int, int, int, int]]:
-        """Per chunk: its rows, the addresses of its values and validity (or 0), and its first element."""
-        chunks = []
+    def chunks(self) -> list[tuple[int, int, int, int, int]]:
+        """Per chunk: its first row, its rows, the addresses of its values and validity (or 0), and its offset."""
+        chunks, first_row = [], 0
         for number in range(self.array.num_chunks):
             chunk = self.array.chunk(number)
             if rows := len(chunk) // self.stride:
                 validity, values = chunk.buffers()
                 nulls = validity.address if chunk.null_count else 0
-                chunks.append((rows, values.address, nulls, chunk.offset + self.phase))
+                chunks.append((first_row, rows, values.address, nulls, chunk.offset + self.phase))
+                first_row += rows
         return chunks
 
     def read(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -8,16 +8,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
+from llvmlite import ir
+from numba import int64, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
-from plboost.index.thresholds import FAN, FEW, LEAST_KEY, Table, search_tables
-from plboost.runtime.intrinsics import count_below, pointer, prefetch_at
+from plboost.index.thresholds import LEAST_KEY, LEAST_SPAN, Table, search_tables
+from plboost.runtime.intrinsics import I32, I64, element_pointer, pointer, prefetch_at, spread
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.packs import stay_small
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
-_PROBES = 16
+_LANES = 32  # rows that are compared with a threshold at once
 
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
 # Per dtype: how to load it, a mask that undoes sign extension, bits to flip, and its width.
@@ -39,7 +43,7 @@ _READER = np.dtype(
     [
         *((name, np.int64) for name in ("load", "mask", "flip", "bits")),
         *((name, np.int64) for name in ("stride", "first_chunk", "n_chunks")),
-        *((name, np.int64) for name in ("is_lookup", "table", "table_size", "base")),
+        *((name, np.int64) for name in ("table", "table_size", "span", "base")),
     ]
 )
 _CHUNK = np.dtype([(name, np.int64) for name in ("first_row", "rows", "values", "validity", "offset")])
@@ -61,23 +65,20 @@ class Binner:
 
     def bind(self, columns: Sequence[Column]) -> tuple[Readers, object]:
         """Readers of one column per feature, and an object to hold for as long as they are used."""
-        are_labels = [cuts.feature.kind == "label" for cuts in self._cuts]
         columns = [
-            column.as_codes() if is_label else column for column, is_label in zip(columns, are_labels, strict=True)
+            column.as_codes() if cuts.feature.kind == "label" else column
+            for column, cuts in zip(columns, self._cuts, strict=True)
         ]
         tables = self._tables_for(columns)
         readers: list[tuple[int, ...]] = []
         chunks: list[tuple[int, ...]] = []
-        for column, table, is_label in zip(columns, tables, are_labels, strict=True):
+        for column, table in zip(columns, tables, strict=True):
             if table is None:
-                readers.append((_EMPTY,) * (_READER.itemsize // 8))
-                continue
-            first_chunk, first_row = len(chunks), 0
-            for chunk in column.chunks():
-                chunks.append((first_row, *chunk))
-                first_row += chunk[0]
-            where = (column.stride, first_chunk, len(chunks) - first_chunk)
-            readers.append((*_LOADS[column.dtype], *where, is_label, *table[1:]))
+                readers.append((_EMPTY,) * len(_READER))
+            else:
+                own = column.chunks()
+                readers.append((*_LOADS[column.dtype], column.stride, len(chunks), len(own), *table[1:]))
+                chunks += own
         return Readers(np.array(readers, _READER), np.array(chunks, _CHUNK)), (columns, tables)
 
     def _tables_for(self, columns: Sequence[Column]) -> list[Table | None]:
@@ -86,7 +87,7 @@ class Binner:
         for feature, column in enumerate(columns):
             if column.dictionary is not None:
                 lookup = column.lookup(self._cuts[feature].label_bins)
-                tables[feature] = Table(lookup, lookup.ctypes.data, len(lookup), 0)
+                tables[feature] = Table(lookup, lookup.ctypes.data, len(lookup), 0, 0)
             elif column.kind != "empty":
                 tables[feature] = self._tables.get((feature, column.dtype, column.tick))
                 if tables[feature] is None:
@@ -128,24 +129,30 @@ def _bit(bitmap: Any, index: int) -> int:
 
 @inline
 def _bin_chunk(reader: Any, address: int, first: int, keys: np.ndarray, bins: np.ndarray) -> None:
-    table, size, base, stride = reader.table, reader.table_size, reader.base, reader.stride
-    if reader.load == _FLOAT32:
-        _search(pointer(address + 4 * first, np.float32), stride, pointer(table, np.float32), size, base, bins)
-    elif reader.load == _FLOAT64:
-        _search(pointer(address + 8 * first, np.float64), stride, pointer(table, np.float64), size, base, bins)
-    else:
+    values = address + first * (reader.bits >> 3)
+    if reader.load < _INT64 or reader.flip or reader.stride > 1:
         _load_keys(reader, address, first, keys, len(bins))
-        if reader.is_lookup:
-            for i in range(len(bins)):  # the code under a null can be anything
-                bins[i] = pointer(table, np.int64)[min(max(keys[i], 0), size - 1)]
-        else:
-            _search(pointer(keys.ctypes.data, np.int64), int64(1), pointer(table, np.int64), size, base, bins)
+        values = int64(keys.ctypes.data)
+    if reader.load == _FLOAT32:
+        _search(pointer(values, np.float32), pointer(reader.table, np.float32), reader, bins)
+    elif reader.load == _FLOAT64:
+        _search(pointer(values, np.float64), pointer(reader.table, np.float64), reader, bins)
+    elif reader.span:
+        _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, bins)
+    else:
+        table, last = pointer(reader.table, np.int64), reader.table_size - 1
+        for i in range(len(bins)):  # the code under a null can be anything
+            bins[i] = table[min(max(pointer(values, np.int64)[i], 0), last)]
 
 
 @helper
 def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: int) -> None:
+    """Side by side: integers as keys, and floats as they are."""
     load, mask, flip, stride = reader.load, reader.mask, reader.flip, reader.stride
-    if load == _INT64:
+    if load == _FLOAT32:
+        for i in range(count):
+            pointer(keys.ctypes.data, np.int32)[i] = pointer(address, np.int32)[first + i * stride]
+    elif load >= _INT64:
         for i in range(count):
             keys[i] = pointer(address, np.int64)[first + i * stride] ^ flip
     elif load == _INT32:
@@ -163,69 +170,76 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 
 
 @helper
-def _search(values: Any, stride: int, tree: Any, size: int, base: int, bins: np.ndarray) -> None:
+def _search(values: Any, table: Any, reader: Any, bins: np.ndarray) -> None:
     """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN."""
-    if size <= FEW:
+    stay_small()
+    span, base = reader.span, reader.base
+    n_spans, n_vectors = reader.table_size // span, len(bins) // _LANES
+    for i in range(n_vectors):
+        _find_spans(values, i * _LANES, table, n_spans, span, base, bins)
+    for i in range(n_vectors * _LANES, len(bins)):
+        _find_span(values, i, table, n_spans, span, base, bins)
+    while span > LEAST_SPAN:
+        span >>= 1
         for i in range(len(bins)):
-            bins[i] = base if values[i * stride] == values[i * stride] else 0
-        for k in range(0, size, 8):
-            a, b, c, d = tree[k], tree[k + 1], tree[k + 2], tree[k + 3]
-            e, f, g, h = tree[k + 4], tree[k + 5], tree[k + 6], tree[k + 7]
-            for i in range(len(bins)):
-                x = values[i * stride]
-                bins[i] += (a < x) + (b < x) + (c < x) + (d < x) + (e < x) + (f < x) + (g < x) + (h < x)
-        return
-    if len(bins) > 8 and values[0] == values[3 * stride] == values[5 * stride] == values[8 * stride]:
-        # Probably a sparse column, in which that value needs no search.
-        common, bin = values[0], _descend(tree, size, base, values[0])
-        for i in range(len(bins)):
-            x = values[i * stride]
-            bins[i] = bin if x == common else _descend(tree, size, base, x)
-        return
-    for i in range(len(bins)):
-        bins[i] = count_below(tree, 0, values[i * stride])
-    level = width = FAN
-    while level < size:
-        for i in range(len(bins)):
-            bins[i] = bins[i] * FAN + count_below(tree, level + bins[i] * FAN, values[i * stride])
-        width *= FAN
-        level += width
-    for i in range(len(bins)):
-        bins[i] += base if values[i * stride] == values[i * stride] else 0
+            bins[i] += span * (table[bins[i] - base + span - 1] < values[i])
+    for i in range(len(bins) if span > 1 else 0):
+        bins[i] += _count_below(table, bins[i] - base, values[i])
 
 
-@inline
-def _is_mostly_one_value(values: Any, stride: int) -> bool:
-    """Or NaN, to judge by the first few. A branch around the search is then nearly always foreseen."""
-    n_others = 0
-    for i in range(_PROBES):
-        n_others += (values[i * stride] != values[0]) & (values[i * stride] == values[i * stride])
-    return n_others <= _PROBES // 8
+def _vector_at(builder: Any, start: Any, index: Any, element: Any, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(element, lanes).as_pointer())
 
 
-@helper
-def _count_in_tree(tree: Any, size: int, value: Any) -> int:
-    below, level, width = count_below(tree, 0, value), FAN, FAN
-    while level < size:
-        below = below * FAN + count_below(tree, level + below * FAN, value)
-        width *= FAN
-        level += width
-    return below
+def _comparison(builder: Any, number: Any) -> Any:
+    return builder.fcmp_ordered if isinstance(number, types.Float) else builder.icmp_signed
 
 
-@inline
-def _descend(tree: Any, size: int, base: int, value: Any) -> int:
-    """The bin of one value."""
-    at, level, width = int64(0), 0, FAN
-    while level < size:
-        at = at * FAN + count_below(tree, level + at * FAN, value)
-        level, width = level + width, width * FAN
-    return base + at if value == value else 0
+def _span_finder(lanes: int) -> Any:
+    @intrinsic
+    def find(_: Any, values: Any, row: Any, table: Any, n_spans: Any, span: Any, base: Any, bins: Any) -> Any:
+        """For some rows, the first bin of the span that each lies in."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            start, row, thresholds, n_spans, span, base, out = args
+            compare, element = _comparison(builder, values.dtype), context.get_value_type(values.dtype)
+            own = builder.load(_vector_at(builder, start, row, element, lanes), align=1)
+            wide, narrow = ir.VectorType(ir.IntType(values.dtype.bitwidth), lanes), ir.VectorType(I32, lanes)
+            passed = cgutils.alloca_once_value(builder, wide(None))
+            builder.store(wide(None), passed)
+            with cgutils.for_range(builder, builder.add(n_spans, I64(1)), start=I64(1)) as loop:
+                last = builder.load(builder.gep(thresholds, [builder.sub(builder.mul(loop.index, span), I64(1))]))
+                is_past = builder.sext(compare("<", spread(builder, last, lanes), own), wide)
+                builder.store(builder.sub(builder.load(passed), is_past), passed)
+            span, base = (spread(builder, builder.trunc(each, I32), lanes) for each in (span, base))
+            first = builder.add(builder.mul(builder.trunc(builder.load(passed), narrow), span), base)
+            at = _vector_at(builder, element_pointer(context, builder, bins, out, row), I64(0), I32, lanes)
+            builder.store(builder.select(compare("==", own, own), first, narrow(None)), at, align=1)
+
+        return types.void(values, types.int64, table, *[types.int64] * 3, bins), build
+
+    return find
+
+
+_find_spans, _find_span = _span_finder(_LANES), _span_finder(1)
+
+
+@intrinsic
+def _count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
+    """How many of the `LEAST_SPAN` numbers at `table[start]` are less than a value, by one vector comparison."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = builder.load(_vector_at(builder, args[0], args[1], args[2].type, LEAST_SPAN), align=1)
+        below = _comparison(builder, value)("<", numbers, spread(builder, args[2], LEAST_SPAN))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LEAST_SPAN)), I64))
+
+    return types.int64(table, types.int64, table.dtype), build
 
 
 @helper
 def prefetch_rows(readers: Readers, feature: int, start: int, n_rows: int) -> None:
     """Start loading what `read_bins` will read. With many columns the processor cannot guess it."""
+    stay_small()
     if feature < len(readers.columns) and readers.columns[feature].stride == 1:
         reader = readers.columns[feature]
         chunk = readers.chunks[_chunk_at(readers, reader, start)]

@@ -1,10 +1,10 @@
 """A feature's thresholds in the form that one type of column is searched with.
 
-They are rounded down to the column's type, so that no value is ever rounded, and laid out as a search tree.
+They are rounded down to the column's type, so that no value is ever rounded. A search compares a vector of rows
+with the last threshold of each *span*, and then each row with the thresholds of its own span.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from plboost.data.schema import Cuts
 
-FEW = 32  # up to so many thresholds, all are compared with a vector of rows, eight at a time
-FAN = 16  # beyond, a row is compared with a vector of thresholds at each level of the tree
+LEAST_SPAN = 8  # unless it is 1: a row is compared with so many thresholds at once
+_MOST_SPANS = 32  # comparing vectors of rows with so many costs as much as searching a span
 LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
 
@@ -21,25 +21,30 @@ class Table(NamedTuple):
     array: np.ndarray
     address: int
     size: int
+    span: int  # a power of two; or 0 if the table holds the bin of each code
     base: int  # the bin of a value that is below all of the thresholds
 
 
 def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Table]:
-    """One per feature. A wide model has hundreds with a few thresholds each, so they are made together."""
-    if dtype.kind == "f":
-        thresholds, bases = [as_float64(each.points) for each in cuts], [1] * len(cuts)
-    else:
-        thresholds, bases = zip(*(_as_keys(each, dtype, tick) for each in cuts), strict=True)
-    by_width = defaultdict(list)
-    for feature, own in enumerate(thresholds):
-        by_width[_width(len(own))].append(feature)
-    tables = {}
-    for width, features in by_width.items():
-        trees = _search_trees([thresholds[feature] for feature in features], width, dtype)
-        start, size = trees.ctypes.data, trees.shape[1]
-        for row, feature in enumerate(features):
-            tables[feature] = Table(trees, start + row * trees.strides[0], size, bases[feature])
-    return [tables[feature] for feature in range(len(cuts))]
+    """One per feature. A wide model has hundreds with a few thresholds each, so they share an array.
+
+    What lies between them is never below a value: it fills out the last span, and a NaN reads one before the first.
+    """
+    is_float = dtype.kind == "f"
+    own = [(as_float64(each.points), 1) if is_float else _as_keys(each, dtype, tick) for each in cuts]
+    spans = [_span(len(thresholds)) for thresholds, _ in own]
+    filler = np.full(max(spans), np.inf if is_float else GREATEST_KEY)
+    parts = [part for (thresholds, _), span in zip(own, spans, strict=True) for part in (thresholds, filler[:span])]
+    array = np.concatenate([filler[:1], *parts])
+    if dtype == np.float32:
+        with np.errstate(over="ignore", under="ignore"):
+            nearest = array.astype(np.float32)
+            array = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > array)
+    tables, address = [], array.ctypes.data + array.itemsize
+    for (thresholds, base), span in zip(own, spans, strict=True):
+        tables.append(Table(array, address, len(thresholds), span, base))
+        address += (len(thresholds) + span) * array.itemsize
+    return tables
 
 
 def as_float64(thresholds: np.ndarray) -> np.ndarray:
@@ -50,29 +55,14 @@ def as_float64(thresholds: np.ndarray) -> np.ndarray:
 
 def _as_keys(cuts: Cuts, dtype: np.dtype, tick: int) -> tuple[np.ndarray, int]:
     """The key of an integer or a time is itself as an int64. That of a uint64 is 2^63 less."""
-    shift = LEAST_KEY if dtype == np.uint64 else 0
-    floors = (math.floor(min(max(t, -(2.0**65)), 2.0**65)) for t in cuts.points.tolist())
+    points, shift = cuts.points, LEAST_KEY if dtype == np.uint64 else 0
+    if tick == cuts.feature.tick and not shift and len(points) and -(2**62) < points[0] <= points[-1] < 2**62:
+        return (np.floor(points) if points.dtype.kind == "f" else points).astype(np.int64), 1
+    floors = (math.floor(min(max(t, -(2.0**65)), 2.0**65)) for t in points.tolist())
     keys = [floor * cuts.feature.tick // tick + shift for floor in floors]
     reachable = [min(key, GREATEST_KEY) for key in keys if key >= LEAST_KEY]
     return np.array(reachable, np.int64), 1 + len(keys) - len(reachable)
 
 
-def _width(n_thresholds: int) -> int:
-    """A tree's lowest level ends in a threshold that nothing exceeds, so that no search leaves it."""
-    if n_thresholds <= FEW:
-        return max(8, n_thresholds + -n_thresholds % 8)
-    return FAN ** math.ceil(n_thresholds.bit_length() / math.log2(FAN))
-
-
-def _search_trees(thresholds: list[np.ndarray], width: int, dtype: np.dtype) -> np.ndarray:
-    """A row for each: its levels from the top down. A level holds the last of each `FAN` below it."""
-    lowest = np.full((len(thresholds), width), np.inf if dtype.kind == "f" else GREATEST_KEY)
-    lowest[np.arange(width) < np.array([len(own) for own in thresholds])[:, None]] = np.concatenate(thresholds)
-    if dtype == np.float32:
-        with np.errstate(over="ignore", under="ignore"):
-            nearest = lowest.astype(np.float32)
-            lowest = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > lowest)
-    levels = [lowest]
-    while width > FEW and levels[0].shape[1] > FAN:
-        levels.insert(0, levels[0][:, FAN - 1 :: FAN])
-    return np.hstack(levels)
+def _span(n_thresholds: int) -> int:
+    return 1 if n_thresholds < _MOST_SPANS else max(LEAST_SPAN, 1 << (n_thresholds // _MOST_SPANS).bit_length())

@@ -50,10 +50,14 @@ class Forest:
         return np.append(np.cumsum([cuts.feature.encoding is None for cuts in self.cuts]) - 1, -1)
 
     @cached_property
+    def are_labels(self) -> np.ndarray:
+        """For each feature. Then False, for leaves."""
+        return np.array([cuts.feature.kind == "label" for cuts in self.cuts] + [False])
+
+    @cached_property
     def is_set(self) -> np.ndarray:
         """Which nodes split on labels. Their sets are numbered in this order."""
-        is_label = np.array([cuts.feature.kind == "label" for cuts in self.cuts] + [False])
-        return is_label[self.nodes["feature"]]
+        return self.are_labels[self.nodes["feature"]]
 
     @cached_property
     def left(self) -> np.ndarray:

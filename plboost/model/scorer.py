@@ -35,7 +35,7 @@ class Scorer:
 
     @cached_property
     def _fastest(self) -> Sweep | Walk:
-        return Sweep(self._forest, self._used) if Sweep.suits(self._forest) else self._walk
+        return Sweep(self._forest, self._used) if Sweep.suits(self._forest, self._used) else self._walk
 
     @cached_property
     def _shap(self) -> Shap:

@@ -28,7 +28,7 @@ from plboost.model.forest import Forest
 from plboost.model.lineage import Lineage
 from plboost.model.walk import Program
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.packs import PACK, by_sign, load, pack_of, store
+from plboost.runtime.packs import PACK, aligned, by_sign, load, pack_of, store
 
 _RUN = 256  # rows that go through one tree before the next, which share the cost of fetching it
 
@@ -104,8 +104,8 @@ class Shap:
             np.empty(_RUN, np.int64),
             np.zeros(len(self._used) * _RUN, np.int32),
             np.empty(self._most_splits * _RUN, np.int8),
-            _aligned(self._n_slots * PACK),
-            _aligned(len(self._credited) * _RUN),
+            aligned(self._n_slots * PACK, np.float64),
+            aligned(len(self._credited) * _RUN, np.float64),
         )
         _explain(self._plan, readers, self._credited, start, stop, scratch, values)
 
@@ -114,11 +114,6 @@ class Shap:
 def _rule(n_points: int) -> np.ndarray:
     points, weights = np.polynomial.legendre.leggauss(n_points)
     return np.column_stack([(points + 1) / 2, weights / 2])
-
-
-def _aligned(size: int) -> np.ndarray:
-    room = np.empty(size + 8)
-    return room[-room.ctypes.data % 64 // 8 :][:size]
 
 
 @helper

@@ -1,206 +1,211 @@
-"""Scoring by sweeping 256 rows through all of a tree's splits at once, a byte per row.
+"""Scoring by sweeping 512 rows through all of a tree's splits at once, a bit per row.
 
-Number a tree's leaves from left to right. A row starts at leaf 0, the leftmost below the root. Each split,
-parents first, moves the rows that are at its leftmost leaf and go right to the leftmost leaf of its right
-child. That visits every split instead of one path, but takes five vector instructions per 32 rows, with no
-branch and no load that depends on another.
+A *mask* has a bit for each row: row `64 k + j` has bit `k` of byte `j`. Each cut of a number gets the mask of the
+rows above it, and each label that of the rows that have it. So the rows that a split would send left are the
+difference of two masks, or the union of a few.
 
-A split reads one *plane*: a byte per row, made from a feature's bins. A plane of a number covers 126 cuts. Its
-values have the top bit set. Missing values are 0, which is above them all, or below if that bit is masked off.
-A plane of a label holds the answers to seven splits.
+Number a tree's leaves from left to right, and let `beyond[i]` be the rows that end at leaf `i` or a later one. A
+split over the leaves from `first` to `last`, whose right child starts at `middle`, gives
+
+    beyond[middle] = beyond[last + 1] | (beyond[first] & ~left)
+
+That visits every split instead of one path, but takes a few vector instructions for all rows, with no branch on
+them. Bit `k` of a row's leaf is the parity of `beyond` at the multiples of 2^k, and transposing gives it as a byte.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import int32, types, uint32
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import uint64
 
-from plboost.index.binning import BLOCK, Readers, prefetch_rows, read_bins
+from plboost.index.binning import Readers, prefetch_rows, read_bins
 from plboost.model.forest import Forest
-from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
-from plboost.runtime.jit import helper, kernel
+from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.packs import PACK, WORDS, above, aligned, load, narrowed, pack_of, pick, stay_small, store
 
-LANES = 256
+LANES = 64 * WORDS
 _MOST_LEAVES = 256
-_MOST_SETS = 200_000  # their planes take 150 bytes each, per thread
-_WINDOW, _SETS_PER_PLANE = 126, 7  # bytes are compared with their sign, so the top bit holds no answer
+_MOST_MASKS = 1 << 19  # they take 64 bytes each, per thread
+_WINDOW = 255  # cuts that one byte can tell apart
+_TREES = 8  # share each load and store of a score
+_EACH_BYTE = 0x0101010101010101
 
-# A row goes right if `byte & mask > threshold`.
-_STEP = np.dtype([("plane", "i4"), ("mask", "i1"), ("threshold", "i1"), ("here", "u1"), ("right", "u1")])
-# For labels, `table` is where the plane's byte for each bin starts. For numbers it is -1.
-_PLANE = np.dtype([(name, "i4") for name in ("feature", "table", "first_cut")])
+# A number's two masks; or the one before those of a label's bins, and the number of the set.
+_STEP = np.dtype(
+    [("mask", "u4"), ("other", "u4"), *((name, "u1") for name in ("first", "middle", "last", "is_set"))]
+)
 
 
 class _Program(NamedTuple):
-    planes: np.ndarray  # ordered by feature
-    tables: np.ndarray
+    mask_starts: np.ndarray  # per used feature; mask 0 has all rows
+    are_labels: np.ndarray
     steps: np.ndarray
-    step_starts: np.ndarray  # per tree; tree `t` has one leaf more, so its values start at `step_starts[t] + t`
+    leaf_starts: (
+        np.ndarray
+    )  # per tree, in `values`; it has one step fewer, so its steps start at `leaf_starts[t] - t`
     values: np.ndarray
+    set_starts: np.ndarray
+    set_bins: np.ndarray
+
+
+class _Scratch(NamedTuple):
+    keys: np.ndarray
+    bins: np.ndarray
+    masks: np.ndarray
+    beyond: np.ndarray
+    leaves: np.ndarray  # a byte per row, for each of `_TREES`
+    sums: np.ndarray
 
 
 class Sweep:
     @staticmethod
-    def suits(forest: Forest) -> bool:
-        return np.diff(forest.tree_starts).max() < 2 * _MOST_LEAVES and len(forest.set_starts) <= _MOST_SETS
+    def suits(forest: Forest, used: np.ndarray) -> bool:
+        return np.diff(forest.tree_starts).max() < 2 * _MOST_LEAVES and forest.n_bins[used].sum() <= _MOST_MASKS
 
     def __init__(self, forest: Forest, used: np.ndarray) -> None:
-        nodes, n_nodes = forest.nodes, len(forest.nodes)
-        is_split = nodes["feature"] >= 0
-        splits, leaves, leftmost = np.flatnonzero(is_split), np.flatnonzero(~is_split), np.zeros(n_nodes, np.int64)
-        _number_leaves(forest.left * is_split, np.ones(n_nodes, np.int64), leftmost)
-        step_starts = (forest.tree_starts - np.arange(forest.n_trees + 1)) // 2
-        first_values = np.repeat(step_starts[:-1] + np.arange(forest.n_trees), np.diff(step_starts) + 1)
-        values = np.empty(len(leaves))
-        values[first_values + leftmost[leaves]] = nodes["value"][leaves]
-
-        steps = np.empty(len(splits), _STEP)
-        steps["here"], steps["right"] = leftmost[splits], leftmost[forest.left[splits] + 1]
-        planes, tables = _assign_planes(forest, splits, steps)
-        planes["feature"] = used.searchsorted(planes["feature"])
-        self._program = _Program(planes, tables, steps, step_starts, values)
+        leaf_starts = (forest.tree_starts + np.arange(forest.n_trees + 1)) // 2
+        self._program = _Program(
+            np.cumsum(np.append(1, forest.n_bins[used] - 1)),
+            forest.are_labels[used],
+            np.empty(leaf_starts[-1] - forest.n_trees, _STEP),
+            leaf_starts,
+            np.empty(leaf_starts[-1]),
+            forest.set_starts,
+            forest.set_bins.astype(np.int32, copy=False),
+        )
+        places = np.zeros(len(forest.cuts), np.int64)
+        places[used] = np.arange(len(used))
+        _plan(forest.nodes, places, np.empty((2 * _MOST_LEAVES, 3), np.int64), self._program)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
-        n_runs = min(BLOCK, stop - start + LANES - 1) // LANES
-        size = n_runs * len(self._program.planes) * LANES
-        room = np.empty(size + 64, np.int8)
-        planes = room[-room.ctypes.data % 64 :][:size].reshape(n_runs, len(self._program.planes) * LANES)
-        scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32), np.empty((4, LANES), np.uint8)
-        _sweep(self._program, readers, start, stop, *scratch, planes, scores)
-
-
-def _assign_planes(forest: Forest, splits: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill in each step's test, and return the planes and tables that they need."""
-    features, cuts, missing_left = (forest.nodes[name][splits] for name in ("feature", "cut", "missing_left"))
-    is_set = forest.is_set[splits]
-    by_feature = np.argsort(features[is_set], kind="stable")
-    ordered, rank = features[is_set][by_feature], np.empty(len(by_feature), np.int64)
-    rank[by_feature] = np.arange(len(ordered)) - ordered.searchsorted(ordered)  # among its feature's sets
-    bits = 1 << rank % _SETS_PER_PLANE
-
-    within = np.maximum(cuts - 1, 0) // _WINDOW
-    within[is_set] = rank // _SETS_PER_PLANE
-    # Number the planes that are needed, by feature. Counting is several times quicker than sorting the splits.
-    widths = np.zeros(len(forest.cuts), within.dtype)
-    np.maximum.at(widths, features, within + 1)
-    possible, users = (np.cumsum(widths) - widths)[features] + within, np.full(widths.sum(), -1)
-    users[possible] = np.arange(len(possible))
-    plane, user = (np.cumsum(users >= 0) - 1)[possible], users[users >= 0]
-    steps["plane"], steps["mask"] = plane * LANES, np.where(missing_left, 127, -1)
-    steps["threshold"] = cuts - within * _WINDOW - np.where(missing_left, 0, 128)
-    steps["mask"][is_set], steps["threshold"][is_set] = bits, 0
-
-    planes = np.empty(len(user), _PLANE)
-    sizes = forest.n_bins[features[user]] * is_set[user]
-    planes["feature"], planes["table"] = features[user], np.where(sizes, np.cumsum(sizes) - sizes, -1)
-    planes["first_cut"] = within[user] * _WINDOW
-    tables, (sets, bins) = np.full(sizes.sum(), 127, np.int8), forest.set_members()
-    np.subtract.at(tables, planes["table"][plane[is_set]][sets] + bins, bits.astype(np.int8)[sets])
-    return planes, tables
+        scratch = _Scratch(
+            np.empty(LANES, np.int64),
+            aligned(LANES, np.int32),
+            aligned(self._program.mask_starts[-1] * WORDS, np.uint64),
+            aligned((_MOST_LEAVES + 1) * WORDS, np.uint64),
+            aligned(_TREES * LANES, np.uint8),
+            np.zeros(LANES),
+        )
+        _sweep(self._program, readers, start, stop, scratch, scores)
 
 
 @kernel
-def _number_leaves(left: np.ndarray, n_leaves: np.ndarray, leftmost: np.ndarray) -> None:
-    for node in range(len(left) - 1, -1, -1):
-        if left[node]:
-            n_leaves[node] = n_leaves[left[node]] + n_leaves[left[node] + 1]
-    for node in range(len(left)):
-        if left[node]:
-            leftmost[left[node]] = leftmost[node]
-            leftmost[left[node] + 1] = leftmost[node] + n_leaves[left[node]]
-
-
-@intrinsic
-def _find_leaves(_: Any, steps: Any, planes: Any, leaves: Any) -> Any:
-    """Run one tree's steps. As one generic vector, the rows' leaves stay in registers throughout."""
-    lanes = ir.VectorType(I8, LANES)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def address(number: int, index: Any, kind: Any) -> Any:
-            element = element_pointer(context, builder, signature.args[number], args[number], index)
-            return builder.bitcast(element, kind.as_pointer())
-
-        def field(step: Any, name: str) -> Any:
-            return spread(builder, builder.load(builder.gep(step, [I64(_STEP.fields[name][1])])), LANES)  # type: ignore[index]
-
-        at = cgutils.alloca_once_value(builder, lanes(None))
-        with cgutils.for_range(builder, context.make_array(steps)(context, builder, args[0]).nitems) as loop:
-            step = address(0, loop.index, I8)
-            plane = builder.sext(builder.load(address(0, loop.index, I32)), I64)
-            tested = builder.and_(builder.load(address(1, plane, lanes), align=1), field(step, "mask"))
-            is_here = builder.icmp_signed("==", builder.load(at), field(step, "here"))
-            moves = builder.and_(is_here, builder.icmp_signed(">", tested, field(step, "threshold")))
-            builder.store(builder.select(moves, field(step, "right"), builder.load(at)), at)
-        builder.store(builder.load(at), address(2, I64(0), lanes), align=1)
-
-    return types.void(steps, planes, leaves), build
+def _plan(nodes: np.ndarray, places: np.ndarray, work: np.ndarray, program: _Program) -> None:
+    """Fill in the steps and the values. `places` are the features' among those that are used."""
+    stay_small()
+    starts = program.leaf_starts
+    for tree in range(len(starts) - 1):
+        own, at = nodes[2 * starts[tree] - tree : 2 * starts[tree + 1] - tree - 1], starts[tree] - tree
+        for back in range(len(own)):
+            number = len(own) - 1 - back
+            left = own[number].left
+            work[number, 0] = 1 if own[number].feature < 0 else work[left, 0] + work[left + 1, 0]
+        work[0, 1] = 0
+        for number in range(len(own)):
+            node, first = own[number], work[number, 1]
+            if node.feature < 0:
+                program.values[starts[tree] + first] = node.value
+                continue
+            step, middle, mask = (
+                program.steps[at],
+                first + work[node.left, 0],
+                program.mask_starts[places[node.feature]],
+            )
+            work[node.left, 1], work[node.left + 1, 1] = first, middle
+            step.first, step.middle, step.last = first, middle, first + work[number, 0] - 1
+            step.is_set = program.are_labels[places[node.feature]]
+            step.mask = mask - 1 if step.is_set else mask + node.cut
+            step.other = node.cut if step.is_set else mask * (1 - node.missing_left)
+            at += 1
 
 
 @helper
-def _fill_plane(plane: Any, tables: np.ndarray, bins: np.ndarray, out: np.ndarray) -> None:
-    if plane.table >= 0:
-        table = tables[plane.table :]
-        for i in range(len(bins)):
-            out[i] = table[uint32(bins[i])]
-    else:
-        first_cut = plane.first_cut
-        for i in range(len(bins)):
-            out[i] = min(max(int32(bins[i] - first_cut), int32(1)), int32(127)) | 128 if bins[i] else 0
-
-
-@helper
-def _add_trees(
-    program: _Program, output: int, n_outputs: int, planes: np.ndarray, leaves: np.ndarray, out: np.ndarray
+def _fill_masks(
+    bins: np.ndarray, is_label: bool, start: int, stop: int, narrow: np.ndarray, masks: np.ndarray
 ) -> None:
-    """Four trees share each load and store of a score. They are still added one by one, in order."""
-    starts, values = program.step_starts, program.values
-    for tree in range(output, len(starts) - 1, 4 * n_outputs):
-        count = min(4, (len(starts) - 2 - tree) // n_outputs + 1)
-        for k in range(count):
-            each = tree + k * n_outputs
-            _find_leaves(program.steps[starts[each] : starts[each + 1]], planes, leaves[k])
-        if count == 4:
-            b, c, d = tree + n_outputs, tree + 2 * n_outputs, tree + 3 * n_outputs
-            va, vb = values[starts[tree] + tree :], values[starts[b] + b :]
-            vc, vd = values[starts[c] + c :], values[starts[d] + d :]
-            la, lb, lc, ld = leaves[0], leaves[1], leaves[2], leaves[3]
-            for i in range(len(out)):
-                out[i] = out[i] + va[la[i]] + vb[lb[i]] + vc[lc[i]] + vd[ld[i]]
+    stay_small()
+    for first in range(start, stop, _WINDOW):
+        for k in range(8):
+            store(narrow, k, narrowed(bins, k, first - start + 128))
+        for at in range(first, min(first + _WINDOW, stop)):
+            store(masks, at, above(narrow, at - first - 128))
+    for at in range(start, stop - 1 if is_label else start):
+        store(masks, at, load(masks, at) ^ load(masks, at + 1))
+
+
+@helper
+def _find_leaves(program: _Program, tree: int, masks: np.ndarray, beyond: np.ndarray, leaves: np.ndarray) -> None:
+    stay_small()
+    steps = program.steps[program.leaf_starts[tree] - tree : program.leaf_starts[tree + 1] - tree - 1]
+    store(beyond, 0, load(masks, 0))
+    store(beyond, len(steps) + 1, pack_of(0))
+    for at in range(len(steps)):
+        step = steps[at]
+        if step.is_set:
+            left = pack_of(0)
+            for k in range(program.set_starts[step.other], program.set_starts[step.other + 1]):
+                left = left | load(masks, step.mask + program.set_bins[uint64(k)])
         else:
-            for k in range(count):
-                each = tree + k * n_outputs
-                for i in range(len(out)):
-                    out[i] += values[starts[each] + each + leaves[k, i]]
+            left = load(masks, step.mask) ^ load(masks, step.other)
+        store(beyond, step.middle, load(beyond, step.last + 1) | (load(beyond, step.first) & (left ^ ~uint64(0))))
+    parity = pack_of(0)
+    for back in range(8):
+        leaf = step_size = 128 >> back
+        while leaf <= len(steps):
+            parity, leaf = parity ^ load(beyond, leaf), leaf + 2 * step_size
+        store(leaves, 7 - back, parity)
+    _swap_bits(leaves, 4, 0x0F)
+    _swap_bits(leaves, 2, 0x33)
+    _swap_bits(leaves, 1, 0x55)
+
+
+@inline
+def _swap_bits(packs: np.ndarray, distance: int, lower: int) -> None:
+    """A third of the transposition of 8 bytes, one in each pack: blocks so far from the diagonal change sides."""
+    for pair in range(4):
+        k = pair + (pair & -distance)
+        a, b = load(packs, k), load(packs, k + distance)
+        changes = ((a >> uint64(distance)) ^ b) & uint64(lower * _EACH_BYTE)
+        store(packs, k, a ^ (changes << uint64(distance)))
+        store(packs, k + distance, b ^ changes)
+
+
+@helper
+def _add_values(
+    program: _Program, first: int, step: int, count: int, n_rows: int, leaves: np.ndarray, sums: np.ndarray
+) -> None:
+    """Of `count` trees, one by one and in order."""
+    for pack in range((n_rows + PACK - 1) // PACK):
+        total = load(sums, pack)
+        for k in range(count):
+            total = total + pick(
+                program.values, program.leaf_starts[uint64(first + k * step)], leaves, k * (LANES // PACK) + pack
+            )
+        store(sums, pack, total)
 
 
 @kernel
 def _sweep(
-    program: _Program,
-    readers: Readers,
-    start: int,
-    stop: int,
-    keys: np.ndarray,
-    bins: np.ndarray,
-    leaves: np.ndarray,
-    planes: np.ndarray,
-    scores: np.ndarray,
+    program: _Program, readers: Readers, start: int, stop: int, scratch: _Scratch, scores: np.ndarray
 ) -> None:
-    for first in range(start, stop, BLOCK):
-        n_runs, number = (min(BLOCK, stop - first) + LANES - 1) // LANES, 0
+    stay_small()
+    keys, bins, masks, beyond, leaves, sums = scratch
+    starts, n_trees, n_outputs = program.mask_starts, len(program.leaf_starts) - 1, len(scores)
+    store(masks, 0, pack_of(-1))
+    for row in range(start, stop, LANES):
+        n_rows = min(LANES, stop - row)
         for feature in range(len(readers.columns)):
-            first_plane = number
-            for run in range(n_runs):
-                row, number = first + run * LANES, first_plane
-                own = bins[: min(LANES, stop - row)]
-                prefetch_rows(readers, feature + 1, row, LANES)  # a little at a time, so that it overlaps the work
-                read_bins(readers, feature, row, keys, own)
-                while number < len(program.planes) and program.planes[number].feature == feature:
-                    _fill_plane(program.planes[number], program.tables, own, planes[run][number * LANES :])
-                    number += 1
-        for run in range(n_runs):
-            for output in range(len(scores)):
-                out = scores[output][first + run * LANES : stop][:LANES]
-                _add_trees(program, output, len(scores), planes[run], leaves, out)
+            prefetch_rows(readers, feature + 1, row, n_rows)
+            read_bins(readers, feature, row, keys, bins[:n_rows])
+            _fill_masks(bins, program.are_labels[feature], starts[feature], starts[feature + 1], leaves, masks)
+        for output in range(n_outputs):
+            out = scores[output][row:]
+            for i in range(n_rows):
+                sums[i] = out[i]
+            for first in range(output, n_trees, _TREES * n_outputs):
+                count = min(_TREES, (n_trees - 1 - first) // n_outputs + 1)
+                for k in range(count):
+                    _find_leaves(program, first + k * n_outputs, masks, beyond, leaves[k * LANES :])
+                _add_values(program, first, n_outputs, count, n_rows, leaves, sums)
+            for i in range(n_rows):
+                out[i] = sums[i]

@@ -1,47 +1,72 @@
-"""A pack: one float64 for each of 16 rows, which kernels add, subtract and multiply like a number.
+"""Packs: vectors that kernels compute with like numbers.
 
-It is a generic LLVM vector, so it lives in registers, and each row gets the bits that scalar code would give.
+A pack of floats has one float64 for each of 16 rows, and each row gets the bits that scalar code would give.
+A pack of words is a cache line of uint64. Both are generic LLVM vectors, so they live in registers.
 """
 
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from plboost.runtime.intrinsics import I8, I64, element_pointer, spread
+from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
 
-PACK = 16
-_VECTOR = ir.VectorType(ir.DoubleType(), PACK)
+PACK, WORDS = 16, 8
+_FLOATS, _WORDS, _BYTES = (
+    ir.VectorType(ir.DoubleType(), PACK),
+    ir.VectorType(I64, WORDS),
+    ir.VectorType(I8, 8 * WORDS),
+)
 
 
 class _PackType(types.Type):
-    pass
+    def __init__(self, element: Any, vector: Any) -> None:
+        super().__init__(f"plboost.pack({element})")
+        self.element, self.vector = element, vector
 
 
-_pack = _PackType("plboost.pack")
-register_model(_PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_floats, _words = _PackType(types.float64, _FLOATS), _PackType(types.uint64, _WORDS)
+register_model(_PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def _define(operation: Any, instruction: str) -> None:
-    """A float64 on either side stands for a pack of itself."""
-    pairs = [(_pack, _pack), (_pack, types.float64), (types.float64, _pack)]
+def _pack_for(number: Any) -> _PackType:
+    return _floats if isinstance(number, types.Float) else _words
+
+
+def _define(pack: _PackType, operation: Any, instruction: str) -> None:
+    """An element on either side stands for a pack of itself."""
+    pairs = [(pack, pack), (pack, pack.element), (pack.element, pack)]
 
     def result(a: Any, b: Any) -> Any:
-        return _pack if (a, b) in pairs else None
+        return pack if (a, b) in pairs else None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return getattr(builder, instruction)(*(x if x.type == _VECTOR else spread(builder, x, PACK) for x in args))
+        vectors = (x if x.type == pack.vector else spread(builder, x, pack.vector.count) for x in args)
+        return getattr(builder, instruction)(*vectors)
 
     type_callable(operation)(lambda _: result)
     for pair in pairs:
         lower_builtin(operation, *pair)(build)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(_floats, operator.add, "fadd")
+_define(_floats, operator.sub, "fsub")
+_define(_floats, operator.mul, "fmul")
+_define(_words, operator.and_, "and_")
+_define(_words, operator.or_, "or_")
+_define(_words, operator.xor, "xor")
+_define(_words, operator.lshift, "shl")
+_define(_words, operator.rshift, "lshr")
+
+
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """An empty array that starts a cache line, so that no pack straddles two."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    room = np.empty(n_bytes + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:n_bytes].view(dtype)
 
 
 def _address(context: Any, builder: Any, array: Any, args: Any, vector: Any) -> Any:
@@ -51,26 +76,80 @@ def _address(context: Any, builder: Any, array: Any, args: Any, vector: Any) -> 
 
 
 @intrinsic
+def stay_small(_: Any) -> Any:
+    """Keep the caller's loops as they are. Unrolling those that are over vectors only takes time to compile."""
+    return types.void(), lambda _c, builder, *_: builder.function.attributes.add("optsize")
+
+
+@intrinsic
 def pack_of(_: Any, value: Any) -> Any:
-    return _pack(types.float64), lambda _c, builder, _s, args: spread(builder, args[0], PACK)
+    pack = _pack_for(value)
+    return pack(pack.element), lambda _c, builder, _s, args: spread(builder, args[0], pack.vector.count)
 
 
 @intrinsic
 def load(_: Any, array: Any, number: Any) -> Any:
-    """The pack of that number in a float64 array."""
+    """The pack of that number in an array: of floats if it holds float64, and else of words."""
+    pack = _pack_for(array.dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args, _VECTOR), align=8)
+        return builder.load(_address(context, builder, array, args, pack.vector), align=1)
 
-    return _pack(array, types.int64), build
+    return pack(array, types.int64), build
 
 
 @intrinsic
 def store(_: Any, array: Any, number: Any, pack: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args, _VECTOR), align=8)
+        builder.store(args[2], _address(context, builder, array, args, pack.vector), align=1)
 
-    return types.void(array, types.int64, _pack), build
+    return types.void(array, types.int64, _pack_for(array.dtype)), build
+
+
+@intrinsic
+def narrowed(_: Any, array: Any, number: Any, low: Any) -> Any:
+    """Words with an int8 for each of the 64 int32 in that part of an array: its excess over `low`, saturated."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(I32, _BYTES.count)
+        numbers = builder.load(_address(context, builder, array, args, wide), align=1)
+        numbers = builder.sub(numbers, spread(builder, args[2], wide.count))
+        for comparison, limit in (("<", -128), (">", 127)):
+            limits = spread(builder, I32(limit), wide.count)
+            numbers = builder.select(builder.icmp_signed(comparison, numbers, limits), limits, numbers)
+        return builder.bitcast(builder.trunc(numbers, _BYTES), _WORDS)
+
+    return _words(array, types.int64, types.int32), build
+
+
+@intrinsic
+def above(_: Any, array: Any, threshold: Any) -> Any:
+    """Words whose byte `j` has bit `k` set if element `64 k + j` of an array, as an int8, exceeds the threshold."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        thresholds, result = spread(builder, args[1], _BYTES.count), _BYTES(None)
+        for k in range(8):
+            own = builder.load(_address(context, builder, array, (args[0], I64(k)), _BYTES), align=1)
+            exceeds = builder.sext(builder.icmp_signed(">", own, thresholds), _BYTES)
+            result = builder.or_(result, builder.and_(exceeds, spread(builder, I8(1 << k), _BYTES.count)))
+        return builder.bitcast(result, _WORDS)
+
+    return _words(array, types.int8), build
+
+
+@intrinsic
+def pick(_: Any, values: Any, first: Any, places: Any, number: Any) -> Any:
+    """The floats at `first` plus each of the 16 uint8 in that pack of `places`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table, result = element_pointer(context, builder, values, *args[:2]), _FLOATS(None)
+        own = element_pointer(context, builder, places, args[2], builder.mul(args[3], I64(PACK)))
+        for lane in range(PACK):
+            place = builder.zext(builder.load(builder.gep(own, [I64(lane)])), I64)
+            result = builder.insert_element(result, builder.load(builder.gep(table, [place])), I32(lane))
+        return result
+
+    return _floats(values, types.int64, places, types.int64), build
 
 
 @intrinsic
@@ -80,10 +159,10 @@ def by_sign(_: Any, array: Any, number: Any, if_positive: Any, if_negative: Any)
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         narrow, wide = ir.VectorType(I8, PACK), ir.VectorType(I64, PACK)
         signs = builder.sext(builder.load(_address(context, builder, array, args, narrow), align=1), wide)
-        result = _VECTOR(None)
+        result = _FLOATS(None)
         for comparison, value in ((">", args[2]), ("<", args[3])):
             chosen = builder.icmp_signed(comparison, signs, wide(None))
             result = builder.select(chosen, spread(builder, value, PACK), result)
         return result
 
-    return _pack(array, types.int64, types.float64, types.float64), build
+    return _floats(array, types.int64, types.float64, types.float64), build

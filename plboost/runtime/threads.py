@@ -1,5 +1,6 @@
 """How many threads to use, and a parallel map for work that is coarse enough to go through Python."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ def default_threads() -> int:
     return min(limits)
 
 
+@functools.cache  # reading them takes longer than scoring a thousand rows
 def cpu_quotas(root: Path = Path("/")) -> list[float]:
     """The quotas, in cores, of this process's control groups and of their ancestors."""
     quotas = []

@@ -81,7 +81,7 @@ def case(name):
 def test_any_range_of_rows_gets_the_same_bits_and_the_rest_is_untouched(kind, name):
     forest, base, _, scores = case(name)
     with seams.open_method(kind, forest, rows()) as (method, readers):
-        for start, stop in [(0, N), (0, 1), (0, 255), (0, 256), (0, 257), (3, 1028), (N - 1, N)]:
+        for start, stop in [(0, N), (0, 1), (0, 17), (0, 511), (0, 512), (0, 513), (3, 1028), (N - 1, N)]:
             found = np.repeat(base[:, None], N, axis=1)
             expected = found.copy()
             expected[:, start:stop] = scores[:, start:stop]
