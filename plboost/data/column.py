@@ -74,28 +74,49 @@ class Column(Placed):
 
     def read(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A copy of the values, and a mask of those that are not missing. `rows` is a mask too."""
-        if self.kind == "empty":
-            values, present = np.zeros(len(self), np.int8), np.zeros(len(self), bool)
+        values, present = self.view(rows)
+        return np.require(values, requirements="CW"), present
+
+    def view(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """As `read`, but the values of a single chunk stay where they are, and cannot be written."""
+        chunks = [chunk for chunk in self.array.chunks if len(chunk)]
+        if self.kind == "empty" or not chunks:
+            values, present = (
+                np.zeros(len(self), np.int8 if self.kind == "empty" else self.dtype),
+                np.zeros(len(self), bool),
+            )
         else:
-            values, present = np.empty(len(self), self.dtype), np.ones(len(self), bool)
-            start = 0
-            for chunk in filter(len, self.array.chunks):
-                part = slice(start, start := start + len(chunk) // self.stride)
-                own = slice(chunk.offset + self.phase, chunk.offset + len(chunk), self.stride)
-                validity, buffer = chunk.buffers()
-                values[part] = _elements(buffer, self.dtype, own)
+            parts = [self._elements(chunk, 1, self.dtype) for chunk in chunks]
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            present, start = values == values if self.dtype.kind == "f" else np.ones(len(values), bool), 0
+            for chunk, part in zip(chunks, parts, strict=True):
                 if chunk.null_count:
-                    present[part] = _elements(validity, np.dtype(bool), own)
-        if values.dtype.kind == "f":
-            present &= values == values
+                    present[start : start + len(part)] &= self._elements(chunk, 0, np.dtype(bool))
+                start += len(part)
         return (values, present) if rows is None else (values[rows], present[rows])
+
+    def _elements(self, chunk: pa.Array, number: int, dtype: np.dtype) -> np.ndarray:
+        """This column's, in a chunk's buffer of that number."""
+        buffer, start, stop = (
+            memoryview(chunk.buffers()[number]).toreadonly(),
+            chunk.offset + self.phase,
+            chunk.offset + len(chunk),
+        )
+        if dtype.kind != "b":
+            return np.frombuffer(buffer, dtype, stop)[start :: self.stride]
+        bits = np.unpackbits(np.frombuffer(buffer, np.uint8)[start // 8 : (stop + 7) // 8], bitorder="little")
+        return bits.view(bool)[start % 8 : stop - start // 8 * 8 : self.stride]
+
+    def slice(self, start: int, n_rows: int) -> "Column":
+        array = self.array.slice(start * self.stride, n_rows * self.stride)
+        return Column(self.place, self.kind, array, self.tick, self.zone, self.dictionary, self.stride, self.phase)
 
     def count_missing(self) -> int:
         if self.kind == "empty":
             return len(self)
         if self.stride == 1 and not pa.types.is_floating(self.array.type):
             return self.array.null_count
-        return len(self) - int(np.count_nonzero(self.read()[1]))
+        return len(self) - int(np.count_nonzero(self.view()[1]))
 
     def as_codes(self) -> "Column":
         """Text or numbers as labels: codes with a dictionary."""
@@ -123,7 +144,7 @@ class Column(Placed):
         if storage.may_hold(n_bytes := len(self) * self.dtype.itemsize, len(self)):
             storage.hold(n_bytes)
             return self
-        values, present = self.read()
+        values, present = self.view()
         mapped = storage.mapped(values.shape, values.dtype)
         mapped[:] = values
         return replace(self, array=as_arrow(mapped, present), stride=1, phase=0)
@@ -138,7 +159,7 @@ class Column(Placed):
     def labels(self, rows: np.ndarray | None = None) -> list[str]:
         """The labels that occur, sorted."""
         assert self.dictionary is not None
-        codes, present = self.read(rows)
+        codes, present = self.view(rows)
         used = np.flatnonzero(np.bincount(codes[present]))
         return sorted({self.dictionary[code] for code in used.tolist()})
 
@@ -159,11 +180,3 @@ def number_label(number: float) -> str:
 def in_name_order(columns: Sequence[Column]) -> list[Column]:
     """The order of features everywhere inside plboost, so that the frame's order decides nothing."""
     return sorted(columns, key=lambda column: column.name)
-
-
-def _elements(buffer: pa.Buffer, dtype: np.dtype, part: slice) -> np.ndarray:
-    if dtype.kind != "b":
-        return np.frombuffer(buffer, dtype, part.stop)[part]
-    packed = np.frombuffer(buffer, np.uint8)[part.start // 8 : (part.stop + 7) // 8]
-    bits = np.unpackbits(packed, bitorder="little").view(bool)
-    return bits[part.start % 8 : part.stop - part.start // 8 * 8 : part.step]

@@ -113,7 +113,7 @@ def read_bins(readers: Readers, feature: int, start: int, keys: np.ndarray, bins
         skipped = start + done - chunk.first_row
         part = bins[done : done + chunk.rows - skipped]
         first = chunk.offset + skipped * reader.stride
-        _bin_chunk(reader, chunk.values, first, keys, part)
+        _bin_chunk(reader, chunk.values, first, _address_of(readers, feature + 1, start + done), keys, part)
         if chunk.validity:
             validity, stride = pointer(chunk.validity, np.uint8), reader.stride
             for i in range(len(part)):
@@ -128,17 +128,17 @@ def _bit(bitmap: Any, index: int) -> int:
 
 
 @inline
-def _bin_chunk(reader: Any, address: int, first: int, keys: np.ndarray, bins: np.ndarray) -> None:
+def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarray, bins: np.ndarray) -> None:
     values = address + first * (reader.bits >> 3)
     if reader.load < _INT64 or reader.flip or reader.stride > 1:
         _load_keys(reader, address, first, keys, len(bins))
         values = int64(keys.ctypes.data)
     if reader.load == _FLOAT32:
-        _search(pointer(values, np.float32), pointer(reader.table, np.float32), reader, bins)
+        _search(pointer(values, np.float32), pointer(reader.table, np.float32), reader, ahead, bins)
     elif reader.load == _FLOAT64:
-        _search(pointer(values, np.float64), pointer(reader.table, np.float64), reader, bins)
+        _search(pointer(values, np.float64), pointer(reader.table, np.float64), reader, ahead, bins)
     elif reader.span:
-        _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, bins)
+        _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, ahead, bins)
     else:
         table, last = pointer(reader.table, np.int64), reader.table_size - 1
         for i in range(len(bins)):  # the code under a null can be anything
@@ -170,12 +170,17 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 
 
 @helper
-def _search(values: Any, table: Any, reader: Any, bins: np.ndarray) -> None:
-    """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN."""
+def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
+    """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN.
+
+    Meanwhile it starts to load the next feature, from `ahead`. With many columns the processor cannot guess it.
+    """
     stay_small()
-    span, base = reader.span, reader.base
+    span, base, step = reader.span, reader.base, _LANES * reader.bits >> 3
     n_spans, n_vectors = reader.table_size // span, len(bins) // _LANES
     for i in range(n_vectors):
+        prefetch_at(ahead + i * step)
+        prefetch_at(ahead + i * step + step // 2)
         _find_spans(values, i * _LANES, table, n_spans, span, base, bins)
     for i in range(n_vectors * _LANES, len(bins)):
         _find_span(values, i, table, n_spans, span, base, bins)
@@ -236,16 +241,14 @@ def _count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
     return types.int64(table, types.int64, table.dtype), build
 
 
-@helper
-def prefetch_rows(readers: Readers, feature: int, start: int, n_rows: int) -> None:
-    """Start loading what `read_bins` will read. With many columns the processor cannot guess it."""
-    stay_small()
-    if feature < len(readers.columns) and readers.columns[feature].stride == 1:
-        reader = readers.columns[feature]
-        chunk = readers.chunks[_chunk_at(readers, reader, start)]
-        first = chunk.values + (chunk.offset + start - chunk.first_row) * reader.bits // 8
-        for line in range(0, n_rows * reader.bits // 8, 64):
-            prefetch_at(first + line)
+@inline
+def _address_of(readers: Readers, feature: int, row: int) -> int:
+    """Where a value is in memory. For a feature that has none, the address of any other."""
+    if feature == len(readers.columns) or readers.columns[feature].load == _EMPTY:
+        return readers.chunks[0].values
+    reader = readers.columns[feature]
+    chunk = readers.chunks[_chunk_at(readers, reader, row)]
+    return chunk.values + ((chunk.offset + (row - chunk.first_row) * reader.stride) * reader.bits >> 3)
 
 
 @inline

@@ -14,14 +14,15 @@ from plboost.data.schema import FEW_LABELS, Cuts, Feature
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
 from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.order import Ordered
+from plboost.runtime.order import Ordered, union
+from plboost.runtime.selection import around
 
 
 def find_cuts(
     column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int, cluster: Cluster = ALONE
 ) -> Cuts:
     """The cuts of a column's selected rows. `weights` are theirs, as integers; labels come as codes."""
-    values, present = column.read(rows)
+    values, present = column.view(rows)
     complete = bool(present.all())
     if not complete:
         values, weights = values[present], None if weights is None else weights[present]
@@ -38,8 +39,9 @@ def find_cuts(
             f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"
             "Cast it to UInt64 or Float64."
         )
-    ordered = Ordered(values.astype(dtypes.pop(), copy=False), weights, cluster)
-    return Cuts(feature, _between(*_bin_edges(ordered, max_bin - 1), column.kind in TIME_KINDS))
+    edges = _even_edges(values, max_bin - 1) if weights is None and cluster.size == 1 else None
+    edges = edges or _bin_edges(Ordered(np.require(values, dtypes.pop(), "W"), weights, cluster), max_bin - 1)
+    return Cuts(feature, _between(*edges, column.kind in TIME_KINDS))
 
 
 def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
@@ -98,20 +100,35 @@ def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
     heavy = edges = greatest[:0]  # an edge is the last value of a bin
     while True:
         ranks = _even_ranks(ordered.total, n_bins - len(edges), *ordered.spans(heavy))
-        quantiles, repeats = np.unique(ordered.at(ranks), return_counts=True)
-        if not (repeats > 1).any():
-            edges = np.union1d(edges, quantiles[quantiles < greatest])
+        quantiles = ordered.at(ranks)
+        if not len(repeated := quantiles[1:][quantiles[1:] == quantiles[:-1]]):
+            edges = _union_below(greatest, edges, quantiles)
             return edges, ordered.after(edges)
-        heavy = np.union1d(heavy, quantiles[repeats > 1])
-        edges = np.setdiff1d(np.union1d(ordered.before(heavy), heavy), greatest)
+        heavy = union(heavy, repeated)
+        edges = _union_below(greatest, ordered.before(heavy), heavy)
+
+
+def _even_edges(values: np.ndarray, n_bins: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """`_bin_edges` without sorting all values, if they are many and none fills several bins."""
+    if found := around(values, -(-np.arange(1, n_bins) * len(values) // n_bins) - 1):
+        near, places = found
+        edges = near[places]
+        if (edges[:-1] < edges[1:]).all() and (edges < near[-1]).all():
+            return edges, near[near.searchsorted(edges, "right")]
+    return None
+
+
+def _union_below(limit: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+    values = union(*parts)
+    return values[values < limit]
 
 
 def _even_ranks(total: int, parts: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The ranks that divide the weight outside the given spans into equal parts."""
-    skipped = np.concatenate([[0], np.cumsum(ends - starts)])
+    skipped = np.concatenate([[0], (ends - starts).cumsum()])
     whole, rest = divmod(total - int(skipped[-1]), parts)
     steps = np.arange(1, parts if whole or rest else 1)
-    ranks = steps * whole - (-steps * rest // parts)  # rounded up, without overflow
+    ranks = steps * whole + (steps * rest + (parts - 1)) // parts  # rounded up, without overflow
     return ranks + skipped[(starts - skipped[:-1]).searchsorted(ranks)]
 
 

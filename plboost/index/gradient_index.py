@@ -9,6 +9,7 @@ from numba import int64, uint64
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
+from plboost.index.condensing import Condensed, condense
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
 from plboost.runtime.cached import cached_property
@@ -23,6 +24,7 @@ from plboost.runtime.threads import parallel_map
 FEWEST_SPARSE = 16  # features; fewer stay dense, because visiting a CSR row costs more than they would save
 _PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
+_ROWS_PER_THREAD = 1 << 16  # of a column; more threads on shorter ones would only wait for the GIL
 _TALLIES = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
@@ -171,19 +173,20 @@ def build_index(
     def add(feature: int, lane: Cluster) -> None:
         given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
-        cuts = find_cuts(column, rows, counts, max_bin, lane)
+        own = condense(column, rows, counts)
+        cuts = find_cuts(own.column, own.rows, own.weights, max_bin, lane)
         if earlier is not None:
             cuts = in_terms_of(earlier[feature], cuts)
         if cuts.feature.kind == "label" and given.kind == "number":
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
-        builder.add(feature, cuts, cuts.feature.match(column))
+        builder.add(feature, cuts, own._replace(column=cuts.feature.match(own.column)))
 
     builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold)
     sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
     n_at_once = min(len(columns) if cluster.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
-    map_in_lanes(add, range(len(columns)), cluster, n_threads, n_at_once)
+    map_in_lanes(add, range(len(columns)), cluster, builder.useful(n_threads), n_at_once)
     return builder.finish(n_threads)
 
 
@@ -198,7 +201,11 @@ def index_by(
 ) -> GradientIndex:
     """Bin matched columns by another index's cuts."""
     builder = _Builder(columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold)
-    parallel_map(lambda feature: builder.add(feature, cuts[feature], columns[feature]), range(len(cuts)), n_threads)
+    parallel_map(
+        lambda feature: builder.add(feature, cuts[feature], condense(columns[feature], rows)),
+        range(len(cuts)),
+        n_threads,
+    )
     return builder.finish(n_threads)
 
 
@@ -220,7 +227,6 @@ class _Builder:
         self, columns: Sequence[Column], rows: np.ndarray | None, max_bin: int, storage: Storage, threshold: float
     ) -> None:
         self.storage, self._threshold, self._dtype = storage, threshold, _bin_dtype(max_bin)
-        self._selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
         self._n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
         is_one_page = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage) >= n_rows
         self._matrix = storage.zeros((len(columns), n_rows), self._dtype) if is_one_page else None
@@ -229,30 +235,36 @@ class _Builder:
         self._sparse: dict[int, SparseColumn] = {}
         self._defaults = np.full(len(columns), DENSE)
 
-    def add(self, feature: int, cuts: Cuts, column: Column) -> None:
+    def add(self, feature: int, cuts: Cuts, condensed: Condensed) -> None:
         """Threads may add features at once, in any order."""
-        readers, _owners = Binner([cuts]).bind([column])
-        bins, tallies = np.empty(self._n_rows, self._dtype), np.zeros((cuts.n_bins, _TALLIES), np.int64)
-        scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
-        _bin_column(readers, len(column), self._selected, *scratch, bins, tallies.reshape(-1))
-        hits = tallies.sum(axis=1)
+        column, rows, _, others = condensed
+        bins = np.empty(self._n_rows if others is None else len(column), self._dtype)
+        hits = _bin(cuts, column, rows, bins)
+        if others is not None:
+            hits[bins[-1]] += self._n_rows - len(bins)
         self._added[feature], default = (cuts, hits), int(hits.argmax())
-        if len(bins) - hits[default] < self._threshold * len(bins):
-            rows, self._defaults[feature] = np.flatnonzero(bins != default).astype(np.uint32), default
-            self._sparse[feature] = SparseColumn(stored(rows, self.storage), stored(bins[rows], self.storage))
-        else:
+        if self._n_rows - hits[default] < self._threshold * self._n_rows:
+            kept, self._defaults[feature] = (bins != default).nonzero()[0], default
+            rows = (kept if others is None else others[kept]).astype(np.uint32)
+            self._sparse[feature] = SparseColumn(stored(rows, self.storage), stored(bins[kept], self.storage))
+        elif others is None:
             self._new_line(feature)[:] = bins
+        else:
+            self._spread(feature, default, SparseColumn(others, bins[:-1]))
 
     def finish(self, n_threads: int) -> GradientIndex:
         while 0 < len(self._sparse) < FEWEST_SPARSE:
             feature, column = self._sparse.popitem()
-            line = self._new_line(feature)
-            line[:], line[column.rows], self._defaults[feature] = self._defaults[feature], column.bins, DENSE
+            self._spread(feature, self._defaults[feature], column)
         cuts, hits = zip(*(self._added[feature] for feature in sorted(self._added)), strict=True)
         offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
         sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
         pages = [make_page(*each, sparse, self.storage, n_threads) for each in self._matrices(narrowest)]
         return GradientIndex(list(cuts), pages, np.concatenate(hits), self._defaults, self.storage)
+
+    def _spread(self, feature: int, default: int, column: SparseColumn) -> None:
+        line = self._new_line(feature)
+        line[:], line[column.rows], self._defaults[feature] = default, column.bins, DENSE
 
     def _new_line(self, feature: int) -> np.ndarray:
         line = self.storage.zeros((self._n_rows,), self._dtype) if self._matrix is None else self._matrix[feature]
@@ -272,6 +284,18 @@ class _Builder:
             _write(matrices, line, self._dense.pop(feature))
         self._matrix = None
         return list(zip(bases, matrices, strict=True))
+
+
+def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) -> np.ndarray:
+    """Fill in the bins of the rows that a mask selects, and return how many are in each."""
+    readers, _owners = Binner([cuts]).bind([column])
+    selected = np.empty(0, bool) if rows is None else np.require(rows, bool, "CW")
+    scratch, tallies = (
+        (np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)),
+        np.zeros((cuts.n_bins, _TALLIES), np.int64),
+    )
+    _bin_column(readers, len(column), selected, *scratch, bins, tallies.reshape(-1))
+    return tallies.sum(axis=1)
 
 
 def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:

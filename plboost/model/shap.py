@@ -26,7 +26,7 @@ from numba import int8, int64, uint32
 from plboost.index.binning import Readers, read_bins
 from plboost.model.forest import Forest
 from plboost.model.lineage import Lineage
-from plboost.model.walk import Program
+from plboost.model.walk import Program, is_member
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.packs import PACK, aligned, by_sign, load, pack_of, store
 
@@ -125,6 +125,9 @@ def _find_sides(tests: Program, splits: np.ndarray, bins: np.ndarray, n_rows: in
             words = tests.words[test.word :]
             for i in range(n_rows):
                 out[i] = 2 * int8((words[uint32(own[i]) >> uint32(6)] >> (uint32(own[i]) & uint32(63))) & 1) - 1
+        elif test.is_listed:
+            for i in range(n_rows):
+                out[i] = 1 if is_member(tests.set_starts, tests.set_bins, test.set, int64(own[i])) else -1
         else:
             low, width = test.low, test.width
             for i in range(n_rows):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from plboost.index.binning import Readers, prefetch_rows, read_bins
+from plboost.index.binning import Readers, read_bins
 from plboost.model.forest import Forest
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.packs import PACK, WORDS, above, aligned, load, narrowed, pack_of, pick, stay_small, store
@@ -195,7 +195,6 @@ def _sweep(
     for row in range(start, stop, LANES):
         n_rows = min(LANES, stop - row)
         for feature in range(len(readers.columns)):
-            prefetch_rows(readers, feature + 1, row, n_rows)
             read_bins(readers, feature, row, keys, bins[:n_rows])
             _fill_masks(bins, program.are_labels[feature], starts[feature], starts[feature + 1], leaves, masks)
         for output in range(n_outputs):

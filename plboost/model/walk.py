@@ -11,7 +11,11 @@ from plboost.runtime.jit import helper, kernel
 
 # A row goes left if `bin - low < width`, unsigned, or if its bit is set. Numbers point at an empty word,
 # and labels have no width, so that one test without branches serves both.
-_STEP = np.dtype([(name, "u4") for name in ("bins", "left", "low", "width", "word", "word_mask")])
+_STEP = np.dtype(
+    [(name, "u4") for name in ("bins", "left", "low", "width", "word", "word_mask", "set", "is_listed")]
+)
+# A set that would take more words than this for each of its bins is searched instead, in the forest's own list.
+_MOST_WORDS = 4
 
 
 class Program(NamedTuple):
@@ -19,22 +23,30 @@ class Program(NamedTuple):
     words: np.ndarray
     values: np.ndarray
     roots: np.ndarray
+    set_starts: np.ndarray
+    set_bins: np.ndarray
 
 
 class Walk:
     def __init__(self, forest: Forest, used: np.ndarray) -> None:
         nodes, is_set = forest.nodes, forest.is_set
         is_split = nodes["feature"] >= 0
-        word_starts = np.cumsum([1, *((forest.n_bins[nodes["feature"][is_set]] + 63) // 64)])
-        words, (sets, bins) = np.zeros(word_starts[-1], np.uint64), forest.set_members()
+        n_words = (forest.n_bins[nodes["feature"][is_set]] + 63) // 64
+        has_words = n_words <= _MOST_WORDS * (np.diff(forest.set_starts) + 1)
+        word_starts, (sets, bins) = np.cumsum(np.append(1, n_words * has_words)), forest.set_members()
+        words, sets, bins = np.zeros(word_starts[-1], np.uint64), sets[has_words[sets]], bins[has_words[sets]]
         np.bitwise_or.at(words, word_starts[sets] + bins // 64, uint64(1) << (bins % 64).astype(np.uint64))
 
         steps = np.zeros(len(nodes), _STEP)
         steps["bins"], steps["left"] = used.searchsorted(nodes["feature"]) * BLOCK, forest.left * is_split
         steps["low"] = 1 - nodes["missing_left"]
         steps["width"] = (nodes["cut"] + nodes["missing_left"]) * ~is_set
-        steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1], 2**32 - 1
-        self.program = Program(steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64))
+        steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1] * has_words, (2**32 - 1) * has_words
+        steps["set"], steps["is_listed"][is_set] = nodes["cut"], ~has_words
+        lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False)
+        self.program = Program(
+            steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64), *lists
+        )
         self._n_used = len(used)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
@@ -45,6 +57,16 @@ class Walk:
 
     def _scratch(self) -> tuple[np.ndarray, ...]:
         return np.empty(BLOCK, np.int64), np.empty(self._n_used * BLOCK, np.int32), np.empty((2, BLOCK), np.uint32)
+
+
+@helper
+def is_member(starts: np.ndarray, bins: np.ndarray, number: int, bin: int) -> bool:
+    """Whether the set of that number lists a bin."""
+    low, high = starts[number], starts[number + 1]
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if bins[middle] <= bin else (low, middle)
+    return low < high and bins[low] == bin
 
 
 @helper
@@ -62,6 +84,8 @@ def _descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, movi
             bin = uint64(bins[step.bins + row])
             word = program.words[step.word + ((bin >> uint64(6)) & step.word_mask)]
             goes_left = uint64(bin - step.low < step.width) | (word >> (bin & uint64(63)))
+            if step.is_listed:
+                goes_left = uint64(is_member(program.set_starts, program.set_bins, step.set, int64(bin)))
             child = step.left + (~goes_left & uint64(1))
             at[row], moving[still] = child, row
             still += uint64(steps[child].left != 0)

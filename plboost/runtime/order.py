@@ -5,6 +5,7 @@ weight up to some evenly spaced probes, the counts are added, and the search goe
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,13 @@ class Ordered:
         self._below = None
         if weights is None:
             values.sort(kind=method)
+        elif len(values) and (weights[:-1] == 1).all():  # as in a condensed column; `argsort` takes 4 times as long
+            last, self._below = values[-1], np.arange(len(values) + 1)
+            values.sort(kind=method)
+            self._below[values.searchsorted(last, "right") :] += weights[-1] - 1
         else:
             order = values.argsort(kind=method)
-            values, self._below = values[order], np.concatenate([[0], np.cumsum(weights[order])])
+            values, self._below = values[order], np.concatenate([[0], weights[order].cumsum()])
         self._values, self._cluster = values, cluster
 
     @cached_property
@@ -37,32 +42,31 @@ class Ordered:
     @cached_property
     def extremes(self) -> np.ndarray:
         """The least value and the greatest."""
-        own = np.concatenate([self._values[:1], self._values[-1:]])
-        return np.sort(np.concatenate(self._cluster.gather(own)))[[0, -1]]
+        return union(*self._cluster.gather(np.concatenate([self._values[:1], self._values[-1:]])))[[0, -1]]
 
     def distinct(self, most: int) -> np.ndarray | None:
         """None if there are more than so many."""
-        values = self._values
-        changes = values[1:] != values[:-1]
-        own = np.append(values[:1], values[1:][changes]) if np.count_nonzero(changes) < most else None
+        sample = self._values[:: len(self._values) // (2 * most) + 1]  # it spares most columns a pass
+        own = _without_repeats(self._values) if len(_without_repeats(sample)) <= most else None
+        own = own if own is not None and len(own) <= most else None
         parts = [part for part in self._cluster.gather(own) if part is not None]
         if len(parts) < self._cluster.size:
             return None
-        distinct = np.unique(np.concatenate(parts))
+        distinct = union(*parts)
         return distinct if len(distinct) <= most else None
 
     def spans(self, values: np.ndarray) -> np.ndarray:
         """The weight below each of some values, and the weight at or below it."""
-        return self._cluster.sum(np.stack([self._own_weight(values, side) for side in ("left", "right")]))
+        return self._cluster.sum(np.array([self._own_weight(values, side) for side in ("left", "right")]))
 
     def before(self, values: np.ndarray) -> np.ndarray:
         """The greatest value below each of these, or the least of all if there is none."""
         own = self._take(self._values.searchsorted(values) - 1, self.extremes[0])
-        return np.max(self._cluster.gather(own), axis=0)
+        return reduce(np.maximum, self._cluster.gather(own))
 
     def after(self, values: np.ndarray) -> np.ndarray:
         """The least value above each of these, or the greatest of all if there is none."""
-        return np.min(self._cluster.gather(self._own_next(values, self.extremes[1])), axis=0)
+        return reduce(np.minimum, self._cluster.gather(self._own_next(values, self.extremes[1])))
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """The least value that has this much weight at or below it. Ranks are above 0."""
@@ -79,9 +83,22 @@ class Ordered:
         return self._take(self._values.searchsorted(values, "right"), default)
 
     def _take(self, positions: np.ndarray, default: Any) -> np.ndarray:
-        found, exist = np.full(len(positions), default), (positions >= 0) & (positions < len(self._values))
-        found[exist] = self._values[positions[exist]]
-        return found
+        if not len(self._values):
+            return np.full(len(positions), default)
+        return np.where(
+            (positions >= 0) & (positions < len(self._values)), self._values.take(positions, mode="clip"), default
+        )
+
+
+def union(*parts: np.ndarray) -> np.ndarray:
+    """The distinct values, sorted. For a few, `np.unique` takes several times as long."""
+    values = np.concatenate(parts)
+    values.sort()
+    return _without_repeats(values)
+
+
+def _without_repeats(ordered: np.ndarray) -> np.ndarray:
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 def quantiles(groups: Sequence[Ordered], share: float, cluster: Cluster) -> np.ndarray:

@@ -138,6 +138,16 @@ def above(_: Any, array: Any, threshold: Any) -> Any:
 
 
 @intrinsic
+def nonzero_bytes(_: Any, words: Any) -> Any:
+    """A uint64 with a bit for each byte."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.icmp_signed("!=", builder.bitcast(args[0], _BYTES), _BYTES(None)), I64)
+
+    return types.uint64(_words), build
+
+
+@intrinsic
 def pick(_: Any, values: Any, first: Any, places: Any, number: Any) -> Any:
     """The floats at `first` plus each of the 16 uint8 in that pack of `places`."""
 
