@@ -9,6 +9,7 @@ import polars as pl
 
 from plboost.api.fit import fit
 from plboost.index.gradient_index import FEWEST_SPARSE
+from plboost.runtime.selection import FEWEST_VALUES
 
 _N_ROWS = 600
 _DENSE = ["a", "b", "label"]
@@ -23,6 +24,14 @@ def warm_up() -> None:
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
+    # Long columns have short cuts of their own, with a form for each type of float.
+    values = np.random.default_rng(0).normal(size=FEWEST_VALUES)
+    fit(
+        pl.DataFrame({"a": values, "b": values.astype(np.float32), "y": values}),
+        "y",
+        n_estimators=1,
+        progress=False,
+    )
 
 
 def _fits() -> Iterator[tuple[str, dict[str, Any]]]:

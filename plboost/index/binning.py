@@ -16,7 +16,16 @@ from numba.extending import intrinsic
 from plboost.data.column import Column
 from plboost.data.schema import Cuts
 from plboost.index.thresholds import LEAST_KEY, LEAST_SPAN, Table, search_tables
-from plboost.runtime.intrinsics import I32, I64, element_pointer, pointer, prefetch_at, spread
+from plboost.runtime.intrinsics import (
+    I32,
+    I64,
+    comparison,
+    counter_below,
+    element_pointer,
+    pointer,
+    prefetch_at,
+    spread,
+)
 from plboost.runtime.jit import helper, inline
 from plboost.runtime.packs import stay_small
 
@@ -196,10 +205,6 @@ def _vector_at(builder: Any, start: Any, index: Any, element: Any, lanes: int) -
     return builder.bitcast(builder.gep(start, [index]), ir.VectorType(element, lanes).as_pointer())
 
 
-def _comparison(builder: Any, number: Any) -> Any:
-    return builder.fcmp_ordered if isinstance(number, types.Float) else builder.icmp_signed
-
-
 def _span_finder(lanes: int) -> Any:
     @intrinsic
     def find(_: Any, values: Any, row: Any, table: Any, n_spans: Any, span: Any, base: Any, bins: Any) -> Any:
@@ -207,7 +212,7 @@ def _span_finder(lanes: int) -> Any:
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
             start, row, thresholds, n_spans, span, base, out = args
-            compare, element = _comparison(builder, values.dtype), context.get_value_type(values.dtype)
+            compare, element = comparison(builder, values.dtype), context.get_value_type(values.dtype)
             own = builder.load(_vector_at(builder, start, row, element, lanes), align=1)
             wide, narrow = ir.VectorType(ir.IntType(values.dtype.bitwidth), lanes), ir.VectorType(I32, lanes)
             passed = cgutils.alloca_once_value(builder, wide(None))
@@ -227,18 +232,7 @@ def _span_finder(lanes: int) -> Any:
 
 
 _find_spans, _find_span = _span_finder(_LANES), _span_finder(1)
-
-
-@intrinsic
-def _count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
-    """How many of the `LEAST_SPAN` numbers at `table[start]` are less than a value, by one vector comparison."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        numbers = builder.load(_vector_at(builder, args[0], args[1], args[2].type, LEAST_SPAN), align=1)
-        below = _comparison(builder, value)("<", numbers, spread(builder, args[2], LEAST_SPAN))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LEAST_SPAN)), I64))
-
-    return types.int64(table, types.int64, table.dtype), build
+_count_below = counter_below(LEAST_SPAN)
 
 
 @inline

@@ -204,7 +204,7 @@ def index_by(
     parallel_map(
         lambda feature: builder.add(feature, cuts[feature], condense(columns[feature], rows)),
         range(len(cuts)),
-        n_threads,
+        builder.useful(n_threads),
     )
     return builder.finish(n_threads)
 
@@ -234,6 +234,10 @@ class _Builder:
         self._dense: dict[int, np.ndarray] = {}
         self._sparse: dict[int, SparseColumn] = {}
         self._defaults = np.full(len(columns), DENSE)
+
+    def useful(self, n_threads: int) -> int:
+        """How many of some threads are worth adding features on."""
+        return min(n_threads, 1 + self._n_rows // _ROWS_PER_THREAD)
 
     def add(self, feature: int, cuts: Cuts, condensed: Condensed) -> None:
         """Threads may add features at once, in any order."""

@@ -19,6 +19,7 @@ from numba import uint64
 
 from plboost.index.binning import BLOCK
 from plboost.index.groups import build_groups
+from plboost.runtime.intrinsics import is_narrow
 from plboost.runtime.jit import kernel
 from plboost.runtime.storage import Storage
 from plboost.runtime.team import Team
@@ -107,16 +108,20 @@ def transposed(page: Page, storage: Storage, n_threads: int) -> np.ndarray:
     by_row = storage.zeros((n_groups, page.n_rows, width), page.columns.dtype)
     step = max(BLOCK, (1 << 22) // max(1, len(page.columns)))
     starts = range(0, page.n_rows, step)
-    parallel_map(lambda start: _transpose(page.columns, start, start + step, by_row), starts, n_threads)
+    words = by_row.view(f"<u{4 * by_row.itemsize}")
+    parallel_map(lambda start: _transpose(page.columns, start, start + step, words), starts, n_threads)
     return by_row
 
 
 @kernel
-def _transpose(columns: np.ndarray, start: int, stop: int, by_row: np.ndarray) -> None:
-    width = by_row.shape[2]
+def _transpose(columns: np.ndarray, start: int, stop: int, words: np.ndarray) -> None:
+    """A word holds four features of a row."""
+    width, bits, last = words.shape[2], 8 if is_narrow(columns) else 16, len(columns) - 1
     for first in range(start, min(stop, columns.shape[1]), 512):
-        for feature in range(len(columns)):
-            bins = columns[feature][first : min(first + 512, stop)]
-            rows, place = by_row[feature // width][first:], uint64(feature % width)
-            for i in range(len(bins)):
-                rows[i, place] = bins[i]
+        for word in range(last // 4 + 1):
+            a, b = columns[4 * word][first : min(first + 512, stop)], columns[min(4 * word + 1, last)][first:]
+            c, d = columns[min(4 * word + 2, last)][first:], columns[min(4 * word + 3, last)][first:]
+            rows, place = words[word // width][first:], uint64(word % width)
+            kept = ~uint64(0) >> uint64(64 - bits * min(4, len(columns) - 4 * word))
+            for i in range(len(a)):
+                rows[i, place] = uint64(a[i] | b[i] << bits | c[i] << 2 * bits | d[i] << 3 * bits) & kept

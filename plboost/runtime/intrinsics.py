@@ -95,18 +95,27 @@ def float_of(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), lambda _c, builder, _s, args: builder.bitcast(args[0], ir.DoubleType())
 
 
-@intrinsic
-def count_below(_: Any, table: Any, start: Any, value: Any) -> Any:
-    """How many of the 16 numbers at `table[start]` are less than a value, by one vector comparison."""
+def comparison(builder: Any, number: Any) -> Any:
+    return builder.fcmp_ordered if isinstance(number, types.Float) else builder.icmp_signed
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(args[2].type, 16)
-        numbers = builder.load(builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer()), align=1)
-        compare = builder.fcmp_ordered if isinstance(value, types.Float) else builder.icmp_signed
-        below = builder.bitcast(compare("<", numbers, spread(builder, args[2], 16)), ir.IntType(16))
-        return builder.ctpop(builder.zext(below, I64))
 
-    return types.int64(table, types.int64, table.dtype), build
+def counter_below(lanes: int) -> Any:
+    @intrinsic
+    def count(_: Any, table: Any, start: Any, value: Any) -> Any:
+        """How many of the `lanes` numbers at `table[start]` are less than a value, by one vector comparison."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = ir.VectorType(args[2].type, lanes)
+            numbers = builder.load(builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer()), align=1)
+            below = comparison(builder, value)("<", numbers, spread(builder, args[2], lanes))
+            return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(lanes)), I64))
+
+        return types.int64(table, types.int64, table.dtype), build
+
+    return count
+
+
+count_below = counter_below(16)
 
 
 @intrinsic

@@ -9,6 +9,8 @@ import pytest
 import seams
 from numpy.testing import assert_array_equal
 
+from plboost.index import condensing
+
 N = 2600
 INTEGERS = [pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64]
 NUMBERS = [pl.Boolean, *INTEGERS, pl.Float32, pl.Float64]
@@ -75,9 +77,32 @@ def test_columns_that_are_mostly_one_value(dtype, common, max_bin):
     assert_index_holds(seams.index_of(in_chunks(series), max_bin), [series])
 
 
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64, pl.Int16, pl.Boolean, pl.Date])
+@pytest.mark.parametrize(
+    ("common", "has_nulls"), [(0, False), (0, True), (17, False), (np.nan, False), (None, True)]
+)
+def test_condensing_a_column_changes_neither_cuts_nor_bins(dtype, common, has_nulls, monkeypatch):
+    rng, n_rows = np.random.default_rng(0), 6000
+    rare = rng.choice([*([None] * 50 if has_nulls else []), -0.0, *range(-400, 400)], n_rows)
+    values = pl.Series("x", np.where(rng.random(n_rows) < 0.1, rare, common).tolist(), pl.Float64, strict=False)
+    series = values.cast(dtype) if dtype.is_float() else values.cast(pl.Int32, strict=False).cast(dtype)
+    rows = rng.random(n_rows) < 0.8
+    weighed = {"rows": rows, "weights": rng.integers(1, 9, rows.sum()).astype(float)}
+    cases = [(series, {}), (in_chunks(series), weighed), (series, {"sparse_threshold": 0.2, "max_bin": 9})]
+    assert len(condensing.condense(seams.columns_of(series)[0], None).column) < n_rows / 8
+    found = [seams.index_of(own, **given) for own, given in cases]
+    monkeypatch.setattr(condensing, "_FEWEST_ROWS", n_rows + 1)
+    for index, (own, given) in zip(found, cases, strict=True):
+        whole = seams.index_of(own, **given)
+        assert index.cuts[0].feature == whole.cuts[0].feature
+        assert_array_equal(index.cuts[0].points, whole.cuts[0].points)
+        assert_array_equal(index.hits, whole.hits)
+        assert_array_equal(index.bins(0), whole.bins(0))
+
+
 def test_every_length_of_the_search():
-    series = pl.Series("x", np.arange(-1, 600) / 2)
-    for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257]:
+    series = pl.Series("x", np.arange(-1, 2100) / 2)
+    for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257, 511, 512, 1023, 1024]:
         cuts = [seams.number_cuts("x", np.arange(n_points, dtype=float))]
         assert_index_holds(seams.binned_by(cuts, series), [series])
 
@@ -167,13 +192,3 @@ def test_thresholds_in_one_unit_against_times_in_another(trained, given):
 def test_labels_match_by_text_and_unseen_ones_are_missing(dtype):
     series = random_series(dtype)
     assert_index_holds(seams.binned_by([seams.label_cuts("x", LABELS[::2])], in_chunks(series)), [series])
-
-
-@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64, pl.Int32])
-@pytest.mark.parametrize("common", [0, None])
-def test_a_column_that_is_mostly_one_value(dtype, common):
-    is_rare = pl.Series(np.random.default_rng(1).random(N) < 0.15)
-    series = pl.select(x=pl.when(is_rare).then(random_series(dtype)).otherwise(pl.lit(common, dtype)))["x"]
-    index = seams.index_of(series)
-    assert index.cuts[0].n_bins > 200
-    assert_array_equal(index.bins(0), naive.bins(index.cuts[0], series))

@@ -9,6 +9,8 @@ import pytest
 import seams
 from numpy.testing import assert_array_equal
 
+from plboost.runtime.selection import around, differing
+
 N = 1500
 TINY, HUGE = 5e-324, np.finfo(float).max
 SAMPLES = {
@@ -41,6 +43,51 @@ def test_cuts_divide_the_values_as_the_reference_does(name, is_weighted):
         ends = [bisect.bisect_right(distinct, point) for point in cuts.points.tolist()]
         assert ends == naive.bin_ends(values, weights if is_weighted else 1, max_bin - 1)
         assert cuts.n_bins <= max_bin
+
+
+LONG = 40_000
+LONG_SAMPLES = {
+    "smooth": lambda rng: rng.normal(size=LONG),
+    "float32 with ties": lambda rng: (1000 + rng.normal(size=LONG)).astype(np.float32),
+    "sorted": lambda rng: np.sort(rng.random(LONG, np.float32)),
+    "skewed": lambda rng: rng.lognormal(sigma=4, size=LONG),
+    "gaps": lambda rng: rng.normal(size=LONG) + 1000 * (np.arange(LONG) % 4 == 1) * rng.integers(1, 3, LONG),
+    "infinities": lambda rng: np.where(
+        rng.random(LONG) < 0.002, rng.choice([-np.inf, np.inf], LONG), rng.random(LONG)
+    ),
+    "one heavy value": lambda rng: rng.normal(size=LONG) * (rng.random(LONG) < 0.9),
+    "a heavy top": lambda rng: rng.normal(size=LONG).clip(max=2.6),
+    "a bin each": lambda rng: (np.arange(LONG) % 1000).astype(float),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SAMPLES)
+def test_long_columns_get_the_cuts_of_a_full_sort(name):
+    series = pl.Series("x", LONG_SAMPLES[name](np.random.default_rng(0)))
+    for max_bin in (3, 5, 33, 256, 1001):
+        sorted_with_weights = seams.cuts_of(series, max_bin, np.full(LONG, 2))
+        assert_array_equal(seams.cuts_of(series, max_bin).points, sorted_with_weights.points)
+
+
+@pytest.mark.parametrize("name", ["smooth", "float32 with ties", "sorted", "infinities"])
+def test_a_few_of_the_values_hold_each_rank_and_the_next_value(name):
+    values, positions = LONG_SAMPLES[name](np.random.default_rng(0)), np.array([0, 7, 8, 20_000, LONG - 500])
+    near, places = around(values, positions)
+    ordered = np.sort(values)
+    assert len(near) < LONG / 10
+    assert_array_equal(near[places], ordered[positions])
+    assert_array_equal(*(each[each.searchsorted(near[places], "right")] for each in (near, ordered)))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f4", "i8"])
+def test_finding_the_values_that_differ(dtype):
+    rng = np.random.default_rng(0)
+    for length in (0, 1, 7, 63, 64, 65, 1000):
+        values = np.where(rng.random(length) < 0.3, rng.choice([0, 257, 65537], length), 1).astype(dtype)
+        expected = np.flatnonzero(values != 1)
+        assert_array_equal(differing(values, 1, len(expected)), expected)
+        assert not len(expected) or differing(values, 1, len(expected) - 1) is None
+    assert differing(np.zeros(1000, dtype), 1, 10) is None
 
 
 def test_cuts_lie_half_way_between_quantiles():

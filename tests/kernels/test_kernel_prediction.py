@@ -113,3 +113,20 @@ def test_every_cut_of_a_feature_with_more_than_a_byte_of_them(kind, missing_left
     with seams.open_method(kind, forest, pl.Series("c_many", [*range(801), None])) as (method, readers):
         method.add_scores(readers, 0, 802, scores)
     assert scores[0].tolist() == [*range(801), 0 if missing_left else 800]
+
+
+def test_small_sets_of_very_many_labels_take_little_memory():
+    labels, rng = [f"{k:05}" for k in range(60_000)], np.random.default_rng(0)
+    sets = [np.sort(1 + rng.choice(40, size, replace=False)) * 1499 for size in rng.integers(0, 20, 300)]
+    stumps = [[{"feature": 0, "left": 1, "set": own}, {"value": 1}, {"value": 0}] for own in sets]
+    forest = seams.forest_of([seams.label_cuts("x", labels)], stumps)
+    bins = np.append(np.arange(1, 41) * 1499, [1, 1500, 60_000])
+    series, expected = (
+        pl.Series("x", [*(labels[bin - 1] for bin in bins), None]),
+        sum(np.isin([*bins, 0], own) for own in sets),
+    )
+    for kind in (Sweep, Walk):
+        with seams.open_method(kind, forest, series) as (method, readers):
+            method.add_scores(readers, 0, len(series), scores := np.zeros((1, len(series))))
+        assert_array_equal(scores[0], expected)
+    assert sum(array.nbytes for array in method.program) < 3 * (forest.nodes.nbytes + forest.set_bins.nbytes)
