@@ -75,7 +75,7 @@ class Column(Placed):
     def read(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A copy of the values, and a mask of those that are not missing. `rows` is a mask too."""
         values, present = self.view(rows)
-        return np.require(values, requirements="CW"), present
+        return np.require(values, requirements=["C", "W"]), present
 
     def view(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """As `read`, but the values of a single chunk stay where they are, and cannot be written."""

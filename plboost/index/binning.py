@@ -83,7 +83,7 @@ class Binner:
         chunks: list[tuple[int, ...]] = []
         for column, table in zip(columns, tables, strict=True):
             if table is None:
-                readers.append((_EMPTY,) * len(_READER))
+                readers.append((_EMPTY,) * (_READER.itemsize // 8))
             else:
                 own = column.chunks()
                 readers.append((*_LOADS[column.dtype], column.stride, len(chunks), len(own), *table[1:]))

@@ -32,7 +32,10 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     if column.kind in ("label", "empty") or len(column) < _FEWEST_ROWS:
         return whole
     values, present = column.slice(len(column) // 2, _PROBES).view()
-    common, count = Counter(np.where(present, values, None).tolist()).most_common(1)[0]  # type: ignore[call-overload]
+    probes = Counter(
+        value if is_there else None for value, is_there in zip(values.tolist(), present.tolist(), strict=True)
+    )
+    ((common, count),) = probes.most_common(1)
     if _PROBES - count > _PROBES // _SHARE:
         return whole
     values, present = column.view(rows)

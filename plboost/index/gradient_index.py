@@ -293,7 +293,7 @@ class _Builder:
 def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) -> np.ndarray:
     """Fill in the bins of the rows that a mask selects, and return how many are in each."""
     readers, _owners = Binner([cuts]).bind([column])
-    selected = np.empty(0, bool) if rows is None else np.require(rows, bool, "CW")
+    selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
     scratch, tallies = (
         (np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)),
         np.zeros((cuts.n_bins, _TALLIES), np.int64),

@@ -116,5 +116,5 @@ def test_offsets_past_32_bits_in_a_page():
     n_rows, first = 2**27 + 1, 2**27 - 99
     columns, by_row = untouched((33, n_rows)), untouched((2, n_rows, 20))
     columns[:, first:] = np.random.default_rng(0).integers(1, 256, (33, 100))
-    _transpose(columns, first, n_rows, by_row)
+    _transpose(columns, first, n_rows, by_row.view(np.uint32))
     assert np.array_equal(np.hstack(by_row[:, first:])[:, :33].T, columns[:, first:])
