@@ -21,6 +21,7 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import PassManager
 from numba.extending import intrinsic
 
+from plboost.runtime.calls import pass_by_address
 from plboost.runtime.lowering import KernelLowering
 
 _IS_KNOWN_NUMBA = numba.version_info.short in [(0, 68)]
@@ -79,6 +80,7 @@ class KernelCompiler(Compiler):
         self.state.library.enable_object_caching()
         if _IS_KNOWN_NUMBA:
             self.state.typingctx = _quick_typing(self.state.typingctx)
+            pass_by_address(self.state.targetctx)
         was_collecting = gc.isenabled()
         gc.disable()  # millions of objects are made, and each full collection would visit all of the process's
         try:

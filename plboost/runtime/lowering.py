@@ -15,8 +15,8 @@ from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
 from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import get_definition, guard
 from numba.core.lowering import Lower
-from numba.core.pythonapi import NativeValue, PythonAPI
-from numba.np.numpy_support import as_dtype
+
+from plboost.runtime.calls import Unboxing, call_helper, new_slot
 
 
 class _Lower(Lower):
@@ -44,7 +44,7 @@ class _Lower(Lower):
         return cgutils.alloca_once(self.builder, lltype, name=name)
 
     def create_cpython_wrapper(self, release_gil: bool = False) -> None:
-        self.context.get_python_api = functools.partial(_Unboxing, self.context)  # the context is this function's
+        self.context.get_python_api = functools.partial(Unboxing, self.context)  # the context is this function's
         super().create_cpython_wrapper(release_gil)
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
@@ -53,13 +53,38 @@ class _Lower(Lower):
         return super().lower_binop(resty, expr, op)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
-        if expr.op != "getiter" or resty != types.range_iter64_type or not self._has_no_step(expr.value):
-            return super().lower_expr(resty, expr)
-        builder, iterator = self.builder, self.context.make_helper(self.builder, resty)
-        start, iterator.stop, iterator.step = cgutils.unpack_tuple(builder, self.loadvar(expr.value.name), 3)
-        iterator.iter = cgutils.alloca_once_value(builder, start)
-        iterator.count = cgutils.alloca_once_value(builder, self._positive(builder.sub(iterator.stop, start)))
-        return iterator._getvalue()
+        if expr.op == "getiter" and resty == types.range_iter64_type and self._has_no_step(expr.value):
+            return self._start_loop(*cgutils.unpack_tuple(self.builder, self.loadvar(expr.value.name), 3))
+        if expr.op == "iternext" and self.typeof(expr.value.name) == types.range_iter64_type:
+            return self._next_turn(*cgutils.unpack_tuple(self.builder, self.loadvar(expr.value.name), 4))
+        if expr.op in ("pair_first", "pair_second"):
+            return self.builder.extract_value(self.loadvar(expr.value.name), int(expr.op == "pair_second"))
+        return super().lower_expr(resty, expr)
+
+    def _start_loop(self, start: Any, stop: Any, step: Any) -> Any:
+        builder = self.builder
+        at, count = new_slot(builder, start.type), new_slot(builder, start.type)
+        builder.store(start, at)
+        builder.store(self._positive(builder.sub(stop, start)), count)
+        return cgutils.pack_struct(builder, [at, stop, step, count])
+
+    def _next_turn(self, at: Any, stop: Any, step: Any, count: Any) -> Any:
+        builder = self.builder
+        value, left = builder.load(at), builder.load(count)
+        builder.store(builder.add(value, step, flags=["nsw"]), at)
+        builder.store(builder.sub(left, left.type(1), flags=["nsw"]), count)
+        return cgutils.pack_struct(builder, [value, builder.icmp_signed(">", left, left.type(0))])
+
+    def _lower_call_normal(self, kind: Any, expr: Any, signature: Any) -> Any:
+        is_range = signature.return_type == types.range_state64_type and len(signature.args) < 3
+        is_range = is_range and getattr(kind, "typing_key", None) is range
+        is_helper = isinstance(kind, types.Dispatcher) and not isinstance(signature.return_type, types.Optional)
+        if not is_range and not is_helper:
+            return super()._lower_call_normal(kind, expr, signature)
+        values = self.fold_call_args(kind, signature, expr.args, expr.vararg, expr.kws)
+        if is_helper:
+            return call_helper(self.context, self.builder, kind.dispatcher.overloads[signature.args], values)
+        return cgutils.pack_struct(self.builder, [values[0].type(0), *values, values[0].type(1)][-3:])
 
     def _has_no_step(self, span: Any) -> bool:
         call = guard(get_definition, self.func_ir, span)
@@ -111,6 +136,8 @@ class _Lower(Lower):
         return fields, builder.gep(data, [functools.reduce(builder.add, offsets)]), shape[len(places) :]
 
     def _wrapped(self, at: Any, length: Any) -> Any:
+        if getattr(at, "constant", -1) >= 0:
+            return at
         return self.builder.select(self.builder.icmp_signed("<", at, at.type(0)), self.builder.add(at, length), at)
 
     def _bound(self, at: Any, length: Any) -> Any:
@@ -133,31 +160,6 @@ class _Lower(Lower):
 
     def _as(self, variable: Any, kind: Any) -> Any:
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
-
-
-class _Unboxing(PythonAPI):
-    """Numba's checks of arrays, with a branch and a message for each argument instead of each array in it."""
-
-    _is_nested = False
-
-    def to_native_value(self, kind: Any, given: Any) -> Any:
-        is_nested, self._is_nested = self._is_nested, True
-        native = self._array(kind, given) if isinstance(kind, types.Array) else super().to_native_value(kind, given)
-        self._is_nested = is_nested
-        if not is_nested and isinstance(kind, types.Array | types.BaseTuple):
-            with self.builder.if_then(native.is_error, likely=False):
-                self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
-        return native
-
-    def _array(self, kind: Any, given: Any) -> Any:
-        builder, model = self.builder, self.context.data_model_manager[kind]
-        with builder.goto_entry_block():
-            slot = builder.alloca(model.get_value_type())
-        status = self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
-        fields = builder.load(slot)
-        size = model.get(builder, fields, "itemsize")
-        is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
-        return NativeValue(fields, is_error=builder.or_(cgutils.is_not_null(builder, status), is_other_size))
 
 
 def _axes(index: Any) -> tuple[Any, ...]:

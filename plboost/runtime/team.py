@@ -22,6 +22,7 @@ from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from plboost.runtime.calls import lasting_load
 from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, pause, yield_core
 from plboost.runtime.jit import Compiled, helper, kernel
 
@@ -102,7 +103,7 @@ def task(function: Compiled) -> Compiled:
             entry.linkage = "internal"
             inner = ir.IRBuilder(entry.append_basic_block())
             address, number, thread = entry.args
-            loaded = inner.load(inner.inttoptr(address, stored.type), typ=args[0].type)
+            loaded = lasting_load(inner, inner.inttoptr(address, stored.type), args[0].type)
             values = [number, thread, *cgutils.unpack_tuple(inner, loaded)]
             status, _ = context.call_internal_no_propagate(inner, compiled.fndesc, called, values)
             inner.ret(inner.zext(status.is_error, I32))
