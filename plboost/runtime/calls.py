@@ -46,11 +46,20 @@ def new_slot(builder: Any, kind: Any) -> Any:
         return builder.alloca(kind)
 
 
-def lasting_load(builder: Any, address: Any, kind: Any) -> Any:
+def _lasting_load(builder: Any, address: Any, kind: Any) -> Any:
     """Load what stays unchanged until the function returns, so that its parts can be passed on without a copy."""
     value = builder.load(address, typ=kind)
     value.lasting_address = address
     return value
+
+
+def _origin(value: Any, path: list[int]) -> tuple[Any, list[int]]:
+    """Where the part of a value at some path first came from, and its path in there."""
+    if isinstance(value, ir.ExtractValue):
+        return _origin(value.aggregate, [*value.indices, *path])
+    if isinstance(value, ir.InsertValue) and path and len(value.indices) == 1:
+        return _origin(value.value, path[1:]) if value.indices[0] == path[0] else _origin(value.aggregate, path)
+    return value, path
 
 
 class _ByAddress:
@@ -61,37 +70,46 @@ class _ByAddress:
         return self._kind.as_pointer()
 
     def as_argument(self, builder: Any, value: Any) -> Any:
-        whole, path = value, []
-        while isinstance(whole, ir.ExtractValue):
-            whole, path = whole.aggregate, [*whole.indices, *path]
+        whole, path = _origin(value, [])
         if hasattr(whole, "lasting_address"):
             return cgutils.gep_inbounds(builder, whole.lasting_address, 0, *path)
         builder.store(value, copy := new_slot(builder, self._kind))
         return copy
 
     def from_argument(self, builder: Any, address: Any) -> Any:
-        return lasting_load(builder, address, self._kind)
+        return _lasting_load(builder, address, self._kind)
 
 
 class Unboxing(PythonAPI):
-    """Numba's checks of arrays, with a branch and a message for each argument instead of each array in it."""
-
-    _is_nested = False
+    """Arrays and named tuples go straight into their place, with one message for each argument that fails."""
 
     def to_native_value(self, kind: Any, given: Any) -> Any:
-        is_nested, self._is_nested = self._is_nested, True
-        native = self._array(kind, given) if isinstance(kind, types.Array) else super().to_native_value(kind, given)
-        self._is_nested = is_nested
-        if not is_nested and isinstance(kind, types.Array | types.BaseTuple):
-            with self.builder.if_then(native.is_error, likely=False):
-                self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
-        return native
+        if not isinstance(kind, types.Array | types.BaseNamedTuple):
+            return super().to_native_value(kind, given)
+        builder, value_type = self.builder, self.context.get_value_type(kind)
+        is_error = self._fill(slot := new_slot(builder, value_type), kind, given)
+        with builder.if_then(is_error, likely=False):
+            self.err_set_string("PyExc_TypeError", "a kernel was given another type of array than before")
+        return NativeValue(_lasting_load(builder, slot, value_type), is_error=is_error)
 
-    def _array(self, kind: Any, given: Any) -> Any:
-        builder, model = self.builder, self.context.data_model_manager[kind]
-        slot = new_slot(builder, model.get_value_type())
-        status = self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
-        fields = builder.load(slot)
-        size = model.get(builder, fields, "itemsize")
-        is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
-        return NativeValue(fields, is_error=builder.or_(cgutils.is_not_null(builder, status), is_other_size))
+    def _fill(self, slot: Any, kind: Any, given: Any) -> Any:
+        """Returns whether it failed."""
+        builder = self.builder
+        if isinstance(kind, types.Array):
+            status = self.numba_array_adaptor(given, builder.bitcast(slot, self.voidptr))
+            at = self.context.data_model_manager[kind].get_field_position("itemsize")
+            size = builder.load(cgutils.gep_inbounds(builder, slot, 0, at))
+            is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
+            return builder.or_(cgutils.is_not_null(builder, status), is_other_size)
+        if not isinstance(kind, types.BaseNamedTuple):
+            native = super().to_native_value(kind, given)
+            builder.store(native.value, slot)
+            return native.is_error
+        is_error = cgutils.alloca_once_value(builder, cgutils.true_bit)
+        with builder.if_then(builder.icmp_signed("==", self.tuple_size(given), self.py_ssize_t(len(kind)))):
+            failures = [
+                self._fill(cgutils.gep_inbounds(builder, slot, 0, at), field, self.tuple_getitem(given, at))
+                for at, field in enumerate(kind)
+            ]
+            builder.store(functools.reduce(builder.or_, failures), is_error)
+        return builder.load(is_error)

@@ -22,7 +22,6 @@ from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.runtime.calls import lasting_load
 from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, pause, yield_core
 from plboost.runtime.jit import Compiled, helper, kernel
 
@@ -98,13 +97,17 @@ def task(function: Compiled) -> Compiled:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             builder.function.attributes.add("optsize")  # what hands out tasks has no long loops to unroll
             # The arguments stay on the caller's stack, which outlives the job.
-            stored = cgutils.alloca_once_value(builder, args[0])
+            packer = context.get_arg_packer(packed.types)
+            fields = cgutils.pack_struct(
+                builder, packer.as_arguments(builder, cgutils.unpack_tuple(builder, args[0]))
+            )
+            stored = cgutils.alloca_once_value(builder, fields)
             entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("task"))
             entry.linkage = "internal"
             inner = ir.IRBuilder(entry.append_basic_block())
             address, number, thread = entry.args
-            loaded = lasting_load(inner, inner.inttoptr(address, stored.type), args[0].type)
-            values = [number, thread, *cgutils.unpack_tuple(inner, loaded)]
+            loaded = inner.load(inner.inttoptr(address, stored.type), typ=fields.type)
+            values = [number, thread, *packer.from_arguments(inner, cgutils.unpack_tuple(inner, loaded))]
             status, _ = context.call_internal_no_propagate(inner, compiled.fndesc, called, values)
             inner.ret(inner.zext(status.is_error, I32))
             context.add_linking_libs([compiled.library])

@@ -1,6 +1,7 @@
 """The compiler's short cuts mean what Python and NumPy mean."""
 
 import gc
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -82,3 +83,57 @@ def test_a_helper_that_a_kernel_has_specialised_still_serves_other_callers():
     values = np.arange(4.0)
     assert kernel(lambda values: last(values, values, 2.0))(values) == 6
     assert numba.njit(lambda values: last(values, values[:3], 5.0))(values) == 10
+
+
+class Inner(NamedTuple):
+    values: np.ndarray
+    is_on: bool
+
+
+class Outer(NamedTuple):
+    first: Inner
+    weight: float
+    second: Inner
+    nothing: None
+
+
+@helper
+def total_of(inner):
+    return inner.values[-1] + len(inner.values) if inner.is_on else 0
+
+
+@helper
+def both(a, b):
+    return 1000 * total_of(a) + total_of(b)
+
+
+@kernel
+def pass_on(outer, out):
+    chosen, pair = outer.first, (outer.second, outer.first)
+    out[0], out[1] = both(outer.first, outer.second) * outer.weight, both(pair[0], pair[1])
+    for turn in range(2, 5):
+        made = Inner(outer.second.values[:turn], turn != 3)
+        out[turn], chosen = both(chosen, made), made
+
+
+def test_named_tuples_reach_helpers_whole():
+    outer, out = Outer(Inner(np.arange(3), True), 0.5, Inner(np.arange(10, 17), True), None), np.zeros(5)
+    call = pinned(pass_on)
+    call(outer, out)
+    assert out.tolist() == [2511.5, 23005, 5013, 13000, 17]
+    for wrong in (outer[:3], outer._replace(second=Inner([1], True)), outer._replace(first=()), None):
+        with pytest.raises(TypeError):
+            call(wrong, out)
+
+
+def test_an_error_passes_through_helpers():
+    @helper
+    def refuse(x):
+        if x < 0:
+            raise ValueError("negative")
+
+    middle = helper(lambda x: refuse(x))
+    outer = kernel(lambda x: (middle(x), x)[1])
+    assert outer(1) == 1
+    with pytest.raises(ValueError, match="negative"):
+        outer(-1)
