@@ -11,8 +11,9 @@ from plboost.errors import DataError
 from plboost.options import Metric, Options
 
 if TYPE_CHECKING:
-    from plboost.api.cv import CrossValidation, Gap, Keep
+    from plboost.api.cv import CrossValidation, Keep
     from plboost.api.dataset import Dataset
+    from plboost.api.folds import Gap
     from plboost.api.model import Model
     from plboost.api.outputs import Output
 

@@ -1,35 +1,32 @@
 """Cross-validation: an ordinary fit for each fold, and what it makes of the rows that it never saw."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Unpack, cast
+from numbers import Integral
+from typing import Any, Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from plboost.api.fit import settle
+from plboost.api.folds import Folds, Gap, before
 from plboost.api.frames import select_names
 from plboost.api.inputs import read_inputs
 from plboost.api.model import Model
 from plboost.api.outputs import NAME, Output, check_output
 from plboost.api.roles import Target, plain_name
 from plboost.api.sources import as_source
-from plboost.data.column import TIME_KINDS, Column
 from plboost.data.examples import OFFSETS, SPLITS, Examples
 from plboost.errors import DataError, OptionError, listing
 from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
 from plboost.options import Options, with_defaults
 from plboost.training import fit as training
-from plboost.training.holdout import holds_out, population_of, too_few
+from plboost.training.holdout import holds_out
 from plboost.training.prepared import Inputs, prepare
 from plboost.training.problem import Problem, pose
 from plboost.training.rehearsal import rehearse
 
-Gap = float | timedelta | str
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
 
 _SCORES = pl.Schema({"fold": pl.Int64(), "metric": pl.String(), "value": pl.Float64()})
@@ -52,13 +49,6 @@ class CrossValidation:
         summary = self.scores.group_by("metric", maintain_order=True).agg(mean=value.mean(), sd=value.std())
         metrics = "".join(f", {name}={mean:.4g} +/- {sd:.2g}" for name, mean, sd in summary.rows())
         return f"CrossValidation(folds={len(self.models)}{metrics})"
-
-
-class _Fold(NamedTuple):
-    """Two masks over all rows."""
-
-    train: np.ndarray
-    held: np.ndarray
 
 
 def cv(
@@ -102,7 +92,7 @@ def cv(
     if given.get("objective", "auto") == "auto":  # a fold's rows alone could suggest another
         each_fit["objective"] = problem.objective.name
     examples = everything if counted is None else everything.where(counted)
-    division = _Division(examples, bool(problem.target.classes), int(folds), gap, given, columns)
+    division = Folds(examples, bool(problem.target.classes), int(folds), gap, with_defaults(given)["seed"], columns)
     for number, fold in enumerate(division):
         _check_fold(problem, examples.where(fold.train), examples.where(fold.held), number)
 
@@ -117,33 +107,6 @@ def cv(
         predictions.append(models[-1].predict(sources.filter(fold.held), output))
     table = pl.DataFrame(scores, _SCORES, orient="row")
     return CrossValidation(table, models, pl.DataFrame(columns.to_dict() | _in_row_order(division, predictions)))
-
-
-class _Division:
-    """The folds. Their masks are made when asked for, since there may be as many folds as rows."""
-
-    def __init__(
-        self, rows: Examples, has_classes: bool, n_folds: int, gap: Gap | None, given: Options, kept: pl.DataFrame
-    ) -> None:
-        population = population_of(rows, has_classes, _ties(kept, rows.rows))
-        self._rows, self._gap, self._times = rows, gap, population.times
-        self._first = int(self._times is not None)  # the first period is only trained on
-        n_parts = n_folds + self._first
-        if n_parts <= len(rows):
-            seed = with_defaults(given)["seed"]
-            self._parts = population.periods(np.ones(n_parts)) if self._first else population.deal(n_parts, seed)
-        if n_parts > len(rows) or len(np.unique(self._parts)) < n_parts:
-            raise too_few(rows, population, f"`folds={n_folds}`", f"{n_parts} parts")
-        self._n_parts = n_parts
-
-    def __iter__(self) -> Iterator[_Fold]:
-        for part in range(self._first, self._n_parts):
-            held = self._parts == part
-            train = ~held
-            if self._times is not None:
-                start = self._times[held].min().item()
-                train = self._times < _before(start, self._gap, self._rows.roles["split_time"])
-            yield _Fold(self._rows.spread(train), self._rows.spread(held))
 
 
 def _check_arguments(folds: Any, gap: Any, output: Output, given: Options) -> None:
@@ -178,7 +141,7 @@ def _rehearse(given: Options, gap: Gap | None, output: Output, outline: Inputs) 
     names = [problem.objective.name for problem in rehearse(outline, given)]
     check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
     if "split_time" in outline.train.roles:
-        _before(0, gap, outline.train.roles["split_time"])
+        before(0, gap, outline.train.roles["split_time"])  # for its errors
 
 
 def _survey(inputs: Inputs, given: Options) -> tuple[Problem, np.ndarray | None]:
@@ -191,46 +154,6 @@ def _survey(inputs: Inputs, given: Options) -> tuple[Problem, np.ndarray | None]
 
 def _check_targets(problem: Problem, rows: Examples) -> None:
     problem.objective.check(problem.target.encode(rows), [column.name for column in rows.targets])
-
-
-def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:
-    """Which copy of a row goes to which fold is nothing to the models, but an id beside it would show it."""
-    if not (kept := kept.drop(pl.selectors.object())).width:
-        return []
-    return [kept.hash_rows().to_numpy()[slice(None) if rows is None else rows]]
-
-
-def _before(start: float, gap: Gap | None, column: Column) -> Any:
-    """The value that is `gap` before another, in a column's own units: rounded up, if it holds integers."""
-    if gap is None:
-        return start
-    if column.kind not in TIME_KINDS:
-        if isinstance(gap, bool) or not isinstance(gap, Real) or not 0 <= float(gap) < math.inf:
-            raise OptionError(
-                f"`gap` must be a number of 0 or more, since {column.name!r} holds numbers, not {gap!r}"
-            )
-        return np.float64(start) - gap if isinstance(start, float) else start - math.floor(gap)
-    nanoseconds = _nanoseconds(gap, int(start) * column.tick, column.zone)
-    if nanoseconds is None or nanoseconds < 0:
-        raise OptionError(
-            f"`gap` must be a timedelta or a text such as '7d' or '1mo', and not negative, since {column.name!r} "
-            f"holds times, not {gap!r}"
-        )
-    return start - nanoseconds // column.tick
-
-
-def _nanoseconds(gap: Gap, end: int, zone: str | None) -> int | None:
-    """The length of a gap that ends at an instant: those of days and months depend on the calendar."""
-    if isinstance(gap, timedelta):
-        return gap // timedelta(microseconds=1) * 1000
-    if not isinstance(gap, str) or gap.startswith("-"):
-        return None
-    unit, tick = ("ns", 1) if abs(end) < 2**62 else ("ms", 10**6)
-    instant = pl.Series([end // tick]).cast(pl.Datetime(unit, zone))  # type: ignore[arg-type]
-    try:
-        return int(end // tick - instant.dt.offset_by(f"-{gap}").to_physical().item()) * tick
-    except pl.exceptions.PolarsError:
-        return None
 
 
 def _check_fold(problem: Problem, train: Examples, held: Examples, fold: int) -> None:
@@ -250,7 +173,7 @@ def _check_fold(problem: Problem, train: Examples, held: Examples, fold: int) ->
             raise DataError(f"in the rows that fold {fold} {purpose}: {error}") from error
 
 
-def _in_row_order(division: _Division, predictions: list[pl.Series]) -> dict[str, pl.Series]:
+def _in_row_order(division: Folds, predictions: list[pl.Series]) -> dict[str, pl.Series]:
     held = [np.flatnonzero(fold.held) for fold in division]
     rows, n_rows = np.concatenate(held), len(next(iter(division)).held)
     places = np.full(n_rows, -1)

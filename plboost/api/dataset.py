@@ -88,7 +88,7 @@ class Dataset:
                 f"another `{changed}` needs another index, but the dataset was loaded from a file, and its source "
                 "is gone\n\nLeave it out, or make a dataset with it from the frame."
             )
-        data = prepare(read_inputs(source, self._target, options)[0], options)
+        data = prepare(read_inputs(source, self._target, options).inputs, options)
         data.indexes  # noqa: B018  (built now, so that fits from several threads share it)
         self._data = data
         return data

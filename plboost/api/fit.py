@@ -41,5 +41,5 @@ def settle(options: Mapping[str, Any]) -> Options:
 
 
 def read_and_fit(data: Any, target: Target, given: Options, cluster: Cluster = ALONE) -> Ensemble:
-    inputs = read_inputs(data, target, given, partial(rehearse, given=given), cluster=cluster)[0]
+    inputs = read_inputs(data, target, given, partial(rehearse, given=given), cluster=cluster).inputs
     return training.fit(prepare(inputs, given), given)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,11 @@ from plboost.training.memory import limit_and_folder
 from plboost.training.prepared import Inputs, in_valid
 
 
+class Reading(NamedTuple):
+    inputs: Inputs
+    series: dict[str, pl.Series]  # by name: the features' sources, and the columns to keep
+
+
 def read_inputs(
     data: Any,
     target: Target,
@@ -33,15 +38,15 @@ def read_inputs(
     check: Callable[[Inputs], object] = lambda _: None,
     keep: Sequence[str] = (),
     cluster: Cluster = ALONE,
-) -> tuple[Inputs, dict[str, pl.Series]]:
-    """Also the columns that were read: the features' sources, and those to `keep`.
+) -> Reading:
+    """`data` is anything that `fit` takes. `keep` names more columns to read in the same pass.
 
     A stream cannot be read again after an error. So all is first done without rows, and `check` is shown that.
     """
     source, storage = as_source(data), Storage(*limit_and_folder(options))
     valid = as_source(options["valid"], "valid") if has_valid_table(options) else None
     if not (source.is_at_hand and (valid is None or valid.is_at_hand)):
-        check(_read(Outline(source), valid and Outline(valid), target, options, keep, storage, ALONE)[0])
+        check(_read(Outline(source), valid and Outline(valid), target, options, keep, storage, cluster).inputs)
     return _read(source, valid, target, options, keep, storage, cluster)
 
 
@@ -61,7 +66,7 @@ def _read(
     keep: Sequence[str],
     storage: Storage,
     cluster: Cluster,
-) -> tuple[Inputs, dict[str, pl.Series]]:
+) -> Reading:
     schema, init, valid = source.schema, init_of(options), options.get("valid")
     others = {role: options.get(role) for role in ROLES}
     roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
@@ -79,7 +84,7 @@ def _read(
 
     name = list(target) if isinstance(target, list | tuple) else plain_name(target)
     described = TargetSchema(name, describe_dtype(values[0].dtype), roles=remembered)
-    return Inputs(train, valid, described, categorical, init, storage), found
+    return Reading(Inputs(train, valid, described, categorical, init, storage), found)
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:

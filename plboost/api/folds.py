@@ -1,0 +1,90 @@
+"""The folds of a cross-validation: which rows each trains on and holds out, and the gap in time between them."""
+
+import math
+from collections.abc import Iterator
+from datetime import timedelta
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from plboost.data.column import TIME_KINDS, Column
+from plboost.data.examples import Examples
+from plboost.errors import OptionError
+from plboost.training.holdout import population_of, too_few
+
+Gap = float | timedelta | str
+
+
+class Fold(NamedTuple):
+    """Two masks over all rows."""
+
+    train: np.ndarray
+    held: np.ndarray
+
+
+class Folds:
+    """Their masks are made when asked for, since there may be as many folds as rows."""
+
+    def __init__(
+        self, rows: Examples, has_classes: bool, n_folds: int, gap: Gap | None, seed: int, kept: pl.DataFrame
+    ) -> None:
+        population = population_of(rows, has_classes, _ties(kept, rows.rows))
+        self._rows, self._gap, self._times = rows, gap, population.times
+        self._first = int(self._times is not None)  # the first period is only trained on
+        n_parts = n_folds + self._first
+        if n_parts <= len(rows):
+            self._parts = population.periods(np.ones(n_parts)) if self._first else population.deal(n_parts, seed)
+        if n_parts > len(rows) or len(np.unique(self._parts)) < n_parts:
+            raise too_few(rows, population, f"`folds={n_folds}`", f"{n_parts} parts")
+        self._n_parts = n_parts
+
+    def __iter__(self) -> Iterator[Fold]:
+        for part in range(self._first, self._n_parts):
+            held = self._parts == part
+            train = ~held
+            if self._times is not None:
+                start = self._times[held].min().item()
+                train = self._times < before(start, self._gap, self._rows.roles["split_time"])
+            yield Fold(self._rows.spread(train), self._rows.spread(held))
+
+
+def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:
+    """Which copy of a row goes to which fold is nothing to the models, but an id beside it would show it."""
+    if not (kept := kept.drop(pl.selectors.object())).width:
+        return []
+    return [kept.hash_rows().to_numpy()[slice(None) if rows is None else rows]]
+
+
+def before(start: float, gap: Gap | None, column: Column) -> Any:
+    """The value that is `gap` before another, in a column's own units: rounded up, if it holds integers."""
+    if gap is None:
+        return start
+    if column.kind not in TIME_KINDS:
+        if isinstance(gap, bool) or not isinstance(gap, Real) or not 0 <= float(gap) < math.inf:
+            raise OptionError(
+                f"`gap` must be a number of 0 or more, since {column.name!r} holds numbers, not {gap!r}"
+            )
+        return np.float64(start) - gap if isinstance(start, float) else start - math.floor(gap)
+    nanoseconds = _nanoseconds(gap, int(start) * column.tick, column.zone)
+    if nanoseconds is None or nanoseconds < 0:
+        raise OptionError(
+            f"`gap` must be a timedelta or a text such as '7d' or '1mo', and not negative, since {column.name!r} "
+            f"holds times, not {gap!r}"
+        )
+    return start - nanoseconds // column.tick
+
+
+def _nanoseconds(gap: Gap, end: int, zone: str | None) -> int | None:
+    """The length of a gap that ends at an instant: those of days and months depend on the calendar."""
+    if isinstance(gap, timedelta):
+        return gap // timedelta(microseconds=1) * 1000
+    if not isinstance(gap, str) or gap.startswith("-"):
+        return None
+    unit, tick = ("ns", 1) if abs(end) < 2**62 else ("ms", 10**6)
+    instant = pl.Series([end // tick]).cast(pl.Datetime(unit, zone))  # type: ignore[arg-type]
+    try:
+        return int(end // tick - instant.dt.offset_by(f"-{gap}").to_physical().item()) * tick
+    except pl.exceptions.PolarsError:
+        return None
