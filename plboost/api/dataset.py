@@ -1,6 +1,7 @@
 """The `Dataset`, which bins once for many fits."""
 
 import os
+from functools import partial
 from typing import Any, NoReturn, Self, Unpack
 
 import polars as pl
@@ -19,6 +20,7 @@ from plboost.options import NAMING_DATA, Options, check_options, with_defaults
 from plboost.training import dataset_file
 from plboost.training import fit as training
 from plboost.training.prepared import Prepared, prepare
+from plboost.training.rehearsal import rehearse_binning
 
 
 class Dataset:
@@ -88,7 +90,8 @@ class Dataset:
                 f"another `{changed}` needs another index, but the dataset was loaded from a file, and its source "
                 "is gone\n\nLeave it out, or make a dataset with it from the frame."
             )
-        data = prepare(read_inputs(source, self._target, options).inputs, options)
+        inputs = read_inputs(source, self._target, options, partial(rehearse_binning, given=options)).inputs
+        data = prepare(inputs, options)
         data.indexes  # noqa: B018  (built now, so that fits from several threads share it)
         self._data = data
         return data

@@ -35,7 +35,7 @@ def read_inputs(
     data: Any,
     target: Target,
     options: Options,
-    check: Callable[[Inputs], object] = lambda _: None,
+    check: Callable[[Inputs], object],
     keep: Sequence[str] = (),
     cluster: Cluster = ALONE,
 ) -> Reading:

@@ -19,6 +19,7 @@ from plboost.api.roles import Role, Target, as_examples, read_columns, resolve_r
 from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
+from plboost.metrics import find_metrics
 from plboost.model import file
 from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
@@ -244,10 +245,12 @@ def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, wei
             "Put it in a column, and fit with that column's name."
         )
     roles = resolve_roles(target, trained.roles | {"weight": weight}, frame.collect_schema())
+    n_given, n_targets = (len(each) if isinstance(each, list | tuple) else 1 for each in (target, trained.name))
+    if n_given != n_targets:
+        raise OptionError(f"`target` gives {n_given} columns, but the model has {n_targets}")
+    find_metrics(metric, ensemble.objective)  # for its errors, before a query is run
     found, of_roles = read_columns(as_source(frame), ensemble.sources, roles, Storage())
     examples = as_examples(model_columns(ensemble, found), roles, of_roles)
-    if len(examples.targets) != (n_targets := len(trained.name) if isinstance(trained.name, list) else 1):
-        raise OptionError(f"`target` gives {len(examples.targets)} columns, but the model has {n_targets}")
     values = ensemble.evaluate(examples, metric)
     return pl.DataFrame({"metric": list(values), "value": list(values.values())})
 

@@ -26,6 +26,7 @@ class Objective:
     roles: ClassVar[tuple[str, ...]] = ("offset",)  # the columns that it can use, besides the weight
     takes_several_targets: ClassVar[bool] = False
     orders_rows: ClassVar[bool] = False  # its gradients need row keys
+    needs_all_rows: ClassVar[bool] = False  # on one machine, since each one's gradient depends on them
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         self._options = options

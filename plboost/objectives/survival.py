@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plboost.errors import DataError, OptionError
+from plboost.errors import DataError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective, solve_constant
 from plboost.objectives.targets import Targets
-from plboost.runtime.cluster import ALONE
 from plboost.runtime.jit import kernel
 from plboost.runtime.maths import exp, log, scalar_exp, scalar_log
 from plboost.runtime.team import Team
@@ -38,14 +37,9 @@ class Cox(Survival):
     """Proportional hazards, with Breslow's treatment of equal times. It predicts a relative risk."""
 
     name, metrics, orders_rows = "cox", ("cox_nloglik", "concordance"), True
-    roles = ("offset", "exposure", "event")
+    roles, needs_all_rows = ("offset", "exposure", "event"), True
 
     def check(self, targets: Targets, names: list[str]) -> None:
-        if targets.cluster is not ALONE:
-            raise OptionError(
-                "objective 'cox' cannot be trained on a cluster, because each row's gradient depends on all others"
-                "\n\nUse `objective='aft'`, or fit on one machine."
-            )
         fix = "Mark censored rows with `event`, not with a sign."
         self._refuse(targets, targets.values < 0, names, "negative times", fix)
         super().check(targets, names)

@@ -125,7 +125,8 @@ def prepare(inputs: Inputs, given: Options) -> Prepared:
     options, init, valid, undivided = with_defaults(given), inputs.init, inputs.valid, None
     train = _counted(inputs.train, "train on")
     has_classes = holds_classes(train, inputs.target, options["objective"])
-    if factors := _class_weights(train, has_classes, options.get("class_weight"), init):
+    check_class_weight(options, has_classes)
+    if factors := _class_weights(train, options["class_weight"], init) if "class_weight" in options else {}:
         train = _counted(_reweighted(train, factors), "train on")
     if isinstance(valid, Examples):
         with in_valid():
@@ -139,6 +140,11 @@ def prepare(inputs: Inputs, given: Options) -> Prepared:
     return Prepared(
         train, valid, inputs.target, inputs.categorical, init, inputs.storage, options, has_classes, undivided
     )
+
+
+def check_class_weight(options: Options, has_classes: bool) -> None:
+    if "class_weight" in options and not has_classes:
+        raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
 
 
 @contextmanager
@@ -158,11 +164,7 @@ def _counted(examples: Examples, purpose: str) -> Examples:
     return examples
 
 
-def _class_weights(train: Examples, has_classes: bool, asked: Any, init: Ensemble | None) -> dict[Any, float]:
-    if asked is None:
-        return {}
-    if not has_classes:
-        raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
+def _class_weights(train: Examples, asked: Any, init: Ensemble | None) -> dict[Any, float]:
     (labels, codes), weights = labels_and_codes(train), train.weights()
     factors = dict.fromkeys([*labels.values(), *(init.target.classes or [] if init else [])], 1.0)
     if asked == "balanced":

@@ -13,6 +13,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import TargetSchema, holds_classes
 from plboost.options import DECLARED, Options, thread_count, with_defaults
+from plboost.runtime.cluster import ALONE, Cluster
 from plboost.training.binned import Binned
 from plboost.training.holdout import check_splits, population_of_bins
 from plboost.training.holdout.population import Population
@@ -54,7 +55,7 @@ def pose_as(name: Any, target: TargetSchema, data: Inputs, given: Options) -> tu
     if data.init is not None:
         target = _continued(target, data.init.target, given)
     kind = kind_of(name)
-    _check_objective(kind, target, given)
+    _check_objective(kind, target, given, data.train.cluster)
     options = with_defaults(cast(Options, {**kind.defaults, **given, "objective": name}))
     if "positive" in options and target.classes:
         options["positive"] = target.classes[1]
@@ -106,7 +107,7 @@ def _continued(target: TargetSchema, earlier: TargetSchema, options: Options) ->
     return replace(target, classes=earlier.classes, dtype=earlier.dtype)
 
 
-def _check_objective(kind: type[Objective], target: TargetSchema, given: Options) -> None:
+def _check_objective(kind: type[Objective], target: TargetSchema, given: Options, cluster: Cluster) -> None:
     """No option or column is ignored: what this objective cannot use is an error that says which can."""
     for name in given:
         is_own = name != "objective" and DECLARED[name].group == "Objective"
@@ -122,6 +123,11 @@ def _check_objective(kind: type[Objective], target: TargetSchema, given: Options
         )
     if isinstance(target.name, list) and not kind.takes_several_targets:
         raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
+    if kind.needs_all_rows and cluster is not ALONE:
+        raise OptionError(
+            f"objective {kind.name!r} cannot be trained on a cluster, because each row's gradient depends on all "
+            "others\n\nUse `objective='aft'`, or fit on one machine."
+        )
 
 
 def _check_rounds(objective: Objective, options: Options, has_valid: bool) -> None:

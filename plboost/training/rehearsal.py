@@ -8,7 +8,7 @@ from plboost.errors import DataError, DeviceError, OptionError
 from plboost.objectives.targets import FOR_CLASSES, holds_classes
 from plboost.options import Options
 from plboost.training.checkpoint import read_checkpoint
-from plboost.training.prepared import Inputs
+from plboost.training.prepared import Inputs, check_class_weight
 from plboost.training.problem import Problem, default_objective, pose_as
 
 
@@ -28,6 +28,12 @@ def rehearse(outline: Inputs, given: Options) -> list[Problem]:
     if not others:
         raise first
     raise type(first)("\n\n".join(f"if the rows call for {name!r}: {error}" for name, error in errors.values()))
+
+
+def rehearse_binning(outline: Inputs, given: Options) -> None:
+    """For a dataset, whose fits may yet change all other options."""
+    names = _possible_objectives(outline, given.get("objective", "auto"))
+    check_class_weight(given, has_classes=any(name in FOR_CLASSES for name in names))
 
 
 def _possible_objectives(outline: Inputs, asked: Any) -> list[Any]:

@@ -5,9 +5,11 @@ import sys
 import polars as pl
 import pytest
 from frames import mixed
+from machines import on_machines
 
 import plboost
 from plboost import DataError, DeviceError, ModelFileError, OptionError
+from plboost.dask.worker import fit_share
 
 FRAME = mixed().with_columns(
     bit=(pl.col("y") > pl.col("y").median()).cast(pl.Int8), fruit=pl.col("city").fill_null("?")
@@ -80,9 +82,22 @@ def test_so_is_cross_validation(stream, options, message):
         plboost.cv(stream, **PLAIN, **options)
 
 
-def test_so_is_a_dataset(stream):
-    with pytest.raises(OptionError, match="holds times"):
-        plboost.Dataset(stream, **PLAIN, categorical="day")
+@pytest.mark.parametrize("options", [{"categorical": "day"}, {"class_weight": "balanced"}])
+def test_so_is_a_dataset(stream, options):
+    with pytest.raises(OptionError, match=f"`{next(iter(options))}` is for"):
+        plboost.Dataset(stream, **PLAIN, **options)
+
+
+def test_so_is_an_evaluation():
+    query = pl.defer(pytest.fail, schema=FRAME.schema)
+    with pytest.raises(OptionError, match="`metric`"):
+        query.boost.evaluate(plboost.fit(FRAME, **PLAIN), "auc")
+
+
+def test_so_is_cox_on_a_cluster():
+    query, options = pl.defer(pytest.fail, schema=FRAME.schema), {"event": "bit"}
+    with pytest.raises(OptionError, match="'cox' cannot be trained on a cluster"):
+        on_machines(2, lambda cluster: fit_share(cluster, {"partitions": {cluster.rank: query}}, "y", options))
 
 
 def needs_rows(series):

@@ -40,7 +40,7 @@ def table(n=3000, seed=0):
 
 
 def reading(frame, target="y", **options):
-    return read_inputs(frame, target, check_options({"features": ["x", "z"]} | options)).inputs
+    return read_inputs(frame, target, check_options({"features": ["x", "z"]} | options), check=pytest.fail).inputs
 
 
 def held_out(frame, fraction=0.2, target="y", seed=0, **options):
