@@ -146,6 +146,6 @@ def _require_altair() -> None:
     """Asked by each plot and not by `model.plot`, which editors and debuggers read uninvited."""
     if importlib.util.find_spec("altair") is None:
         raise ModuleNotFoundError(
-            'plots need Altair, which is not installed\n\nIn plboost\'s checkout, run: pip install ".[plot]"',
+            'plots need Altair, which is not installed\n\nIn plboost\'s folder, run `pip install ".[plot]"`.',
             name="altair",
         )
