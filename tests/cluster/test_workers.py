@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
@@ -33,13 +34,15 @@ def local_cluster(n_workers, **how):
 
 @pytest.fixture(scope="module")
 def started():
-    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+    # By default, a local cluster gives up on a killed worker that takes over 15 seconds to come back.
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"})
+    with patience, local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
 @pytest.fixture
 def client(started):
-    started.wait_for_workers(2)
+    started.wait_for_workers(2, timeout=120)
     yield started
     assert_nothing_left(started)
 
