@@ -198,3 +198,16 @@ def yield_core(_: Any) -> Any:
         _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
 
     return types.void(), build
+
+
+@intrinsic
+def nap(_: Any) -> Any:
+    """Leave this core idle for a moment, so that the operating system brings a waiting thread to it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if sys.platform == "win32":  # whose shortest sleep is far too long
+            _call(builder, "SwitchToThread", I32)
+        else:
+            _call(builder, "usleep", I32, I32(10))
+
+    return types.void(), build

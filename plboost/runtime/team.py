@@ -22,7 +22,7 @@ from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, pause, yield_core
+from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, nap, pause, yield_core
 from plboost.runtime.jit import Compiled, helper, kernel
 
 # The board is an int64 array. What different threads write lies on different cache lines.
@@ -32,7 +32,7 @@ _DONE = _LINE
 _QUEUES = 2 * _LINE
 
 _SPINS_BEFORE_YIELD = 2000
-_SPINS_BEFORE_SLEEP = 6000  # a few milliseconds: longer than the Python between two kernels
+_SPINS_BEFORE_SLEEP = 4000  # about a millisecond: longer than the Python between two kernels
 _ENTRY = ir.FunctionType(I32, [I64, I64, I64])
 
 
@@ -150,8 +150,10 @@ def wait(spins: int) -> int:
     """One turn of a waiting loop."""
     if spins < _SPINS_BEFORE_YIELD:
         pause()
-    else:
+    elif spins < _SPINS_BEFORE_SLEEP:
         yield_core()
+    else:  # whoever is waited for has probably lost its core
+        nap()
     return spins + 1
 
 
