@@ -111,6 +111,11 @@ class Recorder:
         self.backend.build_histograms(tree, choice, jobs)
 
 
+def merged_parts(backend, n_jobs):
+    """How many more tasks than one per node the CPU backend's last batch had, with one group of features."""
+    return backend._builder.first_task[n_jobs] - n_jobs
+
+
 def tracked_slots(backend):
     """Whether the CPU backend knows which bins of each slot are filled."""
     return backend._filled.is_tracked

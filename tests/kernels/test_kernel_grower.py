@@ -189,6 +189,22 @@ def test_several_groups_of_features(check, policy, n_threads):
     assert trainer.trees[0].nodes["feature"].max() >= 32
 
 
+@pytest.mark.parametrize("n_threads", [2, 8])
+def test_merging_grows_with_the_threads_and_not_with_the_nodes(n_threads):
+    merged = {}
+    with seams.open_trainer(problem(200_000), seams.options_of(n_threads=n_threads, max_depth=8)) as trainer:
+        backend = trainer.backend.backend
+
+        def build(tree, choice, jobs):
+            backend.build_histograms(tree, choice, jobs)
+            merged[len(jobs)] = seams.merged_parts(backend, len(jobs))
+
+        trainer.backend.build_histograms = build
+        list(trainer.grow_round())
+    assert max(merged) > 50
+    assert n_threads - 1 <= merged[1] <= max(merged.values()) < 4 * n_threads
+
+
 @policies
 def test_wide_bins(check, policy):
     wide = problem(9000, n_labels=400, max_bin=2000)
