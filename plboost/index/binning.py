@@ -28,6 +28,7 @@ from plboost.runtime.intrinsics import (
 )
 from plboost.runtime.jit import helper, inline
 from plboost.runtime.packs import stay_small
+from plboost.runtime.threads import parallel_map
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
 _LANES = 32  # rows that are compared with a threshold at once
@@ -70,14 +71,15 @@ class Binner:
 
     def __init__(self, cuts: Sequence[Cuts]) -> None:
         self._cuts = cuts
+        self._labels = [at for at, each in enumerate(cuts) if each.feature.kind == "label"]
         self._tables: dict[tuple[int, np.dtype, int], Table] = {}
 
-    def bind(self, columns: Sequence[Column]) -> tuple[Readers, object]:
+    def bind(self, columns: Sequence[Column], n_threads: int = 1) -> tuple[Readers, object]:
         """Readers of one column per feature, and an object to hold for as long as they are used."""
-        columns = [
-            column.as_codes() if cuts.feature.kind == "label" else column
-            for column, cuts in zip(columns, self._cuts, strict=True)
-        ]
+        columns, to_code = list(columns), [at for at in self._labels if columns[at].dictionary is None]
+        coded = parallel_map(Column.as_codes, [columns[at] for at in to_code], n_threads)
+        for at, column in zip(to_code, coded, strict=True):
+            columns[at] = column
         tables = self._tables_for(columns)
         readers: list[tuple[int, ...]] = []
         chunks: list[tuple[int, ...]] = []
@@ -136,7 +138,7 @@ def _bit(bitmap: Any, index: int) -> int:
     return (bitmap[index >> 3] >> (index & 7)) & 1
 
 
-@inline
+@helper
 def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarray, bins: np.ndarray) -> None:
     values = address + first * (reader.bits >> 3)
     if reader.load < _INT64 or reader.flip or reader.stride > 1:

@@ -1,11 +1,12 @@
 """Scoring columns with a forest, on as many threads as are worth starting."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.index.binning import Binner
+from plboost.index.binning import Binner, Readers
 from plboost.model.forest import Forest
 from plboost.model.shap import Shap
 from plboost.model.sweep import LANES, Sweep
@@ -13,7 +14,11 @@ from plboost.model.walk import Walk
 from plboost.runtime.cached import cached_property
 from plboost.runtime.threads import default_threads, parallel_map
 
-_LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: about a millisecond
+_LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: a few tenths of a millisecond
+_PART, _MOST_PARTS = (
+    8,
+    8,
+)  # a thread takes parts of that many times as much, and up to so many, to end with the rest
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
 _SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
@@ -49,41 +54,40 @@ class Scorer:
     ) -> np.ndarray:
         """The (outputs, rows) scores of one matched column per feature."""
         method, scores = self._fastest, np.empty((len(self._base_scores), len(columns[0])))
-        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
 
-        def score(start: int, stop: int) -> None:
+        def score(readers: Readers, start: int, stop: int) -> None:
             scores[:, start:stop] = self._base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
             method.add_scores(readers, start, stop, scores)
             if link:
                 scores[:, start:stop] = link(scores[:, start:stop])
 
-        self._in_parts(score, scores.shape[1])
+        self._in_parts(score, columns)
         return scores
 
     def leaves(self, columns: Sequence[Column]) -> np.ndarray:
         """The (rows, trees) leaves, each as its node's number in its tree."""
         walk, leaves = self._walk, np.empty((len(columns[0]), self._forest.n_trees), np.int32)
-        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
-        self._in_parts(lambda start, stop: walk.find_leaves(readers, start, stop, leaves), len(leaves))
+        self._in_parts(partial(walk.find_leaves, leaves=leaves), columns)
         return leaves
 
     def shap(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
         shap, values = self._shap, np.zeros((len(self._base_scores), len(self._forest.plain) + 1, len(columns[0])))
-        readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()])
         values[:, -1] = (self._base_scores + shap.expected)[:, None] + (0.0 if offsets is None else offsets)
-        work = _SHAP_WORK * shap.cost
-        self._in_parts(lambda start, stop: shap.fill(readers, start, stop, values), values.shape[2], work)
+        self._in_parts(partial(shap.fill, values=values), columns, _SHAP_WORK * shap.cost)
         return values
 
-    def _in_parts(self, work: Callable[[int, int], None], n_rows: int, extra_cost: int = 0) -> None:
-        cost = len(self._forest.nodes) + 100 * len(self._used) + extra_cost
+    def _in_parts(
+        self, work: Callable[[Readers, int, int], None], columns: Sequence[Column], extra_cost: int = 0
+    ) -> None:
+        n_rows, cost = len(columns[0]), len(self._forest.nodes) + 100 * len(self._used) + extra_cost
         _running.append(None)
         try:
             worthwhile = n_rows * cost // _LEAST_WORK
             n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
-            even = n_rows // (4 * n_threads) if n_threads > 1 else n_rows
-            step = (min(even, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
-            parallel_map(lambda start: work(start, min(start + step, n_rows)), range(0, n_rows, step), n_threads)
+            readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()], n_threads)
+            n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
+            step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
+            parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)
         finally:
             _running.pop()

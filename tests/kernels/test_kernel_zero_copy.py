@@ -51,8 +51,8 @@ def test_readers_point_into_the_callers_buffers(name, monkeypatch):
     widths, own = zip(*buffers(frame["x"]), strict=True)
     bind, bound = Binner.bind, []
 
-    def recording(self, columns):
-        readers, owners = bind(self, columns)
+    def recording(*arguments):
+        readers, owners = bind(*arguments)
         for values, validity, first in readers.chunks[["values", "validity", "offset"]].tolist():
             bound.append((8 * values + first * widths[0], 8 * validity + first))
         return readers, owners
