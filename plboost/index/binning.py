@@ -88,7 +88,7 @@ class Binner:
                 readers.append((_EMPTY,) * (_READER.itemsize // 8))
             else:
                 own = column.chunks()
-                readers.append((*_LOADS[column.dtype], column.stride, len(chunks), len(own), *table[1:]))
+                readers.append((*_LOADS[column.dtype], column.stride, len(chunks), len(own), *table.fields))
                 chunks += own
         return Readers(np.array(readers, _READER), np.array(chunks, _CHUNK)), (columns, tables)
 
@@ -98,7 +98,7 @@ class Binner:
         for feature, column in enumerate(columns):
             if column.dictionary is not None:
                 lookup = column.lookup(self._cuts[feature].label_bins)
-                tables[feature] = Table(lookup, lookup.ctypes.data, len(lookup), 0, 0)
+                tables[feature] = Table(lookup, (lookup.ctypes.data, len(lookup), 0, 0))
             elif column.kind != "empty":
                 tables[feature] = self._tables.get((feature, column.dtype, column.tick))
                 if tables[feature] is None:

@@ -19,32 +19,31 @@ LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
 class Table(NamedTuple):
     array: np.ndarray
-    address: int
-    size: int
-    span: int  # a power of two; or 0 if the table holds the bin of each code
-    base: int  # the bin of a value that is below all of the thresholds
+    # Its address and size; its span, or 0 if it holds the bin of each code; and the bin below all thresholds.
+    fields: tuple[int, int, int, int]
 
 
 def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Table]:
     """One per feature. A wide model has hundreds with a few thresholds each, so they share an array.
 
-    What lies between them is never below a value: it fills out the last span, and a NaN reads one before the first.
+    The filler is never below a value. It completes a last span, and comes first because a NaN reads one before.
     """
-    is_float = dtype.kind == "f"
-    own = [(as_float64(each.points), 1) if is_float else _as_keys(each, dtype, tick) for each in cuts]
-    spans = [_span(len(thresholds)) for thresholds, _ in own]
-    filler = np.full(max(spans), np.inf if is_float else GREATEST_KEY)
-    parts = [part for (thresholds, _), span in zip(own, spans, strict=True) for part in (thresholds, filler[:span])]
-    array = np.concatenate([filler[:1], *parts])
+    filler = np.inf if dtype.kind == "f" else GREATEST_KEY
+    parts, layouts, end = [np.array([filler])], [], 1
+    for each in cuts:
+        thresholds, base = (as_float64(each.points), 1) if dtype.kind == "f" else _as_keys(each, dtype, tick)
+        size = len(thresholds)
+        span = 1 if size < _MOST_SPANS else max(LEAST_SPAN, 1 << (size // _MOST_SPANS).bit_length())
+        parts += [thresholds] if span == 1 else [thresholds, np.full(span, filler)]
+        layouts.append((end, size, span, base))
+        end += size if span == 1 else size + span
+    array = np.concatenate(parts)
     if dtype == np.float32:
         with np.errstate(over="ignore", under="ignore"):
             nearest = array.astype(np.float32)
             array = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > array)
-    tables, address = [], array.ctypes.data + array.itemsize
-    for (thresholds, base), span in zip(own, spans, strict=True):
-        tables.append(Table(array, address, len(thresholds), span, base))
-        address += (len(thresholds) + span) * array.itemsize
-    return tables
+    address, width = array.ctypes.data, array.itemsize
+    return [Table(array, (address + start * width, size, span, base)) for start, size, span, base in layouts]
 
 
 def as_float64(thresholds: np.ndarray) -> np.ndarray:
@@ -62,7 +61,3 @@ def _as_keys(cuts: Cuts, dtype: np.dtype, tick: int) -> tuple[np.ndarray, int]:
     keys = [floor * cuts.feature.tick // tick + shift for floor in floors]
     reachable = [min(key, GREATEST_KEY) for key in keys if key >= LEAST_KEY]
     return np.array(reachable, np.int64), 1 + len(keys) - len(reachable)
-
-
-def _span(n_thresholds: int) -> int:
-    return 1 if n_thresholds < _MOST_SPANS else max(LEAST_SPAN, 1 << (n_thresholds // _MOST_SPANS).bit_length())
