@@ -24,7 +24,7 @@ def warm_up() -> None:
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
-    # Long columns have short cuts of their own, with a form for each type of float.
+    # The cuts of long columns are found by kernels that have a form for each type of float.
     values = np.random.default_rng(0).normal(size=FEWEST_VALUES)
     fit(
         pl.DataFrame({"a": values, "b": values.astype(np.float32), "y": values}),

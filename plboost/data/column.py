@@ -81,10 +81,8 @@ class Column(Placed):
         """As `read`, but the values of a single chunk stay where they are, and cannot be written."""
         chunks = [chunk for chunk in self.array.chunks if len(chunk)]
         if self.kind == "empty" or not chunks:
-            values, present = (
-                np.zeros(len(self), np.int8 if self.kind == "empty" else self.dtype),
-                np.zeros(len(self), bool),
-            )
+            values = np.zeros(len(self), np.int8 if self.kind == "empty" else self.dtype)
+            present = np.zeros(len(self), bool)
         else:
             parts = [self._elements(chunk, 1, self.dtype) for chunk in chunks]
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -97,11 +95,8 @@ class Column(Placed):
 
     def _elements(self, chunk: pa.Array, number: int, dtype: np.dtype) -> np.ndarray:
         """This column's, in a chunk's buffer of that number."""
-        buffer, start, stop = (
-            memoryview(chunk.buffers()[number]).toreadonly(),
-            chunk.offset + self.phase,
-            chunk.offset + len(chunk),
-        )
+        buffer = memoryview(chunk.buffers()[number]).toreadonly()
+        start, stop = chunk.offset + self.phase, chunk.offset + len(chunk)
         if dtype.kind != "b":
             return np.frombuffer(buffer, dtype, stop)[start :: self.stride]
         bits = np.unpackbits(np.frombuffer(buffer, np.uint8)[start // 8 : (stop + 7) // 8], bitorder="little")
@@ -124,7 +119,7 @@ class Column(Placed):
             return self
         array = self.array
         if self.kind == "number":
-            values, present = self.read()
+            values, present = self.view()
             array = pa.chunked_array([pa.array(values, mask=~present)])
         chunks = array.dictionary_encode().chunks  # they share one dictionary
         labels = chunks[-1].dictionary.to_pylist() if chunks else []

@@ -39,12 +39,13 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     if _PROBES - count > _PROBES // _SHARE:
         return whole
     values, present = column.view(rows)
-    if common is None or column.array.null_count:
-        others = differing(
-            present if common is None else (values != common) | ~present, False, len(values) // _SHARE
-        )
+    most = len(values) // _SHARE
+    if common is None:
+        others = differing(present, False, most)
+    elif column.array.null_count:
+        others = differing(present & (values == common), True, most)
     else:
-        others = differing(values, common, len(values) // _SHARE)
+        others = differing(values, common, most)
     if others is None or not len(values):
         return whole
     # The others ascend, so those that are at their own positions come before the first common row.

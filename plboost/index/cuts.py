@@ -113,7 +113,7 @@ def _even_edges(values: np.ndarray, n_bins: int) -> tuple[np.ndarray, np.ndarray
     if found := around(values, -(-np.arange(1, n_bins) * len(values) // n_bins) - 1):
         near, places = found
         edges = near[places]
-        if (edges[:-1] < edges[1:]).all() and (edges < near[-1]).all():
+        if (edges[:-1] < edges[1:]).all() and (edges < near[-1:]).all():
             return edges, near[near.searchsorted(edges, "right")]
     return None
 

@@ -30,9 +30,9 @@ _WINDOW = 255  # cuts that one byte can tell apart
 _TREES = 8  # share each load and store of a score
 _EACH_BYTE = 0x0101010101010101
 
-# A number's two masks; or the one before those of a label's bins, and the number of the set.
+# A number's step has two masks. A label's has the mask before that of bin 1, and the number of its set.
 _STEP = np.dtype(
-    [("mask", "u4"), ("other", "u4"), *((name, "u1") for name in ("first", "middle", "last", "is_set"))]
+    [("mask", "u4"), ("other", "u4"), ("first", "u1"), ("middle", "u1"), ("last", "u1"), ("is_set", "u1")]
 )
 
 
@@ -40,9 +40,7 @@ class _Program(NamedTuple):
     mask_starts: np.ndarray  # per used feature; mask 0 has all rows
     are_labels: np.ndarray
     steps: np.ndarray
-    leaf_starts: (
-        np.ndarray
-    )  # per tree, in `values`; it has one step fewer, so its steps start at `leaf_starts[t] - t`
+    leaf_starts: np.ndarray  # per tree; it has a step fewer, so its steps start at `leaf_starts[t] - t`
     values: np.ndarray
     set_starts: np.ndarray
     set_bins: np.ndarray
@@ -75,7 +73,7 @@ class Sweep:
         )
         places = np.zeros(len(forest.cuts), np.int64)
         places[used] = np.arange(len(used))
-        _plan(forest.nodes, places, np.empty((2 * _MOST_LEAVES, 3), np.int64), self._program)
+        _plan(forest.nodes, places, *np.empty((2, 2 * _MOST_LEAVES), np.int64), self._program)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
         scratch = _Scratch(
@@ -90,39 +88,36 @@ class Sweep:
 
 
 @kernel
-def _plan(nodes: np.ndarray, places: np.ndarray, work: np.ndarray, program: _Program) -> None:
-    """Fill in the steps and the values. `places` are the features' among those that are used."""
+def _plan(nodes: np.ndarray, places: np.ndarray, sizes: np.ndarray, firsts: np.ndarray, program: _Program) -> None:
+    """Fill in the steps and the values. `places` are the features' among those that are used.
+
+    `sizes` and `firsts` are scratch space, for how many leaves are below each node of a tree, and the first.
+    """
     stay_small()
-    starts = program.leaf_starts
+    starts, firsts[0] = program.leaf_starts, 0
     for tree in range(len(starts) - 1):
         own, at = nodes[2 * starts[tree] - tree : 2 * starts[tree + 1] - tree - 1], starts[tree] - tree
-        for back in range(len(own)):
-            number = len(own) - 1 - back
-            left = own[number].left
-            work[number, 0] = 1 if own[number].feature < 0 else work[left, 0] + work[left + 1, 0]
-        work[0, 1] = 0
+        for number in range(len(own) - 1, -1, -1):
+            node = own[number]
+            sizes[number] = 1 if node.feature < 0 else sizes[node.left] + sizes[node.left + 1]
         for number in range(len(own)):
-            node, first = own[number], work[number, 1]
+            node, first = own[number], firsts[number]
             if node.feature < 0:
                 program.values[starts[tree] + first] = node.value
                 continue
-            step, middle, mask = (
-                program.steps[at],
-                first + work[node.left, 0],
-                program.mask_starts[places[node.feature]],
-            )
-            work[node.left, 1], work[node.left + 1, 1] = first, middle
-            step.first, step.middle, step.last = first, middle, first + work[number, 0] - 1
-            step.is_set = program.are_labels[places[node.feature]]
+            step, feature, middle = program.steps[at], places[node.feature], first + sizes[node.left]
+            firsts[node.left], firsts[node.left + 1], at = first, middle, at + 1
+            step.first, step.middle, step.last = first, middle, first + sizes[number] - 1
+            step.is_set, mask = program.are_labels[feature], program.mask_starts[feature]
             step.mask = mask - 1 if step.is_set else mask + node.cut
             step.other = node.cut if step.is_set else mask * (1 - node.missing_left)
-            at += 1
 
 
 @helper
 def _fill_masks(
     bins: np.ndarray, is_label: bool, start: int, stop: int, narrow: np.ndarray, masks: np.ndarray
 ) -> None:
+    """A feature's: the rows above bin 0, above bin 1 and so on, or for labels those in bin 1, bin 2 and so on."""
     stay_small()
     for first in range(start, stop, _WINDOW):
         for k in range(8):
@@ -150,9 +145,9 @@ def _find_leaves(program: _Program, tree: int, masks: np.ndarray, beyond: np.nda
         store(beyond, step.middle, load(beyond, step.last + 1) | (load(beyond, step.first) & (left ^ ~uint64(0))))
     parity = pack_of(0)
     for back in range(8):
-        leaf = step_size = 128 >> back
+        leaf = stride = 128 >> back
         while leaf <= len(steps):
-            parity, leaf = parity ^ load(beyond, leaf), leaf + 2 * step_size
+            parity, leaf = parity ^ load(beyond, leaf), leaf + 2 * stride
         store(leaves, 7 - back, parity)
     _swap_bits(leaves, 4, 0x0F)
     _swap_bits(leaves, 2, 0x33)
@@ -178,9 +173,8 @@ def _add_values(
     for pack in range((n_rows + PACK - 1) // PACK):
         total = load(sums, pack)
         for k in range(count):
-            total = total + pick(
-                program.values, program.leaf_starts[uint64(first + k * step)], leaves, k * (LANES // PACK) + pack
-            )
+            start = program.leaf_starts[uint64(first + k * step)]
+            total = total + pick(program.values, start, leaves, k * (LANES // PACK) + pack)
         store(sums, pack, total)
 
 

@@ -123,3 +123,12 @@ def test_a_row_gets_the_same_bits_in_any_batch_and_on_any_threads(name, monkeypa
     for n_threads in (1, 3):
         monkeypatch.setattr("plboost.model.scorer.default_threads", lambda n=n_threads: n)
         assert_array_equal(shap_of(forest, base, pl.concat([rows()] * 20)), np.tile(whole, 20))
+
+
+def test_sets_that_are_searched_give_the_values_of_those_that_are_bits(monkeypatch):
+    trees, base = case("mixed")
+    forest = seams.forest_of(CUTS, trees)
+    expected = shap_of(forest, base, rows())
+    monkeypatch.setattr("plboost.model.walk._MOST_WORDS", 0)
+    assert Scorer(forest, base)._walk.program.steps["is_listed"].any()
+    assert_array_equal(shap_of(forest, base, rows()), expected)

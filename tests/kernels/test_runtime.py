@@ -67,6 +67,19 @@ def test_parallel_map_keeps_the_order_and_passes_errors_on():
         threads.parallel_map(lambda k: 1 / k, range(-5, 5), 3)
 
 
+def test_parallel_map_raises_the_error_of_the_first_item_and_begins_no_more():
+    begun, second_has_failed = [], threading.Event()
+
+    def fail(number):
+        begun.append(number)
+        second_has_failed.set() if number else second_has_failed.wait()
+        raise IndexError(number)
+
+    with pytest.raises(IndexError, match="0"):
+        threads.parallel_map(fail, range(100), 2)
+    assert sorted(begun) == [0, 1]
+
+
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     """A machine with 64 cores, of which the process may use 16. Call it to set up its control groups."""
