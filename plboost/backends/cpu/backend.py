@@ -99,18 +99,13 @@ class CpuBackend:
             lines = self._train.visits[0].shards.lines[choice.features]
             self._chosen, self._chosen_lines = choice.features, lines[lines >= 0]
             self._chosen_sparse = choice.features[lines < 0]
-        histograms, lines, features = self._histograms, self._chosen_lines, self._chosen_sparse
+        histograms, nodes, lines, features = self._histograms, tree.nodes, self._chosen_lines, self._chosen_sparse
         for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):
-            board = self._team.board
+            board, builder = self._team.board, self._sparse_builder
             if len(lines):
-                self._build(
-                    board, self._builder, by_row, own, packed, histograms, tree.nodes, lines, jobs, is_first
-                )
+                self._build(board, self._builder, by_row, own, packed, histograms, nodes, lines, jobs, is_first)
             if len(features):
-                builder = self._sparse_builder
-                self._build_sparse(
-                    board, builder, page, own, packed, histograms, tree.nodes, features, jobs, is_last
-                )
+                self._build_sparse(board, builder, page, own, packed, histograms, nodes, features, jobs, is_last)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         sums, counts, offsets = self._histograms

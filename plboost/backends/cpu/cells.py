@@ -13,7 +13,7 @@ from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
 from plboost.runtime.jit import helper, inline
 
 ROOM = 2**31 - 1  # of empty cells
-AHEAD = 16  # rows between a prefetch and its use
+_AHEAD = 16  # rows between a prefetch and its use
 NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns in one cache set
 
 
@@ -23,11 +23,16 @@ def _magnitudes(pair: int) -> int:
 
 
 @helper
-def room_for(pairs: np.ndarray) -> int:
-    total = 0
-    for i in range(len(pairs)):
-        total += _magnitudes(pairs[i])
-    return total
+def fitting(pairs: np.ndarray, room: int) -> tuple[int, int]:
+    """How many pairs to add before a flush, and the room that they leave. Only empty cells take part of them."""
+    count = len(pairs)
+    while True:
+        needed = 0
+        for i in range(count):
+            needed += _magnitudes(pairs[i])
+        if needed <= room:
+            return count, room - needed
+        count = count >> 1 if room == ROOM else 0
 
 
 @inline
@@ -67,8 +72,8 @@ def add_rows(
     """
     width, step = by_row.shape[1], uint64(NARROW_STRIDE if is_narrow(by_row) else stride)
     start, length = int64(by_row.ctypes.data), by_row.strides[0]
-    for i in range(-AHEAD, len(rows)):
-        coming = rows[uint64(min(i + AHEAD, len(rows) - 1))]
+    for i in range(-_AHEAD if len(rows) else 0, len(rows)):
+        coming = rows[uint64(min(i + _AHEAD, len(rows) - 1))]
         prefetch_at(start + coming * length)
         prefetch_at(start + coming * length + length - 1)
         prefetch_at(int64(packed.ctypes.data) + 8 * (coming & mask))

@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64
 
 from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
-from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, room_for
+from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, fitting
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
@@ -37,7 +37,7 @@ class Builder(NamedTuple):
     stride: int
     one: np.ndarray  # the pair that counts a row
     cells: np.ndarray  # (threads, (GROUP + 1) * stride), zero between tasks; a bundle is folded into the last
-    lines: np.ndarray  # (threads, GROUP): what each stride of cells is the sum of
+    lines: np.ndarray  # (threads, GROUP)
     rows: np.ndarray  # (threads, tile)
     pairs: np.ndarray  # (threads, tile)
     sizes: np.ndarray  # per job: the built node's rows in this page
@@ -45,12 +45,16 @@ class Builder(NamedTuple):
     locks: np.ndarray  # (jobs, features): the state of a histogram that several tasks fill
 
 
-class _Destination(NamedTuple):
-    histogram: np.ndarray
+class _Part(NamedTuple):
+    """What a task adds up, and where to."""
+
+    thread: int
     features: np.ndarray
+    lines: np.ndarray  # whose sums are in the cells: the features' carriers, or else their whole group
+    by_column: bool
     is_counting: bool
-    locks: np.ndarray
-    is_shared: bool
+    histogram: np.ndarray
+    locks: np.ndarray  # none unless other tasks fill the histogram too
 
 
 def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Histograms:
@@ -110,11 +114,9 @@ def _gather_pairs(packed: np.ndarray, rows: np.ndarray, mask: int, pairs: np.nda
 
 
 @helper
-def _add_lines(
-    builder: Builder, thread: int, columns: np.ndarray, lines: np.ndarray, rows: np.ndarray, pairs: np.ndarray
-) -> None:
-    codes, cells = builder.bundles.codes, builder.cells[thread]
-    for k in range(0, len(lines), 4):
+def _add_lines(builder: Builder, part: _Part, columns: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
+    codes, cells, lines = builder.bundles.codes, builder.cells[part.thread], part.lines
+    for k in range(0, len(lines) if len(pairs) else 0, 4):
         a, b = _line(columns, codes, lines[k]), _line(columns, codes, lines[k + 1])
         c, d = _line(columns, codes, lines[k + 2]), _line(columns, codes, lines[k + 3])
         add_columns((a, b, c, d), rows, pairs, cells[k * builder.stride :], builder.stride)
@@ -127,14 +129,14 @@ def _fold(cells: np.ndarray, bins: np.ndarray, folded: np.ndarray) -> None:
 
 
 @helper
-def _unpack(cells: np.ndarray, into: _Destination, start: int, keep: int) -> None:
+def _unpack(cells: np.ndarray, part: _Part, start: int, keep: int) -> None:
     """`keep` masks what was there."""
-    if into.is_counting:
-        out = into.histogram[start:]
+    if part.is_counting:
+        out = part.histogram[start:]
         for i in range(len(cells)):
             out[i] = (out[i] & keep) + cells[i]
     else:
-        out = into.histogram[2 * start :]
+        out = part.histogram[2 * start :]
         for i in range(len(cells)):
             out[2 * i] = (out[2 * i] & keep) + (cells[i] >> 32)
             out[2 * i + 1] = (out[2 * i + 1] & keep) + (cells[i] & 0xFFFFFFFF)
@@ -147,11 +149,10 @@ def zero(values: np.ndarray) -> None:
 
 
 @helper
-def _flush(
-    builder: Builder, thread: int, lines: np.ndarray, by_column: bool, into: _Destination, state: int
-) -> None:
+def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
-    bundles, cells, stride, features = builder.bundles, builder.cells[thread], builder.stride, into.features
+    thread, features, lines, by_column, _, _, locks = part
+    bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
     for k in range(len(features)):
         feature = features[(k + 5 * thread) % len(features)]  # threads start apart
         line = bundles.carriers[feature] if by_column else feature
@@ -159,20 +160,49 @@ def _flush(
         if line != feature:
             _fold(own, bundles.bins[feature], cells[GROUP * stride :])
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
-        if into.is_shared:
-            spins, state = int64(0), atomic_swap(into.locks, feature, _BUSY)
+        if len(locks):
+            spins, state = int64(0), atomic_swap(locks, feature, _BUSY)
             while state == _BUSY:
                 spins = wait(spins)
-                state = atomic_swap(into.locks, feature, _BUSY)
-        _unpack(own, into, builder.starts[feature], int64(0 if state == _EMPTY else -1))
-        if into.is_shared:
-            atomic_swap(into.locks, feature, _FILLED)
+                state = atomic_swap(locks, feature, _BUSY)
+        _unpack(own, part, builder.starts[feature], int64(0 if state == _EMPTY else -1))
+        if len(locks):
+            atomic_swap(locks, feature, _FILLED)
         if line != feature:
             zero(own)
-    for at in range(len(lines)):  # past the last feature, the row-major copy is padded with bin 0
-        zero(
-            cells[at * stride :][: bundles.sizes[lines[at]] if by_column or lines[at] < len(builder.starts) else 1]
-        )
+    for at in range(len(lines)):
+        is_padding = not by_column and lines[at] >= len(builder.starts)  # of the row-major copy, with bin 0
+        zero(cells[at * stride :][: 1 if is_padding else bundles.sizes[lines[at]]])
+
+
+@helper
+def _add_tile(
+    builder: Builder,
+    part: _Part,
+    columns: np.ndarray,
+    by_row: np.ndarray,
+    packed: np.ndarray,
+    rows: np.ndarray,
+    room: int,
+    state: int,
+) -> tuple[int, int]:
+    """Add some rows, and flush whenever the cells are full. Returns the room and the state that follow."""
+    packed, mask = (builder.one, int64(0)) if part.is_counting else (packed, int64(-1))
+    cells, pairs = builder.cells[part.thread], builder.pairs[part.thread][: len(rows)]
+    if mask and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        pairs = packed[rows[0] : rows[0] + len(rows)]
+    elif part.by_column:
+        _gather_pairs(packed, rows, mask, pairs)
+    while True:
+        if part.by_column:
+            count, room = fitting(pairs, room)
+            _add_lines(builder, part, columns, rows, pairs[:count])
+        else:
+            count, room = add_rows(by_row, rows, packed, mask, cells, builder.stride, room)
+        if count == len(rows):
+            return room, state
+        _flush(builder, part, state)
+        rows, pairs, room, state = rows[count:], pairs[count:], ROOM, _FILLED
 
 
 @task
@@ -195,51 +225,29 @@ def _build_part(
         job += 1
     node, size, (n_groups, n_rows, width) = int64(jobs[job].built), builder.sizes[job], by_row.shape
     n_parts = (builder.first_task[job + 1] - builder.first_task[job]) // n_groups
-    part, group = divmod(number - builder.first_task[job], n_groups)
+    share, group = divmod(number - builder.first_task[job], n_groups)
     first, low, high = group * width, 0, 0
     for k in range(len(features)):
         low, high = low + (features[k] < first), high + (features[k] < first + width)
     if low == high:
         return
-    into = _Destination(
-        histograms[nodes[node].slot], features[low:high], is_counting, builder.locks[job], n_parts > 1
-    )
-    lines = builder.lines[thread]
-    n_lines = _list_carriers(builder.bundles.carriers, into.features, lines) if size >= FEWEST_ROWS else 0
+    features, lines = features[low:high], builder.lines[thread]
+    n_lines = _list_carriers(builder.bundles.carriers, features, lines) if size >= FEWEST_ROWS else 0
     by_column = n_lines > 0 and size * _DENSE * width >= n_rows * n_lines
-    lines = lines[: n_lines if by_column else width]
     for at in range(0 if by_column else width):
         lines[at] = first + at
+    lines, locks = (
+        lines[: n_lines if by_column else width],
+        builder.locks[job][: len(builder.starts) * (n_parts > 1)],
+    )
+    part = _Part(thread, features, lines, by_column, is_counting, histograms[nodes[node].slot], locks)
 
-    packed, mask = (builder.one, int64(0)) if is_counting else (packed, int64(-1))
-    shard, end = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts
-    done, room = int64(0), int64(ROOM)
+    shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
+    done, room, tile = int64(0), int64(ROOM), builder.rows[thread]
     while shard < end:
-        count, shard, done = gather_rows(shards, node, shard, end, done, builder.rows[thread])
-        rows, pairs = builder.rows[thread][:count], builder.pairs[thread][:count]
-        if by_column and count:
-            if mask and rows[count - 1] - rows[0] == count - 1:
-                pairs = packed[rows[0] : rows[0] + count]
-            else:
-                _gather_pairs(packed, rows, mask, pairs)
-        while len(rows):
-            if by_column:
-                count, needed = len(rows), room_for(pairs)
-                while needed > room:  # only empty cells take part of a tile
-                    count = count >> 1 if room == ROOM else 0
-                    needed = room_for(pairs[:count])
-                if count:
-                    _add_lines(builder, thread, shards.columns, lines, rows, pairs[:count])
-                room -= needed
-            else:
-                count, room = add_rows(
-                    by_row[group], rows, packed, mask, builder.cells[thread], builder.stride, room
-                )
-            rows, pairs = rows[count:], pairs[count:]
-            if len(rows):
-                _flush(builder, thread, lines, by_column, into, state)
-                room, state = ROOM, _FILLED
-    _flush(builder, thread, lines, by_column, into, state)
+        count, shard, done = gather_rows(shards, node, shard, end, done, tile)
+        room, state = _add_tile(builder, part, shards.columns, by_row[group], packed, tile[:count], room, state)
+    _flush(builder, part, state)
 
 
 @kernel
