@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
-from plboost.runtime.jit import helper, kernel
+from plboost.runtime.jit import helper, inline, kernel
 
 # A row goes left if `bin - low < width`, unsigned, or if its bit is set. Numbers point at an empty word,
 # and labels have no width, so that one test without branches serves both.
@@ -25,6 +25,7 @@ class Program(NamedTuple):
     roots: np.ndarray
     set_starts: np.ndarray
     set_bins: np.ndarray
+    has_lists: bool
 
 
 class Walk:
@@ -43,7 +44,7 @@ class Walk:
         steps["width"] = (nodes["cut"] + nodes["missing_left"]) * ~is_set
         steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1] * has_words, (2**32 - 1) * has_words
         steps["set"], steps["is_listed"][is_set] = nodes["cut"], ~has_words
-        lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False)
+        lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False), not has_words.all()
         self.program = Program(
             steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64), *lists
         )
@@ -69,27 +70,34 @@ def is_member(starts: np.ndarray, bins: np.ndarray, number: int, bin: int) -> bo
     return low < high and bins[low] == bin
 
 
+@inline
+def _move(program: Program, bins: np.ndarray, at: np.ndarray, moving: np.ndarray, has_lists: bool) -> int:
+    """Move some rows down a level, and keep those that go on. The rows are independent, so their loads overlap."""
+    steps, still = program.steps, uint64(0)
+    for k in range(len(moving)):
+        row = moving[k]
+        step = steps[at[row]]
+        bin = uint64(bins[step.bins + row])
+        word = program.words[step.word + ((bin >> uint64(6)) & step.word_mask)]
+        goes_left = uint64(bin - step.low < step.width) | (word >> (bin & uint64(63)))
+        if has_lists and step.is_listed:
+            goes_left = uint64(is_member(program.set_starts, program.set_bins, step.set, int64(bin)))
+        child = step.left + (~goes_left & uint64(1))
+        at[row], moving[still] = child, row
+        still += uint64(steps[child].left != 0)
+    return int64(still)
+
+
 @helper
 def _descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
-    """Move a block of rows down a level at a time. The rows are independent, so their loads overlap."""
-    steps = program.steps
     for i in range(len(at)):
         at[i], moving[i] = root, i
-    n_moving = len(at) if steps[root].left else 0
+    n_moving = len(at) if program.steps[root].left else 0
     while n_moving:
-        still = uint64(0)
-        for k in range(n_moving):
-            row = moving[k]
-            step = steps[at[row]]
-            bin = uint64(bins[step.bins + row])
-            word = program.words[step.word + ((bin >> uint64(6)) & step.word_mask)]
-            goes_left = uint64(bin - step.low < step.width) | (word >> (bin & uint64(63)))
-            if step.is_listed:
-                goes_left = uint64(is_member(program.set_starts, program.set_bins, step.set, int64(bin)))
-            child = step.left + (~goes_left & uint64(1))
-            at[row], moving[still] = child, row
-            still += uint64(steps[child].left != 0)
-        n_moving = int64(still)
+        if program.has_lists:  # a loop of its own: a call, even one never made, slows it by half
+            n_moving = _move(program, bins, at, moving[:n_moving], True)
+        else:
+            n_moving = _move(program, bins, at, moving[:n_moving], False)
 
 
 @kernel

@@ -129,4 +129,6 @@ def test_small_sets_of_very_many_labels_take_little_memory():
         with seams.open_method(kind, forest, series) as (method, readers):
             method.add_scores(readers, 0, len(series), scores := np.zeros((1, len(series))))
         assert_array_equal(scores[0], expected)
-    assert sum(array.nbytes for array in method.program) < 3 * (forest.nodes.nbytes + forest.set_bins.nbytes)
+    assert sum(np.asarray(part).nbytes for part in method.program) < 3 * (
+        forest.nodes.nbytes + forest.set_bins.nbytes
+    )

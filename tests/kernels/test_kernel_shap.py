@@ -130,5 +130,5 @@ def test_sets_that_are_searched_give_the_values_of_those_that_are_bits(monkeypat
     forest = seams.forest_of(CUTS, trees)
     expected = shap_of(forest, base, rows())
     monkeypatch.setattr("plboost.model.walk._MOST_WORDS", 0)
-    assert Scorer(forest, base)._walk.program.steps["is_listed"].any()
+    assert Scorer(forest, base)._walk.program.has_lists
     assert_array_equal(shap_of(forest, base, rows()), expected)
