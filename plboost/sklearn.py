@@ -21,9 +21,8 @@ except ImportError as error:
     ) from error
 
 from plboost.api.fit import fit
-from plboost.api.frames import as_frame, column, read
+from plboost.api.frames import as_frame, column, is_instance, read
 from plboost.api.model import ensemble_of
-from plboost.api.sources import is_instance
 from plboost.errors import DataError, OptionError
 from plboost.interop.tables import from_array, from_pandas
 from plboost.objectives.targets import FOR_CLASSES

@@ -19,9 +19,14 @@ _INTERRUPTED = ("Query interrupted", "KeyboardInterrupt")  # what DuckDB and Arr
 def as_frame(data: Any, argument: str = "data") -> Frame:
     if isinstance(data, Frame):
         return data
-    if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(data, datasets.Dataset):
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
         return pl.scan_pyarrow_dataset(data)
     return from_arrow(as_table(data, argument))
+
+
+def is_instance(data: Any, module: str, kind: str) -> bool:
+    """Of a class in a module that need not be installed, and that this does not import."""
+    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
 def as_table(data: Any, argument: str) -> pa.Table:

@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from plboost.data.column import Column, Place
+from plboost.data.column import DAY, Column, Place
 from plboost.errors import DataError
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
-_DAY = 86_400 * 10**9
 PLAIN = {
     *(pl.Boolean, pl.Float32, pl.Float64),
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
@@ -143,7 +142,7 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
     if isinstance(dtype, pl.Duration):
         return physical("duration", tick=_TICKS[dtype.time_unit])
     if dtype == pl.Date:
-        return physical("datetime", tick=_DAY)
+        return physical("datetime", tick=DAY)
     if dtype == pl.Time:
         return physical("time")
     if isinstance(dtype, pl.BaseExtension):

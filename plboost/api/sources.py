@@ -1,6 +1,5 @@
 """Where a fit's rows come from: a frame that is read in place, or a query or stream that is run once."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -11,7 +10,7 @@ from weakref import WeakSet
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import as_table, column, from_arrow, pandas_index, read, reading
+from plboost.api.frames import as_table, column, from_arrow, is_instance, pandas_index, read, reading
 from plboost.api.spool import gather
 from plboost.errors import DataError, listing
 from plboost.runtime.storage import Storage
@@ -156,11 +155,6 @@ def as_source(data: Any, argument: str = "data") -> Source:
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
         schema = _polars_schema(reader.schema, pandas_index(reader.schema))
     return _OneShot(schema, partial(_drain, reader, argument), argument)
-
-
-def is_instance(data: Any, module: str, kind: str) -> bool:
-    """Of a class in a module that need not be installed, and that this does not import."""
-    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
 def _polars_schema(schema: pa.Schema, left_out: Sequence[str] = ()) -> pl.Schema:

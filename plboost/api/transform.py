@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import from_arrow, require_columns
+from plboost.api.frames import from_arrow, is_instance, require_columns
 from plboost.api.outputs import Predictor
-from plboost.api.sources import is_instance
 from plboost.errors import DataError, listing
 
 

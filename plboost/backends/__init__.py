@@ -5,14 +5,14 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from plboost.backends.cpu.backend import CpuBackend
 from plboost.backends.cuda.backend import CudaBackend
-from plboost.backends.cuda.gpu import Gpu, list_gpus
+from plboost.backends.cuda.gpu import Gpu, list_gpus, require_gpu
 from plboost.backends.protocol import Backend
 from plboost.backends.summed import SummedBackend
 from plboost.backends.workload import Workload
 from plboost.errors import DeviceError
 from plboost.runtime.team import Team
 
-__all__ = ["list_gpus", "open_backend"]
+__all__ = ["list_gpus", "open_backend", "require_device"]
 
 # Stored bins: rows times features, if none is sparse. An estimate of where a tree takes the CPU longer than its
 # launches take the GPU.
@@ -28,13 +28,21 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
         if not workload.train.index.n_rows:  # other machines have them all
             device = "cpu"
         if device.startswith("cuda"):
-            number = device.partition(":")[2]
-            backend = stack.enter_context(_open_cuda(workload, int(number) if number else None))
+            backend = stack.enter_context(_open_cuda(workload, _gpu_number(device)))
         elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU:
             with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
                 backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
         backend = backend or CpuBackend(workload, team)
         yield backend if workload.train.targets.cluster.size == 1 else SummedBackend(backend, workload)
+
+
+def require_device(device: str) -> None:
+    if device.startswith("cuda"):
+        require_gpu(_gpu_number(device))
+
+
+def _gpu_number(device: str) -> int | None:
+    return int(number) if (number := device.partition(":")[2]) else None
 
 
 @contextmanager

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.api.frames import as_frame, column
+from plboost.api.frames import as_frame, column, is_instance
 from plboost.api.series import scalar_column
-from plboost.api.sources import is_instance
 from plboost.data.examples import read_identities
 from plboost.errors import DataError, listing
 from plboost.runtime.cluster import Cluster

@@ -13,6 +13,7 @@ from plboost.runtime.storage import Storage
 # Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
 Kind = Literal["number", "label", "datetime", "instant", "duration", "time", "empty"]
 TIME_KINDS = ("datetime", "instant", "duration", "time")
+DAY = 86_400 * 10**9  # in nanoseconds, like a tick; a Date's is the longest
 
 _DTYPES = {
     pa.from_numpy_dtype(dtype).id: np.dtype(dtype)

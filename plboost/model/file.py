@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.column import TIME_KINDS
+from plboost.data.column import DAY, TIME_KINDS
 from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
 from plboost.data.examples import OFFSETS
 from plboost.data.limits import check_nodes
@@ -27,7 +27,6 @@ VERSION = 1
 
 _OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
-_LONGEST_TICK = 86_400 * 10**9
 _LARGEST_ENCODED = 2e38  # within Float32
 
 
@@ -176,7 +175,7 @@ def _check_cuts(cuts: Cuts) -> None:
     flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
     require(_is_list_of(flags, bool), "a flag is not true or false")
     require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
-    require(type(feature.tick) is int and 0 < feature.tick <= _LONGEST_TICK, "a time unit is out of range")
+    require(type(feature.tick) is int and 0 < feature.tick <= DAY, "a time unit is out of range")
     require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
     "".join([*feature.place, *feature.labels]).encode()  # JSON can spell half of a character
     require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")

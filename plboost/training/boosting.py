@@ -121,7 +121,7 @@ class Booster:
         refit = None
         if refitter is not None:
             quantile = cast(float, self._problem.objective.refit_quantile(output))
-            target, raw = targets.values[output % len(targets.values)], backend.scores("train")[output]
+            target, raw = targets.of_output(output), backend.scores("train")[output]
             refit = partial(refitter, quantile, target, raw)
         return self._grower.grow(backend, output, scale, totals, key, refit, magnitudes.chance_gain)
 

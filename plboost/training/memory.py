@@ -13,11 +13,11 @@ from plboost.options import Options
 from plboost.runtime.storage import Storage
 from plboost.training.binned import Binned
 from plboost.training.holdout import holds_out
+from plboost.tree import cache
 
 _HISTOGRAM_SHARE = _SPARE_SHARE = 1 / 8  # the spare is for compiled kernels, and for what allocators keep
 _ROWS_SHARE = 1 - _HISTOGRAM_SHARE - _SPARE_SHARE
 _HELD_OUT = 0.2  # about the share of rows that automatic training scores
-_MOST_FOR_HISTOGRAMS = 1 << 28
 _HISTOGRAM_CELL = 24
 
 
@@ -87,8 +87,8 @@ def bound_histograms(options: Options, rows: Binned) -> Options:
         return options
     room = min(rows.targets.cluster.gather(_for_histograms(rows.index.storage.limit)))
     most = max(1, room // (_HISTOGRAM_CELL * int(rows.index.offsets[-1])))
-    return options if room == _MOST_FOR_HISTOGRAMS else options | {"max_cached_hist_node": most}
+    return options if room == cache.DEFAULT_BYTES else options | {"max_cached_hist_node": most}
 
 
 def _for_histograms(limit: int) -> int:
-    return min(_MOST_FOR_HISTOGRAMS, int(_HISTOGRAM_SHARE * limit))
+    return min(cache.DEFAULT_BYTES, int(_HISTOGRAM_SHARE * limit))

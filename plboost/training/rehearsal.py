@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plboost.backends import list_gpus
+from plboost.backends import require_device
 from plboost.data.examples import require_numbers
-from plboost.errors import DataError, DeviceError, OptionError
+from plboost.errors import DataError, OptionError
 from plboost.objectives.targets import FOR_CLASSES, holds_classes
 from plboost.options import Options
 from plboost.training.checkpoint import read_checkpoint
@@ -14,7 +14,7 @@ from plboost.training.problem import Problem, default_objective, pose_as
 
 def rehearse(outline: Inputs, given: Options) -> list[Problem]:
     """The problems that the rows may turn out to pose, of which there is at least one. `outline` has no rows."""
-    _check_device(given.get("device", "cpu"))
+    require_device(given.get("device", "cpu"))
     problems: list[Problem] = []
     errors: dict[str, tuple[Any, Exception]] = {}  # by their text, which may not depend on the objective
     for name in _possible_objectives(outline, given.get("objective", "auto")):
@@ -54,11 +54,3 @@ def _pose(name: Any, outline: Inputs, given: Options) -> Problem:
     if "checkpoint" in options:
         read_checkpoint(options)
     return problem
-
-
-def _check_device(device: str) -> None:
-    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= (n_gpus := len(list_gpus())):
-        raise DeviceError(
-            f"`device` is {device!r}, but the last GPU is 'cuda:{n_gpus - 1}'\n\n"
-            "Choose one that there is, or check CUDA_VISIBLE_DEVICES."
-        )

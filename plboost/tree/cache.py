@@ -12,7 +12,7 @@ from numba import int64
 
 from plboost.runtime.jit import helper
 
-_DEFAULT_BYTES = 1 << 28
+DEFAULT_BYTES = 1 << 28
 _N_FREE, _HAND = range(2)
 
 
@@ -24,7 +24,7 @@ class Cache(NamedTuple):
 
 def count_slots(asked: int | None, n_bins: int, most_leaves: int) -> int:
     """No more than a tree can use, and no fewer than two siblings need."""
-    return max(2, min(most_leaves, max(16, _DEFAULT_BYTES // (16 * n_bins)) if asked is None else asked))
+    return max(2, min(most_leaves, max(16, DEFAULT_BYTES // (16 * n_bins)) if asked is None else asked))
 
 
 def make_cache(n_slots: int) -> Cache:

@@ -52,6 +52,57 @@ def _score(grad: float, hess: float, step: float, rule: Any) -> float:
     return -(2.0 * (grad * step + rule.l1 * abs(step)) + (hess + rule.l2) * step * step)
 
 
+@inline
+def _valid_cuts(
+    scratch: np.ndarray, first: int, last: int, extra: tuple[int, int, int], node: Any, rule: Any
+) -> tuple[int, int]:
+    """The sums only grow, so the least sizes of the children just narrow the range."""
+    hessians, counts = scratch[_HESSIANS], scratch[_COUNTS]
+    least, most = rule.min_hess - extra[1], node.hess - rule.min_hess - extra[1]
+    while first <= last and hessians[first] < least:
+        first += 1
+    while first <= last and hessians[last] > most:
+        last -= 1
+    if rule.min_count:
+        while first <= last and counts[first] + extra[2] < rule.min_count:
+            first += 1
+        while first <= last and counts[last] + extra[2] > node.count - rule.min_count:
+            last -= 1
+    return first, last
+
+
+@inline
+def _rate_cuts(
+    grads: np.ndarray,
+    hessians: np.ndarray,
+    extra: tuple[int, int, int],
+    node: Any,
+    rule: Any,
+    sign: int,
+    own: float,
+    gains: np.ndarray,
+) -> int:
+    """Write the bits of each cut's gain over the score `own`, and return the greatest."""
+    grad, hess, l2, lower, upper, top = float(node.grad), float(node.hess), rule.l2, node.lower, node.upper, 0
+    if sign == 0 and rule.l1 == 0 and lower == -np.inf and upper == np.inf:
+        for i in range(len(grads)):
+            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
+            right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
+            both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
+            gains[i] = bits_of(both - own)
+            top = max(top, bits_of(both - own))
+    else:
+        for i in range(len(grads)):
+            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
+            right_grad, right_hess = grad - left_grad, hess - left_hess
+            left = best_step(left_grad, left_hess, rule, lower, upper)
+            right = best_step(right_grad, right_hess, rule, lower, upper)
+            both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
+            bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
+            gains[i], top = bits, max(top, bits)
+    return top
+
+
 @helper
 def _scan(
     scratch: np.ndarray,
@@ -69,38 +120,12 @@ def _scan(
 
     Returns that cut, or -1.
     """
-    grads, hessians, counts, gains = scratch[_GRADS], scratch[_HESSIANS], scratch[_COUNTS], scratch[_GAINS]
-    # The sums only grow, so the least sizes of the children just narrow the range.
-    least, most = rule.min_hess - extra[1], node.hess - rule.min_hess - extra[1]
-    while first <= last and hessians[first] < least:
-        first += 1
-    while first <= last and hessians[last] > most:
-        last -= 1
-    if rule.min_count:
-        while first <= last and counts[first] + extra[2] < rule.min_count:
-            first += 1
-        while first <= last and counts[last] + extra[2] > node.count - rule.min_count:
-            last -= 1
-    grads, hessians, top = grads[first : last + 1], hessians[first:], 0
-    grad, hess, l2, lower, upper = float(node.grad), float(node.hess), rule.l2, node.lower, node.upper
-    own = _score(grad, hess, best_step(grad, hess, rule, lower, upper), rule)
-    least_gain, own = max(rule.min_gain, _NOISE * abs(own), _TINY), own + cost
-    if sign == 0 and rule.l1 == 0 and lower == -np.inf and upper == np.inf:
-        for i in range(len(grads)):
-            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
-            right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
-            both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
-            gains[i] = bits_of(both - own)
-            top = max(top, bits_of(both - own))
-    else:
-        for i in range(len(grads)):
-            left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
-            right_grad, right_hess = grad - left_grad, hess - left_hess
-            left = best_step(left_grad, left_hess, rule, lower, upper)
-            right = best_step(right_grad, right_hess, rule, lower, upper)
-            both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
-            bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
-            gains[i], top = bits, max(top, bits)
+    first, last = _valid_cuts(scratch, first, last, extra, node, rule)
+    grads, hessians, gains = scratch[_GRADS][first : last + 1], scratch[_HESSIANS][first:], scratch[_GAINS]
+    grad, hess = float(node.grad), float(node.hess)
+    own = _score(grad, hess, best_step(grad, hess, rule, node.lower, node.upper), rule)
+    least_gain = max(rule.min_gain, _NOISE * abs(own), _TINY)
+    top = _rate_cuts(grads, hessians, extra, node, rule, sign, own + cost, gains)
     if not (float_of(top) >= least_gain and float_of(top) * rule.luck > best.merit):
         return -1
     lucky = lucky_cut(node, feature, len(grads))
@@ -115,7 +140,7 @@ def _scan(
         at += 1
     best.merit, best.gain = float_of(top), lucky_gain if at == lucky else float_of(top)
     best.left_grad, best.left_hess = grads[at] + extra[0], hessians[at] + extra[1]
-    best.left_count = counts[first + at] + extra[2] if rule.min_count else 0
+    best.left_count = scratch[_COUNTS, first + at] + extra[2] if rule.min_count else 0
     # Where this node has no rows in the next bins, cut in the middle of the gap.
     end = at
     while end + 1 < len(grads) and hessians[end + 1] == hessians[at]:

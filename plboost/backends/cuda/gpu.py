@@ -89,6 +89,17 @@ def _import_cupy() -> tuple[Any, int]:
         ) from error
 
 
+def require_gpu(number: int | None) -> Any:
+    """CuPy, if it finds that GPU."""
+    cupy, n_gpus = _import_cupy()
+    if number is not None and number >= n_gpus:
+        raise DeviceError(
+            f"`device` is 'cuda:{number}', but the last GPU is 'cuda:{n_gpus - 1}'\n\n"
+            "Choose one that there is, or check CUDA_VISIBLE_DEVICES."
+        )
+    return cupy
+
+
 @_reporting
 def list_gpus() -> list[str]:
     cupy, n_gpus = _import_cupy()
@@ -135,12 +146,7 @@ class Gpu:
     @_reporting
     def __init__(self, number: int | None) -> None:
         """With no number, the thread's current GPU."""
-        self._cupy, n_gpus = _import_cupy()
-        if number is not None and number >= n_gpus:
-            raise DeviceError(
-                f"`device` is 'cuda:{number}', but the last GPU is 'cuda:{n_gpus - 1}'\n\n"
-                "Choose one that there is, or check CUDA_VISIBLE_DEVICES."
-            )
+        self._cupy = require_gpu(number)
         self._runtime, self._device = self._cupy.cuda.runtime, self._cupy.cuda.Device(number)
         limits = self._device.attributes
         self.n_processors: int = limits["MultiProcessorCount"]

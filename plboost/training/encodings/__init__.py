@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plboost.data.column import Column, as_arrow
+from plboost.data.column import DAY, Column, as_arrow
 from plboost.data.encoding import Calendar, Statistic, encode
 from plboost.data.schema import Cuts, Feature, find_features
 from plboost.index.cuts import find_cuts
@@ -15,7 +15,6 @@ from plboost.training.binned import Binned
 from plboost.training.encodings.statistics import N_FOLDS, LabelStatistics
 from plboost.training.problem import Problem
 
-_DAY = 86_400 * 10**9
 # The days that a column must span for a part to say more than the order of its values does.
 _LEAST_SPANS = {"day": 60, "hour": 1, "month": 300, "ordinal_day": 500, "weekday": 7}
 
@@ -67,9 +66,9 @@ def _calendar(cuts: Cuts) -> list[Calendar]:
     feature = cuts.feature
     if feature.kind not in ("datetime", "instant") or not len(cuts.points):
         return []
-    days = (int(cuts.points[-1]) - int(cuts.points[0])) * feature.tick / _DAY
+    days = (int(cuts.points[-1]) - int(cuts.points[0])) * feature.tick / DAY
     names = [name for name, least in _LEAST_SPANS.items() if days >= least]
-    return [Calendar(name, feature.zone) for name in names if name != "hour" or feature.tick < _DAY]
+    return [Calendar(name, feature.zone) for name in names if name != "hour" or feature.tick < DAY]
 
 
 def _positions(rows: Binned) -> dict[str, np.ndarray]:
