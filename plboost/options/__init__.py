@@ -348,7 +348,8 @@ def check_options(given: Mapping[str, Any]) -> Options:
         if value is not None:
             rule = DECLARED[name].check
             if rule and not rule.accepts(value):
-                raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}")
+                hint = checks.beyond_range(value) or DECLARED[name].description
+                raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}\n\n{hint}")
             checked[name] = rule.convert(value) if rule else value
     return cast(Options, checked)
 

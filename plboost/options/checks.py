@@ -10,6 +10,8 @@ from typing import Any
 
 from plboost.errors import listing
 
+_GREATEST = 2**63 - 1
+
 
 @dataclass(frozen=True)
 class Check:
@@ -26,8 +28,14 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
 
 
-def integer(low: int, high: int = 2**63 - 1) -> Check:
-    expected = f"an integer from {low} to {high:,}" if high < 2**63 - 1 else f"an integer of at least {low}"
+def beyond_range(value: Any) -> str | None:
+    """The bounds that checks leave unsaid, for a value that may have passed them."""
+    is_huge = _is_number(value) and abs(value if isinstance(value, int) else float(value)) > _GREATEST
+    return "An integer must also be below 2**63, and any other number at most 1e100." if is_huge else None
+
+
+def integer(low: int, high: int = _GREATEST) -> Check:
+    expected = f"an integer from {low} to {high:,}" if high < _GREATEST else f"an integer of at least {low}"
     return Check(expected, lambda v: _is_number(v, numbers.Integral) and low <= v <= high, int)
 
 

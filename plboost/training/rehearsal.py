@@ -16,18 +16,19 @@ def rehearse(outline: Inputs, given: Options) -> list[Problem]:
     """The problems that the rows may turn out to pose, of which there is at least one. `outline` has no rows."""
     require_device(given.get("device", "cpu"))
     problems: list[Problem] = []
-    errors: dict[str, tuple[Any, Exception]] = {}  # by their text, which may not depend on the objective
+    # By their text, which may not depend on the objective. A kept error would hold the callers' data in a cycle.
+    refusals: dict[str, tuple[Any, type[Exception]]] = {}
     for name in _possible_objectives(outline, given.get("objective", "auto")):
         try:
             problems.append(_pose(name, outline, given))
         except (DataError, OptionError) as error:
-            errors.setdefault(str(error), (name, error))
+            refusals.setdefault(str(error), (name, type(error)))
     if problems:
         return problems
-    (_, first), *others = errors.values()
-    if not others:
-        raise first
-    raise type(first)("\n\n".join(f"if the rows call for {name!r}: {error}" for name, error in errors.values()))
+    text, (_, kind) = next(iter(refusals.items()))
+    if len(refusals) > 1:
+        text = "\n\n".join(f"if the rows call for {name!r}: {own}" for own, (name, _) in refusals.items())
+    raise kind(text)
 
 
 def rehearse_binning(outline: Inputs, given: Options) -> None:

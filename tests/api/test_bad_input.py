@@ -158,6 +158,16 @@ def test_a_bad_value_is_shown_with_its_option(name, values):
 
 
 @pytest.mark.parametrize(
+    ("given", "hint"),
+    [({"max_depth": -1}, "0: no limit"), ({"seed": 2**63}, r"below 2\*\*63"), ({"learning_rate": 1e308}, "1e100")],
+    ids=str,
+)
+def test_a_bad_value_comes_with_a_hint(given, hint):
+    with pytest.raises(plboost.OptionError, match=hint):
+        FRAME.boost.fit("price", **given)
+
+
+@pytest.mark.parametrize(
     ("theirs", "ours"),
     [
         ("num_leaves", "max_leaves"),

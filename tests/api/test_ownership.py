@@ -65,6 +65,19 @@ def test_deleting_the_frame_frees_its_memory_at_once(use, no_collector):
     assert [reference() is None for reference in watched] == [True] * 3
 
 
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.Float64])
+def test_a_query_is_let_go_of_when_an_objective_is_refused_for_it(no_collector, dtype):
+    """Bits may be classes, which `auc` suits, and floats may not."""
+    query = pl.LazyFrame({"x": range(100), "y": pl.Series([0, 1] * 50, dtype=dtype)})
+    watched = weakref.ref(query)
+    try:
+        assert query.boost.fit("y", metric="auc", n_estimators=2).classes == [0, 1]
+    except plboost.OptionError:
+        assert dtype == pl.Float64
+    del query
+    assert watched() is None
+
+
 def test_a_closed_dataset_lets_go_of_its_frames(no_collector):
     train, valid = mixed(), mixed(seed=1)
     watched = [weakref.ref(train), weakref.ref(valid)]
