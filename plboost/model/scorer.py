@@ -15,10 +15,8 @@ from plboost.runtime.cached import cached_property
 from plboost.runtime.threads import default_threads, parallel_map
 
 _LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: a few tenths of a millisecond
-_PART, _MOST_PARTS = (
-    8,
-    8,
-)  # a thread takes parts of that many times as much, and up to so many, to end with the rest
+_PART = 8  # times that much work in each of a thread's parts
+_MOST_PARTS = 8  # per thread: with several, threads end together
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
 _SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
