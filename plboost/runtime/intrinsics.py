@@ -115,9 +115,6 @@ def counter_below(lanes: int) -> Any:
     return count
 
 
-count_below = counter_below(16)
-
-
 @intrinsic
 def marks_in_range(_: Any, values: Any, picks: Any, start: Any, low: Any, width: Any) -> Any:
     """A bit for each of 16 picks: whether `values[pick] - low < width`, unsigned. It is one vector comparison."""

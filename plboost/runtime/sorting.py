@@ -3,12 +3,14 @@
 import numpy as np
 from numba import int64, uint64
 
-from plboost.runtime.intrinsics import bits_of, count_below, pointer
+from plboost.runtime.intrinsics import bits_of, counter_below, pointer
 from plboost.runtime.jit import helper, inline
 
-PADDING = 15
+_LANES = 16  # keys in one comparison
+PADDING = _LANES - 1
 _RUN = 128
 _GREATEST = 2**63 - 1
+_count_below = counter_below(_LANES)
 
 
 @inline
@@ -29,8 +31,8 @@ def sort(keys: np.ndarray, spare: np.ndarray) -> None:
         spare[i] = keys[i] if i < count else _GREATEST
     for i in range(count):
         first = place = i - i % _RUN
-        for start in range(first, min(first + _RUN, count), 16):
-            place += count_below(pointer(spare.ctypes.data, int64), start, spare[i])
+        for start in range(first, min(first + _RUN, count), _LANES):
+            place += _count_below(pointer(spare.ctypes.data, int64), start, spare[i])
         keys[place] = spare[i]
     while width < count:
         for start in range(0, count, 2 * width):

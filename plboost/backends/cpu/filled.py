@@ -5,11 +5,11 @@ subtracting and searching then visit only those. A node that takes over its pare
 which are still true of it. Whoever writes other sums into a slot must unset `is_tracked`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import int64, types, uint64
-from numba.extending import intrinsic
+from numba import int64, uint64
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from plboost.index.gradient_index import GradientIndex
 from plboost.runtime.jit import helper
@@ -41,14 +41,6 @@ def make_filled(index: GradientIndex, n_slots: int, n_threads: int) -> Filled:
     )
 
 
-@intrinsic
-def _lowest_bit(_: Any, word: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], context.get_constant(types.boolean, True))
-
-    return types.int64(types.uint64), build
-
-
 @helper
 def list_filled(bits: np.ndarray, start: int, stop: int, out: np.ndarray) -> int:
     """Write the numbers of the set bits from `start` up to `stop`, less `start`. Returns how many they are."""
@@ -57,6 +49,6 @@ def list_filled(bits: np.ndarray, start: int, stop: int, out: np.ndarray) -> int
         first = 64 * at - start
         word = bits[uint64(at)] & (ones << uint64(max(-first, 0))) & (ones >> uint64(max(64 * at + 64 - stop, 0)))
         while word:
-            out[count] = first + _lowest_bit(word)
+            out[count] = first + int64(trailing_zeros(word))
             word, count = word & (word - uint64(1)), count + uint64(1)
     return int64(count)
