@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-from plboost.errors import BoostError, DataError, DeviceError, ModelFileError, OptionError
+from plboost.errors import BoostError, BoostWarning, DataError, DeviceError, ModelFileError, OptionError
 
 if TYPE_CHECKING:
     from plboost.api.cv import cv
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BoostError",
+    "BoostWarning",
     "DataError",
     "Dataset",
     "DeviceError",

@@ -1,5 +1,7 @@
-"""The errors that plboost raises."""
+"""The errors and warnings that plboost raises."""
 
+import inspect
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 
@@ -22,6 +24,18 @@ class ModelFileError(BoostError):
 
 class DeviceError(BoostError):
     """The requested device cannot be used."""
+
+
+class BoostWarning(UserWarning):
+    """A call succeeded, but its result is probably not what was meant."""
+
+
+def warn(message: str) -> None:
+    """Issue a `BoostWarning` that points at the first line outside plboost."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "plboost":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BoostWarning, level)
 
 
 def listing(values: Iterable[object], limit: int = 8) -> str:

@@ -3,7 +3,6 @@
 They are native and element-wise, so they stream, and they run where plboost is not installed.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from plboost.api.frames import column
 from plboost.data.column import Place
 from plboost.data.encoding import Calendar, Encoding
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
-from plboost.errors import listing
+from plboost.errors import listing, warn
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 
@@ -40,11 +39,10 @@ def exported_inputs(
     order = sorted(range(len(keys)), key=keys.__getitem__)
     inputs = [_exported(forest.cuts[at], ensemble.features[forest.origins[at]], dtype) for at in order]
     if names := [each.feature.name for each in inputs if each.is_surprising]:
-        warnings.warn(
+        warn(
             f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
             "their thresholds, or their numbers stand for labels or missing values\n\n"
-            "Make the model's input with the returned expressions, which are exact.",
-            stacklevel=4,
+            "Make the model's input with the returned expressions, which are exact."
         )
     return inputs, np.append(np.argsort(order), -1)[forest.nodes["feature"]]
 

@@ -1,7 +1,6 @@
 """`from_xgboost` and `from_lightgbm`. Neither imports the library that it is named for."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plboost.api.model import Model
-from plboost.errors import ModelFileError, OptionError
+from plboost.errors import ModelFileError, OptionError, warn
 from plboost.interop.foreign import Foreign, to_ensemble
 from plboost.interop.lightgbm_reader import read_lightgbm
 from plboost.interop.xgboost_reader import read_xgboost
@@ -27,10 +26,9 @@ def from_xgboost(x: Any, *, features: Sequence[str] | None = None, labels: Label
     """
     missing = getattr(x, "missing", None)
     if missing is not None and missing == missing:
-        warnings.warn(
+        warn(
             f"the estimator has `missing={missing!r}`, which is not part of its model\n\n"
-            f"Replace {missing!r} with null in the features before you predict.",
-            stacklevel=2,
+            f"Replace {missing!r} with null in the features before you predict."
         )
     booster = x.get_booster() if hasattr(x, "get_booster") else x
     source = booster.save_raw("ubj") if hasattr(booster, "save_raw") else booster
@@ -66,7 +64,7 @@ def _import(
             f"the {library} model is not valid: {fault}\n\nSave it again, with {library}'s `save_model`."
         ) from error
     for caveat in model.caveats:
-        warnings.warn(caveat, stacklevel=3)
+        warn(caveat)
     return Model(ensemble)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.schema import Feature
-from plboost.errors import DataError, listing
+from plboost.errors import DataError, listing, warn
 from plboost.interop import ubjson
 from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
 from plboost.interop.xgboost_objectives import written_objective
@@ -39,16 +38,14 @@ def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr
     expressions = [each.expression.alias(name) for each, name in zip(inputs, names, strict=True)]
     if offset is not None:
         expressions += [offset.alias(name) for name in margins]
-        warnings.warn(
+        warn(
             f"XGBoost's model cannot read an offset from {listing(ensemble.target.offsets.values())}\n\n"
-            f"The returned expressions end with {listing(margins)}: pass that to XGBoost as `base_margin`.",
-            stacklevel=3,
+            f"The returned expressions end with {listing(margins)}: pass that to XGBoost as `base_margin`."
         )
     if ensemble.objective.name == "quantile" and n_outputs > 1:
-        warnings.warn(
+        warn(
             "XGBoost may not sort a row's quantiles, as plboost does so that they never cross\n\n"
-            "Sort its predictions in the order of `quantiles`. The raw scores are the same.",
-            stacklevel=3,
+            "Sort its predictions in the order of `quantiles`. The raw scores are the same."
         )
     write_atomically(path, data)
     return expressions

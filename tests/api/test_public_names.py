@@ -28,7 +28,8 @@ def public(holder):
 def test_the_modules():
     assert sorted(set(dir(plboost)) - {"__version__"}) == plboost.__all__
     assert public(plboost) == [
-        *("BoostError", "DataError", "Dataset", "DeviceError", "Model", "ModelFileError", "OptionError"),
+        *("BoostError", "BoostWarning", "DataError", "Dataset", "DeviceError", "Model"),
+        *("ModelFileError", "OptionError"),
         "boost(frame)",
         "cv(data, target, *, folds=5, gap=None, keep=None, output='value', **options)",
         "fit(data, target, **options)",

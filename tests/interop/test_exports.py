@@ -42,7 +42,7 @@ def in_onnx(model, frame, path):
 
 
 def warns(message):
-    return pytest.warns(UserWarning, match=message) if message else nullcontext()
+    return pytest.warns(plboost.BoostWarning, match=message) if message else nullcontext()
 
 
 def assert_exports_agree(model, frame, folder, xgboost_warning=None, onnx_warning=None):

@@ -55,13 +55,13 @@ def test_objectives(name, kind, parameters, options):
     ],
 )
 def test_another_link_is_warned_of(kind, parameters, named):
-    with pytest.warns(UserWarning, match=named):
+    with pytest.warns(plboost.BoostWarning, match=named):
         assert_same_scores(train_lightgbm(TABLE, target(kind), **parameters))
 
 
 def test_the_sigmoid_scale_keeps_probabilities():
     booster = train_lightgbm(TABLE, target("binary"), objective="binary", sigmoid=0.4)
-    with pytest.warns(UserWarning, match="`sigmoid` is 0.4"):
+    with pytest.warns(plboost.BoostWarning, match="`sigmoid` is 0.4"):
         assert_agree(predicted(plboost.from_lightgbm(booster), FRAME, "proba"), booster.predict(TABLE), 1e-12)
 
 

@@ -90,7 +90,7 @@ def test_forests_of_numbers(kind, parameters):
     ("name", "y"), [("binary:hinge", target("binary")), ("binary:logistic", target("two") > -1)]
 )
 def test_another_link_is_warned_of(name, y):
-    with pytest.warns(UserWarning, match=f"{name}.*raw scores"):
+    with pytest.warns(plboost.BoostWarning, match=f"{name}.*raw scores"):
         assert_same_margins(train_xgboost(TABLE, y, objective=name))
 
 
@@ -166,7 +166,7 @@ def test_an_estimator_is_cut_at_its_best_iteration(tmp_path):
 
 def test_an_estimators_own_missing_value_is_warned_of():
     estimator = xgboost.XGBRegressor(n_jobs=1, n_estimators=1, missing=-2).fit(NUMBERS.to_numpy(), target("real"))
-    with pytest.warns(UserWarning, match="missing=-2"):
+    with pytest.warns(plboost.BoostWarning, match="missing=-2"):
         plboost.from_xgboost(estimator)
 
 

@@ -23,7 +23,7 @@ def is_refused(read, data):
     """A file that is accepted must be one that scores and saves."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
+            warnings.simplefilter("ignore", plboost.BoostWarning)
             model = read(data, features=FRAME.columns)
         assert len(plboost.load(model.to_bytes()).predict(FRAME[:20], "raw")) == 20
     except plboost.ModelFileError:
