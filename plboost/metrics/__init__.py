@@ -13,7 +13,8 @@ import numpy as np
 from plboost.errors import OptionError, listing
 from plboost.metrics import ordering, pointwise
 from plboost.metrics.pointwise import RowLoss
-from plboost.objectives.custom import as_given
+from plboost.metrics.relative import RelativeLoss
+from plboost.objectives.custom import Custom, as_given
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
 from plboost.runtime.cluster import ALONE
@@ -99,6 +100,15 @@ def find_metrics(asked: Any, objective: Objective) -> list[Metric]:
     return list(metrics.values())
 
 
+def stopping_metrics(asked: Any, objective: Objective, held: Targets) -> list[Metric]:
+    """Those of a fit that stops early, by the last. Left out, that one must follow what the objective minimises."""
+    metrics = find_metrics(asked, objective)
+    has_several_targets = objective.takes_several_targets and objective.n_outputs > 1
+    if asked is None and (objective.accepts(held) if isinstance(objective, Custom) else has_several_targets):
+        metrics.append(Metric("relative_loss", RelativeLoss(metrics[0].compute)))
+    return metrics
+
+
 def _by_name(asked: str, objective: Objective) -> Metric:
     name = _SPELLINGS.get(asked, asked.replace("-", "_"))
     cut_off = re.fullmatch(r"(ndcg|map)@([1-9][0-9]{0,8})", name)
@@ -109,7 +119,8 @@ def _by_name(asked: str, objective: Objective) -> Metric:
         )
     if cut_off:
         return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)
-    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, _ROW_LOSSES.get(name))  # type: ignore[arg-type]
+    row_loss = None if objective.name == "quantile" and objective.n_outputs > 1 else _ROW_LOSSES.get(name)
+    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, row_loss)  # type: ignore[arg-type]
 
 
 def _from_function(function: Callable[..., Any]) -> Metric:

@@ -41,11 +41,11 @@ def _mean(losses: np.ndarray, targets: Targets, loss: RowLoss | None = None) -> 
 
 
 def rmse(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(np.square(objective.mean(raw) - targets.values), targets, RowLoss.SQUARED)
+    return _mean(np.square(objective.point(raw) - targets.values), targets, RowLoss.SQUARED)
 
 
 def mae(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(np.abs(objective.mean(raw) - targets.values), targets)
+    return _mean(np.abs(objective.point(raw) - targets.values), targets)
 
 
 def huber(objective: Huber, targets: Targets, raw: np.ndarray) -> float:

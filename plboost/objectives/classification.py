@@ -14,6 +14,20 @@ _LEAST_SHARE = 1e-15  # of a class that the training rows lack
 
 
 class Classification(Objective):
+    has_log_link = True
+
+    def mean_hessian(self, targets: Targets) -> float:
+        """That of the commonest class, as if there were no offsets."""
+        sizes = np.zeros(max(2, self.n_outputs), np.int64)
+        weights = targets.integer_weights()
+        np.add.at(sizes, targets.values[0].astype(np.uint16), 1 if weights is None else weights)
+        sizes = targets.cluster.sum(sizes)
+        share = int(sizes.max()) / int(sizes.sum())
+        return share * (1 - share) * min(2, self.n_outputs)
+
+    def event_hessian(self, targets: Targets) -> float:
+        return 1.0
+
     def classify(self, raw: np.ndarray) -> np.ndarray:
         """The position of each row's likeliest class; of equals, the first."""
         return (raw[0] > 0).view(np.uint8) if len(raw) == 1 else raw.argmax(axis=0)

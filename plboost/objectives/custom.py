@@ -1,10 +1,12 @@
 """A user's function as the objective."""
 
+import math
+
 import numpy as np
 
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
-from plboost.objectives.objective import Derivatives, Objective, solve_constant
+from plboost.objectives.objective import Derivatives, Objective, constant_scores, solve_constant
 from plboost.objectives.targets import Targets
 from plboost.runtime.team import Team
 
@@ -14,10 +16,25 @@ class Custom(Objective):
 
     name, loss, metrics = "custom", Loss.GIVEN, ("rmse", "mae")
     roles, takes_several_targets = ("offset", "exposure"), True
+    has_log_link = True  # or it may have: see `largest_leaf`
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+        return self._derivatives(targets)
+
+    def accepts(self, targets: Targets) -> bool:
+        """A function may hold an array as long as the training rows, and so fail on any others."""
+        try:
+            self.call(targets, constant_scores(np.zeros(self.n_outputs), targets))
+        except Exception:
+            return not targets.cluster.any(True)
+        return not targets.cluster.any(False)
+
+    def _derivatives(self, targets: Targets) -> Derivatives:
+        """A loss of the error gets the floor on its Hessian that Huber's has, and for the same reason."""
+        floor = self._options["learning_rate"] / 2 if self._is_least_at_target(targets) else 0.0
+
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            gradients, hessians = self._call(targets, raw)
+            gradients, hessians = self.call(targets, raw)
             faults = ~np.isfinite(gradients) | ~np.isfinite(hessians), hessians < 0
             n_not_finite, n_negative = targets.cluster.sum(np.array([np.count_nonzero(each) for each in faults]))
             if n_not_finite:
@@ -29,17 +46,41 @@ class Custom(Objective):
                     f"the `objective` function returned {n_negative} negative Hessians\n\n"
                     "Where the loss is not convex, return a positive bound on its curvature."
                 )
+            if floor:
+                errors = raw - targets.values
+                slopes = np.divide(gradients, errors, out=np.zeros(raw.shape), where=errors != 0)
+                np.maximum(hessians, floor * slopes, out=hessians)
             return gradients, hessians
 
         return derivatives
 
+    def mean_hessian(self, targets: Targets) -> float:
+        hessians = self._derivatives(targets)(constant_scores(self.base_scores(targets), targets))[1]
+        return min(map(targets.mean, hessians))
+
+    def largest_leaf(self, targets: Targets) -> float:
+        """The raw score may be in any unit, so the bound grows with a typical row's first step."""
+        if self._is_least_at_target(targets):
+            return math.inf
+        gradients, hessians = self.call(targets, constant_scores(self.base_scores(targets), targets))
+        size, curvature = (sum(map(targets.mean, np.abs(each))) for each in (gradients, hessians))
+        return super().largest_leaf(targets) * max(1.0, size / curvature) if curvature > 0 else math.inf
+
+    def _is_least_at_target(self, targets: Targets) -> bool:
+        """Whether the raw score estimates the target itself: the gradient changes its sign there, in all rows."""
+        nudge = max(targets.cluster.gather(np.abs(targets.values).max(initial=1e-300))) * 2.0**-20
+        with np.errstate(all="ignore"):
+            below, above = (self.call(targets, targets.values + side)[0] for side in (-nudge, nudge))
+        return not targets.cluster.any(not ((below < 0) & (above > 0)).all())
+
     def _base_score(self, targets: Targets, output: int) -> float:
         def derivatives(raw: np.ndarray) -> list[np.ndarray]:
-            return [part[output] for part in self._call(targets, np.tile(raw, (self.n_outputs, 1)))]
+            return [part[output] for part in self.call(targets, np.tile(raw, (self.n_outputs, 1)))]
 
         return solve_constant(derivatives, targets, 0.0)
 
-    def _call(self, targets: Targets, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def call(self, targets: Targets, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the function returns, as (outputs, rows) arrays."""
         if not len(targets):  # other machines have all the rows
             return np.empty(raw.shape), np.empty(raw.shape)
         given = as_given(raw, bool(self.fields))

@@ -67,7 +67,8 @@ def derivatives(
         scaled_exp(2.0 - parameter, raw, h)
         for i in range(len(raw)):
             down, up = target[i] * g[i], h[i]
-            g[i], h[i] = up - down, (2.0 - parameter) * up + (parameter - 1.0) * down
+            g[i] = up - down  # near the gamma distribution, the Hessian vanishes where the mean is far too high
+            h[i] = max((2.0 - parameter) * up + (parameter - 1.0) * down, g[i] * 0.0625)
     else:
         for i in range(len(raw)):
             g[i], h[i] = target[i], extra[i]

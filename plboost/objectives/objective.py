@@ -14,7 +14,7 @@ from plboost.runtime.team import Team
 # From scores to unweighted gradients and Hessians.
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-_MOST_STEPS, _CLOSE_ENOUGH = 40, 1e-9
+_MOST_STEPS, _CLOSE_ENOUGH, _VANISHED = 200, 1e-9, 1e-30
 
 
 class Objective:
@@ -27,6 +27,7 @@ class Objective:
     takes_several_targets: ClassVar[bool] = False
     orders_rows: ClassVar[bool] = False  # its gradients need row keys
     needs_all_rows: ClassVar[bool] = False  # on one machine, since each one's gradient depends on them
+    has_log_link: ClassVar[bool] = False  # its raw score is a log or a logit, where the Hessian can vanish
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         self._options = options
@@ -61,6 +62,22 @@ class Objective:
         """The inverse of the link: what is predicted, or its probability."""
         return raw
 
+    def point(self, raw: np.ndarray) -> np.ndarray:
+        """One estimate of each target, for the metrics that measure a distance."""
+        return self.mean(raw)
+
+    def mean_hessian(self, targets: Targets) -> float:
+        """Per unit of weight, at the best constant. Of several targets, the least."""
+        return 1.0
+
+    def event_hessian(self, targets: Targets) -> float:
+        """The Hessian of the rows that expect a single event between them, or 0 if the target has no events."""
+        return 0.0
+
+    def largest_leaf(self, targets: Targets) -> float:
+        """Where the Hessian vanishes, Newton's step does not, and would throw its rows far past their targets."""
+        return max(3.0, 10 * self._options["learning_rate"]) if self.has_log_link else math.inf
+
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives | None:
         """The derivatives for these rows, if backends cannot compute them."""
         return None
@@ -78,6 +95,14 @@ class Objective:
             lambda raw: derivatives_of(self.loss, self.parameters(output), target, raw), targets, start
         )
 
+    def _measured_hessian(self, targets: Targets) -> float:
+        """`mean_hessian`, of a loss that backends compute."""
+        scores = constant_scores(self.base_scores(targets), targets)
+        return min(
+            targets.mean(derivatives_of(self.loss, self.parameters(output), targets.of_output(output), raw)[1])
+            for output, raw in enumerate(scores)
+        )
+
     def _refuse(self, targets: Targets, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
         for name, count in zip(names, targets.cluster.sum(np.count_nonzero(is_bad, axis=1)), strict=True):
             if count:
@@ -86,19 +111,38 @@ class Objective:
                 )
 
 
+def constant_scores(base_scores: np.ndarray, targets: Targets) -> np.ndarray:
+    """The raw scores of a model without trees."""
+    scores = np.repeat(base_scores[:, None], len(targets), axis=1)
+    return scores if targets.offsets is None else np.add(scores, targets.offsets, out=scores)
+
+
 def solve_constant(derivatives: Callable[[np.ndarray], Any], targets: Targets, start: float) -> float:
-    """The score at which the gradients cancel, by Newton's steps that are halved until they help."""
+    """The score at which the gradients cancel, by Newton's method with a safeguard, at any scale.
+
+    While Newton's steps do not shrink the gradient, they double until its sign changes, and then bisect.
+    """
     offsets = np.zeros(len(targets)) if targets.offsets is None else targets.offsets
-    best, least, step = start, math.inf, 0.0
+    low, high, score, step = -math.inf, math.inf, start, 0.0
+    best, least, first = start, math.inf, None
     for _ in range(_MOST_STEPS):
         with np.errstate(all="ignore"):
-            gradients, hessians = derivatives(offsets + (best + step))
+            gradients, hessians = derivatives(offsets + score)
             grad, hess, size = map(targets.mean, (gradients, hessians, np.abs(gradients)))
+        first, is_quick = first or size, abs(grad) < least / 4
         if abs(grad) < least:
-            best, least = best + step, abs(grad)
-            if least <= _CLOSE_ENOUGH * size or not hess > 0:
+            best, least = score, abs(grad)
+            if least <= max(_CLOSE_ENOUGH * size, _VANISHED * first):
                 break
-            step = -grad / hess
+        is_above = grad > 0 if math.isfinite(grad) else step > 0
+        low, high = (low, score) if is_above else (score, high)
+        newton = -grad / hess if hess > 0 else 0.0
+        if is_quick and low < score + newton < high:
+            step = newton
+        elif math.isfinite(high - low):
+            step = (low / 2 + high / 2) - score
         else:
-            step /= 2
+            step = (max(abs(newton), 2 * abs(step)) or 1.0) * (-1 if is_above else 1)
+        if not low < (score := score + step) < high:
+            break
     return best

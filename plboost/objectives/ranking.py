@@ -27,7 +27,7 @@ _SCORES, _POWERS, _GAINS, _GRADS, _HESSIANS, _PULLS, _CURVES = range(7)
 
 class Rank(Objective):
     name, loss, metrics = "rank", Loss.GIVEN, ("ndcg@10", "ndcg", "map")
-    roles, orders_rows = ("offset", "group"), True
+    roles, orders_rows, has_log_link = ("offset", "group"), True, True
 
     def check(self, targets: Targets, names: list[str]) -> None:
         is_bad = (targets.values < 0) | (targets.values > _GREATEST_RELEVANCE)

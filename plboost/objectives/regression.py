@@ -14,7 +14,7 @@ from plboost.runtime.maths import exp, log
 from plboost.runtime.order import Ordered
 from plboost.runtime.team import Team
 
-_LEAST_MEAN = 1e-15  # of targets that are all 0
+_LEAST_MEAN = 1e-15  # stands for the mean of targets that are all 0
 
 
 def _residuals(targets: Targets, output: int) -> np.ndarray:
@@ -96,6 +96,15 @@ class Quantile(_Refitted):
         """Sorting each row's estimates stops them from crossing, and never raises the total loss."""
         return np.sort(raw, axis=0)[self.quantiles.argsort().argsort()] if len(raw) > 1 else raw
 
+    def point(self, raw: np.ndarray) -> np.ndarray:
+        """The median: interpolated between the quantiles on both sides of it, or else the nearest one."""
+        quantiles, estimates = np.sort(self.quantiles), np.sort(raw, axis=0)
+        above = int(quantiles.searchsorted(0.5))
+        if above in (0, len(raw)) or quantiles[above] == 0.5:
+            return estimates[None, min(above, len(raw) - 1)]
+        share = (0.5 - quantiles[above - 1]) / (quantiles[above] - quantiles[above - 1])
+        return ((1 - share) * estimates[above - 1] + share * estimates[above])[None]
+
 
 class Huber(Objective):
     """The smooth, or pseudo-Huber, loss."""
@@ -117,6 +126,19 @@ class Huber(Objective):
     def _base_score(self, targets: Targets, output: int) -> float:
         return self._solve(targets, output, _quantile(targets, output, 0.5))
 
+    def mean_hessian(self, targets: Targets) -> float:
+        return self._measured_hessian(targets)
+
+    def spread(self, targets: Targets) -> float:
+        """The median distance from the median, of the rows that have one. Of several targets, the least."""
+        spreads, weights = [], targets.integer_weights()
+        for output in range(self.n_outputs):
+            distances = np.abs(_residuals(targets, output) - _quantile(targets, output, 0.5))
+            apart = distances > 0
+            ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.cluster)
+            spreads += ordered.at(np.array([ordered.total / 2])).tolist() if ordered.total else []
+        return min(spreads, default=1.0)
+
 
 class Tweedie(Objective):
     """A log link, and a variance that is the mean to some power."""
@@ -124,7 +146,7 @@ class Tweedie(Objective):
     name, loss = "tweedie", Loss.TWEEDIE
     metrics: ClassVar[tuple[str, ...]] = ("tweedie_deviance", "poisson_deviance", "rmse", "mae")
     defaults: ClassVar[Mapping[str, Any]] = {"tweedie_variance_power": 1.5}
-    roles, takes_several_targets = ("offset", "exposure"), True
+    roles, takes_several_targets, has_log_link = ("offset", "exposure"), True, True
 
     @property
     def power(self) -> float:
@@ -142,14 +164,17 @@ class Tweedie(Objective):
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return np.where(raw == -np.inf, 0.0, exp(raw))  # an exposure of 0
 
+    def mean_hessian(self, targets: Targets) -> float:
+        return self._measured_hessian(targets)
+
     def _base_score(self, targets: Targets, output: int) -> float:
         target, offsets = targets.values[output], targets.offsets
         if offsets is None:
-            return float(log(max(targets.mean(target), _LEAST_MEAN)))
+            return float(log(targets.mean(target) or _LEAST_MEAN))
         top = max(targets.cluster.gather(offsets.max(initial=-np.inf)))
         seen = targets.mean(target * exp((1 - self.power) * (offsets - top)))
         expected = targets.mean(exp((2 - self.power) * (offsets - top)))
-        return float(log(max(seen / expected, _LEAST_MEAN)) - top)
+        return float(log(seen / expected or _LEAST_MEAN) - top)
 
 
 class Poisson(Tweedie):
@@ -160,6 +185,11 @@ class Poisson(Tweedie):
 
     def parameter(self, output: int) -> float:
         return self._options["max_delta_step"]
+
+    def event_hessian(self, targets: Targets) -> float:
+        """Counts may be in any unit, so an event is the least one above 0."""
+        least = min(targets.cluster.gather(targets.values.min(where=targets.values > 0, initial=np.inf)))
+        return float(least) if least < np.inf else 1.0
 
 
 class Gamma(Tweedie):

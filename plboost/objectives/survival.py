@@ -21,7 +21,10 @@ def events_of(targets: Targets) -> np.ndarray:
 
 
 class Survival(Objective):
-    loss = Loss.GIVEN
+    loss, has_log_link = Loss.GIVEN, True
+
+    def event_hessian(self, targets: Targets) -> float:
+        return 0.0 if targets.events is None else 1.0
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return exp(raw)
@@ -104,8 +107,17 @@ class Aft(Survival):
         return terms
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
-        terms = self.terms(targets)
-        return lambda raw: terms(raw)[1:]
+        """Far from a row's time, its Hessian can vanish. A floor keeps its step within four times its error."""
+        terms, log_times, scale = self.terms(targets), log(targets.values[0]), self._options["aft_scale"]
+
+        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            _, gradients, hessians = terms(raw)
+            return gradients, np.maximum(hessians, np.abs(gradients) / (4 * (np.abs(log_times - raw) + scale)))
+
+        return derivatives
+
+    def mean_hessian(self, targets: Targets) -> float:
+        return 1 / (self._options["aft_scale"] * self._options["aft_scale"])
 
     def _base_score(self, targets: Targets, output: int) -> float:
         terms, log_times = self.terms(targets), log(targets.values[0])

@@ -1,7 +1,9 @@
 """The boosting loop."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import cast, get_args
 
@@ -11,11 +13,12 @@ from plboost.backends import open_backend
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Rows, Workload
 from plboost.data.limits import check_nodes
-from plboost.errors import BoostError
+from plboost.errors import BoostError, BoostWarning
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.editing import compacted, first_trees
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import Forest
+from plboost.objectives.registry import make_objective
 from plboost.options import Options, learning_options, thread_count
 from plboost.runtime.cluster import Stopped
 from plboost.runtime.hashing import digest, separate_duplicates
@@ -48,7 +51,8 @@ class Booster:
         resumed: State | None = None,
         history: list[Record] | None = None,
     ) -> None:
-        self._problem, self._options, self._train, objective = problem, options, train, problem.objective
+        objective = make_objective(problem.target, options)  # it may depend on those that were chosen
+        self._problem, self._options, self._train = replace(problem, objective=objective), options, train
         self._start = start = resumed.model if resumed else problem.init
         self._base_scores = start.base_scores if start else objective.base_scores(train.targets)
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
@@ -56,6 +60,8 @@ class Booster:
         self._trees: list[GrownTree] = []
         self._round = start.n_rounds if start else 0  # the last that is complete
 
+        self.chance_gains = [0.0] * objective.n_outputs  # what a split that is blind to the target gained last
+        self._largest_leaf = objective.largest_leaf(train.targets)
         self._grower = self._grower_for(train.index)
         parts = [train] if valid is None else [train, valid]
         self._recutter = Recutter(parts, objective, options) if options["tree_method"] == "approx" else None
@@ -117,6 +123,7 @@ class Booster:
         options, targets = self._options, self._train.targets
         scale, magnitudes = quantize(backend, output, self._scales[output], targets.n_copies)
         self._scales[output], key = scale, digest(options["seed"], self._round, output)
+        self.chance_gains[output] = math.ldexp(magnitudes.chance_gain, scale.hess - 2 * scale.grad)
         totals = backend.start_tree(plan_sample(backend, magnitudes, targets.n_rows, options, key))
         refit = None
         if refitter is not None:
@@ -136,7 +143,8 @@ class Booster:
         workload.n_slots = self._grower.n_slots
 
     def _grower_for(self, index: GradientIndex) -> Grower:
-        return Grower(index, bound_histograms(self._options, self._train), self._train.targets.cluster)
+        train, options = self._train, bound_histograms(self._options, self._train)
+        return Grower(index, options, train.targets.cluster, self._problem.excluded, self._largest_leaf)
 
     def _latest(self) -> list[Forest]:
         """The forest of the present cuts, if it has trees."""
@@ -166,6 +174,6 @@ class Booster:
             yield
         except BaseException:
             if checkpoint and self._round > first_round:
-                with suppress(OSError, BoostError):  # the first error is the one to report
+                with suppress(BoostError, BoostWarning):  # the first error is the one to report
                     checkpoint.save(self._state())
             raise

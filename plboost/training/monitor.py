@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Workload
 from plboost.errors import DataError
-from plboost.metrics import Metric, find_metrics
+from plboost.metrics import Metric, find_metrics, stopping_metrics
 from plboost.model.ensemble import Record
 from plboost.options import Options
 from plboost.runtime.cluster import ALONE
@@ -37,7 +37,8 @@ class Monitor:
         rows, objective = workload.valid or workload.train, workload.objective
         self._objective, self._targets = objective, rows.targets
         self._part: Part = "valid" if workload.valid else "train"
-        self._metrics = find_metrics(options.get("metric"), objective)
+        stops, asked = "early_stopping_rounds" in options and workload.valid, options.get("metric")
+        self._metrics = stopping_metrics(asked, objective, rows.targets) if stops else find_metrics(asked, objective)
         self._records = workload.valid is not None or "metric" in options
         self._callbacks, self._patience = options.get("callbacks", []), options.get("early_stopping_rounds")
         self._best_loss, self._latest = math.inf, dict[str, float]()

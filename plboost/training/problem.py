@@ -26,6 +26,7 @@ class Problem:
     target: TargetSchema
     feature_names: list[str]  # in the frame's order
     init: Ensemble | None  # the model to train on from
+    excluded: frozenset[tuple[str, str]] = frozenset()  # the keys of features that trees must not split on
 
     @property
     def rounds_before(self) -> int:

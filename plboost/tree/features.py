@@ -3,6 +3,7 @@
 A backend intersects the two, as `Choice` describes.
 """
 
+from collections.abc import Collection
 from itertools import groupby
 
 import numpy as np
@@ -20,7 +21,7 @@ _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
 
 class FeatureChooser:
-    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster) -> None:
+    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster, excluded: Collection[tuple[str, str]]) -> None:
         features = [cuts.feature for cuts in index.cuts]
         monotone = np.zeros(len(features), np.int8)
         for name, sign in options.get("monotone_constraints", {}).items():
@@ -38,6 +39,7 @@ class FeatureChooser:
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
         varies = np.add.reduceat(cluster.sum(index.hits) > 0, index.offsets[:-1]) > 1
+        varies &= [feature.key not in excluded for feature in features]
         self._choice = self._whole = Choice(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )

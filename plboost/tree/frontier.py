@@ -22,7 +22,7 @@ STATE = np.dtype(
         (name, "i8")
         for name in ("max_depth", "max_leaves", "is_best_first", "n_nodes", "n_kept", "n_queued", "batch")
     ]
-    + [("rate", "f8")]  # from a step in integer units to a leaf's value
+    + [("rate", "f8"), ("largest_leaf", "f8")]  # the rate is from a step in integer units to a leaf's value
 )
 _UNNUMBERED = 2**31 - 1
 _CAUTION = 3  # best-first growth looks ahead by this fraction of the leaves that remain
@@ -43,7 +43,8 @@ def _add_node(
 ) -> None:
     node, (grad, hess, count), (lower, upper) = tree.nodes[state.n_nodes], sums, bounds
     node.grad, node.hess, node.count, node.size, node.lower, node.upper = grad, hess, count, hess, lower, upper
-    node.value = state.rate * best_step(float(grad), float(hess), tree.rule[0], lower, upper) + 0.0
+    value = state.rate * best_step(float(grad), float(hess), tree.rule[0], lower, upper)
+    node.value = min(max(value, -state.largest_leaf), state.largest_leaf) + 0.0
     node.depth, node.key, node.number = depth, key, _UNNUMBERED
     node.parent = node.left = node.slot = node.batch = -1
     node.is_ready = node.is_partitioned = node.is_kept = False

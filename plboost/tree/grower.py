@@ -1,7 +1,7 @@
 """The one grower, for every policy and every backend."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,16 @@ class GrownTree(NamedTuple):
 
 
 class Grower:
-    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster = ALONE) -> None:
-        self._options, self._features = options, FeatureChooser(index, options, cluster)
+    def __init__(
+        self,
+        index: GradientIndex,
+        options: Options,
+        cluster: Cluster = ALONE,
+        excluded: Collection[tuple[str, str]] = (),
+        largest_leaf: float = math.inf,
+    ) -> None:
+        """`excluded` are the keys of features never to split on. `max_delta_step` replaces `largest_leaf`."""
+        self._options, self._features = options, FeatureChooser(index, options, cluster, excluded)
         max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
         most_leaves = min(max_leaves, 1 << min(max_depth, 30), cluster.total(index.n_rows))
         self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
@@ -50,6 +58,7 @@ class Grower:
         state = np.zeros(1, STATE)
         state["max_depth"], state["max_leaves"] = min(max_depth, _UNLIMITED), min(max_leaves, _UNLIMITED)
         state["is_best_first"] = options["grow_policy"] == "lossguide"
+        state["largest_leaf"] = math.inf if options["max_delta_step"] else largest_leaf
         lists, parents = np.empty(0, np.int32), np.empty(min(self.n_slots, MOST_JOBS) // 2, np.int32)
         self._frontier = Frontier(state, lists, lists, lists, parents, np.empty(MOST_JOBS, JOB))
         self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]

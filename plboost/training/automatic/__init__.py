@@ -13,13 +13,16 @@ from typing import Any, NamedTuple, cast
 
 from plboost.model.ensemble import Record
 from plboost.objectives.elementwise import Loss
+from plboost.objectives.regression import Huber
 from plboost.options import Options
 from plboost.runtime.maths import exact_sum
 from plboost.training.automatic.trials import TRIAL_FOLDS, Trials
 from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import State
+from plboost.training.defaults import rounded
 from plboost.training.problem import Problem
+from plboost.training.weights import typical_weight
 
 _PATIENCE = 50  # on `valid`
 _COLUMN_SAMPLES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
@@ -40,7 +43,7 @@ def choose(
 ) -> tuple[Options, list[Record]]:
     """The options with all that was not given, and the history of the trial that the rounds rest on, if any."""
     if resumed:
-        options, history = _as_chosen(options, resumed), list[Record]()
+        options, history = as_chosen(options, resumed), list[Record]()
     else:
         options, history = _by_trial(problem, rows, options, given, has_valid)
     if has_valid:  # which decides the rounds
@@ -51,7 +54,7 @@ def choose(
     return options, history
 
 
-def _as_chosen(options: Options, resumed: State) -> Options:
+def as_chosen(options: Options, resumed: State) -> Options:
     """A checkpoint's model records what was chosen, but holds no functions."""
     chosen = {name: value for name, value in resumed.model.options.items() if name not in ("objective", "metric")}
     return cast(Options, options | chosen | {"n_estimators": resumed.n_estimators})
@@ -61,6 +64,8 @@ def _by_trial(
     problem: Problem, rows: Binned, options: Options, given: Collection[str], has_valid: bool
 ) -> tuple[Options, list[Record]]:
     sample = _sample(problem, rows, options)
+    if isinstance(problem.objective, Huber):
+        options = _override(options, {"huber_slope": rounded(problem.objective.spread(sample.targets) / 2)}, given)
     shape = _measure(problem, sample, options)
     options = _override(options, _for_shape(problem, shape, options, given), given)
     # Trials decide the rounds, the rate and the leaves, and for classes also whether trees are balanced.
@@ -79,7 +84,7 @@ def _by_trial(
         n_rounds = max(min(_ROUNDS, distance * rate / lowest), distance * rate / highest)
     chosen = {
         "max_leaves": min(_MOST_LEAVES, round(search.options["max_leaves"] * math.sqrt(more))),
-        "learning_rate": _rounded(rate * distance / n_rounds),
+        "learning_rate": rounded(rate * distance / n_rounds),
     }
     history = problem.history_before + search.curve.history(problem.rounds_before, round(n_rounds))
     return _override(search.options, chosen, given) | {"n_estimators": round(n_rounds)}, history
@@ -139,20 +144,17 @@ def _sample(problem: Problem, rows: Binned, options: Options) -> Binned:
 
 
 def _for_shape(problem: Problem, shape: "_Shape", options: Options, given: Collection[str]) -> dict[str, Any]:
-    n_rows, n_features, row, weight, chance = shape
+    n_rows, n_features, row, event, chance = shape
     prior = min(max(n_rows / 100, 1), _MOST_PRIOR)
-    # Where events are rare, so is the Hessian, and a leaf that held a single event would take a huge step.
-    has_events = (
-        problem.objective.loss in (Loss.LOGISTIC, Loss.SOFTMAX, Loss.POISSON) or "event" in problem.target.roles
-    )
     chosen = {
         "grow_policy": "lossguide",
         "max_depth": 0 if options["max_leaves"] or "max_leaves" not in given else options["max_depth"],
         "max_leaves": min(max(_FEWEST_LEAVES, round(1.25 * math.sqrt(math.sqrt(n_rows)))), _MOST_LEAVES),
-        "reg_lambda": _rounded(prior * max(row, has_events * weight / _MOST_PRIOR)),
+        # Where events are rare, so is the Hessian, and a leaf that held a single event would take a huge step.
+        "reg_lambda": rounded(prior * max(row, event / _MOST_PRIOR)),
         # Leaves that are refitted to a quantile know no `reg_lambda`, so they need rows instead.
-        "min_child_weight": _rounded(row * (0.5 if problem.objective.refit_quantile(0) is None else prior / 2)),
-        "label_penalty": _rounded(0.75 * chance),
+        "min_child_weight": rounded(row * (0.5 if problem.objective.refit_quantile(0) is None else prior / 2)),
+        "label_penalty": rounded(0.75 * chance),
         "split_noise": 9.0,
     }
     if n_features > _FEW_FEATURES and not any(name in given for name in _COLUMN_SAMPLES):
@@ -169,8 +171,8 @@ def _balanced(options: Options, row: float) -> dict[str, Any]:
         "learning_rate": _TRIAL_RATE,  # they overshoot sooner
         "grow_policy": "depthwise",
         "max_leaves": min(_MOST_LEAVES, 5 * options["max_leaves"]),
-        "reg_lambda": _rounded(4 * row),
-        "min_child_weight": _rounded(row / 10),
+        "reg_lambda": rounded(4 * row),
+        "min_child_weight": rounded(row / 10),
         "split_noise": 1000.0,
     }
     return chosen | ({"colsample_bynode": 0.5} if options["colsample_bynode"] == _NODE_SAMPLE else {})
@@ -179,8 +181,8 @@ def _balanced(options: Options, row: float) -> dict[str, Any]:
 class _Shape(NamedTuple):
     n_rows: float  # of tallies: the rows that they stand for
     n_features: int
-    hessian: float  # of an average row at the start, with its weight
-    weight: float
+    hessian: float  # of a typical row at the start, with its weight
+    event: float  # the same of the rows that expect one event, or 0
     chance: float  # the share of `Magnitudes.chance_gain` that is real; it takes a large count for one observation
 
 
@@ -189,12 +191,10 @@ def _measure(problem: Problem, rows: Binned, options: Options) -> _Shape:
     stumps = {"n_estimators": 1, "max_depth": 1, "subsample": 1.0, "callbacks": [], "progress": False}
     probe = cast(Options, options | stumps | {"early_stopping_rounds": None, "device": "cpu"})
     forest = Booster(replace(problem, init=None), rows, None, probe).run(None).forest
-    hessian, targets = math.fsum(forest.nodes["cover"][forest.tree_starts[:-1]]) / forest.n_trees, rows.targets
-    weight = targets.n_rows if targets.weights is None else exact_sum(targets.weights, targets.cluster)
-    n_rows = weight if rows.are_tallies else targets.n_rows
+    covers, targets = forest.nodes["cover"][forest.tree_starts[:-1]], rows.targets
+    hessian = math.fsum(covers) / len(covers) if problem.target.classes else float(covers.min())
+    total = targets.n_rows if targets.weights is None else exact_sum(targets.weights, targets.cluster)
+    n_rows, weight = (total, 1.0) if rows.are_tallies else (targets.n_rows, typical_weight(targets))
     chance = 1.0 if targets.weights_are_counts else targets.n_rows / n_rows
-    return _Shape(n_rows, len(rows.index.cuts), hessian / n_rows, weight / n_rows, chance)
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+    event = weight * problem.objective.event_hessian(targets)
+    return _Shape(n_rows, len(rows.index.cuts), hessian / total * weight, event, chance)

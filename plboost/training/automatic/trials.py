@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from plboost.metrics import find_metrics
+from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Record
 from plboost.objectives.targets import Targets
 from plboost.options import Options, thread_count
@@ -20,6 +20,7 @@ from plboost.training.holdout.tallies import deal_copies
 from plboost.training.monitor import Round
 from plboost.training.problem import Problem
 from plboost.training.progress import for_trial
+from plboost.training.weights import truncated_weights
 
 TRIAL_FOLDS = 5
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
@@ -81,7 +82,7 @@ class Trials:
 
     def __init__(self, problem: Problem, rows: Binned, options: Options) -> None:
         self._problem, self._rows = problem, rows
-        self._metrics = find_metrics(options.get("metric"), problem.objective)
+        self._metrics = stopping_metrics(options.get("metric"), problem.objective, rows.targets)
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
         self._parts: dict[int, Parts] = {}
         self._folds = [
@@ -152,5 +153,6 @@ def _folds(problem: Problem, rows: Binned, options: Options) -> Iterator[tuple[_
     else:
         folds = population.deal(TRIAL_FOLDS, seed)
         masks = [folds == fold for fold in range(TRIAL_FOLDS)]
+    scored = replace(targets, weights=truncated_weights(targets))  # or one heavy row would decide everything
     for held in masks:
-        yield _Side(targets, ~held), _Side(targets, held)
+        yield _Side(targets, ~held), _Side(scored, held)

@@ -12,8 +12,11 @@ from plboost.index.cuts import find_cuts
 from plboost.options import Options, thread_count
 from plboost.runtime.hashing import absorb, digest, often_repeat
 from plboost.training.binned import Binned
+from plboost.training.encodings.interactions import find_conditions
+from plboost.training.encodings.outcomes import Outcomes
 from plboost.training.encodings.statistics import N_FOLDS, LabelStatistics
 from plboost.training.problem import Problem
+from plboost.training.weights import truncated_weights
 
 # The days that a column must span for a part to say more than the order of its values does.
 _LEAST_SPANS = {"day": 60, "hour": 1, "month": 300, "ordinal_day": 500, "weekday": 7}
@@ -39,9 +42,14 @@ def with_statistics(problem: Problem, train: Binned, valid: Binned | None, optio
     if not train.labels:
         return train, valid
     parts, folds = [rows for rows in (train, valid) if rows is not None], _folds(problem, train, options)
-    statistics, found = LabelStatistics(problem.objective, problem.target, train.targets, folds), []
+    targets, cluster, found = train.targets, train.targets.cluster, []
+    weights = targets.weights if train.are_tallies else truncated_weights(targets)
+    outcomes = Outcomes(problem.objective, problem.target, targets, weights)
+    statistics = LabelStatistics(outcomes, folds, cluster)
     for feature in (cuts.feature for cuts in train.index.cuts if cuts.has_many_labels):
-        for name, table, out_of_fold in statistics.of(train.labels[feature.name], len(feature.labels)):
+        labels = train.labels[feature.name], len(feature.labels)
+        conditions = [] if folds is None else find_conditions(outcomes, *labels, train.index, cluster)
+        for name, table, out_of_fold in statistics.of(*labels, conditions):
             seen = np.flatnonzero(table == table)
             values = dict(zip([feature.labels[at] for at in seen.tolist()], table[seen].tolist(), strict=True))
             numbers = [out_of_fold, *(table[rows.labels[feature.name]] for rows in parts[1:])]

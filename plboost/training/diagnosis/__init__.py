@@ -1,0 +1,27 @@
+"""Telling the user when a fit is very probably not what was meant. docs/warnings.md lists the findings.
+
+Each check returns a message or None, and only the first message is issued. All machines run the same checks.
+"""
+
+from plboost.model.ensemble import Ensemble
+from plboost.options import Options
+from plboost.training.binned import Binned
+from plboost.training.diagnosis import learning, unparsed
+from plboost.training.diagnosis.probes import Probes
+from plboost.training.problem import Problem
+
+
+def diagnose_columns(problem: Problem, rows: Binned, given: Options, categorical: set[str]) -> str | None:
+    """Before training, which for hundreds of false classes would take long."""
+    return unparsed.in_target(problem, rows.examples, given) or unparsed.in_features(problem, rows, categorical)
+
+
+def diagnose_model(problem: Problem, rows: Binned, options: Options, model: Ensemble, has_stopped: bool) -> str | None:
+    """`has_stopped` says that a metric chose the rounds."""
+    probes = Probes(problem, rows, options, model)
+    return (
+        learning.no_split(probes)
+        or (learning.reversed_metric(probes) if has_stopped else None)
+        or learning.no_progress(probes)
+        or learning.leak(probes)
+    )

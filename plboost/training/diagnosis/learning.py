@@ -1,0 +1,126 @@
+"""Checks of what a model has learned. Each first looks for a cheap sign in its trees, and only then probes."""
+
+from typing import Any
+
+import numpy as np
+
+from plboost.errors import listing
+from plboost.metrics import find_metrics
+from plboost.runtime.maths import exp
+from plboost.training.diagnosis.probes import LIMITS, Probes, gains_by_round
+
+_SIGNIFICANT = 200  # times the gain by chance; a small tree finds up to 100 in noise
+_TOO_SHORT, _SHORT = 0.02, 0.5  # distances: the learning rate times the rounds
+_FEWEST_ROUNDS, _FEWEST_ROWS = 5, 500  # to judge a fit's progress, and to tell a leak
+
+
+def no_split(probes: Probes) -> str | None:
+    if (probes.model.forest.nodes["feature"] >= 0).any():
+        return None
+    what = "no tree made a split, so the model is a constant"
+    if not probes.gain(monotone_constraints={}).total:
+        targets, name = probes.rows.targets, probes.rows.examples.target.name
+        if len(set().union(*targets.cluster.gather(np.unique(targets.values[0])[:2].tolist()))) == 1:
+            return f"{what}: target {name!r} has a single value\n\nCheck the target, and any filter on the rows."
+        return (
+            f"{what}: no split of {listing(probes.problem.feature_names)} changes the loss on {name!r}\n\n"
+            "Add features that vary with the target. A column of ids, or of one value, teaches nothing."
+        )
+    return _blame(what, probes, None, ("monotone_constraints", *LIMITS), 0.0)
+
+
+def no_progress(probes: Probes) -> str | None:
+    """A fit is suspect if its last trees gain as much as its first did, or make no split."""
+    gains, distance = gains_by_round(probes.model)[probes.problem.rounds_before :], probes.distance
+    rate, usual = probes.options["learning_rate"], max(0.25, float(exp(-distance / 2)))
+    gains = gains.sum(axis=1, keepdims=True) if probes.problem.target.classes else gains
+    is_idle = not gains[-1].all()
+    if not is_idle and not ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any() and rate <= 1:
+        return None
+    before, after = probes.losses
+    if not after <= before + 0.05 * abs(before) and not probes.problem.init:
+        return (
+            f"training diverged: the loss on the training rows rose from {before:.4g} to {after:.4g}\n\n"
+            f"Lower `learning_rate`, which is {rate:g}, or set `max_delta_step`."
+            + " Check the sign of the `objective` function's gradient, and that its Hessian is not too small."
+            * callable(probes.options["objective"])
+        )
+    is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and "init_model" not in probes.options
+    is_due = is_idle or (distance * probes.options["colsample_bytree"] >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS)
+    if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
+        return None
+    fair = {"min_child_samples": probes.rows.targets.n_rows // 50, "label_penalty": 1.0}
+    first, last = probes.gain(**fair), probes.gain(probes.model, **fair)
+    significant = min(_SIGNIFICANT, max(probes.rows.targets.n_rows / 2, 50)) * last.chance
+    if last.total <= max(significant, first.total * max(0.5, usual)):
+        return None
+    what = f"training stalled: {probes.n_rounds} rounds took the loss only from {before:.4g} to {after:.4g}"
+    if is_slow:
+        return f"{what}, with `learning_rate={rate:g}`\n\nRaise it, or `n_estimators`."
+    return _blame(what, probes, probes.model, tuple(LIMITS), 0.2)
+
+
+def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_share: float) -> str:
+    """Name each limit that alone takes away all but a share of a round's gain, or else all that are set."""
+    options: Any = probes.options
+    lifted = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
+    limits, free = {name: options[name] for name in names if options.get(name)}, probes.gain(start, **lifted).total
+    blamed = [
+        name for name in limits if probes.gain(start, **lifted | {name: limits[name]}).total <= most_share * free
+    ]
+    if not blamed and start and callable(options["objective"]):
+        return (
+            f"{what}, because the `objective` function's Hessians are far too large for its gradients\n\n"
+            "A leaf moves by their ratio. Return the true curvature, rescale the target, or raise `learning_rate`."
+        )
+    if not blamed and options["subsample"] < 1:
+        limits["subsample"] = options["subsample"]
+    spelled = " and ".join(f"`{name}={limits[name]!r}`" for name in blamed or limits)
+    hessian = probes.model.forest.nodes["cover"][0]
+    return (
+        f"{what}, because of {spelled or '`learning_rate`'}\n\nRelax that, or leave it out. The fit has "
+        f"{probes.rows.targets.n_rows:,} rows, whose weighted Hessians sum to {hessian:.3g}."
+    )
+
+
+def reversed_metric(probes: Probes) -> str | None:
+    """A user's metric that stopped the fit at once, and that gets worse even on the training rows."""
+    asked = probes.options.get("metric")
+    function = asked[-1] if isinstance(asked, list) else asked
+    if not callable(function) or probes.distance > _SHORT:
+        return None
+    (metric,), (first, *_, last) = find_metrics(function, probes.model.objective), probes.curve(20, function)
+    if not (last < first if metric.higher_is_better else last > first):
+        return None
+    better = "higher" if metric.higher_is_better else "lower"
+    return (
+        f"`metric` {metric.name!r} ended the fit at round {probes.model.n_rounds}: {better} is taken to be better, "
+        f"but it goes from {first:.4g} to {last:.4g} as the model learns its training rows\n\n"
+        f"Set the function's attribute `higher_is_better` to {not metric.higher_is_better}, or stop on another metric."
+    )
+
+
+def leak(probes: Probes) -> str | None:
+    """One feature gives the answer, and so others that clearly know something of the target go unused.
+
+    A target that is simply a function of one feature raises no alarm, since the others then know nothing of it.
+    """
+    forest, n_rows = probes.model.forest, probes.rows.targets.n_rows
+    if n_rows < _FEWEST_ROWS or len(forest.plain) < 3 or probes.distance < _SHORT or probes.problem.init:
+        return None
+    gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"])[1:]
+    feature, share = forest.plain[gains.argmax()].feature, gains.max() / gains.sum()
+    named: Any = probes.options.get("features")
+    is_meant = feature.source in [each for each in (named if isinstance(named, list) else [named]) if type(each) is str]
+    if share < 0.999 or feature.kind not in ("number", "label") or is_meant:
+        return None
+    alone = probes.gain(max_depth=6)
+    others = probes.gain(without=feature.name, min_child_samples=n_rows // 50, label_penalty=1.0)
+    is_informative = min(_SIGNIFICANT, n_rows / 4) * others.chance < others.total < 0.8 * alone.total
+    if alone.total < 0.99 * n_rows * alone.chance or not is_informative:
+        return None
+    return (
+        f"feature {feature.name!r} alone predicts {probes.rows.examples.target.name!r} almost perfectly, with "
+        f"{share:.1%} of the gain, although other features are informative too: it may leak the target\n\n"
+        "If it is not known when you predict, drop it. If it is, name it in `features=` to silence this."
+    )

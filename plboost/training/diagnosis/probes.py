@@ -1,0 +1,75 @@
+"""Small fits on the training rows, which a diagnosis runs only once a model looks suspect."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from plboost.metrics import stopping_metrics
+from plboost.model.ensemble import Ensemble
+from plboost.options import Options
+from plboost.runtime.cached import cached_property
+from plboost.training.binned import Binned
+from plboost.training.boosting import Booster
+from plboost.training.problem import Problem
+
+# The options that can keep trees from learning, each with the value that lifts it.
+LIMITS: dict[str, Any] = {
+    **dict.fromkeys(("min_child_weight", "min_split_loss", "reg_alpha", "reg_lambda", "max_delta_step"), 0.0),
+    **{"min_child_samples": 0, "max_leaves": 0, "label_penalty": 0.0},
+}
+_PLAIN = {
+    **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"), 1.0),
+    **{"split_noise": 0.0, "grow_policy": "depthwise", "tree_method": "hist", "learning_rate": 0.1},
+    **{"device": "cpu", "progress": False, "callbacks": [], "early_stopping_rounds": None},
+}
+
+
+class Gain(NamedTuple):
+    """Of one round's trees, and of a split that is blind to the target."""
+
+    total: float
+    chance: float
+
+
+class Probes:
+    def __init__(self, problem: Problem, rows: Binned, options: Options, model: Ensemble) -> None:
+        self.problem, self.rows, self.options, self.model = problem, rows, options, model
+        self.n_rounds = model.n_rounds - problem.rounds_before  # of this fit
+        self.distance = self.n_rounds * options["learning_rate"]
+
+    def gain(self, start: Ensemble | None = None, without: str | None = None, **changes: Any) -> Gain:
+        """Of one more round of small trees with no limits but `changes`, and perhaps without a feature."""
+        keys = {cuts.feature.key for cuts in self.rows.index.cuts if cuts.feature.name == without}
+        problem = replace(self.problem, init=start, excluded=self.problem.excluded | keys)
+        small = {"n_estimators": 1, "max_depth": min(self.options["max_depth"] or 3, 3), "metric": None}
+        booster = self._booster(problem, LIMITS | small | changes)
+        return Gain(math.fsum(gains_by_round(booster.run(None))[-1]), math.fsum(booster.chance_gains))
+
+    def curve(self, n_rounds: int, metric: Any) -> list[float]:
+        """A metric on the training rows, as the fit's own trees get better at them."""
+        history = self._booster(replace(self.problem, init=None), {"n_estimators": n_rounds, "metric": metric})
+        return [record.value for record in history.run(None).history]
+
+    @cached_property
+    def losses(self) -> tuple[float, float]:
+        """The objective's loss on the training rows: of the best constant, and of the model."""
+        objective, rows, model = self.model.objective, self.rows, self.model
+        metric = stopping_metrics(None, objective, rows.targets)[-1]
+        with np.errstate(all="ignore"):
+            before, after = (
+                metric.compute(objective, rows.targets, rows.starting_scores(model.base_scores, start))
+                for start in (None, model)
+            )
+        return (1 - before, 1 - after) if metric.higher_is_better else (before, after)
+
+    def _booster(self, problem: Problem, changes: dict[str, Any]) -> Booster:
+        options = {name: value for name, value in (self.options | _PLAIN | changes).items() if value is not None}
+        return Booster(problem, self.rows, None, cast(Options, options))
+
+
+def gains_by_round(model: Ensemble) -> np.ndarray:
+    """(rounds, outputs): the total gain of each tree."""
+    forest = model.forest
+    return np.add.reduceat(forest.nodes["gain"], forest.tree_starts[:-1]).reshape(model.n_rounds, -1)

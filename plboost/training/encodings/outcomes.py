@@ -1,0 +1,84 @@
+"""The target as plain numbers whose means can be compared between groups of rows, for any objective."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from plboost.objectives.objective import Objective
+from plboost.objectives.regression import Tweedie
+from plboost.objectives.targets import Targets, TargetSchema
+from plboost.runtime.cluster import Cluster
+from plboost.runtime.maths import exact_sum, exp
+from plboost.runtime.order import Ordered
+
+_MOST_OUTCOMES = 8
+
+
+class Outcomes:
+    def __init__(self, objective: Objective, target: TargetSchema, targets: Targets, weights: np.ndarray | None) -> None:
+        self._target, self._targets = target, targets
+        self._adds_offsets = not (target.classes or isinstance(objective, Tweedie))
+        self.weights = np.ones(len(targets)) if weights is None else weights
+        self.expected = _expected(objective, targets) * self.weights
+        self.total = max(exact_sum(self.expected, targets.cluster), 1e-300)
+
+    def excesses(self) -> Iterator[tuple[str, np.ndarray]]:
+        """For each target or class: a name, and by how much each weighted row exceeds what is expected of it."""
+        for name, outcomes in _outcomes(self._target, self._targets, self._adds_offsets):
+            outcomes = outcomes * self.weights
+            yield name, outcomes - self.expected * (exact_sum(outcomes, self._targets.cluster) / self.total)
+
+
+def integer_sums(values: np.ndarray, cells: np.ndarray, n_cells: int, cluster: Cluster) -> tuple[np.ndarray, int]:
+    """Each cell's sum over all machines, times a power of two, and that power. Integers add up in any order."""
+    lengths, largest = zip(*cluster.gather((len(values), np.abs(values).max(initial=0))), strict=True)
+    shift = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
+    sums = np.zeros(n_cells, np.int64)
+    np.add.at(sums, cells, np.rint(np.ldexp(values, shift)).astype(np.int64))
+    return cluster.sum(sums), shift
+
+
+def sums_by(values: np.ndarray, cells: np.ndarray, n_cells: int, cluster: Cluster) -> np.ndarray:
+    sums, shift = integer_sums(values, cells, n_cells, cluster)
+    return np.ldexp(sums, -shift)
+
+
+def ratios(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """0 where a size is."""
+    return np.divide(sums, sizes, out=np.zeros(sums.shape), where=sizes > 0)
+
+
+def _expected(objective: Objective, targets: Targets) -> np.ndarray:
+    """What each row's outcome is proportional to: its time at risk, its exposure, or 1."""
+    if targets.events is not None:
+        return targets.values[0]
+    if isinstance(objective, Tweedie) and targets.offsets is not None:
+        return exp(targets.offsets - max(targets.cluster.gather(targets.offsets.max(initial=-np.inf))))
+    return np.ones(len(targets))
+
+
+def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Iterator[tuple[str, np.ndarray]]:
+    values = targets.values
+    if target.classes is not None and len(target.classes) > 2:
+        sizes = targets.cluster.sum(np.bincount(values[0].astype(np.intp), minlength=len(target.classes)))
+        for position in np.argsort(-sizes, kind="stable")[:_MOST_OUTCOMES].tolist():
+            yield f"effect on {target.classes[position]}", values[0] == position
+    elif targets.events is not None:
+        yield "effect", targets.events
+    elif targets.groups is not None:  # relevance counts only beside the rest of its query
+        distinct, queries = np.unique(targets.groups, return_inverse=True)
+        sums = np.bincount(queries, np.rint(values[0] * 2**16), len(distinct)) / 2**16  # exact, in any order
+        yield "effect", values[0] - (sums / np.bincount(queries))[queries]
+    else:
+        names = [f"effect on {name}" for name in target.name] if isinstance(target.name, list) else ["effect"]
+        offsets = targets.offsets if adds_offsets and targets.offsets is not None else 0.0
+        yield from zip(names[:_MOST_OUTCOMES], (_tamed(each - offsets, targets) for each in values), strict=False)
+
+
+def _tamed(values: np.ndarray, targets: Targets) -> np.ndarray:
+    """One wild value would drown all labels' effects. It is brought within the spread of the others from them."""
+    n_rows = targets.n_rows
+    skipped = min(2 + n_rows // 200, (n_rows - 1) // 2)
+    low, high = Ordered(values.copy(), None, targets.cluster).at(np.array([1 + skipped, n_rows - skipped])).tolist()
+    return values.clip(low - (high - low), high + (high - low)) if low < high else values

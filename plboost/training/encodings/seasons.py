@@ -1,0 +1,68 @@
+"""Finding the calendar parts that would only take up a trend.
+
+Within a year, a rising target rises with the month too. Trees that use the month for that forecast a fall when
+the year turns. So a part must earn its place: the target must differ less from a whole cycle earlier than it does,
+on average, from the times between. Where it differs clearly more, the part is not split on.
+"""
+
+import numpy as np
+
+from plboost.data.column import DAY
+from plboost.data.encoding import Calendar
+from plboost.data.schema import Cuts
+from plboost.runtime.cluster import Cluster
+from plboost.runtime.maths import exact_sum
+from plboost.training.binned import Binned
+from plboost.training.encodings.outcomes import Outcomes, ratios, sums_by
+from plboost.training.problem import Problem
+from plboost.training.weights import truncated_weights
+
+# The length of each part's cycle in days, and the slots that it is divided into.
+_CYCLES = {"hour": (1, 24), "weekday": (7, 7), "day": (30, 30), "month": (365.25, 24), "ordinal_day": (365.25, 24)}
+_MOST_SLOTS = 2048  # the latest
+_CLEARLY = 1.5  # a straight line gives 3, a random walk 2, noise 1, and a season less
+_LEAST_SHARE = 0.05  # of the variance within slots, where a part may still matter together with other features
+
+
+def trending_parts(problem: Problem, rows: Binned) -> frozenset[tuple[str, str]]:
+    """Their features' keys."""
+    parts = [cuts.feature for cuts in rows.index.cuts if isinstance(cuts.feature.encoding, Calendar)]
+    if not parts:
+        return frozenset()
+    targets, found = rows.targets, set()
+    outcomes = Outcomes(problem.objective, problem.target, targets, truncated_weights(targets))
+    for cuts in (each for each in rows.index.cuts if not each.feature.encoding):
+        keys = [part.key for part in parts if part.place == cuts.feature.place]
+        for cycle in dict.fromkeys(_CYCLES[name] for _, name in keys):
+            if _drifts(outcomes, _slots(rows, cuts, cycle[0] / cycle[1]), cycle[1], targets.cluster):
+                found |= {key for key in keys if _CYCLES[key[1]] == cycle}
+    return frozenset(found)
+
+
+def _slots(rows: Binned, cuts: Cuts, days: float) -> np.ndarray:
+    """Each row's slot, counted back from the last cut, which no stray date can move. Other rows get one more."""
+    column = rows.column(cuts.feature)
+    ticks, present = column.view(rows.examples.rows)
+    length = days * DAY / column.tick
+    slots = np.floor(float(cuts.points[-1]) * cuts.feature.tick / column.tick / length) - np.floor(ticks / length)
+    return np.where(present & (slots >= 0) & (slots < _MOST_SLOTS), slots, _MOST_SLOTS).astype(np.int16)
+
+
+def _drifts(outcomes: Outcomes, slots: np.ndarray, n_per_cycle: int, cluster: Cluster) -> bool:
+    """By the variogram of the slots' means. Where the rows span little over a cycle, a shorter lag stands in."""
+    sizes = sums_by(outcomes.expected, slots, _MOST_SLOTS + 1, cluster)
+    is_filled, cycle, between, within = sizes[:-1] > 0, 0.0, 0.0, 0.0
+    longest = min(n_per_cycle, 3 * int(np.flatnonzero(is_filled).max(initial=0)) // 4)
+    pairs = {lag: is_filled[lag:] & is_filled[:-lag] for lag in range(1, longest + 1)}
+    n_between = sum(int(pairs[lag].sum()) for lag in range(1, longest))
+    if not n_between or not pairs[longest].any():
+        return False
+    for _, excess in outcomes.excesses():
+        sums = sums_by(excess, slots, _MOST_SLOTS + 1, cluster)
+        means = ratios(sums, sizes)[:-1]
+        total = exact_sum(excess * ratios(excess, outcomes.expected), cluster) / outcomes.total or 1.0
+        squares = [np.square(means[lag:] - means[:-lag])[are_pairs] for lag, are_pairs in pairs.items()]
+        cycle += exact_sum(squares[-1]) / len(squares[-1]) / total
+        between += exact_sum(np.concatenate(squares[:-1])) / n_between / total
+        within += 1 - exact_sum(sums * ratios(sums, sizes)) / outcomes.total / total
+    return cycle > _CLEARLY * between and cycle - between > _LEAST_SHARE * within
