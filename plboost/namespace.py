@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 
 import polars as pl
 
+from plboost.api.type_names import type_name
 from plboost.errors import DataError
 from plboost.options import Metric, Options
 
@@ -94,7 +95,8 @@ def boost(frame: FrameT) -> BoostNamespace[FrameT]:
     """`frame.boost`, in a form that type checkers can see."""
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
         raise DataError(
-            f"`boost` takes a Polars frame, not a {type(frame).__name__}\n\n`plboost.fit` takes any table."
+            f"`boost` takes a Polars frame, not a {type_name(frame)}\n\n"
+            "Use `plboost.fit(data, target)`, which takes any table."
         )
     return BoostNamespace(frame)
 

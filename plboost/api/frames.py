@@ -3,12 +3,15 @@
 import difflib
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+from polars.io.plugins import register_io_source
 
+from plboost.api.arrow_types import as_plain, is_plain
+from plboost.api.type_names import type_name
 from plboost.errors import BoostError, DataError, OptionError, listing
 
 Frame = pl.DataFrame | pl.LazyFrame
@@ -20,7 +23,7 @@ def as_frame(data: Any, argument: str = "data") -> Frame:
     if isinstance(data, Frame):
         return data
     if is_instance(data, "pyarrow.dataset", "Dataset"):
-        return pl.scan_pyarrow_dataset(data)
+        return pl.scan_pyarrow_dataset(data) if all(map(is_plain, data.schema.types)) else _scan_converted(data)
     return from_arrow(as_table(data, argument))
 
 
@@ -35,7 +38,7 @@ def as_table(data: Any, argument: str) -> pa.Table:
             table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
             return table.drop_columns(pandas_index(table.schema))
     raise DataError(
-        f"`{argument}` is a {type(data).__name__}, not a table\n\n"
+        f"`{argument}` is a {type_name(data)}, not a table\n\n"
         "Pass a Polars frame, a pyarrow Dataset, or an object with `__arrow_c_stream__`."
     )
 
@@ -55,14 +58,37 @@ def reading(argument: str) -> Iterator[None]:
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
     try:
-        if intervals := [field.name for field in table.schema if pa.types.is_interval(field.type)]:
-            raise ValueError(f"{intervals[0]!r} holds intervals")  # on which Polars would panic
-        return pl.DataFrame(pl.from_arrow(table, rechunk=False))
+        return pl.DataFrame(pl.from_arrow(as_plain(table), rechunk=False))
     except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError) as error:
         raise DataError(
             f"Polars cannot read the Arrow columns {listing(table.schema.names)}: {error}\n\n"
             "Cast or drop the one at fault."
         ) from error
+
+
+def polars_schema(schema: pa.Schema, left_out: Sequence[str] = ()) -> pl.Schema:
+    """A type that Polars lacks stands as Object, and is an error only if it is read."""
+    fields = [field for field in schema if field.name not in left_out]
+    if len({field.name for field in fields}) < len(fields):
+        raise DataError(f"columns share a name, among {listing(schema.names, 20)}\n\nRename them.")
+    with suppress(DataError):
+        return from_arrow(pa.Table.from_batches([], pa.schema(fields))).schema
+    if len(fields) == 1:
+        return pl.Schema({fields[0].name: pl.Object()})
+    return pl.Schema({field.name: polars_schema(pa.schema([field]))[field.name] for field in fields})
+
+
+def _scan_converted(dataset: Any) -> pl.LazyFrame:
+    """For a dataset with types that Polars' own scan refuses."""
+
+    def batches(
+        names: list[str] | None, kept: pl.Expr | None, n_rows: int | None, _: Any
+    ) -> Iterator[pl.DataFrame]:
+        tables = dataset.to_batches(columns=names) if n_rows is None else [dataset.head(n_rows, columns=names)]
+        for frame in map(from_arrow, tables):
+            yield frame if kept is None else frame.filter(kept)
+
+    return register_io_source(batches, schema=polars_schema(dataset.schema))
 
 
 def pandas_index(schema: pa.Schema) -> list[str]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -10,7 +10,7 @@ from weakref import WeakSet
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import as_table, column, from_arrow, is_instance, pandas_index, read, reading
+from plboost.api.frames import as_table, column, from_arrow, is_instance, pandas_index, polars_schema, read, reading
 from plboost.api.spool import gather
 from plboost.errors import DataError, listing
 from plboost.runtime.storage import Storage
@@ -75,7 +75,7 @@ class _Table(Source):
     is_at_hand = True
 
     def __init__(self, table: pa.Table) -> None:
-        self._table, self.schema = table, _polars_schema(table.schema)
+        self._table, self.schema = table, polars_schema(table.schema)
 
     def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
         return from_arrow(self._table.select(names)).to_dict()
@@ -142,10 +142,10 @@ def as_source(data: Any, argument: str = "data") -> Source:
             schema = data.collect_schema()
         return _Query(schema, partial(_collect, data), argument)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
-        return _Query(_polars_schema(data.schema), partial(_scan, data), argument)
+        return _Query(polars_schema(data.schema), partial(_scan, data), argument)
     if is_instance(data, "duckdb", "DuckDBPyRelation"):
         with reading(argument):
-            schema = _polars_schema(pa.table(data.limit(0)).schema)
+            schema = polars_schema(pa.table(data.limit(0)).schema)
         return _Query(schema, partial(_project, data), argument)
     is_in_memory = isinstance(data, pa.Table | pa.RecordBatch) or is_instance(data, "pandas", "DataFrame")
     if is_in_memory or not hasattr(data, "__arrow_c_stream__"):
@@ -153,20 +153,8 @@ def as_source(data: Any, argument: str = "data") -> Source:
     with reading(argument):
         # Through the C interface, a batch of other types would be taken for one of the declared types.
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
-        schema = _polars_schema(reader.schema, pandas_index(reader.schema))
+        schema = polars_schema(reader.schema, pandas_index(reader.schema))
     return _OneShot(schema, partial(_drain, reader, argument), argument)
-
-
-def _polars_schema(schema: pa.Schema, left_out: Sequence[str] = ()) -> pl.Schema:
-    """A type that Polars lacks stands as Object, and is an error only if it is read."""
-    fields = [field for field in schema if field.name not in left_out]
-    if len({field.name for field in fields}) < len(fields):
-        raise DataError(f"columns share a name, among {listing(schema.names, 20)}\n\nRename them.")
-    with suppress(DataError):
-        return from_arrow(pa.Table.from_batches([], pa.schema(fields))).schema
-    if len(fields) == 1:
-        return pl.Schema({fields[0].name: pl.Object()})
-    return pl.Schema({field.name: _polars_schema(pa.schema([field]))[field.name] for field in fields})
 
 
 def _batch_rows(names: Sequence[str]) -> int:

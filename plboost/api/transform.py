@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from plboost.api.frames import from_arrow, is_instance, require_columns
 from plboost.api.outputs import Predictor
+from plboost.api.type_names import type_name
 from plboost.errors import DataError, listing
 
 
@@ -44,7 +45,7 @@ def _as_reader(stream: Any) -> pa.RecordBatchReader:
         return stream.scanner().to_reader()
     if isinstance(stream, pl.LazyFrame) or not hasattr(stream, "__arrow_c_stream__"):
         raise DataError(
-            f"`stream` is a {type(stream).__name__}, not an Arrow stream\n\n"
+            f"`stream` is a {type_name(stream)}, not an Arrow stream\n\n"
             "Pass a pyarrow Dataset or an object with `__arrow_c_stream__`. For a LazyFrame, use `boost.predict`."
         )
     try:  # exporting a Polars frame rechunks it, so not the caller's

@@ -14,6 +14,7 @@ except ImportError as error:
 from plboost.api.fit import settle
 from plboost.api.model import Model
 from plboost.api.roles import Target
+from plboost.api.type_names import type_name
 from plboost.dask.client import train
 from plboost.errors import OptionError
 from plboost.options import Options
@@ -29,7 +30,7 @@ def fit(client: Client, partitions: Any, target: Target, **options: Unpack[Optio
     `device` are for each worker, while `callbacks`, `progress` and `checkpoint` act in this process.
     """
     if not isinstance(client, Client):
-        raise OptionError(f"`client` is a {type(client).__name__}\n\nPass a `dask.distributed.Client` first.")
+        raise OptionError(f"`client` is a {type_name(client)}\n\nPass a `dask.distributed.Client` first.")
     if client.asynchronous:
         raise OptionError("`client` is asynchronous\n\nCall `fit` outside its event loop, or pass another client.")
     return Model(train(client, partitions, target, settle(options)))

@@ -10,6 +10,7 @@ import polars as pl
 
 from plboost.api.frames import as_frame, column, is_instance
 from plboost.api.series import scalar_column
+from plboost.api.type_names import type_name
 from plboost.data.examples import read_identities
 from plboost.errors import DataError, listing
 from plboost.runtime.cluster import Cluster
@@ -28,12 +29,12 @@ def listed(data: Any, argument: str) -> list[Any]:
         return list(data.to_delayed())
     fix = "\n\nPass a list of LazyFrames, such as a scan of each file, or a Dask DataFrame."
     if not isinstance(data, list | tuple):
-        raise DataError(f"`{argument}` is a {type(data).__name__}, not a list of partitions{fix}")
+        raise DataError(f"`{argument}` is a {type_name(data)}, not a list of partitions{fix}")
     if not data:
         raise DataError(f"`{argument}` is an empty list{fix}")
     for number, partition in enumerate(data):
         if not isinstance(partition, pl.LazyFrame | pl.DataFrame):
-            raise DataError(f"partition {number} of `{argument}` is a {type(partition).__name__}{fix}")
+            raise DataError(f"partition {number} of `{argument}` is a {type_name(partition)}{fix}")
     return list(data)
 
 
