@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 from plboost.errors import OptionError
 from plboost.options import checks
 from plboost.options.checks import Check
-from plboost.options.other_names import XGBOOST_OBJECTIVES, suggestion
+from plboost.options.other_names import XGBOOST_OBJECTIVES
+from plboost.options.translation import Translation
 from plboost.runtime.threads import default_threads
 
 if TYPE_CHECKING:
@@ -341,14 +342,17 @@ _LEARNING = [
 
 def check_options(given: Mapping[str, Any]) -> Options:
     """The options that were set, each checked on its own and in its plain Python form."""
+    if unknown := [f"`{name}`" for name in given if name not in DECLARED]:
+        advice = Translation(given, DECLARED).advice()
+        raise OptionError(f"unknown option{'s' * (len(unknown) > 1)} {', '.join(unknown)}\n\n{advice}")
     checked = {}
     for name, value in given.items():
-        if name not in DECLARED:
-            raise OptionError(f"unknown option `{name}`\n\n{suggestion(name, DECLARED)}")
         if value is not None:
             rule = DECLARED[name].check
             if rule and not rule.accepts(value):
                 hint = checks.beyond_range(value) or DECLARED[name].description
+                if name in (translation := Translation(given, DECLARED)).options:  # it is another library's value
+                    hint += f"\n\n{translation.advice()}"
                 raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}\n\n{hint}")
             checked[name] = rule.convert(value) if rule else value
     return cast(Options, checked)
