@@ -8,7 +8,7 @@ import concurrent.futures
 import pickle
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -23,7 +23,7 @@ from plboost.dask.desk import ON_CLIENT, Desk
 from plboost.dask.member import Address, Member, request
 from plboost.dask.partitions import Share, deal, is_dask_frame, listed
 from plboost.dask.worker import Job, work
-from plboost.errors import BoostError
+from plboost.errors import BoostError, warn
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
 from plboost.runtime.cluster import Stopped
@@ -53,11 +53,14 @@ def train(client: Client, data: Any, target: Target, options: Options) -> Ensemb
         name: client.compute(each) if isinstance(each[0], Delayed) else each for name, each in sources.items()
     }
     try:
-        return _persevere(client, partitions, target, cast(Options, remote), desk)
+        model = _persevere(client, partitions, target, cast(Options, remote), desk)
     finally:
         desk.close_bar()
         for future in _futures(partitions):
             future.release()
+    for message in dict.fromkeys(desk.warnings):  # workers that were started again repeat theirs
+        warn(message)
+    return model
 
 
 def _persevere(client: Client, partitions: Partitions, target: Target, options: Options, desk: Desk) -> Ensemble:
@@ -99,13 +102,21 @@ class _Attempt:
         client, shares = self._client, _share_out(self._client, partitions)
         self._addresses = [Address(each, f"plboost-member-{self._name}{rank}") for rank, each in enumerate(shares)]
         self._members = [client.submit(Member, key=key, workers=[at], actor=True) for at, key in self._addresses]
-        while not all(member.status == "finished" for member in self._members):
-            self._require_workers()
-            time.sleep(2 * _POLLING_SECONDS)
+        self._wait_for_all(lambda rank: self._members[rank].status == "finished")
         for rank, (worker, own) in enumerate(shares.items()):
             frames, held = (_only(own, are_futures) for are_futures in (False, True))
             told, key = dumps((job, frames)), f"plboost-fit-{self._name}{rank}"
             self._tasks.append(client.submit(work, self._addresses, rank, told, held, key=key, workers=[worker]))
+        replies = [self._call(rank, "wait_for_task") for rank in range(len(shares))]
+        self._wait_for_all(lambda rank: replies[rank].done())
+
+    def _wait_for_all(self, has_started: Callable[[int], bool]) -> None:
+        """A paused worker goes on with the tasks that it runs, but may never start another."""
+        while waiting := [each.worker for rank, each in enumerate(self._addresses) if not has_started(rank)]:
+            self._require_workers()
+            if paused := set(waiting).difference(_running(self._client)):
+                raise _Lost(f"worker {min(paused)} was paused")
+            time.sleep(2 * _POLLING_SECONDS)
 
     def _serve(self) -> Ensemble:
         """Do what the first worker asks until it has ended."""
@@ -196,12 +207,32 @@ def _share_out(client: Client, partitions: Partitions) -> dict[str, dict[str, Sh
 
 
 def _workers(client: Client) -> list[str]:
-    for _ in _polls(_JOINING_SECONDS):
-        if workers := sorted(client.nthreads()):
-            return workers
+    """Those that take tasks, of which there is at least one."""
+    if workers := _running(client):
+        return workers
+    demand = client.submit(
+        int, key=f"plboost-demand-{uuid.uuid4().hex}"
+    )  # an adaptive cluster grows only for tasks
+    try:
+        for _ in _polls(_JOINING_SECONDS):
+            if workers := _running(client):
+                return workers
+    finally:
+        demand.release()
+    if client.nthreads():
+        raise BoostError(
+            "all of the cluster's workers are paused, which Dask does when they are short of memory\n\n"
+            "Release the data that they hold, restart them with `client.restart()`, or add workers."
+        )
     raise BoostError(
-        "the cluster has no worker left\n\nStart some, and wait for them with `client.wait_for_workers`."
+        f"the cluster has no worker left, and none joined in {_JOINING_SECONDS:g} seconds\n\n"
+        "Start some, with `cluster.scale(n)` or `cluster.adapt(minimum=n)`, and wait for them with "
+        "`client.wait_for_workers(n)`."
     )
+
+
+def _running(client: Any) -> list[str]:
+    return sorted(client.sync(client.scheduler.ncores_running))
 
 
 def _polls(seconds: float) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What acts on the client during a fit: the callbacks, the progress bar and the checkpoint."""
+"""What acts on the client during a fit: the callbacks, the progress bar, the checkpoint and warnings."""
 
 from contextlib import ExitStack
 
@@ -19,6 +19,7 @@ class Desk:
         self.shows_progress = is_shown(self._progress)
         self._file = Shelf(options["checkpoint"]) if "checkpoint" in options else None
         self.saved = self._file.read() if self._file else b""
+        self.warnings: list[str] = []
         self._bar = ExitStack()
         self._answers: dict[str, bool] = {}
         self._earlier_answers: dict[str, bool] = {}
@@ -37,6 +38,9 @@ class Desk:
         self.saved = saved
         if self._file:
             self._file.write(saved)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
     def open_bar(self, n_rounds: int | None, is_trial: bool) -> None:
         self.close_bar()

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distributed import Worker
 from distributed.protocol import to_serialize
@@ -34,6 +34,7 @@ class Member:
         self.news: deque[bytes] = deque()
         self.urgent = asyncio.Event()
         self.saved = b""
+        self.begun = asyncio.Event()
 
     async def deliver(self, step: int, *message: Any) -> None:
         with self.arrival:
@@ -49,7 +50,11 @@ class Member:
         self.urgent.clear()
         return pickle.dumps([self.news.popleft() for _ in range(len(self.news))])
 
+    async def wait_for_task(self) -> None:
+        await self.begun.wait()
+
     async def stop(self) -> None:
+        self.begun.set()
         with self.arrival:
             self.is_stopped = True
             self.arrival.notify()
@@ -70,8 +75,9 @@ class Link(Peers):
     def __init__(self, worker: Worker, addresses: Sequence[Address], rank: int) -> None:
         super().__init__(rank, len(addresses))
         self._worker, self._addresses = worker, addresses
-        self._member: Any = worker.state.actors[addresses[rank].key]
+        self._member = cast(Member, worker.state.actors[addresses[rank].key])
         self._queues: dict[int, asyncio.Queue[dict[str, Any] | None]] = {}  # by rank; None ends one
+        self._worker.loop.add_callback(self._member.begun.set)
 
     def send(self, rank: int, step: int, message: Message) -> None:
         worker, key = self._addresses[rank]

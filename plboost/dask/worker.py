@@ -122,6 +122,10 @@ def _relays(job: Job, link: Link) -> dict[str, Any]:
     def callback(round: Round) -> bool:
         return link.any(link.rank == 0 and link.ask("call_back", round))
 
+    def warn(message: str) -> None:
+        if link.rank == 0:
+            link.tell("warn", message, is_urgent=False)
+
     @contextmanager
     def progress(n_rounds: int | None, is_trial: bool = False) -> Iterator[Report]:
         latest, is_shown = describer(n_rounds), job.shows_progress and link.rank == 0
@@ -138,6 +142,6 @@ def _relays(job: Job, link: Link) -> dict[str, Any]:
     job.shelf.link = link
     if link.rank:
         job.shelf.work_per_save = None
-    return {"checkpoint": job.shelf, "progress": progress} | (
+    return {"checkpoint": job.shelf, "progress": progress, "warn": warn} | (
         {"callbacks": [callback]} if job.has_callbacks else {}
     )

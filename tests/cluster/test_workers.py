@@ -1,6 +1,7 @@
 """Fits on a real cluster: worker processes on loopback, some of which are killed."""
 
 import os
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +13,11 @@ import polars as pl
 import psutil
 import pytest
 from distributed import Client, LocalCluster
+from distributed.core import Status
 
 import plboost
 import plboost.dask.client
+import plboost.training.fit
 from plboost.dask.partitions import deal
 
 OPTIONS = {"features": ["x", "count", "shop", "colour", "day"], "n_estimators": 12, "subsample": 0.8}
@@ -227,6 +230,84 @@ def test_with_no_worker_left_it_raises(scans, monkeypatch):
         with pytest.raises(plboost.BoostError, match="no worker left"):
             plboost.dask.fit(client, scans, "flag", callbacks=[lambda _: client.sync(worker.close)], **OPTIONS)
         assert_nothing_left(client)
+
+
+@pytest.fixture
+def in_process():
+    """Two workers that are threads of this process, and that only a test pauses."""
+    with local_cluster(2, processes=False, protocol="tcp", memory_limit=0) as cluster, Client(cluster) as client:
+        yield client
+
+
+def pause(client, *ranks):
+    def set_paused(dask_worker):
+        dask_worker.status = Status.paused
+
+    workers = [sorted(client.nthreads())[rank] for rank in ranks]
+    client.run(set_paused, workers=workers)
+    while set(workers) & set(client.sync(client.scheduler.ncores_running)):
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("before", ["the fit", "plboost-member", "plboost-fit"])
+def test_a_paused_worker_is_left_out(in_process, scans, expected, monkeypatch, before):
+    submit = in_process.submit
+
+    def pause_and_submit(*arguments, key, **keywords):
+        if key.startswith(before):
+            pause(in_process, 1)
+        return submit(*arguments, key=key, **keywords)
+
+    if before == "the fit":
+        pause(in_process, 1)
+    monkeypatch.setattr(in_process, "submit", pause_and_submit)
+    monkeypatch.setattr(plboost.dask.client, "_GRACE_SECONDS", 2)
+    assert plboost.dask.fit(in_process, scans, "flag", **OPTIONS).to_bytes() == expected
+    assert_nothing_left(in_process)
+
+
+def test_workers_that_pause_in_a_fit_finish_it_but_start_no_other(in_process, scans, expected, monkeypatch):
+    monkeypatch.setattr(plboost.dask.client, "_JOINING_SECONDS", 0.5)
+    model = plboost.dask.fit(in_process, scans, "flag", callbacks=[lambda _: pause(in_process, 0, 1)], **OPTIONS)
+    assert model.to_bytes() == expected
+    with pytest.raises(plboost.BoostError, match=r"(?s)workers are paused.*client.restart"):
+        plboost.dask.fit(in_process, scans, "flag", **OPTIONS)
+    assert_nothing_left(in_process)
+
+
+def test_an_adaptive_cluster_starts_from_no_worker(scans, expected):
+    with local_cluster(0, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        assert plboost.dask.fit(client, scans, "flag", **OPTIONS).to_bytes() == expected
+
+
+def test_a_fit_outlives_its_checkpoint_and_warns_once(in_process, scans, expected, tmp_path):
+    def remove(at):
+        if at.round == 3:
+            shutil.rmtree(tmp_path)
+
+    with pytest.warns(plboost.BoostWarning, match="could not be saved") as caught:
+        model = plboost.dask.fit(
+            in_process, scans, "flag", callbacks=[remove], checkpoint=tmp_path / "a", **OPTIONS
+        )
+    assert ([each.filename for each in caught], model.to_bytes()) == ([__file__], expected)
+
+
+def test_the_workers_warnings_reach_the_caller_once(in_process, scans, monkeypatch):
+    fit = plboost.training.fit.fit
+
+    def warn_and_fit(data, given):
+        for message in ("first", "second", "first"):
+            given["warn"](message)
+        model = fit(data, given)
+        given["warn"]("last")
+        return model
+
+    monkeypatch.setattr(plboost.training.fit, "fit", warn_and_fit)
+    with pytest.warns(plboost.BoostWarning) as caught:
+        plboost.dask.fit(in_process, scans, "flag", **OPTIONS)
+    assert [str(each.message) for each in caught] == ["first", "second", "last"]
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_partitions_are_dealt_evenly_and_stay_where_they_are_if_they_can():
