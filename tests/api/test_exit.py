@@ -10,31 +10,45 @@ import pytest
 
 import plboost
 
+# The first batch is scored at once. Another then takes the GIL again and again, until well after the script's end.
 START = """
-import atexit, os, signal, sys, threading, time
-atexit.register(lambda: print(len(frame.head(3).boost.predict(model).collect())))  # runs after plboost's own
+import itertools, sys, threading, time
 import plboost, polars as pl
+from plboost.api.outputs import Predictor
+
 model = plboost.load(sys.stdin.buffer)
-frame = pl.concat([pl.LazyFrame({"x": pl.int_range(50_000, eager=True)})] * 40)
-batches = frame.boost.predict(model, "shap").collect_batches(chunk_size=10_000)
-"""
-ENDINGS = {
-    "break": ("for batch in batches: break", 0),
-    "caught": ("try:\n for batch in batches: 1 / 0\nexcept ZeroDivisionError: pass", 0),
-    "exit": ("for batch in batches: sys.exit(3)", 3),
-    "interrupt": ("for batch in batches: signal.default_int_handler(signal.SIGINT, None)", -signal.SIGINT),
-}
+frame = pl.concat([pl.LazyFrame({"x": pl.int_range(100_000, eager=True)})] * 20)
+match, calls, is_busy = Predictor.match, itertools.count(), threading.Event()
+
+def slowly(self, sources, *arguments):
+    if len(sources["x"]) > 1 and next(calls) == 3:
+        is_busy.set()
+        for _ in range(1000):
+            time.sleep(0.001)
+    return match(self, sources, *arguments)
+
+Predictor.match = slowly
+for batch in frame.boost.predict(model).collect_batches():
+    if is_busy.wait(0.2):
+        print("left")
+        """
 
 
-@pytest.mark.parametrize(("ending", "code"), ENDINGS.values(), ids=ENDINGS)
-def test_a_query_that_is_left_early_does_not_abort_the_process(ending, code):
-    model = plboost.fit(pl.DataFrame({"x": range(2000), "y": range(2000)}), "y", n_estimators=20)
-    ended = subprocess.run(
-        [sys.executable, "-c", START + ending],
-        input=model.to_bytes(),
-        capture_output=True,
-        cwd=Path(plboost.__file__).parents[1],
-        timeout=300,
-    )
-    assert (ended.returncode, ended.stdout.strip()) == (code, b"3"), ended.stderr.decode()
+def run(script):
+    model = plboost.fit(pl.DataFrame({"x": range(200), "y": range(200)}), "y", n_estimators=2)
+    command, root = [sys.executable, "-c", script], Path(plboost.__file__).parents[1]
+    ended = subprocess.run(command, input=model.to_bytes(), capture_output=True, cwd=root, timeout=300)
     assert b"panic" not in ended.stderr
+    return ended.returncode, ended.stdout.decode().split()
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("break", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)]
+)
+def test_a_query_that_is_left_early_does_not_abort_the_process(ending, code):
+    assert run(START + ending) == (code, ["left"])
+
+
+def test_a_later_exit_handler_can_still_predict():
+    handler = "import atexit; atexit.register(lambda: print(len(frame.head(1).boost.predict(model).collect())))"
+    assert run(handler + START + "break") == (0, ["left", "1"])
