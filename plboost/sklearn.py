@@ -27,7 +27,7 @@ from plboost.errors import DataError, OptionError
 from plboost.interop.tables import from_array, from_pandas
 from plboost.objectives.targets import FOR_CLASSES
 from plboost.options import DECLARED, Options, check_options
-from plboost.options.other_names import suggestion
+from plboost.options.translation import Translation
 from plboost.runtime.threads import default_threads
 
 __all__ = ["BoostClassifier", "BoostRegressor"]
@@ -43,11 +43,11 @@ def _constructor(*left_out: str) -> Callable[..., None]:
         self: Any, *, random_state: Any = None, n_jobs: int | None = None, **given: Unpack[Options]
     ) -> None:
         if unknown := [name for name in given if name not in names]:
-            advice = suggestion(unknown[0], DECLARED)
-            for ours, theirs in _RENAMED.items():
-                advice = advice.replace(ours, theirs)
-            advice = "This estimator has no use for it." if unknown[0] in left_out else advice
-            raise TypeError(f"{type(self).__name__} has no parameter `{unknown[0]}`\n\n{advice}")
+            own = {name: option for name, option in DECLARED.items() if name not in left_out}
+            asked = {"random_state": random_state, "n_jobs": n_jobs}
+            asked = {name: value for name, value in asked.items() if value is not None} | dict(given)
+            advice = Translation(asked, own).advice(f"{type(self).__name__}(", _RENAMED)
+            raise TypeError(f"{type(self).__name__} has no parameter `{'`, `'.join(unknown)}`\n\n{advice}")
         vars(self).update(dict.fromkeys(names), random_state=random_state, n_jobs=n_jobs, **given)
 
     keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]

@@ -18,7 +18,7 @@ from plboost.api.outputs import NAME, Output, check_output
 from plboost.api.roles import Target, plain_name
 from plboost.api.sources import as_source
 from plboost.data.examples import OFFSETS, SPLITS, Examples
-from plboost.errors import DataError, OptionError, listing
+from plboost.errors import DataError, OptionError, listing, warn
 from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
 from plboost.options import Options, with_defaults
 from plboost.training import fit as training
@@ -89,14 +89,16 @@ def cv(
 
     problem, counted = _survey(inputs, each_fit)
     check_output(output, problem.objective.name, problem.target.classes)
-    if given.get("objective", "auto") == "auto":  # a fold's rows alone could suggest another
+    if given.get("objective", "auto") == "auto" and everything.target.kind != "label":
+        # A fold's numbers alone could suggest another. Of labels, each fold has all.
         each_fit["objective"] = problem.objective.name
     examples = everything if counted is None else everything.where(counted)
     division = Folds(examples, bool(problem.target.classes), int(folds), gap, with_defaults(given)["seed"], columns)
     for number, fold in enumerate(division):
         _check_fold(problem, examples.where(fold.train), examples.where(fold.held), number)
 
-    models, scores, predictions = [], [], []
+    models, scores, predictions, findings = [], [], [], list[str]()
+    each_fit = cast(Options, each_fit | {"warn": findings.append})
     sources = pl.DataFrame(series)
     for number, fold in enumerate(division):
         rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
@@ -105,6 +107,8 @@ def cv(
         scores += [(number, *pair) for pair in values.items()]
         models.append(Model(ensemble))
         predictions.append(models[-1].predict(sources.filter(fold.held), output))
+    for finding in findings[:1]:
+        warn(finding)
     table = pl.DataFrame(scores, _SCORES, orient="row")
     return CrossValidation(table, models, pl.DataFrame(columns.to_dict() | _in_row_order(division, predictions)))
 

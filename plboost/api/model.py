@@ -16,6 +16,7 @@ from plboost.api.lazy import check_schema
 from plboost.api.outputs import NAME, Output, Predictor, model_columns
 from plboost.api.plots import Plots
 from plboost.api.roles import Role, Target, as_examples, read_columns, resolve_roles
+from plboost.api.shutdown import awaited_at_exit
 from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
@@ -192,6 +193,8 @@ class _Call(Predictor):
     def __init__(self, model: Model, output: Output, strict: bool) -> None:
         super().__init__(model._ensemble, output, strict)
         self._arguments = model, output, strict
+
+    __call__ = awaited_at_exit(Predictor.__call__)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Call, self._arguments

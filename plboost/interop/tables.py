@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from plboost.api.frames import from_arrow
 from plboost.data.column import number_label
 from plboost.errors import DataError
 
@@ -28,6 +29,6 @@ def _series(name: str, values: Any) -> pl.Series:
         codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
         return pl.Series(name, labels, pl.String).gather(codes)
     try:
-        return pl.Series(name, pa.array(values, from_pandas=True))
+        return from_arrow(pa.table({name: pa.array(values, from_pandas=True)})).to_series()
     except (pa.ArrowException, TypeError) as error:
         raise DataError(f"column {name!r} cannot be read: {error}\n\nGive all of its values one type.") from error

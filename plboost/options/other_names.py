@@ -1,7 +1,5 @@
 """What other libraries call our objectives, which we accept, and our options, which we answer with our names."""
 
-from collections.abc import Collection
-
 
 def by_their_names(**theirs: str) -> dict[str, str]:
     """From each of our names with a list of theirs, to each of theirs with ours."""
@@ -79,8 +77,3 @@ WITHOUT_EQUIVALENT = (  # noqa: SIM905
     "eval_at first_metric_only task feature_types feature_weights bagging_temperature od_type use_best_model "
     "allow_writing_files train_dir text_features embedding_features "
 ).split()
-
-
-def suggestion(name: str, options: Collection[str]) -> str:
-    ours = name if name in options else OUR_NAMES.get(name)
-    return f"Use `{ours}`." if ours in options else f"The options are {', '.join(options)}."

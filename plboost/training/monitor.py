@@ -38,7 +38,9 @@ class Monitor:
         self._objective, self._targets = objective, rows.targets
         self._part: Part = "valid" if workload.valid else "train"
         stops, asked = "early_stopping_rounds" in options and workload.valid, options.get("metric")
-        self._metrics = stopping_metrics(asked, objective, rows.targets) if stops else find_metrics(asked, objective)
+        self._metrics = (
+            stopping_metrics(asked, objective, rows.targets) if stops else find_metrics(asked, objective)
+        )
         self._records = workload.valid is not None or "metric" in options
         self._callbacks, self._patience = options.get("callbacks", []), options.get("early_stopping_rounds")
         self._best_loss, self._latest = math.inf, dict[str, float]()

@@ -111,7 +111,7 @@ def _continued(target: TargetSchema, earlier: TargetSchema, options: Options) ->
 def _check_objective(kind: type[Objective], target: TargetSchema, given: Options, cluster: Cluster) -> None:
     """No option or column is ignored: what this objective cannot use is an error that says which can."""
     for name in given:
-        is_own = name != "objective" and DECLARED[name].group == "Objective"
+        is_own = name not in ("objective", "warn") and DECLARED[name].group == "Objective"
         if (is_own or name in target.roles) and not kind.takes(name):
             users = [repr(user) for user, other in OBJECTIVES.items() if other.takes(name) and user != "custom"]
             raise OptionError(

@@ -21,7 +21,9 @@ _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
 
 class FeatureChooser:
-    def __init__(self, index: GradientIndex, options: Options, cluster: Cluster, excluded: Collection[tuple[str, str]]) -> None:
+    def __init__(
+        self, index: GradientIndex, options: Options, cluster: Cluster, excluded: Collection[tuple[str, str]]
+    ) -> None:
         features = [cuts.feature for cuts in index.cuts]
         monotone = np.zeros(len(features), np.int8)
         for name, sign in options.get("monotone_constraints", {}).items():

@@ -16,7 +16,9 @@ def diagnose_columns(problem: Problem, rows: Binned, given: Options, categorical
     return unparsed.in_target(problem, rows.examples, given) or unparsed.in_features(problem, rows, categorical)
 
 
-def diagnose_model(problem: Problem, rows: Binned, options: Options, model: Ensemble, has_stopped: bool) -> str | None:
+def diagnose_model(
+    problem: Problem, rows: Binned, options: Options, model: Ensemble, has_stopped: bool
+) -> str | None:
     """`has_stopped` says that a metric chose the rounds."""
     probes = Probes(problem, rows, options, model)
     return (

@@ -46,7 +46,9 @@ def no_progress(probes: Probes) -> str | None:
             * callable(probes.options["objective"])
         )
     is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and "init_model" not in probes.options
-    is_due = is_idle or (distance * probes.options["colsample_bytree"] >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS)
+    is_due = is_idle or (
+        distance * probes.options["colsample_bytree"] >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS
+    )
     if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
         return None
     fair = {"min_child_samples": probes.rows.targets.n_rows // 50, "label_penalty": 1.0}
@@ -111,7 +113,9 @@ def leak(probes: Probes) -> str | None:
     gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"])[1:]
     feature, share = forest.plain[gains.argmax()].feature, gains.max() / gains.sum()
     named: Any = probes.options.get("features")
-    is_meant = feature.source in [each for each in (named if isinstance(named, list) else [named]) if type(each) is str]
+    is_meant = feature.source in [
+        each for each in (named if isinstance(named, list) else [named]) if type(each) is str
+    ]
     if share < 0.999 or feature.kind not in ("number", "label") or is_meant:
         return None
     alone = probes.gain(max_depth=6)

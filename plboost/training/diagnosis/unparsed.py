@@ -94,7 +94,9 @@ def in_features(problem: Problem, rows: Binned, categorical: set[str]) -> str | 
         offending = sorted(set().union(*cluster.gather(_offending(column, form))))
         has_gaps = 0 < len(offending) <= 5 and not any(map(str.isdigit, "".join(offending)))  # such as 'NA'
         if form != _WHOLE or has_gaps or _order_matters(sample):
-            findings.append(f"column {column.name!r} is text, but it looks like {_evidence(form, texts, offending)}")
+            findings.append(
+                f"column {column.name!r} is text, but it looks like {_evidence(form, texts, offending)}"
+            )
             calls.append(f"`{_selected(column)}{form.parser}`")
     if not findings:
         return None
@@ -121,7 +123,9 @@ def _evidence(form: _Form, texts: Iterable[str], offending: list[str]) -> str:
 
 
 def _selected(column: Column) -> str:
-    steps = (f".struct.field({step[1:]!r})" if step[0] == "." else f".arr.get({step[1:-1]})" for step in column.place[1:])
+    steps = (
+        f".struct.field({step[1:]!r})" if step[0] == "." else f".arr.get({step[1:-1]})" for step in column.place[1:]
+    )
     return f"pl.col({column.source!r}){''.join(steps)}" + ".cast(pl.String)" * (column.dictionary is not None)
 
 
@@ -163,7 +167,9 @@ def _distinct_in_blocks(column: Column) -> Iterator[Iterable[str | None]]:
 
 def _order_matters(sample: list[tuple[str, float]]) -> bool:
     """Whole numbers may be ids. They are not if ten ranges of them explain the target better than ids could."""
-    numbers, targets = np.array([(float(text), target) for text, target in sample if re.fullmatch(_WHOLE.pattern, text)]).T
+    numbers, targets = np.array(
+        [(float(text), target) for text, target in sample if re.fullmatch(_WHOLE.pattern, text)]
+    ).T
     distinct, ranks = np.unique(numbers, return_inverse=True)
     ranges, targets = ranks * 10 // len(distinct), targets - targets.mean()
     between = np.sum(np.square(np.bincount(ranges, targets)) / np.bincount(ranges))

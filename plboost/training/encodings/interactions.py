@@ -66,7 +66,9 @@ def _groupings(index: GradientIndex, cluster: Cluster) -> Iterator[tuple[int, np
         elif cuts.feature.kind == "label":  # the commonest, and then all others
             groups = np.minimum(np.argsort(np.argsort(-hits, kind="stable")), _MOST_GROUPS - 1)
         else:
-            groups = np.unique(np.minimum(3 * (2 * np.cumsum(hits) - hits) // (2 * hits.sum()), 2), return_inverse=True)[1]
+            groups = np.unique(
+                np.minimum(3 * (2 * np.cumsum(hits) - hits) // (2 * hits.sum()), 2), return_inverse=True
+            )[1]
         n_yielded += 1
         yield feature, groups.astype(np.int32)
 

@@ -16,7 +16,9 @@ _MOST_OUTCOMES = 8
 
 
 class Outcomes:
-    def __init__(self, objective: Objective, target: TargetSchema, targets: Targets, weights: np.ndarray | None) -> None:
+    def __init__(
+        self, objective: Objective, target: TargetSchema, targets: Targets, weights: np.ndarray | None
+    ) -> None:
         self._target, self._targets = target, targets
         self._adds_offsets = not (target.classes or isinstance(objective, Tweedie))
         self.weights = np.ones(len(targets)) if weights is None else weights

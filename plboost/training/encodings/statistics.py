@@ -48,7 +48,9 @@ class LabelStatistics:
         yield statistic("count", counts[:, -1:])
         n_repeated = int(np.count_nonzero(expected[:, -1] > 1 if folds is None else (counts > 0).all(axis=1)))
         for name, excess in outcomes.excesses():
-            noise = exact_sum(np.square(excess) / (outcomes.weights if folds is None else 1), cluster) / outcomes.total
+            noise = (
+                exact_sum(np.square(excess) / (outcomes.weights if folds is None else 1), cluster) / outcomes.total
+            )
             sums = _sums_by_fold(excess, cells, n_labels, cluster)
             if shrinkage := self._shrinkage(sums[:, -1], expected[:, -1], noise, n_repeated):
                 yield statistic(name, sums / (expected + shrinkage))
