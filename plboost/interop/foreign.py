@@ -64,13 +64,27 @@ def named_inputs(stored: list[str], names: Sequence[str] | None, labels: Mapping
             f"Give one for each of {listing(stored)}, in that order."
         )
     names = stored if names is None else names
-    if unknown := sorted(set(labels).difference(names)):
-        raise OptionError(f"`labels` names {listing(unknown)}, which is not among the features: {listing(names)}")
+    if absent := sorted(set(labels).difference(names)):
+        raise OptionError(f"`labels` names {listing(absent)}, which is not among the features: {listing(names)}")
     return [Input(name, labels.get(name)) for name in names]
 
 
 def raw_only(objective: str, link: str) -> str:
     return f"plboost has no objective like {objective}, so the model predicts raw scores\n\n{link}"
+
+
+def unknown(what: str) -> ModelFileError:
+    """For anything that may change a prediction in a way that we have not checked."""
+    return ModelFileError(
+        f"{what} is unknown to plboost\n\nUpgrade plboost, or predict with the library that wrote the model."
+    )
+
+
+def unchecked_version(version: str) -> str:
+    return (
+        f"plboost does not know {version}, and reads the model by the rules of the latest that it knows\n\n"
+        "Upgrade plboost, or compare the predictions with the library's own."
+    )
 
 
 def to_ensemble(model: Foreign, classes: list[Any] | None) -> Ensemble:

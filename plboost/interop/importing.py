@@ -1,6 +1,8 @@
 """`from_xgboost` and `from_lightgbm`. Neither imports the library that it is named for."""
 
+import inspect
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ def from_xgboost(x: Any, *, features: Sequence[str] | None = None, labels: Label
             f"Replace {missing!r} with null in the features before you predict."
         )
     booster = x.get_booster() if hasattr(x, "get_booster") else x
-    source = booster.save_raw("ubj") if hasattr(booster, "save_raw") else booster
+    source = _saved(booster) if hasattr(booster, "save_raw") else booster
     return _import("XGBoost", read_xgboost, source, features, labels, getattr(x, "classes_", None))
 
 
@@ -45,6 +47,14 @@ def from_lightgbm(x: Any, *, features: Sequence[str] | None = None, labels: Labe
     booster = x.booster_ if hasattr(type(x), "booster_") else x
     source = booster.model_to_string() if hasattr(booster, "model_to_string") else booster
     return _import("LightGBM", read_lightgbm, source, features, labels, getattr(x, "classes_", None))
+
+
+def _saved(booster: Any) -> bytes:
+    if inspect.signature(booster.save_raw).parameters:
+        return booster.save_raw("ubj")
+    with tempfile.TemporaryDirectory() as folder:  # XGBoost before 1.6 writes JSON only to a file
+        booster.save_model(path := os.path.join(folder, "model.json"))
+        return Path(path).read_bytes()
 
 
 def _import(

@@ -10,24 +10,27 @@ import numpy as np
 
 from plboost.data.schema import NEARLY_ZERO
 from plboost.errors import ModelFileError, listing
-from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, raw_only
+from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, raw_only, unchecked_version, unknown
 from plboost.model.container import require
 
 Fields = dict[str, str]
 
+_VERSIONS = ("v2", "v3", "v4")  # LightGBM before 2.1 states none
+_ENDS = ("end of trees", "feature importances:")  # before 2.2, the second follows the trees at once
 _OBJECTIVES = {
     "regression": "squared_error",
     "regression_l1": "absolute_error",
     **{name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie", "binary", "multiclass")},
-    "cross_entropy": "binary",
+    **dict.fromkeys(("cross_entropy", "xentropy"), "binary"),
     **dict.fromkeys(("lambdarank", "rank_xendcg"), "rank"),
     **dict.fromkeys(("fair", "mape", "custom"), "custom"),
 }
 _OTHER_LINKS = {
     "multiclassova": "The probabilities are `1 / (1 + exp(-sigmoid * raw))`, with LightGBM's `sigmoid`.",
-    "cross_entropy_lambda": "LightGBM predicts `log(1 + exp(raw))`.",
+    **dict.fromkeys(("cross_entropy_lambda", "xentlambda"), "LightGBM predicts `log(1 + exp(raw))`."),
     "sqrt": "With `reg_sqrt`, LightGBM predicts `raw * abs(raw)`.",
 }
+_LINKED = ("poisson", "gamma", "tweedie", "binary", "multiclass")  # of ours
 _PARAMETERS = {
     "huber": ("huber_slope", "alpha"),
     "quantile": ("quantiles", "alpha"),
@@ -41,6 +44,13 @@ _NOTHING, _ZERO, _NAN = range(3)
 
 def read_lightgbm(data: bytes, features: Sequence[str] | None, labels: Mapping[str, list[Any]]) -> Foreign:
     header, stored, parameters, categories = _parse(data)
+    if any("num_cat" not in tree for tree in stored) and "version" not in header:
+        raise ModelFileError(
+            "the model is from LightGBM 2.0.4 or earlier, whose splits plboost cannot read\n\n"
+            "Train it again with a later version."
+        )
+    options, scale, caveats = _objective(header.get("objective", "custom"), parameters)
+    caveats += _version_caveats(header, options["objective"])
     n_outputs = int(header["num_tree_per_iteration"])
     require(0 < n_outputs <= len(stored) and len(stored) % n_outputs == 0, "it has no trees, or part of a round")
     require("tree_sizes" not in header or len(header["tree_sizes"].split()) == len(stored), "a tree is absent")
@@ -57,7 +67,6 @@ def read_lightgbm(data: bytes, features: Sequence[str] | None, labels: Mapping[s
 
     trees, kinds = zip(*map(_tree, stored), strict=True)
     _mark_zeros(inputs, np.concatenate([tree["feature"] for tree in trees]), np.concatenate(kinds))
-    options, scale, caveats = _objective(header.get("objective", "custom"), parameters)
     for tree in trees:
         tree["value"] *= scale / (len(trees) // n_outputs if "average_output" in header else 1)
     return Foreign(inputs, list(trees), np.zeros(n_outputs), options, caveats)
@@ -74,8 +83,8 @@ def _parse(data: bytes) -> tuple[Fields, list[Fields], Fields, list[list[Any]]]:
     lines = [
         line.strip(" \t") for line in re.split("\r\n|\r|\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
     ]
-    require("end of trees" in lines, "it ends too soon")
-    end, blocks = lines.index("end of trees"), [Fields()]
+    end, blocks = next((at for at, line in enumerate(lines) if line in _ENDS), 0), [Fields()]
+    require(end, "it ends too soon")
     for line in filter(None, lines[:end]):
         key, _, value = line.partition("=")
         if key == "Tree":
@@ -83,7 +92,8 @@ def _parse(data: bytes) -> tuple[Fields, list[Fields], Fields, list[list[Any]]]:
         require(key not in blocks[-1], f"{key!r} is given twice")
         blocks[-1][key] = value
     rest = lines[end:]
-    require("parameters:" not in rest or "end of parameters" in rest, "it ends too soon")
+    # A line that ends the parameters came with the one that ends the trees.
+    require(rest[0] != _ENDS[0] or "parameters:" not in rest or "end of parameters" in rest, "it ends too soon")
     parameters = {found[1]: found[2] for line in rest if (found := re.fullmatch(r"\[(\w+): (.*)\]", line))}
     stored = [line.partition(":")[2] for line in rest if line.startswith("pandas_categorical:")]
     return blocks[0], blocks[1:], parameters, (json.loads(stored[-1]) if stored else None) or []
@@ -181,13 +191,31 @@ def _assign_labels(inputs: list[Input], ranges: list[str], categories: list[list
         inputs[at or 0].labels = labels
 
 
+def _version_caveats(header: Fields, objective: str) -> list[str]:
+    """Two links changed between releases that write the same version of the format."""
+    version = header.get("version")
+    if version is None and objective == "poisson":
+        return [
+            "the model is from LightGBM 2.0, whose 'poisson' has a log link only from 2.0.7, as plboost takes it to"
+            '\n\nIf an earlier version trained it, its predictions are the output "raw".'
+        ]
+    if version in (None, "v2") and "average_output" in header and objective in _LINKED:
+        return [
+            "the random forest is from LightGBM 2, which applies the link to its average only from 2.2.3, as plboost"
+            ' does\n\nIf an earlier version trained it, its predictions are the output "raw".'
+        ]
+    return [] if version is None or version in _VERSIONS else [unchecked_version(f"LightGBM's format {version!r}")]
+
+
 def _objective(line: str, parameters: Fields) -> tuple[dict[str, Any], float, list[str]]:
     """Our options, a factor on the leaves, and the caveats."""
     name, *words = line.split()
+    if name not in _OBJECTIVES | _OTHER_LINKS or any(
+        word.partition(":")[0] not in ("sqrt", "sigmoid", "num_class") for word in words
+    ):
+        raise unknown(f"LightGBM's objective {line!r}")
     if link := _OTHER_LINKS.get("sqrt" if "sqrt" in words else name):
         return {"objective": "custom"}, 1.0, [raw_only(f"LightGBM's {line!r}", link)]
-    if name not in _OBJECTIVES:
-        raise ModelFileError(f"LightGBM's objective {name!r} is unknown to plboost\n\nUpgrade plboost.")
     options: dict[str, Any] = {"objective": _OBJECTIVES[name]}
     if name in _PARAMETERS and (value := parameters.get(_PARAMETERS[name][1])):
         options[_PARAMETERS[name][0]] = float(value)

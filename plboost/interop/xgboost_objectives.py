@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from plboost.errors import ModelFileError
+from plboost.interop.foreign import raw_only, unknown
 from plboost.model.ensemble import Ensemble
 from plboost.options.other_names import XGBOOST_OBJECTIVES
 
@@ -18,8 +19,11 @@ OBJECTIVES = XGBOOST_OBJECTIVES | {
     "rank:pairwise": "rank",
     "reg:squaredlogerror": "custom",
     "reg:expectileerror": "custom",
+    "reg:normal": "custom",
+    "reg:squaredlog1perror": "custom",
     "binary:hinge": "custom",
 }
+_OTHER_LINKS = {"binary:hinge": "Above 0 is class 1.", "reg:squaredlog1perror": "XGBoost predicts `exp(raw) - 1`."}
 # Where each keeps its parameters, and their names: ours, and then XGBoost's.
 _PARAMETERS = {
     "squared_error": ("reg_loss_param", {}),
@@ -36,31 +40,53 @@ _PARAMETERS = {
     ),
 }
 _LOG_LINKS = ("poisson", "gamma", "tweedie", "cox", "aft")
+_LEAST_SCORE = np.float32(1e-6)  # where XGBoost bounds a base score
 
 
-def read_options(objective: Any, n_outputs: int) -> dict[str, Any] | None:
-    """Our objective and its options, or None if none of ours has that link."""
+def read_options(objective: Any, n_outputs: int) -> tuple[dict[str, Any], list[str]]:
+    """Our objective and its options, and the caveat if none of ours has that link."""
     if (name := objective["name"]) not in OBJECTIVES:
-        raise ModelFileError(f"XGBoost's objective {name!r} is unknown to plboost\n\nUpgrade plboost.")
-    ours = OBJECTIVES[name]
-    if name == "binary:hinge" or (ours == "binary" and n_outputs > 1):
-        return None
+        raise unknown(f"XGBoost's objective {name!r}")
+    ours, link = OBJECTIVES[name], _OTHER_LINKS.get(name)
+    if name == "reg:expectileerror" and n_outputs > 1:
+        raise ModelFileError(
+            f"the XGBoost model has several expectiles ({name!r}), and its trees predict the gaps between them "
+            "under a link that plboost cannot express\n\nTrain one model for each `expectile_alpha`."
+        )
+    if ours == "binary" and n_outputs > 1:
+        link = "Apply the logistic function to each."
+    if link:
+        several = " with several targets" * (n_outputs > 1)
+        return {"objective": "custom"}, [raw_only(f"XGBoost's {name!r}{several}", link)]
     options: dict[str, Any] = {"objective": ours}
     section, names = _PARAMETERS.get(ours, ("", {}))
     for option, theirs in names.items():
         if (text := objective.get(section, {}).get(theirs)) is not None:
             values = [text] if option == "aft_distribution" else [float(str(each)) for each in _floats(text)]
             options[option] = values if len(values) > 1 else values[0]
-    return options
+    return options, []
 
 
-def base_margins(name: str, text: str) -> np.ndarray:
-    """XGBoost stores its base score after the link."""
-    scores = _floats(text)
-    if name in ("binary:logistic", "reg:logistic"):
+def base_margins(name: str, text: str, version: list[int]) -> np.ndarray:
+    """XGBoost stores its base score after the link. How it undoes the link depends on its version."""
+    scores, one = _floats(text), np.float32(1)
+    if name in ("binary:logistic", "reg:logistic") or (name == "binary:logitraw" and version < [1, 3, 1]):
+        if version >= [3, 2] and ((scores >= 0) & (scores <= 1)).all():
+            scores = scores.clip(_LEAST_SCORE, one - _LEAST_SCORE)
         # In Float32, as it does: near 1, the rounding shows in the margin.
-        return -np.log(np.float32(1) / scores - np.float32(1), dtype=np.float64)
-    return np.log(scores, dtype=np.float64) if OBJECTIVES[name] in _LOG_LINKS else scores.astype(np.float64)
+        margins = -np.log(one / scores - one, dtype=np.float64)
+    elif OBJECTIVES[name] in _LOG_LINKS:
+        if version >= [3, 5] and name in ("count:poisson", "reg:tweedie", "survival:cox"):
+            scores = np.maximum(scores, _LEAST_SCORE)
+        margins = np.log(scores, dtype=np.float64)
+    else:
+        margins = np.log1p(scores, dtype=np.float64) if name == "reg:squaredlog1perror" else scores.astype(float)
+    if not np.isfinite(margins).all():
+        raise ModelFileError(
+            f"the XGBoost model's base score {text} gives no finite raw score under {name!r}\n\n"
+            "Check that its target was not constant, or train it with another `base_score`."
+        )
+    return margins
 
 
 def written_objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
