@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -50,9 +51,12 @@ def from_lightgbm(x: Any, *, features: Sequence[str] | None = None, labels: Labe
 
 
 def _saved(booster: Any) -> bytes:
+    """UBJSON, which is faster to read, where XGBoost can write it. Before 1.6 it writes only JSON, to a file."""
     if inspect.signature(booster.save_raw).parameters:
-        return booster.save_raw("ubj")
-    with tempfile.TemporaryDirectory() as folder:  # XGBoost before 1.6 writes JSON only to a file
+        data = booster.save_raw("ubj")
+        if not re.search(rb"values\[[^$]", data):  # 3.2 garbles wide unsigned labels, which lose their type marker
+            return data
+    with tempfile.TemporaryDirectory() as folder:
         booster.save_model(path := os.path.join(folder, "model.json"))
         return Path(path).read_bytes()
 

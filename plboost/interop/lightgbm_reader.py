@@ -196,13 +196,13 @@ def _version_caveats(header: Fields, objective: str) -> list[str]:
     version = header.get("version")
     if version is None and objective == "poisson":
         return [
-            "the model is from LightGBM 2.0, whose 'poisson' has a log link only from 2.0.7, as plboost takes it to"
+            "the model is from LightGBM 2.0, whose 'poisson' has a log link only from 2.0.7; plboost applies it"
             '\n\nIf an earlier version trained it, its predictions are the output "raw".'
         ]
     if version in (None, "v2") and "average_output" in header and objective in _LINKED:
         return [
-            "the random forest is from LightGBM 2, which applies the link to its average only from 2.2.3, as plboost"
-            ' does\n\nIf an earlier version trained it, its predictions are the output "raw".'
+            "the random forest is from LightGBM 2, which applies the link to its average only from 2.2.3, as "
+            'plboost does\n\nIf an earlier version trained it, its predictions are the output "raw".'
         ]
     return [] if version is None or version in _VERSIONS else [unchecked_version(f"LightGBM's format {version!r}")]
 

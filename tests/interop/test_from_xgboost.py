@@ -211,3 +211,40 @@ def test_a_linear_model_is_refused():
     booster = train_xgboost(NUMBERS.to_numpy(), target("real"), booster="gblinear")
     with pytest.raises(plboost.ModelFileError, match="gblinear"):
         plboost.from_xgboost(booster)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"])
+def test_labels_at_the_ends_of_their_type(dtype):
+    limits = np.iinfo(dtype)
+    labels = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max], dtype)
+    codes = np.arange(200) % 4
+    table = pd.DataFrame({"id": pd.Categorical.from_codes(codes, pd.Index(labels, dtype))})
+    matrix = xgboost.DMatrix(table, codes**2, enable_categorical=True, nthread=1)
+    booster = xgboost.Booster({"nthread": 1}, [matrix])
+    booster.update(matrix, 0)  # `train` of XGBoost 3.2 fails on wide unsigned labels
+    for source in (booster, booster.save_raw("json")):
+        model = plboost.from_xgboost(source)
+        assert_agree(predicted(model, pl.DataFrame({"id": labels[codes]})), xgboost_predict(booster, table))
+
+
+@pytest.mark.parametrize(
+    ("y", "parameters"),
+    [
+        (target("binary"), {"base_score": 1e-9}),
+        (target("binary"), {"base_score": 1 - 1e-7}),
+        (target("binary") * 0, {}),
+        (target("binary") * 0 + 1, {}),
+    ],
+)
+def test_a_logistic_base_score_is_bounded(y, parameters):
+    assert_same_margins(train_xgboost(TABLE, y, objective="binary:logistic", **parameters))
+
+
+def test_trees_after_the_last_dropout_have_no_weight():
+    document = json.loads(train_xgboost(TABLE, target("real"), booster="dart", rate_drop=0.5).save_raw("json"))
+    booster = document["learner"]["gradient_booster"]
+    weights = booster.get("weight_drop") or booster["model"]["weight_drop"]
+    weights[-1] = 1.0
+    whole = plboost.from_xgboost(json.dumps(document))
+    weights.pop()
+    assert plboost.from_xgboost(json.dumps(document)).to_bytes() == whole.to_bytes()

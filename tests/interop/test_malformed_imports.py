@@ -118,3 +118,33 @@ except ImportError as error:
     output = subprocess.check_output(command, text=True, cwd=Path(plboost.__file__).parents[1])
     assert output.startswith("1 2\n")
     assert 'pip install ".[sklearn]"' in output
+
+
+MODEL = ("learner", "gradient_booster", "model")
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "named"),
+    [
+        (("learner", "objective", "name"), "reg:new", "objective 'reg:new'"),
+        (("learner", "gradient_booster", "name"), "gbnew", "booster 'gbnew'"),
+        ((*MODEL, "trees", 0, "split_type", 0), 2, "split type 2"),
+        ((*MODEL, "cats", "enc", 4), {"type": 17, "values": [1, 2, 3]}, "type 17 of the labels of 'tier'"),
+    ],
+)
+def test_what_xgboost_may_add_is_refused_by_name(path, value, named):
+    with pytest.raises(plboost.ModelFileError, match=f"{named} is unknown"):
+        plboost.from_xgboost(changed(path, value))
+
+
+@pytest.mark.parametrize("objective", ["new", "new sqrt", "regression log", "binary sigmoid:1 shift:2"])
+def test_what_lightgbm_may_add_is_refused_by_name(objective):
+    with pytest.raises(plboost.ModelFileError, match=f"'{objective}' is unknown"):
+        plboost.from_lightgbm(TEXT.replace("objective=regression", f"objective={objective}"))
+
+
+def test_a_later_format_is_warned_of():
+    with pytest.warns(plboost.BoostWarning, match="XGBoost 4.0.0"):
+        plboost.from_xgboost(changed(("version",), [4, 0, 0]))
+    with pytest.warns(plboost.BoostWarning, match="format 'v5'"):
+        plboost.from_lightgbm(TEXT.replace("version=v4", "version=v5"))
