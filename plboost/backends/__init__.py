@@ -14,9 +14,9 @@ from plboost.runtime.team import Team
 
 __all__ = ["list_gpus", "open_backend", "require_device"]
 
-# Stored bins: rows times features, if none is sparse. An estimate of where a tree takes the CPU longer than its
-# launches take the GPU.
-_FEWEST_VALUES_FOR_GPU = 10_000_000
+# Stored bins (rows times features, if none is sparse) for each of the CPU's threads. An estimate of where a tree
+# takes the CPU longer than its launches take the GPU.
+_FEWEST_VALUES_FOR_GPU = 5_000_000
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
             device = "cpu"
         if device.startswith("cuda"):
             backend = stack.enter_context(_open_cuda(workload, _gpu_number(device)))
-        elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU:
+        elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU * team.size:
             with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
                 backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
         backend = backend or CpuBackend(workload, team)

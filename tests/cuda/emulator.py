@@ -2,6 +2,7 @@
 
 Fresh memory is poisoned, and the byte after each allocation is on a page that cannot be touched.
 Kernels run at once. Copies on another stream are made as late as they may be, and fail if they could be too early.
+An asynchronous copy on the kernels' stream fails if its source changes before the host has waited for it.
 """
 
 import ctypes
@@ -31,6 +32,7 @@ _KERNEL_FLAGS = (
     "-fsanitize=bounds,alignment,signed-integer-overflow,shift,float-cast-overflow,bool",
 )
 _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
+BLOCKING = ("upload", "download", "wait")  # the kinds in the log for which the host waits
 
 
 class KernelFault(AssertionError):
@@ -94,13 +96,18 @@ def _guarded(size):
 class Cupy:
     """Put one in `sys.modules`. `edit` changes each source before it is compiled, to plant a fault."""
 
-    def __init__(self, limits=SMALL, *, checks_races=False, memory=1 << 30, n_gpus=1, edit=lambda code: code):
+    def __init__(
+        self, limits=SMALL, *, checks_races=False, memory=1 << 30, n_gpus=1, capability="90", edit=lambda code: code
+    ):
         self.limits, self.checks_races, self.edit = limits, checks_races, edit
-        self.log = []  # ("launch", the kernel), and "upload", "download" or "stream" with the bytes
+        self.log = []  # ("launch", the kernel), and "upload", "async", "download", "stream" or "wait" with the bytes
         runtime = Runtime(self.log, memory, n_gpus)
         self.cuda = SimpleNamespace(
             runtime=runtime,
-            Device=functools.partial(Device, runtime, limits),
+            driver=SimpleNamespace(ctxGetCurrent=lambda: int(runtime.current in runtime.used)),
+            Device=lambda number: SimpleNamespace(
+                id=runtime.current if number is None else number, attributes=limits, compute_capability=capability
+            ),
             Stream=SimpleNamespace(null=SimpleNamespace(ptr=0)),
             compiler=SimpleNamespace(CompileException=CompileException),
         )
@@ -113,7 +120,8 @@ class Runtime:
 
     def __init__(self, log, memory, n_gpus):
         self._log, self._memory, self._n_gpus = log, memory, n_gpus
-        self.allocations, self.current, self.used = {}, 0, set()
+        self.allocations, self.current, self.used = {}, 0, set()  # `used` has the GPUs with a context
+        self._in_flight = []  # the time, source and content of each copy on the kernels' stream
         self.locked, self.streams, self.events = {}, {}, {}  # lengths, queued copies, and (stream, time) by handle
         self._handles, self._last_used, self._waited = itertools.count(1), {}, 0  # times are lengths of the log
 
@@ -126,10 +134,18 @@ class Runtime:
             raise CUDARuntimeError(35, "cudaErrorInsufficientDriver")
         return self._n_gpus
 
+    def getDevice(self):
+        return self.current
+
+    def setDevice(self, device):
+        self.current = device
+        self.used.add(device)
+
     def getDeviceProperties(self, device):
         return {"name": b"Emulator", "totalGlobalMem": self._memory, "major": 0, "minor": 0}
 
     def memGetInfo(self):
+        self.used.add(self.current)
         return self._memory - self.n_bytes, self._memory
 
     def malloc(self, size):
@@ -151,14 +167,27 @@ class Runtime:
             ctypes.memmove(dst, src, size)
         if kind != _WITHIN_DEVICE:
             self._log.append(("upload" if kind == _TO_DEVICE else "download", size))
-        if kind == _TO_HOST:
-            self._waited = len(self._log)
+        if kind == _TO_HOST and size:
+            self._wait_until(len(self._log))
+
+    def _wait_until(self, time):
+        self._waited = max(self._waited, time)
+        done = [copy for copy in self._in_flight if copy[0] <= time]
+        del self._in_flight[: len(done)]
+        if any(ctypes.string_at(src, len(content)) != content for _, src, content in done):
+            raise KernelFault("the source of a copy changed while it may have been in flight")
 
     def memcpyAsync(self, dst, src, size, kind, stream):
         assert kind == _TO_DEVICE
         if size:
             assert any(start <= src and src + size <= start + length for start, length in self.locked.items())
             assert self._holds(dst, size)
+        if stream == 0:
+            ctypes.memmove(dst, src, size)
+            self._log.append(("async", size))
+            self._in_flight.append((len(self._log), src, ctypes.string_at(src, size)))
+            return
+        if size:
             if self._last_used.get(self._owner(dst, size), 0) > self._waited:
                 raise KernelFault("a copy over memory that a kernel may still be reading")
             ctypes.memset(dst, 0xA5, size)
@@ -172,9 +201,10 @@ class Runtime:
     def hostRegister(self, ptr, size, flags):
         assert ptr % mmap.PAGESIZE == size % mmap.PAGESIZE == flags == 0
         self.locked[ptr] = size
+        self.used.add(self.current)
 
     def hostUnregister(self, ptr):
-        assert not any(self.streams.values())
+        assert not any(self.streams.values()) and not self._in_flight
         del self.locked[ptr]
 
     def streamCreateWithFlags(self, flags):
@@ -186,7 +216,11 @@ class Runtime:
         assert not self.streams.pop(stream)
 
     def streamSynchronize(self, stream):
-        self._copy_until(stream, len(self._log))
+        if stream:
+            self._copy_until(stream, len(self._log))
+        else:
+            self._log.append(("wait", 0))
+            self._wait_until(len(self._log))
 
     def streamWaitEvent(self, stream, event):
         assert stream == 0
@@ -206,7 +240,7 @@ class Runtime:
     def eventSynchronize(self, event):
         stream, time = self.events[event]
         assert stream == 0
-        self._waited = max(self._waited, time)
+        self._wait_until(time)
 
     def _copy_until(self, stream, time):
         queue = self.streams[stream]
@@ -223,18 +257,6 @@ class Runtime:
 
     def _owner(self, ptr, size):
         return next((start for start, own in self.allocations.items() if 0 <= ptr - start <= len(own) - size), None)
-
-
-class Device:
-    def __init__(self, runtime, limits, device=None):
-        self._runtime, self.attributes, self.id = runtime, limits, runtime.current if device is None else device
-
-    def __enter__(self):
-        self._before, self._runtime.current = self._runtime.current, self.id
-        return self
-
-    def __exit__(self, *args):
-        self._runtime.current = self._before
 
 
 class RawModule:

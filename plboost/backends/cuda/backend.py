@@ -1,14 +1,14 @@
 """The backend protocol, on a GPU's kernels.
 
-A batch costs two small copies to the device, eight launches (nine with interaction constraints) and one
-small copy back, however many nodes it has. That is with dense bins that fit: sparse features add three
+A batch costs one small asynchronous upload, seven launches (eight with interaction constraints) and one
+small download, however many nodes it has. That is with dense bins that fit: sparse features add three
 launches, and each slice that is streamed repeats those that read rows.
 """
 
 import numpy as np
 
 from plboost.backends.cuda.bins import Bins, divide_room
-from plboost.backends.cuda.gpu import Gpu, Mailbox
+from plboost.backends.cuda.gpu import ArrayUploader, Gpu
 from plboost.backends.cuda.gradients import Gradients
 from plboost.backends.cuda.histogram import Batch, Histograms
 from plboost.backends.cuda.metrics import Metrics
@@ -47,7 +47,7 @@ class CudaBackend:
             }
         self._finder = Finder(gpu, index, workload.n_slots)
         self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
-        self._mailbox = Mailbox(gpu)
+        self._uploader = ArrayUploader(gpu)
         self._choice: Choice | None = None
         # Training rows come first: they are read for each batch, and held-out rows once for each tree.
         divide_room(gpu, [rows.bins for rows in self._parts.values()], may_stream)
@@ -84,12 +84,13 @@ class CudaBackend:
             self._choice = choice
         ids = jobs.view(np.int32)
         nodes = tree.nodes.take(ids)
-        parent_features = tree.splits["feature"][nodes["parent"]]
-        sent = self._mailbox.send(ids, nodes, parent_features, choice.allowed[: len(ids)], tree.rule)
-        self._batch = Batch(len(jobs), *sent)
+        parent_features = tree.splits["feature"][nodes["parent"]] if choice.group_words else ids[:0]
+        own = ids, nodes, parent_features, choice.allowed[: len(ids)], tree.rule
+        sent = self._uploader.send(*own, *self._partition.pending)
+        self._batch, parents = Batch(len(jobs), *sent[: len(own)]), sent[len(own) :]
         self._histograms.clear(self._batch)
         for each in self._parts["train"].bins.each(choice.features):
-            self._histograms.add(self._batch, each, *self._partition.divide(each), self._gradients.pairs)
+            self._histograms.add(self._batch, each, *self._partition.divide(each, parents), self._gradients.pairs)
         self._histograms.complete(self._batch)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
@@ -99,11 +100,10 @@ class CudaBackend:
         self._histograms.write(slots, histograms)
 
     def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        self._histograms.subtract(self._batch)
         self._finder.find(tree, jobs.view(np.int32), self._batch, self._histograms)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        self._partition.announce(tree, parents)
+        self._partition.plan(tree, parents)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         self._finished = finished(tree, kept)
@@ -111,13 +111,14 @@ class CudaBackend:
 
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
         self._finished = finished(tree, kept)
-        branches, sets = self._mailbox.send(*self._finished)
+        branches, sets = self._uploader.send(*self._finished)
         return self._parts["train"].find_leaves(self._split_features(), branches, sets, self._leaves)
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
-        branches, sets, sent_values = self._mailbox.send(*self._finished, values)
+        branches, sets, sent_values = self._uploader.send(*self._finished, values)
+        features = self._split_features()
         for rows in self._parts.values():
-            rows.add_tree(self._split_features(), branches, sets, sent_values, output)
+            rows.add_tree(features, branches, sets, sent_values, output)
 
     def _split_features(self) -> np.ndarray:
         features = self._finished[0]["feature"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.cuda.gpu import Buffer, Conveyor, Gpu
+from plboost.backends.cuda.gpu import Buffer, Gpu, SliceUploader
 from plboost.backends.cuda.source import PLACE
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
@@ -53,7 +53,7 @@ class _Piece(NamedTuple):
 class Bins:
     """Of one index. `width` is that of a row in the row-major copy, or 0 if there is to be none."""
 
-    conveyor: Conveyor  # if any rows are streamed
+    uploader: SliceUploader  # if any rows are streamed
     _resident: Slice
     _by_row: Buffer  # for the streamed slices, in turn
 
@@ -112,19 +112,19 @@ class Bins:
                 yield self._stream(rows, blocks, needs_entries)
 
     def _stream(self, rows: range, blocks: list[slice], needs_entries: bool) -> Slice:
-        conveyor, n_rows = self.conveyor, len(rows)
-        columns, starts, entries = conveyor.take().split(*self._shapes(rows))
-        matrix = conveyor.staged(columns).reshape(-1, n_rows)
+        uploader, n_rows = self.uploader, len(rows)
+        columns, starts, entries = uploader.take().split(*self._shapes(rows))
+        matrix = uploader.staged(columns).reshape(-1, n_rows)
         for piece in self._pieces(rows):
             for lines in blocks:
                 bins = piece.page.columns[lines, piece.rows]
                 matrix[lines, piece.first_row :][:, : bins.shape[1]] = bins
             if needs_entries:
                 own_starts, own_entries = piece.csr()
-                conveyor.staged(starts.part(piece.first_row, len(own_starts)))[:] = own_starts
-                conveyor.staged(entries.part(piece.first_entry, len(own_entries)))[:] = own_entries
+                uploader.staged(starts.part(piece.first_row, len(own_starts)))[:] = own_starts
+                uploader.staged(entries.part(piece.first_entry, len(own_entries)))[:] = own_entries
         filled = [columns.part(lines.start * n_rows, matrix[lines].size) for lines in blocks]
-        conveyor.send(*filled, *[starts, entries] * needs_entries)
+        uploader.send(*filled, *[starts, entries] * needs_entries)
         return Slice(rows, columns, starts, entries, self._by_row, True)
 
     def _read_ahead(self, rows: range, blocks: list[slice], needs_entries: bool) -> None:
@@ -164,17 +164,17 @@ class Bins:
 def divide_room(gpu: Gpu, parts: list[Bins], may_stream: bool) -> None:
     """Give the bins what all other reservations leave of the device. Earlier parts are served first."""
     room, needed = gpu.room(), sum(bins.n_bytes(range(bins.index.n_rows)) for bins in parts)
-    # With the row-major copy, streaming takes the room of one slice more than the conveyor holds.
-    n_slices = Conveyor.N_BUFFERS + 1
+    # With the row-major copy, streaming takes the room of one slice more than the uploader holds.
+    n_slices = SliceUploader.N_BUFFERS + 1
     slice_bytes = max(min(room // (2 * n_slices), _MOST_SLICE), _LEAST_SLICE, *map(_most_row_bytes, parts))
     is_kept_whole = needed <= max(room, n_slices * slice_bytes) or not may_stream
     room = needed if is_kept_whole else room - n_slices * slice_bytes
     for bins in parts:
         room = bins.cut(room, slice_bytes)
     if sizes := [bins.n_bytes(rows, with_copy=False) for bins in parts for rows in bins.streamed]:
-        conveyor = Conveyor(gpu, max(sizes) + _PADDING)
+        uploader = SliceUploader(gpu, max(sizes) + _PADDING)
         for bins in parts:
-            bins.conveyor = conveyor
+            bins.uploader = uploader
 
 
 def places_of(index: GradientIndex) -> np.ndarray:

@@ -1,8 +1,8 @@
 """One GPU for the length of a fit: its limits, its memory and its kernels. All use of CuPy is here.
 
 Memory comes straight from the CUDA runtime and not from CuPy's pool, so that it goes back when the fit ends,
-even if a traceback keeps the backend alive. All work but a conveyor's copies is on the default stream, in the
-order of the calls.
+even if a traceback keeps the backend alive. All work but the copies of streamed bins is on the default stream,
+in the order of the calls.
 """
 
 import functools
@@ -22,15 +22,26 @@ from plboost.errors import DeviceError
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_INSTALL = '`pip install ".[cuda13]"` in the plboost folder, or `".[cuda12]"` if `nvidia-smi` shows CUDA 12'
+_INSTALL = (
+    'Install it with `pip install ".[cuda13]"` in the plboost folder. Use `".[cuda12]"` if `nvidia-smi` shows '
+    "CUDA 12, or if the GPU's compute capability is below 7.5, as a V100's is."
+)
+_OLDEST_FOR_CUDA_13 = 75  # compute capability
 _BLOCKS_PER_PROCESSOR = 8
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy does not export
 _MOST_HEADROOM = 1 << 29
+_STAGING_BYTES = 1 << 20
+
+# Batches of a size repeat their views and launches, so each is worked out once. No result holds any memory.
+_memoized = functools.lru_cache(1024, typed=True)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Buffer:
-    """A flat array on the device. It owns nothing. An empty one is a null pointer to a kernel."""
+    """A flat array on the device. It owns nothing. An empty one is a null pointer to a kernel.
+
+    It must not be viewed or passed to a kernel until `Gpu.commit` gives it its address. Then it never changes.
+    """
 
     address: int
     length: int
@@ -40,23 +51,26 @@ class Buffer:
     def nbytes(self) -> int:
         return self.length * self.dtype.itemsize
 
+    @_memoized
     def part(self, start: int, length: int) -> "Buffer":
         if not 0 <= start <= start + length <= self.length:
             raise ValueError(f"{length} elements from {start} on are not in a buffer of {self.length}")
         return Buffer(self.address + start * self.dtype.itemsize, length, self.dtype)
 
+    @_memoized
     def row(self, number: int, length: int) -> "Buffer":
         """A row of this as a matrix. The rows repeat, so that a single one can serve for all."""
         if not self.length:
             return self
         return Buffer(self.address + number * length % self.length * self.dtype.itemsize, length, self.dtype)
 
-    def split(self, *parts: tuple[int, np.dtype]) -> list["Buffer"]:
+    @_memoized
+    def split(self, *parts: tuple[int, np.dtype]) -> tuple["Buffer", ...]:
         """Arrays of these lengths and dtypes, one after the other, each at a multiple of eight bytes."""
         starts = list(itertools.accumulate((-(-n * dtype.itemsize // 8) * 8 for n, dtype in parts), initial=0))
         if starts[-1] > self.nbytes:
             raise ValueError(f"{starts[-1]} bytes do not fit in a buffer of {self.nbytes}")
-        return [Buffer(self.address + start, *part) for start, part in zip(starts, parts, strict=False)]
+        return tuple(Buffer(self.address + start, *part) for start, part in zip(starts, parts, strict=False))
 
 
 def _reporting(call: Callable[P, R]) -> Callable[P, R]:
@@ -79,7 +93,12 @@ def _import_cupy() -> tuple[Any, int]:
     try:
         import cupy
     except ImportError as error:
-        raise DeviceError(f"training on a GPU needs CuPy: {error}\n\nInstall it with {_INSTALL}.") from error
+        raise DeviceError(f"training on a GPU needs CuPy: {error}\n\n{_INSTALL}") from error
+    except OSError as error:
+        raise DeviceError(
+            f"CuPy cannot be imported: {error}\n\nMake sure that it can read its libraries and write to "
+            "CUPY_CACHE_DIR, which is in the home folder by default, or use `device='cpu'`."
+        ) from error
     try:
         return cupy, cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
@@ -113,7 +132,8 @@ class Kernel:
     """The one way to launch. CuPy passes on whatever it is given, so arguments are checked against the source."""
 
     def __init__(self, name: str, signature: Signature, function: Any, most_threads: int, stream: Any) -> None:
-        self._name, self._parameters, self._function, self._stream = name, signature.parameters, function, stream
+        self._name, self._function, self._stream = name, function, stream
+        self._pack = _memoized(functools.partial(_pack, signature.parameters))
         self.threads = min(signature.threads, most_threads)
 
     @_reporting
@@ -122,22 +142,30 @@ class Kernel:
 
     @_reporting
     def __call__(self, grid: int | tuple[int, int], *args: Buffer | float, shared_bytes: int = 0) -> None:
-        if len(args) != len(self._parameters):
-            raise TypeError(f"kernel `{self._name}` takes {len(self._parameters)} arguments, not {len(args)}")
-        values = tuple(map(self._convert, self._parameters, args))
+        try:
+            values = self._pack(*args)
+        except TypeError as error:
+            raise TypeError(f"bad arguments for kernel `{self._name}`: {error}") from error
         blocks = grid if isinstance(grid, tuple) else (grid,)
         if all(blocks):  # CuPy would launch one block for none
             self._function(blocks, (self.threads,), values, shared_mem=shared_bytes, stream=self._stream)
 
-    def _convert(self, parameter: Parameter, value: Buffer | float) -> np.generic:
-        name, dtype, is_pointer = parameter
-        if isinstance(value, Buffer):
-            if is_pointer and value.dtype == dtype:
-                return np.uint64(value.address if value.length else 0)
-        elif not is_pointer and isinstance(value, int | float if dtype.kind == "f" else int):
-            return dtype.type(value)  # NumPy refuses a Python integer that is out of range
-        wanted = f"a buffer of {dtype}" if is_pointer else f"a Python number for {dtype}"
-        raise TypeError(f"`{name}` of kernel `{self._name}` must be {wanted}, not {value!r}")
+
+def _pack(parameters: list[Parameter], *args: Buffer | float) -> tuple[np.generic, ...]:
+    if len(args) != len(parameters):
+        raise TypeError(f"it takes {len(parameters)}, not {len(args)}")
+    return tuple(map(_convert, parameters, args))
+
+
+def _convert(parameter: Parameter, value: Buffer | float) -> np.generic:
+    name, dtype, is_pointer = parameter
+    if isinstance(value, Buffer):
+        if is_pointer and value.dtype == dtype:
+            return np.uint64(value.address if value.length else 0)
+    elif not is_pointer and isinstance(value, (int, float) if dtype.kind == "f" else int):
+        return dtype.type(value)  # NumPy refuses a Python integer that is out of range
+    wanted = f"a buffer of {dtype}" if is_pointer else f"a Python number for {dtype}"
+    raise TypeError(f"`{name}` must be {wanted}, not {value!r}")
 
 
 class Gpu:
@@ -148,7 +176,7 @@ class Gpu:
         """With no number, the thread's current GPU."""
         self._cupy = require_gpu(number)
         self._runtime, self._device = self._cupy.cuda.runtime, self._cupy.cuda.Device(number)
-        limits = self._device.attributes
+        self._stream, limits = self._cupy.cuda.Stream.null, self._device.attributes
         self.n_processors: int = limits["MultiProcessorCount"]
         self.shared_bytes: int = limits["MaxSharedMemoryPerBlockOptin"]
         self.most_blocks = _BLOCKS_PER_PROCESSOR * self.n_processors  # enough to keep it busy
@@ -156,10 +184,14 @@ class Gpu:
         self._reserved: list[tuple[Buffer, np.ndarray | None]] = []
         self._held: dict[int, int] = {}  # bytes, by address
         self._releases: list[Callable[[], object]] = []  # of all but device memory, to be called in reverse
+        self._staging, self._staging_address = memoryview(b""), 0  # pinned, for `upload_async`
+        self._n_staged = 0  # its first bytes, whose copies may be in flight
 
     @_reporting
     def __enter__(self) -> Self:
-        self._device.__enter__()
+        """Selecting a GPU makes a context on it, so the thread is sent back only to one that it was using."""
+        self._before = self._runtime.getDevice() if self._cupy.cuda.driver.ctxGetCurrent() else self._device.id
+        self._runtime.setDevice(self._device.id)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -170,7 +202,7 @@ class Gpu:
                 else:
                     self._runtime.free(self._held.popitem()[0])
         with suppress(RuntimeError):
-            self._device.__exit__(*error)
+            self._runtime.setDevice(self._before)
 
     def load(self, file: str, bin_dtype: np.dtype | None = None) -> dict[str, Kernel]:
         """The kernels of a `.cu` file. CuPy keeps what it has compiled, in memory and on disk."""
@@ -179,11 +211,12 @@ class Gpu:
             module = self._cupy.RawModule(code=code, options=OPTIONS)
             functions = {name: module.get_function(name) for name in signatures}
         except (RuntimeError, OSError, self._cupy.cuda.compiler.CompileException) as error:
-            raise DeviceError(
-                f"CuPy cannot compile {file}.cu for this GPU: {error}\n\nInstall its compiler with {_INSTALL}."
-            ) from error
+            advice = f"It needs CUDA's compiler. {_INSTALL}"
+            if int(self._device.compute_capability) < _OLDEST_FOR_CUDA_13:
+                advice = 'CUDA 13 dropped this GPU. Uninstall CuPy, and run `pip install ".[cuda12]"`.'
+            raise DeviceError(f"CuPy cannot compile {file}.cu for this GPU: {error}\n\n{advice}") from error
         return {
-            name: Kernel(name, signatures[name], function, self._most_threads, self._cupy.cuda.Stream.null)
+            name: Kernel(name, signatures[name], function, self._most_threads, self._stream)
             for name, function in functions.items()
         }
 
@@ -235,18 +268,31 @@ class Gpu:
                 self.upload(buffer, array)
 
     @_reporting
-    def make_room(self, buffer: Buffer, length: int) -> None:
-        """Lengthen a whole allocation if it is shorter than this. It keeps its content."""
-        if buffer.length < length:
-            longer = self.reserve(max(length, 2 * buffer.length), buffer.dtype)
-            self.commit()
-            if buffer.length:
-                self._runtime.memcpy(
-                    longer.address, buffer.address, buffer.nbytes, self._runtime.memcpyDeviceToDevice
-                )
-                del self._held[buffer.address]
-                self._runtime.free(buffer.address)
-            buffer.address, buffer.length = longer.address, longer.length
+    def lengthened(self, buffer: Buffer, length: int) -> Buffer:
+        """A whole allocation, or if it is shorter than this, a longer one with its content to take its place."""
+        if buffer.length >= length:
+            return buffer
+        runtime, longer = self._runtime, self.reserve(max(length, 2 * buffer.length), buffer.dtype)
+        self.commit()
+        if buffer.length:
+            runtime.memcpy(longer.address, buffer.address, buffer.nbytes, runtime.memcpyDeviceToDevice)
+            del self._held[buffer.address]
+            runtime.free(buffer.address)
+        return longer
+
+    @_reporting
+    def pinned(self, n_bytes: int) -> np.ndarray:
+        """Page-locked host memory, the only kind that is copied while the host goes on.
+
+        It is whole pages of NumPy's own memory, so that no view of it, in a traceback say, can outlive it.
+        """
+        length = -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.empty(length + mmap.PAGESIZE, np.uint8)
+        runtime, pages = self._runtime, memory[-memory.ctypes.data % mmap.PAGESIZE :][:length]
+        runtime.hostRegister(pages.ctypes.data, length, 0)
+        self._releases.append(lambda: runtime.hostUnregister(pages.ctypes.data))
+        self._releases.append(functools.partial(runtime.streamSynchronize, self._stream.ptr))
+        return pages[:n_bytes]
 
     @_reporting
     def upload(self, buffer: Buffer, array: np.ndarray) -> None:
@@ -256,22 +302,46 @@ class Gpu:
         self._runtime.memcpy(buffer.address, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
 
     @_reporting
+    def upload_async(self, buffer: Buffer, data: bytes) -> None:
+        """The same without waiting for the kernels, if the data are small. Later kernels see them.
+
+        Each copy has its own part of the staging memory, until the host has waited for the device.
+        """
+        runtime, size = self._runtime, len(data)
+        if size > buffer.nbytes:
+            raise ValueError(f"{size} bytes do not fit in a buffer of {buffer.nbytes}")
+        if size > _STAGING_BYTES:
+            return self.upload(buffer, np.frombuffer(data, buffer.dtype))
+        if not self._staging:
+            pages = self.pinned(_STAGING_BYTES)
+            self._staging, self._staging_address = pages.data, pages.ctypes.data
+        if self._n_staged + size > _STAGING_BYTES:
+            runtime.streamSynchronize(self._stream.ptr)
+            self._n_staged = 0
+        start, self._n_staged = self._n_staged, self._n_staged + size
+        self._staging[start : self._n_staged] = data
+        source = self._staging_address + start
+        runtime.memcpyAsync(buffer.address, source, size, runtime.memcpyHostToDevice, self._stream.ptr)
+
+    @_reporting
     def download(self, buffer: Buffer, out: np.ndarray) -> np.ndarray:
         """Wait for the kernels, and fill an array from the start of a buffer."""
         _check_copy(buffer, out)
         self._runtime.memcpy(out.ctypes.data, buffer.address, out.nbytes, self._runtime.memcpyDeviceToHost)
+        if out.size:  # an empty copy need not wait
+            self._n_staged = 0
         return out
 
     @_reporting
     def zero(self, buffer: Buffer) -> None:
-        self._runtime.memsetAsync(buffer.address, 0, buffer.nbytes, self._cupy.cuda.Stream.null.ptr)
+        self._runtime.memsetAsync(buffer.address, 0, buffer.nbytes, self._stream.ptr)
 
 
-class Conveyor:
-    """Streams through a few buffers in turn: the host fills one while the last is copied and another is read.
+class SliceUploader:
+    """Uploads slices of bins to a few buffers in turn: the host fills one while one is copied and another is read.
 
-    Each has a twin in locked host memory, the only kind that is copied while the host goes on. The copies have a
-    stream of their own. Kernels wait for them, and the host waits for a buffer's kernels before it fills it again.
+    Each has a twin in pinned memory. The copies have a stream of their own. Kernels wait for them, and the host
+    waits for a buffer's kernels before it fills it again.
     """
 
     N_BUFFERS = 3
@@ -279,20 +349,14 @@ class Conveyor:
     @_reporting
     def __init__(self, gpu: Gpu, n_bytes: int) -> None:
         self._runtime = runtime = gpu._runtime
-        self._kernels, self._turn = gpu._cupy.cuda.Stream.null.ptr, 0
+        self._kernels, self._turn = gpu._stream.ptr, 0
         self._buffers = [gpu.reserve(-(-n_bytes // 8) * 8, np.uint8) for _ in range(self.N_BUFFERS)]
 
         def owned(handle: int, *releases: Callable[[int], object]) -> int:
             gpu._releases += [functools.partial(release, handle) for release in releases]
             return handle
 
-        # Whole pages of NumPy's own memory, so that no view of it, in a traceback say, can outlive it.
-        length = -(-n_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.empty(self.N_BUFFERS * length + mmap.PAGESIZE, np.uint8)
-        twins = memory[-memory.ctypes.data % mmap.PAGESIZE :][: self.N_BUFFERS * length]
-        runtime.hostRegister(twins.ctypes.data, twins.nbytes, 0)
-        gpu._releases.append(lambda: runtime.hostUnregister(twins.ctypes.data))
-        self._twins = twins.reshape(self.N_BUFFERS, length)
+        self._twins = gpu.pinned(self.N_BUFFERS * self._buffers[0].length).reshape(self.N_BUFFERS, -1)
         self._arrived, *self._read = (
             owned(runtime.eventCreateWithFlags(runtime.eventDisableTiming), runtime.eventDestroy)
             for _ in range(1 + self.N_BUFFERS)
@@ -324,16 +388,16 @@ class Conveyor:
         runtime.streamWaitEvent(self._kernels, self._arrived)
 
 
-class Mailbox:
-    """Sends several small arrays in one copy. They last until the next."""
+class ArrayUploader:
+    """Uploads several small arrays in one asynchronous copy. They last until the next."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._space = gpu, gpu.reserve(1 << 16, np.uint8)
 
-    def send(self, *arrays: np.ndarray) -> list[Buffer]:
-        packed = np.frombuffer(b"".join([array.tobytes() + bytes(-array.nbytes % 8) for array in arrays]), np.uint8)
-        self._gpu.make_room(self._space, len(packed))
-        self._gpu.upload(self._space, packed)
+    def send(self, *arrays: np.ndarray) -> tuple[Buffer, ...]:
+        packed = b"".join([array.tobytes() + bytes(-array.nbytes % 8) for array in arrays])
+        self._space = self._gpu.lengthened(self._space, len(packed))
+        self._gpu.upload_async(self._space, packed)
         return self._space.split(*[(array.size, array.dtype) for array in arrays])
 
 

@@ -22,17 +22,10 @@ KERNEL(32) plan_histograms(const i32* ids, i32 n_jobs, const Span* spans, i32 fe
   share_out(ids, 2, n_jobs, spans, fewest_rows, n_blocks, firsts);
 }
 
-// Here and in `subtract`, the second dimension of the grid is the job.
+// The second dimension of the grid is the job.
 KERNEL(256) clear(const Node* nodes, i64 slot_words, i64* histograms) {
   i64* built = histograms + nodes[2 * blockIdx.y].slot * slot_words;
   for (i64 i = thread_number(); i < slot_words; i += thread_count()) built[i] = 0;
-}
-
-KERNEL(256) subtract(const i32* ids, const Node* nodes, i64 slot_words, i64* histograms) {
-  if (ids[2 * blockIdx.y + 1] < 0) return;
-  const i64* built = histograms + nodes[2 * blockIdx.y].slot * slot_words;
-  i64* derived = histograms + nodes[2 * blockIdx.y + 1].slot * slot_words;
-  for (i64 i = thread_number(); i < slot_words; i += thread_count()) derived[i] -= built[i];
 }
 
 // Call `add(bin, pair)` for this thread's rows. The loads of a run are all under way before the first is used.

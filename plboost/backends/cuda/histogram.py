@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.backends.cuda.bins import Slice, places_of
-from plboost.backends.cuda.gpu import Buffer, Gpu, Kernel, Mailbox
+from plboost.backends.cuda.gpu import ArrayUploader, Buffer, Gpu, Kernel
 from plboost.backends.cuda.source import GROUP, WARP
 from plboost.backends.protocol import MOST_JOBS
 from plboost.index.gradient_index import GradientIndex
@@ -70,7 +70,8 @@ class Histograms:
             self._sparse.choose(features)
 
     def clear(self, batch: Batch) -> None:
-        self._kernels["clear"](self._grid_for(batch), batch.nodes, self.slot_words, self.slots)
+        grid = self._gpu.blocks_for(self.slot_words), batch.n_jobs
+        self._kernels["clear"](grid, batch.nodes, self.slot_words, self.slots)
         if self._sparse:
             self._sparse.clear()
 
@@ -95,12 +96,6 @@ class Histograms:
     def write(self, slots: np.ndarray, histograms: np.ndarray) -> None:
         for slot, histogram in zip(slots.tolist(), histograms, strict=True):
             self._gpu.upload(self.slots.row(slot, self.slot_words), histogram)
-
-    def subtract(self, batch: Batch) -> None:
-        self._kernels["subtract"](self._grid_for(batch), batch.ids, batch.nodes, self.slot_words, self.slots)
-
-    def _grid_for(self, batch: Batch) -> tuple[int, int]:
-        return self._gpu.blocks_for(self.slot_words), batch.n_jobs
 
 
 _Target = tuple[int, int, Buffer]  # the planes, the words in a slot, and the slots
@@ -131,13 +126,13 @@ class _DenseBuilder:
         self._shared_bytes = int(self._all_groups["n_cells"].max(initial=0)) * _CELL_BYTES
         self.width = int((1 << self._all_groups["shift"]).sum())  # of a row in the row-major copy
         self._offsets = gpu.reserve_copy(index.offsets[index.dense])
-        self._mailbox, self._groups = Mailbox(gpu), Buffer(0, 0, GROUP)
+        self._uploader, self._groups = ArrayUploader(gpu), Buffer(0, 0, GROUP)
 
     def choose(self, features: np.ndarray) -> None:
         groups = self._all_groups.copy()
         is_chosen = np.isin(groups["lines"], np.flatnonzero(np.isin(self._features, features)))
         groups["lines"][~is_chosen] = -1
-        (self._groups,) = self._mailbox.send(groups[is_chosen.any(axis=1)])
+        (self._groups,) = self._uploader.send(groups[is_chosen.any(axis=1)])
 
     def transpose(self, each: Slice) -> None:
         """Make the chosen features' row-major copy, where a row costs a group of narrow bins one 32-byte sector."""
@@ -172,12 +167,12 @@ class _SparseBuilder:
         ranks[hot] = np.arange(len(hot))
         self._hot = gpu.reserve_copy(ranks), gpu.reserve_copy(hot), len(hot)
         self._shared_bytes, self._totals = len(hot) * planes * _CELL_BYTES, gpu.reserve(3 * MOST_JOBS, np.int64)
-        self._mailbox, self._chosen = Mailbox(gpu), Buffer(0, 0, self._places.dtype)
+        self._uploader, self._chosen = ArrayUploader(gpu), Buffer(0, 0, self._places.dtype)
 
     def choose(self, features: np.ndarray) -> None:
         """The entries of the others are added too, as telling them apart would cost as much."""
         places = self._places[features]
-        (self._chosen,) = self._mailbox.send(places[places["line"] < 0])
+        (self._chosen,) = self._uploader.send(places[places["line"] < 0])
 
     def clear(self) -> None:
         self._gpu.zero(self._totals)

@@ -90,25 +90,26 @@ INLINE bool goes_left(const Branch& branch, const u64* set, i32 bin) {
 }
 
 // The children start empty, at the two ends of their parent's span, and grow toward each other.
-KERNEL(32) plan_partition(const i32* parents, const Branch* branches, i32 n_parents, i32 fewest_rows, i32 n_blocks,
+KERNEL(32) plan_partition(const i32* parents, const Node* nodes, i32 n_parents, i32 fewest_rows, i32 n_blocks,
                           Span* spans, i32* firsts) {
   for (i32 k = lane(); k < n_parents; k += 32) {
     const Span span = spans[parents[k]];
-    spans[branches[k].left] = {span.start, span.start};
-    spans[branches[k].left + 1] = {span.stop, span.stop};
+    spans[nodes[k].left] = {span.start, span.start};
+    spans[nodes[k].left + 1] = {span.stop, span.stop};
   }
   share_out(parents, 1, n_parents, spans, fewest_rows, n_blocks, firsts);
 }
 
-KERNEL(256) partition(const i32* parents, const i32* depths, const Branch* branches, const u64* sets, i32 set_words,
+KERNEL(256) partition(const i32* parents, const Node* nodes, const Split* splits, const u64* sets, i32 set_words,
                       i32 n_parents, const i32* firsts, const Bin* columns, i64 n_rows, const i64* starts,
                       const u32* entries, const Place* places, u32* order, Span* spans) {
   if (i32(blockIdx.x) >= firsts[n_parents]) return;
   const Share share = find_share(parents, 1, n_parents, spans, firsts);
-  const Branch branch = branches[share.k];
+  const Split& split = splits[share.k];
+  const Branch branch{split.feature, nodes[share.k].left, split.bin, split.is_set, split.missing_left};
   const u64* set = sets + i64(share.k) * set_words;
-  const u32* rows = order + half_of(depths[share.k], n_rows);
-  u32 *into = order + half_of(depths[share.k] + 1, n_rows), *front = &spans[branch.left].stop;
+  const u32* rows = order + half_of(nodes[share.k].depth, n_rows);
+  u32 *into = order + half_of(nodes[share.k].depth + 1, n_rows), *front = &spans[branch.left].stop;
   u32* back = &spans[branch.left + 1].start;
   auto row_at = [=](i64 at) { return rows[at]; };
   // A thread's loads of dense bins are all under way at once. Bisections cannot be, so their runs are short.

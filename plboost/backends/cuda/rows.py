@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from plboost.backends.cuda.bins import Bins, Slice
-from plboost.backends.cuda.gpu import Buffer, Gpu, Kernel, Mailbox, Tally
+from plboost.backends.cuda.gpu import Buffer, Gpu, Kernel, Tally
 from plboost.backends.cuda.source import BRANCH, SPAN
 from plboost.backends.protocol import MOST_JOBS, Sample, Totals, Tree
 
@@ -51,10 +51,10 @@ class Partition:
     def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], bins: Bins, keys: np.ndarray | None) -> None:
         self._gpu, self._kernels, self._bins, self._n_rows = gpu, kernels, bins, bins.index.n_rows
         self._keys = gpu.reserve_copy(np.empty(0, np.uint64) if keys is None else keys)
-        self._mailbox, self._stats, self._firsts = Mailbox(gpu), Tally(gpu, 3), gpu.reserve(MOST_JOBS + 1, np.int32)
+        self._stats, self._firsts = Tally(gpu, 3), gpu.reserve(MOST_JOBS + 1, np.int32)
         self._order = gpu.reserve(2 * self._n_rows, np.uint32)
         self._spans: dict[range, Buffer] = defaultdict(lambda: Buffer(0, 0, SPAN))
-        self._parents: list[Buffer] = []  # the batch's ids, depths, branches and sets; none for the root
+        self.pending: tuple[np.ndarray, ...] = ()  # the parents' ids, nodes, splits and sets; none for the root
         self._n_nodes = 2
 
     def measure(self, pairs: Buffer, balance: float, threshold: float) -> tuple[int, int]:
@@ -64,43 +64,46 @@ class Partition:
         return below, n_above
 
     def take_all(self) -> None:
-        self._parents = []
+        self.pending = ()
         for rows in self._bins.runs:
             self._kernels["take_all_rows"](self._blocks_for(rows), len(rows), *self._lists_of(rows))
 
     def draw(self, pairs: Buffer, sample: Sample) -> Totals:
-        self._parents, stats = [], self._stats.zeroed()
+        self.pending, stats = (), self._stats.zeroed()
         for rows in self._bins.runs:
             (order, spans), n_rows = self._lists_of(rows), len(rows)
             keys, own = self._keys.part(rows.start, n_rows), pairs.part(rows.start, n_rows)
-            self._gpu.upload(spans, np.array([(0, 0), (n_rows, n_rows)], SPAN))
+            self._gpu.upload_async(spans, np.array([(0, 0), (n_rows, n_rows)], SPAN).tobytes())
             self._kernels["draw_rows"](self._blocks_for(rows), keys, n_rows, *sample, own, order, spans, stats)
         return Totals(*self._stats.read().tolist())
 
-    def announce(self, tree: Tree, parents: np.ndarray) -> None:
-        """Send up the splits that `divide` is to make."""
+    def plan(self, tree: Tree, parents: np.ndarray) -> None:
+        """Note the splits that `divide` is to make. They are uploaded with the next batch."""
         self._n_nodes = len(tree.nodes)
-        self._parents = self._mailbox.send(
-            parents, tree.nodes["depth"][parents], branches_of(tree, parents), tree.sets[parents]
+        self.pending = (
+            parents.copy(),
+            tree.nodes.take(parents),
+            tree.splits.take(parents),
+            tree.sets.take(parents, 0),
         )
 
-    def divide(self, each: Slice) -> tuple[Buffer, Buffer]:
-        """Once for each slice and batch. Returns the slice's order and spans."""
+    def divide(self, each: Slice, parents: tuple[Buffer, ...]) -> tuple[Buffer, Buffer]:
+        """Once for each slice and batch, given `pending` on the device. Returns the slice's order and spans."""
         order, spans = self._lists_of(each.rows)
-        if self._parents:
-            ids, depths, branches, sets = self._parents
+        if parents:
+            ids, nodes, *_ = parents
             n, n_blocks = ids.length, self._blocks_for(each.rows)
-            self._kernels["plan_partition"](1, ids, branches, n, _FEWEST_ROWS, n_blocks, spans, self._firsts)
+            self._kernels["plan_partition"](1, ids, nodes, n, _FEWEST_ROWS, n_blocks, spans, self._firsts)
             self._kernels["partition"](
                 n_blocks + n,
-                *(ids, depths, branches, sets, self._bins.index.set_words, n, self._firsts),
+                *(*parents, self._bins.index.set_words, n, self._firsts),
                 *(*_arguments(self._bins, each), order, spans),
             )
         return order, spans
 
     def _lists_of(self, rows: range) -> tuple[Buffer, Buffer]:
-        self._gpu.make_room(self._spans[rows], self._n_nodes)
-        return self._order.part(2 * rows.start, 2 * len(rows)), self._spans[rows]
+        spans = self._spans[rows] = self._gpu.lengthened(self._spans[rows], self._n_nodes)
+        return self._order.part(2 * rows.start, 2 * len(rows)), spans
 
     def _blocks_for(self, rows: range) -> int:
         return self._gpu.blocks_for(len(rows), _FEWEST_ROWS)
@@ -111,17 +114,11 @@ def _arguments(bins: Bins, each: Slice) -> tuple[Buffer | int, ...]:
     return each.columns, len(each.rows), each.starts, each.entries, bins.places
 
 
-def branches_of(tree: Tree, nodes: np.ndarray) -> np.ndarray:
-    branches, splits = np.zeros(len(nodes), BRANCH), tree.splits.take(nodes)
-    for field in ("feature", "bin", "is_set", "missing_left"):
-        branches[field] = splits[field]
-    branches["left"] = tree.nodes["left"][nodes]
-    return branches
-
-
 def finished(tree: Tree, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The branches and sets of the finished tree, whose nodes go by their numbers."""
-    branches = branches_of(tree, kept)
-    branches["feature"][~tree.nodes["is_kept"][kept]] = -1
-    branches["left"] = tree.nodes["number"][branches["left"]]
-    return branches, tree.sets[kept]
+    branches, nodes, splits = np.zeros(len(kept), BRANCH), tree.nodes.take(kept), tree.splits.take(kept)
+    for field in ("bin", "is_set", "missing_left"):
+        branches[field] = splits[field]
+    branches["feature"] = np.where(nodes["is_kept"], splits["feature"], -1)
+    branches["left"] = tree.nodes["number"][nodes["left"]]
+    return branches, tree.sets.take(kept, 0)

@@ -1,7 +1,8 @@
 // Finding each node's best split. The twin of the arithmetic is backends/cpu/splits.py.
 //
-// One warp searches one feature of one node: each lane sums a run of bins, a prefix sum gives it all that is
-// to its left, and it scores its own cuts. Then one warp for each node picks among the features.
+// One warp searches one feature of one node, after the histogram subtraction if the node is derived: each lane
+// sums a run of bins, a prefix sum gives it all that is to its left, and it scores its own cuts. Then one warp
+// for each node picks among the features.
 //
 // `ids` and `nodes` have two entries for each job: the built node, and the derived one or -1.
 
@@ -159,10 +160,16 @@ INLINE bool is_in_live_group(const Feature& feature, const i32* groups, const u6
   return false;
 }
 
+// Run by a warp. The derived node's words are its parent's until its built sibling's come off them.
+INLINE void subtract(const i64* built, i64* derived, i32 n_words) {
+  for (i32 i = lane(); i < n_words; i += 32) derived[i] -= built[i];
+  __syncwarp();  // the difference is complete
+}
+
 // `candidates` is (nodes, chosen features). `scratch` has `n_keys` words for each warp of the grid.
 KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, const Rule* rules, const bool* allowed,
                             const Feature* features, i32 n_features, const i64* chosen, i32 n_chosen,
-                            const i32* groups, i32 live_words, const u64* live, const i64* histograms, i32 planes,
+                            const i32* groups, i32 live_words, const u64* live, i64* histograms, i32 planes,
                             i64 slot_words, i64* scratch, i32 n_keys, Candidate* candidates) {
   const Rule rule = *rules;
   for (i64 task = thread_number() / 32; task < i64(n_nodes) * n_chosen; task += thread_count() / 32) {
@@ -170,13 +177,16 @@ KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, cons
     if (ids[k] < 0) continue;
     const Node node = nodes[k];
     const Feature feature = features[number];
+    auto words_of = [&](i32 slot) { return histograms + slot * slot_words + feature.offset * planes; };
+    // Also for a feature that this node may not use, as its children may.
+    if (k & 1) subtract(words_of(nodes[k - 1].slot), words_of(node.slot), feature.n_bins * planes);
     if (node.hess < 2 * rule.min_hess || node.count < 2 * rule.min_count ||
         (allowed && !allowed[k * n_features + number]) ||
         (live_words && !is_in_live_group(feature, groups, live + i64(ids[k]) * live_words))) {
       if (lane() == 0) candidates[task].merit = 0.0;
       continue;
     }
-    const Histogram histogram{histograms + node.slot * slot_words + feature.offset * planes, planes};
+    const Histogram histogram{words_of(node.slot), planes};
     i64* keys = feature.is_label ? scratch + thread_number() / 32 * n_keys : nullptr;
     const i32 n = keys ? sort_labels(histogram, feature.n_bins, rule, keys) : feature.n_bins;
     search(histogram, keys, n, rule, node, number, keys ? 0 : feature.sign, candidates + task);

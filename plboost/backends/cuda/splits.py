@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plboost.backends.cuda.gpu import Buffer, Gpu, Mailbox
+from plboost.backends.cuda.gpu import ArrayUploader, Buffer, Gpu
 from plboost.backends.cuda.histogram import Batch, Histograms
 from plboost.backends.cuda.source import CANDIDATE, FEATURE, WARP
 from plboost.backends.protocol import MOST_JOBS, SPLIT, Choice, Tree
@@ -13,6 +13,8 @@ _WORD = np.dtype(np.uint64)
 
 
 class Finder:
+    _tables: tuple[Buffer, ...]  # from `choose`
+
     def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int) -> None:
         self._gpu, self._kernels, self._set_words = gpu, gpu.load("splits"), index.set_words
         self._table = table = np.zeros(len(index.cuts), FEATURE)
@@ -29,18 +31,18 @@ class Finder:
         self._candidates = gpu.reserve(most_nodes * len(table), CANDIDATE)
         self._results = gpu.reserve(most_nodes * (SPLIT.itemsize + 8 * index.set_words), np.uint8)
         self._live, self._live_words = gpu.reserve(0, _WORD), 0  # the nodes' bit fields of interaction groups
-        self._mailbox, self._tables = Mailbox(gpu), list[Buffer]()
+        self._uploader = ArrayUploader(gpu)
 
     def choose(self, choice: Choice) -> None:
         table, starts = self._table, choice.group_starts
         table["sign"], table["groups_start"], table["groups_stop"] = choice.monotone, starts[:-1], starts[1:]
-        self._tables = self._mailbox.send(table, choice.features, choice.groups)
+        self._tables = self._uploader.send(table, choice.features, choice.groups)
         self._live_words = choice.group_words
 
     def find(self, tree: Tree, ids: np.ndarray, batch: Batch, histograms: Histograms) -> None:
         kernels, n, (features, chosen, groups) = self._kernels, len(ids), self._tables
         if self._live_words:
-            self._gpu.make_room(self._live, len(tree.nodes) * self._live_words)
+            self._live = self._gpu.lengthened(self._live, len(tree.nodes) * self._live_words)
             kernels["narrow_groups"](
                 self._gpu.blocks_for(n, kernels["narrow_groups"].threads),
                 *(batch.ids, batch.nodes, batch.parent_features, n, features, groups, self._live_words, self._live),
@@ -68,6 +70,8 @@ class Finder:
             *(*slots, splits, sets, self._set_words),
         )
         results = self._gpu.download(self._results, np.empty(splits.nbytes + sets.nbytes, np.uint8))
-        is_node = ids >= 0
-        tree.splits[ids[is_node]] = results[: splits.nbytes].view(SPLIT)[is_node]
-        tree.sets[ids[is_node]] = results[splits.nbytes :].view(_WORD).reshape(n, self._set_words)[is_node]
+        # `take` and `put` move whole records, where indexing goes field by field.
+        (found,) = (ids >= 0).nonzero()
+        tree.splits.put(ids[found], np.frombuffer(results, SPLIT, n).take(found))
+        if self._set_words:
+            tree.sets[ids[found]] = results[splits.nbytes :].view(_WORD).reshape(n, -1)[found]
