@@ -7,7 +7,6 @@ uploads do nothing, and downloads replay the record. So the time leaves out CuPy
 import argparse
 import collections
 import ctypes
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -73,7 +72,7 @@ def replaying(downloads: list[bytes], ends: list[float]) -> emulator.Cupy:
 
 
 def measure(options: dict[str, Any], repeats: int) -> str:
-    """Means over all trees but the first. The time is the median of the repeats."""
+    """Means over all trees but the first. The time is the best repeat's, as other processes only add to it."""
     downloads: list[bytes] = []
     expected, n_trees, times = fit(cupy := recording(downloads), **options), options["n_estimators"] - 1, []
     first, *_, last = (at for at, entry in enumerate(cupy.log) if entry == ("launch", LAST_KERNEL))
@@ -84,9 +83,7 @@ def measure(options: dict[str, Any], repeats: int) -> str:
             raise SystemExit("the replayed fit gives another model")
         times.append((ends[-1] - ends[0]) / n_trees)
     n_blocking = sum(counts[kind] for kind in emulator.BLOCKING)
-    return (
-        f"{1000 * statistics.median(times):.2f} ms | {counts['launch'] / n_trees:.0f} | {n_blocking / n_trees:.1f}"
-    )
+    return f"{1000 * min(times):.2f} ms | {counts['launch'] / n_trees:.0f} | {n_blocking / n_trees:.1f}"
 
 
 def main() -> None:

@@ -100,7 +100,8 @@ class Cupy:
         self, limits=SMALL, *, checks_races=False, memory=1 << 30, n_gpus=1, capability="90", edit=lambda code: code
     ):
         self.limits, self.checks_races, self.edit = limits, checks_races, edit
-        self.log = []  # ("launch", the kernel), and "upload", "async", "download", "stream" or "wait" with the bytes
+        # ("launch", the kernel), and "upload", "async", "download", "stream" or "wait" with the bytes
+        self.log = []
         runtime = Runtime(self.log, memory, n_gpus)
         self.cuda = SimpleNamespace(
             runtime=runtime,
@@ -204,7 +205,9 @@ class Runtime:
         self.used.add(self.current)
 
     def hostUnregister(self, ptr):
-        assert not any(self.streams.values()) and not self._in_flight
+        sources = [copy[2] for queue in self.streams.values() for copy in queue]
+        sources += [copy[1] for copy in self._in_flight]
+        assert not any(0 <= source - ptr < self.locked[ptr] for source in sources)
         del self.locked[ptr]
 
     def streamCreateWithFlags(self, flags):

@@ -1,5 +1,6 @@
 """Choosing a device, its errors, its memory, and what crosses to it."""
 
+import collections
 import itertools
 import re
 import subprocess
@@ -15,7 +16,8 @@ from cuda_cases import POINTWISE, assert_same_model, cramped, emulated, fit, on_
 import plboost
 from plboost import DeviceError, backends
 from plboost.__main__ import main
-from plboost.backends.cuda.gpu import Gpu
+from plboost.backends.cuda import gpu as gpu_module
+from plboost.backends.cuda.gpu import ArrayUploader, Gpu
 from plboost.backends.cuda.histogram import make_groups
 from plboost.runtime.storage import Storage
 
@@ -25,6 +27,26 @@ pytestmark = on_linux
 def test_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(DeviceError, match=r"pip install .\.\[cuda13\]"):
+        fit("cuda")
+
+
+def test_a_v100_is_advised_cuda_12(monkeypatch):
+    for capability, advised in [("70", "cuda12"), ("75", "cuda13"), ("120", "cuda13")]:
+        with emulated(capability=capability, edit=lambda code: "#error"), pytest.raises(DeviceError) as caught:
+            fit("cuda")
+        assert re.search(r'pip install ".\[(\w+)', str(caught.value))[1] == advised
+    monkeypatch.setitem(sys.modules, "cupy", None)  # so the GPU is unknown
+    with pytest.raises(DeviceError, match=r"cuda12.*V100"):
+        fit("cuda")
+
+
+def test_cupy_that_cannot_be_imported(monkeypatch, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise PermissionError('an unwritable home')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr(backends, "_FEWEST_VALUES_FOR_GPU", 1)
+    assert len(assert_same_model("auto"))
+    with pytest.raises(DeviceError, match=r"(?s)an unwritable home.*CUPY_CACHE_DIR"):
         fit("cuda")
 
 
@@ -106,11 +128,18 @@ def test_auto_does_not_stream(monkeypatch):
     assert not cupy.log
 
 
-def test_the_numbered_gpu_is_used_and_all_is_given_back_after_an_error():
+def test_the_numbered_gpu_alone_is_touched_and_all_is_given_back_after_an_error():
     with emulated(n_gpus=2) as cupy:
         with pytest.raises(ZeroDivisionError):
             fit("cuda:1", callbacks=[lambda round: 1 / 0])
-        assert (cupy.cuda.runtime.used, cupy.cuda.runtime.current, cupy.cuda.runtime.n_bytes) == ({1}, 0, 0)
+        assert (cupy.cuda.runtime.used, cupy.cuda.runtime.n_bytes) == ({1}, 0)
+
+
+def test_a_thread_gets_back_the_gpu_that_it_was_using():
+    with emulated(n_gpus=3) as cupy:
+        cupy.cuda.runtime.setDevice(2)
+        fit("cuda:1", n_estimators=1)
+        assert (cupy.cuda.runtime.used, cupy.cuda.runtime.current) == ({1, 2}, 2)
 
 
 @pytest.mark.parametrize(
@@ -124,12 +153,45 @@ def test_auto(monkeypatch, fewest, settings, uses_gpu):
     assert bool(cupy.log) == uses_gpu
 
 
+@pytest.mark.parametrize(("n_threads", "uses_gpu"), [(1, True), (2, True), (3, False)])
+def test_auto_leaves_more_to_more_threads(monkeypatch, n_threads, uses_gpu):
+    monkeypatch.setattr(backends, "_FEWEST_VALUES_FOR_GPU", 10_000)
+    with emulated() as cupy:
+        fit("auto", n_estimators=1, n_threads=n_threads)  # 3,001 rows of 9 features
+    assert bool(cupy.log) == uses_gpu
+
+
 @pytest.mark.parametrize("page_rows", [None, 500])
-def test_a_level_costs_eight_launches_and_one_copy_back(page_rows):
+def test_a_level_costs_one_asynchronous_upload_seven_launches_and_one_download(page_rows):
     with emulated() as cupy, cramped(page_rows=page_rows):
         fit("cuda", n_estimators=1, max_depth=6)
     kinds = "".join("P" if what == "plan_partition" else kind[0] for kind, what in cupy.log)
-    assert re.findall(r"uulP.*?d", kinds) == ["uulPlllllld"] * 5
+    assert "d" + "alPllllld" * 5 + "al" in kinds
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_launches", "n_blocking"),
+    [({"max_depth": 8}, 57, 9), ({"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 63}, 113, 17)],
+    ids=["depth 8", "63 leaves"],
+)
+def test_the_launches_and_blocking_copies_of_a_tree(shape, n_launches, n_blocking):
+    with emulated() as cupy:
+        fit("cuda", n_estimators=2, learning_rate=0.01, progress=False, **shape)
+    first, second = (at for at, entry in enumerate(cupy.log) if entry == ("launch", "add_tree"))
+    counts = collections.Counter(kind for kind, _ in cupy.log[first:second])
+    assert (counts["launch"], sum(counts[kind] for kind in emulator.BLOCKING)) == (n_launches, n_blocking)
+
+
+def test_uploads_that_fill_or_exceed_the_staging_memory(monkeypatch):
+    monkeypatch.setattr(gpu_module, "_STAGING_BYTES", 4096)
+    with emulated() as cupy, Gpu(None) as gpu:
+        arrays = [np.arange(length) + length for length in (200, 201, 202, 513, 10_000)]
+        uploaders = [ArrayUploader(gpu) for _ in arrays]
+        gpu.commit()
+        sent = [uploader.send(array)[0] for uploader, array in zip(uploaders, arrays, strict=True)]
+        assert [kind for kind, _ in cupy.log] == ["async", "async", "wait", "async", "upload", "upload"]
+        for buffer, array in zip(sent, arrays, strict=True):
+            np.testing.assert_array_equal(gpu.download(buffer, np.empty_like(array)), array)
 
 
 def test_nothing_of_the_data_size_crosses_per_tree():
@@ -168,6 +230,7 @@ def test_launches_are_checked():
             (np.zeros(4), 1, 4, floats),
             (floats, 1.0, 4, floats),
         ]:
+            kernel(0, floats, 1, 4, floats)  # equal arguments that are packed already excuse nothing
             with pytest.raises(TypeError, match="log_sum_exp"):
                 kernel(1, *args)
         with pytest.raises(OverflowError):

@@ -3,6 +3,8 @@
 import pytest
 from cuda_cases import WRAPPING, assert_same_model, cramped, emulated, on_linux
 
+from plboost.backends.cuda.gpu import Gpu
+
 pytestmark = on_linux
 
 FAULTS = {
@@ -11,6 +13,7 @@ FAULTS = {
     "no barrier in the metric": ("__syncthreads();  // sums are complete", "", "race on shared"),
     "a metric without its low bits": ("mantissa & ((1 << 26) - 1)", "0", "models differ"),
     "no barrier in the sort": ("__syncwarp();  // the last pass is complete", "", "race on global"),
+    "no barrier after the subtraction": ("__syncwarp();  // the difference is complete", "", "race on global"),
     "a plain addition": ("atomicAdd(cell, value)", "(*cell = u32(*cell) + value) - u32(value)", "race on shared"),
     "cells not cleared": ("cells[i] = 0;", ";", "unset shared"),
     "a divergent barrier": (
@@ -52,4 +55,16 @@ def test_a_planted_fault_is_caught(fault):
 def test_a_missing_wait_is_caught(skipped, report):
     with emulated() as cupy, cramped(0), pytest.raises(AssertionError, match=report):
         setattr(cupy.cuda.runtime, skipped, lambda *_: None)
+        assert_same_model(n_estimators=1)
+
+
+def test_staging_memory_that_is_reused_too_soon_is_caught(monkeypatch):
+    upload_async = Gpu.upload_async
+
+    def from_the_start(gpu, buffer, data):
+        gpu._n_staged = 0
+        upload_async(gpu, buffer, data)
+
+    monkeypatch.setattr(Gpu, "upload_async", from_the_start)
+    with emulated(), pytest.raises(AssertionError, match="may have been in flight"):
         assert_same_model(n_estimators=1)

@@ -73,6 +73,10 @@ class Buffer:
         return tuple(Buffer(self.address + start, *part) for start, part in zip(starts, parts, strict=False))
 
 
+def _failure(error: RuntimeError) -> DeviceError:
+    return DeviceError(f"the GPU failed: {error}\n\nTest it with `python -m plboost check`, or use `device='cpu'`.")
+
+
 def _reporting(call: Callable[P, R]) -> Callable[P, R]:
     """CuPy's errors from the runtime and the driver are all RuntimeErrors."""
 
@@ -81,9 +85,7 @@ def _reporting(call: Callable[P, R]) -> Callable[P, R]:
         try:
             return call(*args, **keywords)
         except RuntimeError as error:
-            raise DeviceError(
-                f"the GPU failed: {error}\n\nTest it with `python -m plboost check`, or use `device='cpu'`."
-            ) from error
+            raise _failure(error) from error
 
     return reporting
 
@@ -140,15 +142,16 @@ class Kernel:
     def allow_shared(self, n_bytes: int) -> None:
         self._function.max_dynamic_shared_size_bytes = n_bytes
 
-    @_reporting
     def __call__(self, grid: int | tuple[int, int], *args: Buffer | float, shared_bytes: int = 0) -> None:
+        blocks = grid if isinstance(grid, tuple) else (grid,)
         try:
             values = self._pack(*args)
+            if 0 not in blocks:  # CuPy would launch one block for none
+                self._function(blocks, (self.threads,), values, shared_mem=shared_bytes, stream=self._stream)
         except TypeError as error:
             raise TypeError(f"bad arguments for kernel `{self._name}`: {error}") from error
-        blocks = grid if isinstance(grid, tuple) else (grid,)
-        if all(blocks):  # CuPy would launch one block for none
-            self._function(blocks, (self.threads,), values, shared_mem=shared_bytes, stream=self._stream)
+        except RuntimeError as error:  # `_reporting` would cost as much again
+            raise _failure(error) from error
 
 
 def _pack(parameters: list[Parameter], *args: Buffer | float) -> tuple[np.generic, ...]:

@@ -91,12 +91,12 @@ class Partition:
         """Once for each slice and batch, given `pending` on the device. Returns the slice's order and spans."""
         order, spans = self._lists_of(each.rows)
         if parents:
-            ids, nodes, *_ = parents
+            ids, nodes, splits, sets = parents
             n, n_blocks = ids.length, self._blocks_for(each.rows)
             self._kernels["plan_partition"](1, ids, nodes, n, _FEWEST_ROWS, n_blocks, spans, self._firsts)
             self._kernels["partition"](
                 n_blocks + n,
-                *(*parents, self._bins.index.set_words, n, self._firsts),
+                *(ids, nodes, splits, sets, self._bins.index.set_words, n, self._firsts),
                 *(*_arguments(self._bins, each), order, spans),
             )
         return order, spans
