@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SKIPPED = 77  # the exit status of a benchmark that cannot run here
 MOST_LINES = 25  # of a step's output, in the report
 SANITIZED = "hardware and (no_races or next_to_nothing)"
-EMULATED_CUPY = "import sys, emulator\nsys.modules['cupy'] = emulator.Cupy(memory=1 << 27)\n"
+EMULATED_CUPY = "import sys, emulator\nsys.modules['cupy'] = emulator.Cupy(memory=1 << 29)\n"
 EMULATED_SIZES = ["--rows=80000", "--rounds=1", "--repeats=1"]
 
 

@@ -89,7 +89,7 @@ def measure(options: dict[str, Any], repeats: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trees", type=int, default=20)
-    parser.add_argument("--repeats", type=int, default=21)
+    parser.add_argument("--repeats", type=int, default=200)
     given = parser.parse_args()
     print("| Tree | Host time | Launches | Blocking copies |\n|---|---|---|---|")
     for name, shape in SHAPES.items():

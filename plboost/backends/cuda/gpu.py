@@ -160,6 +160,7 @@ def _pack(parameters: list[Parameter], *args: Buffer | float) -> tuple[np.generi
     return tuple(map(_convert, parameters, args))
 
 
+@_memoized
 def _convert(parameter: Parameter, value: Buffer | float) -> np.generic:
     name, dtype, is_pointer = parameter
     if isinstance(value, Buffer):
