@@ -36,9 +36,10 @@ def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scal
     place: Place = (name,)
     own = {at: cuts.feature for at, cuts in enumerate(ensemble.forest.cuts) if cuts.feature.name == name}
     at = min(own)
+    thresholds = {place: ensemble.forest.cuts[at].points.dtype} if feature.kind == "number" else {}
     for number in range(len(values)):
         constant = {feature.name: values.new_from_index(number, n_rows)}
-        (column,) = columns_at([place], constant, {place: ensemble.forest.cuts[at].points.dtype})
+        (column,) = columns_at([place], constant, thresholds)
         columns[at : at + len(own)] = match_columns(list(own.values()), [replace(column, place=feature.place)])
         scores = ensemble.scorer.scores(columns, offsets, None if scale == "raw" else ensemble.objective.mean)
         means.append([_mean(each if are_known is None else each[are_known]) for each in scores])
@@ -57,6 +58,8 @@ def find_feature(ensemble: Ensemble, name: str) -> Feature:
 
 def feature_series(feature: Feature, sources: Mapping[str, pl.Series]) -> pl.Series:
     """A feature's values, nameless and with null for NaN, from columns that are known to match the model."""
+    if feature.is_left_out:
+        return pl.repeat(None, len(next(iter(sources.values()))), dtype=pl.String, eager=True).alias("")
     series = _plain(sources[feature.source])
     for step in feature.place[1:]:
         if series.null_count() == len(series):

@@ -14,7 +14,7 @@ from plboost.api.roles import Resolved, Role, Target, as_examples, plain_name, r
 from plboost.api.series import PLAIN, columns_at, feature_columns, scalar_column
 from plboost.api.sources import Outline, Source, as_source
 from plboost.api.spool import leaves
-from plboost.data.column import Column, Place
+from plboost.data.column import Column, Place, empty_column
 from plboost.data.examples import OFFSETS, REMEMBERED, ROLES, SPLITS, Examples, refuse
 from plboost.errors import DataError, OptionError, listing
 from plboost.model.ensemble import Ensemble
@@ -72,12 +72,13 @@ def _read(
     roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
     remembered, sources = _remembered(others), _choose_features(schema, roles, options.get("features"), init)
     found, values = read_columns(source, dict.fromkeys([*sources, *keep]), roles, storage)
-    if not (features := _expand({name: found[name] for name in sources}, init.places if init else None, storage)):
+    places = [feature.place for feature in init.features] if init else None
+    if not (features := _expand({name: found[name] for name in sources}, places, storage, init)):
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
     train = as_examples(features, roles, values, cluster)
     categorical = _choose_categorical(schema, features, options.get("categorical"), init)
     if valid_source is not None:
-        valid = _read_valid(valid_source, target, others, roles, train, storage)
+        valid = _read_valid(valid_source, target, others, roles, train, storage, init)
     elif isinstance(valid, Role):
         is_valid = _read_marker(values[-1], train.weighted())
         train, valid = train.where(~is_valid), train.where(is_valid)
@@ -115,7 +116,8 @@ def _choose_features(schema: pl.Schema, roles: list[Resolved], selection: Any, i
         chosen, named = set(select_names(selection, schema, "features")), _named(selection)
         sources = [name for name in schema if name in chosen and (name in named or name not in taken)]
     if init is not None:
-        earlier = init.sources
+        ids = [each.source for each in init.features if each.is_left_out and each.source in sources]
+        earlier = list(dict.fromkeys([*init.sources, *ids]))
         if selection is not None and set(sources) != set(earlier):
             raise OptionError(f"`features` must be those of `init_model`, {listing(earlier)}\n\nLeave it out.")
         sources = earlier
@@ -127,8 +129,14 @@ def _choose_features(schema: pl.Schema, roles: list[Resolved], selection: Any, i
     return sources
 
 
-def _expand(found: dict[str, pl.Series], places: list[Place] | None, storage: Storage) -> list[Column]:
+def _expand(
+    found: dict[str, pl.Series], places: list[Place] | None, storage: Storage, init: Ensemble | None
+) -> list[Column]:
     """The features at some places, or all. Those that have to be converted are stored one source at a time."""
+    optional = set(places or ()).difference(init.places) if init else set()
+    if places and (absent := [place for place in places if place in optional and not _is_at(place, found)]):
+        columns = _expand(found, [place for place in places if place not in absent], storage, None)
+        return columns + [empty_column(place, len(columns[0])) for place in absent]
     converted: dict[str, list[Column]] = {}
     for name, series in found.items():
         if _is_converted(series):
@@ -138,6 +146,14 @@ def _expand(found: dict[str, pl.Series], places: list[Place] | None, storage: St
     if places is None:  # Columns pass through, and have their names checked
         return feature_columns(each for name in found for each in converted.get(name, [found[name]]))  # type: ignore[misc]
     return [*columns_at([at for at in places if at[0] not in converted], found), *chain(*converted.values())]
+
+
+def _is_at(place: Place, found: dict[str, pl.Series]) -> bool:
+    """Whether there is such a column, or such a field of a Struct."""
+    dtype: Any = found[place[0]].dtype if place[0] in found else None
+    for step in place[1:]:
+        dtype = dtype.to_schema().get(step[1:]) if isinstance(dtype, pl.Struct) else None
+    return dtype is not None
 
 
 def _is_converted(series: pl.Series) -> bool:
@@ -150,7 +166,7 @@ def _is_converted(series: pl.Series) -> bool:
 def _choose_categorical(
     schema: pl.Schema, features: list[Column], selection: Any, init: Ensemble | None
 ) -> set[str]:
-    """The features that are numbers to be read as labels."""
+    """The features that are named as labels: numbers, or labels already."""
     sources = [] if selection is None else select_names(selection, schema, "categorical")
     if outside := _named(selection).intersection(sources).difference(feature.source for feature in features):
         raise OptionError(f"`categorical` names {listing(outside)}, which is not among the features")
@@ -158,7 +174,7 @@ def _choose_categorical(
     for feature in chosen:
         if feature.kind not in ("number", "label", "empty"):
             raise OptionError(
-                f"`categorical` is for numeric columns, and {feature.name!r} holds times\n\nCast it to String."
+                f"`categorical` is for numbers or labels, and {feature.name!r} holds times\n\nCast it to String."
             )
     names = {feature.name for feature in chosen}
     if init is not None:
@@ -186,6 +202,7 @@ def _read_valid(
     trained_with: list[Resolved],
     train: Examples,
     storage: Storage,
+    init: Ensemble | None,
 ) -> Examples:
     """A frame that has none of the weight's columns counts each row once."""
     schema, others = source.schema, others | dict.fromkeys(SPLITS)
@@ -193,7 +210,8 @@ def _read_valid(
         others["weight"] = None
     with in_valid():
         roles = resolve_roles(target, others, schema)
-        found, values = read_columns(source, dict.fromkeys(each.source for each in train.features), roles, storage)
-        return as_examples(
-            _expand(found, [each.place for each in train.features], storage), roles, values, train.cluster
-        )
+        names = dict.fromkeys(each.source for each in train.features)
+        names = {name: None for name in names if name in schema or init is None or name in init.sources}
+        found, values = read_columns(source, names, roles, storage)
+        features = _expand(found, [each.place for each in train.features], storage, init)
+        return as_examples(features, roles, values, train.cluster)

@@ -114,7 +114,9 @@ class Predictor:
     def _from_scores(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         scorer, objective = self._ensemble.scorer, self._ensemble.objective
         if self._output == "value" and isinstance(objective, Classification):
-            classes = objective.classify(scorer.scores(columns, offsets)).astype(np.uint32)
+            classes = np.empty(len(columns[0]), np.uint32)
+            for rows, raw in scorer.blocks(columns, offsets):
+                classes[rows] = objective.classify(raw)
             return self._labels[pl.Series(classes)]  # `gather` would run a query
         scores = scorer.scores(columns, offsets, None if self._output == "raw" else objective.mean)
         return by_output(self._ensemble, [pl.Series(each) for each in scores])

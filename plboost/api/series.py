@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from plboost.data.column import DAY, Column, Place
+from plboost.data.column import DAY, Column, Place, empty_column
 from plboost.errors import DataError
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
+_MANY_CATEGORIES = 1 << 12
+_WHOLE_IN_FLOAT64 = 2.0**53
 PLAIN = {
     *(pl.Boolean, pl.Float32, pl.Float64),
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
@@ -49,7 +52,8 @@ def columns_at(
 def scalar_column(series: pl.Series, role: str) -> Column:
     if series.dtype.is_nested():
         raise DataError(f"{role} {series.name!r} has dtype {series.dtype}\n\nIt must hold one value per row.")
-    return next(_expand(series, (series.name,)))
+    column = next(_expand(series, (series.name,)))
+    return replace(column, digits=None) if role == "split_time" else column  # which needs their order
 
 
 def _expand(series: pl.Series | Column, place: Place) -> Iterator[Column]:
@@ -77,7 +81,7 @@ def _follow(
         for step, within in steps.items():
             _follow(parts[step](), (*place, step), within, thresholds, found)
     elif (series.count_missing() if isinstance(series, Column) else series.null_count()) == len(series):
-        found.update({each: _empty(each, len(series)) for each in wanted})
+        found.update({each: empty_column(each, len(series)) for each in wanted})
     else:
         raise DataError(
             f"column {''.join(place)!r} has dtype {series.dtype}, but the model reads "
@@ -116,10 +120,6 @@ def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series 
     }
 
 
-def _empty(place: Place, n_rows: int) -> Column:
-    return Column(place, "empty", pa.chunked_array([pa.nulls(n_rows)]))
-
-
 def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None) -> Column:
     dtype = series.dtype
     if type(dtype) in PLAIN:
@@ -134,6 +134,8 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
     if isinstance(dtype, pl.Categorical | pl.Enum):
         # A Categorical's codes point into a table of the whole process, so take only those that occur.
         seen = series.unique().drop_nulls()
+        if len(seen) > max(_MANY_CATEGORIES, len(series) // 8):  # a dictionary would take more memory than text
+            return _scalar(series.cast(pl.String), place)
         return physical("label", dictionary=dict(zip(seen.to_physical().to_list(), seen.to_list(), strict=True)))
     if isinstance(dtype, pl.Datetime):
         return physical(
@@ -148,9 +150,14 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
     if isinstance(dtype, pl.BaseExtension):
         return _scalar(series.ext.storage(), place, thresholds)
     if dtype.is_numeric():
-        return Column(place, "number", pa.chunked_array(_readable(series, thresholds)))
+        numbers = _readable(series, thresholds)
+        is_rounded = (
+            thresholds is None and numbers.dtype == pl.Float64 and (numbers.abs() >= _WHOLE_IN_FLOAT64).any()
+        )
+        digits = pa.chunked_array(series.cast(pl.String)) if is_rounded else None
+        return Column(place, "number", pa.chunked_array(numbers), digits=digits)
     if series.null_count() == len(series):
-        return _empty(place, len(series))
+        return empty_column(place, len(series))
     raise DataError(
         f"column {''.join(place)!r} has dtype {dtype}, which plboost cannot learn from\n\n"
         "Leave it out with `features=`, or turn it into numbers, labels, a Struct or a fixed-size Array."

@@ -14,6 +14,7 @@ from plboost.runtime.storage import Storage
 
 _MOST_PER_FLUSH = 1 << 27
 _CHUNK_ROWS = 1 << 18  # Polars writes more as several batches, of which only the last could be aligned
+_MOST_PER_CHUNK = 1 << 21  # bytes, which are copied a few times on their way to the file
 _CHUNK_BYTES = 256  # what a chunk of a column costs besides its values
 _VIEW_BYTES = 16  # per string, which Polars' estimate leaves out
 _ALIGNMENT, _END_MARK = 64, 8
@@ -86,7 +87,8 @@ class _Spool:
                 chunks.append(series)
             else:
                 values = series.to_physical() if _has_codes(series) else series
-                chunks += [self._append(values.slice(at, _CHUNK_ROWS)) for at in range(0, len(values), _CHUNK_ROWS)]
+                step = min(_CHUNK_ROWS, 1 + _MOST_PER_CHUNK * len(values) // max(1, int(values.estimated_size())))
+                chunks += [self._append(values.slice(at, step)) for at in range(0, len(values), step)]
 
     def _append(self, series: pl.Series) -> slice:
         stream = io.BytesIO()

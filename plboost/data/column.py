@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Literal
 
 import numpy as np
@@ -43,6 +44,7 @@ class Column(Placed):
     """Row `i` is element `i * stride + phase` of `array`. Only the elements of an Array have a stride.
 
     Times are integers, of `tick` nanoseconds each. Labels are text, or codes with a `dictionary`.
+    Where Float64 has rounded some whole numbers, `digits` has all of them as text, for reading them as labels.
     """
 
     place: Place
@@ -53,6 +55,7 @@ class Column(Placed):
     dictionary: dict[int, str] | None = None
     stride: int = 1
     phase: int = 0
+    digits: pa.ChunkedArray | None = None
     dtype: np.dtype = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +63,10 @@ class Column(Placed):
 
     def __len__(self) -> int:
         return len(self.array) // self.stride
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind == "label" and self.dictionary is None
 
     def chunks(self) -> list[tuple[int, int, int, int, int]]:
         """Per chunk: its first row, its rows, the addresses of its values and validity (or 0), and its offset."""
@@ -105,7 +112,7 @@ class Column(Placed):
 
     def slice(self, start: int, n_rows: int) -> "Column":
         array = self.array.slice(start * self.stride, n_rows * self.stride)
-        return Column(self.place, self.kind, array, self.tick, self.zone, self.dictionary, self.stride, self.phase)
+        return replace(self, array=array, digits=None if self.digits is None else self.digits.slice(start, n_rows))
 
     def count_missing(self) -> int:
         if self.kind == "empty":
@@ -118,19 +125,22 @@ class Column(Placed):
         """Text or numbers as labels: codes with a dictionary."""
         if self.dictionary is not None or self.kind == "empty":
             return self
-        array = self.array
-        if self.kind == "number":
+        array, spell = self.array, str
+        if self.digits is not None:
+            array, spell = self.digits, _exact_label  # type: ignore[assignment]
+        elif self.kind == "number":
             values, present = self.view()
-            array = pa.chunked_array([pa.array(values, mask=~present)])
+            array, spell = pa.chunked_array([pa.array(values, mask=~present)]), number_label  # type: ignore[assignment]
         chunks = array.dictionary_encode().chunks  # they share one dictionary
         labels = chunks[-1].dictionary.to_pylist() if chunks else []
         return replace(
             self,
             kind="label",
             array=pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()),
-            dictionary=dict(enumerate(map(number_label, labels) if self.kind == "number" else labels)),
+            dictionary=dict(enumerate(map(spell, labels))),
             stride=1,
             phase=0,
+            digits=None,
         )
 
     def stored(self, storage: Storage) -> "Column":
@@ -160,6 +170,10 @@ class Column(Placed):
         return sorted({self.dictionary[code] for code in used.tolist()})
 
 
+def empty_column(place: Place, n_rows: int) -> Column:
+    return Column(place, "empty", pa.chunked_array([pa.nulls(n_rows)]))
+
+
 def as_arrow(values: np.ndarray, present: np.ndarray) -> pa.ChunkedArray:
     """The values in place, unless they are Booleans."""
     parts = (present, values) if values.dtype.kind == "b" else (present,)
@@ -171,6 +185,11 @@ def as_arrow(values: np.ndarray, present: np.ndarray) -> pa.ChunkedArray:
 def number_label(number: float) -> str:
     """The text of a number that is read as a label. 5 and 5.0 have the same."""
     return repr(number) if isinstance(number, float) and not number.is_integer() else str(int(number))
+
+
+def _exact_label(digits: str) -> str:
+    number = Decimal(digits)
+    return number_label(int(number) if number == int(number) else float(number))
 
 
 def in_name_order(columns: Sequence[Column]) -> list[Column]:

@@ -96,12 +96,21 @@ def read_numbers(column: Column, rows: np.ndarray | None, role: str, cluster: Cl
 
 def read_identities(column: Column, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Numbers that are equal where the values are, and which are not missing. Labels give their digests."""
-    column = column.as_codes() if column.kind == "label" else column
+    is_wide = column.digits is not None
+    column = column.as_codes() if column.kind == "label" or is_wide else column
     values, present = column.read(rows)
     values[~present] = 0
     if column.dictionary is not None:
-        values = column.lookup({label: digest(label) for label in column.dictionary.values()})[values] * present
+        identity = _identity_of_number if is_wide else digest
+        values = column.lookup({label: identity(label) for label in column.dictionary.values()})[values] * present
     return values, present
+
+
+def _identity_of_number(label: str) -> int:
+    """One that fits 64 bits keeps them, as it does on a machine that holds no wider one."""
+    if label.lstrip("-").isdecimal() and -(2**63) <= int(label) < 2**64:
+        return (int(label) + 2**63) % 2**64 - 2**63
+    return digest(label)
 
 
 def require_numbers(column: Column, role: str) -> None:

@@ -36,12 +36,20 @@ class Feature(Placed):
     has_missing: bool
     tick: int = 1
     zone: str | None = None
-    labels: list[str] = field(default_factory=list)  # every label seen, sorted
+    labels: list[str] = field(default_factory=list)  # every label seen, sorted; none if `is_left_out`
     takes_numbers: bool = False  # its labels were numbers, named by `categorical`
     # The rules of imported models.
     takes_codes: bool = False  # its labels are category codes, and an unknown one is not a missing value
     zero_is_missing: bool = False
     encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
+    # Known during a fit, and in no model file.
+    is_id: bool = field(default=False, compare=False)  # most rows have a label of their own
+    sample: list[str] = field(default_factory=list, compare=False)  # of its labels, if it was left out unread
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether it is a column of ids that no tree uses, which is neither stored nor read."""
+        return self.kind == "label" and not self.labels
 
     @property
     def key(self) -> tuple[str, str]:
@@ -55,8 +63,16 @@ class Feature(Placed):
     def _known(self) -> frozenset[str]:
         return frozenset(self.labels)
 
+    @cached_property
+    def _are_rounded(self) -> bool:
+        """Whether its wide labels were Float64 values, as they are in every model of the first release."""
+        wide = [int(label) for label in self.labels if len(label) > 15 and label.lstrip("-").isdecimal()]
+        return bool(wide) and all(float(number) == number for number in wide)
+
     def match(self, column: Column) -> Column:
         """The column if it can stand for this feature, or an empty one if there is nothing to read."""
+        if column.digits is not None and self.takes_numbers and self._are_rounded:
+            column = replace(column, digits=None)
         if column.kind == self.kind or (column.kind == "number" and self.takes_numbers):
             return self.recoded(column)
         if self.kind == "empty" or column.count_missing() == len(column):

@@ -52,5 +52,5 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     kept = np.concatenate([others, [np.count_nonzero(others == np.arange(len(others)))]])
     own = np.ones(len(kept), np.int64) if weights is None else weights[kept]
     own[-1] += len(values) - len(kept) if weights is None else weights.sum() - own.sum()
-    short = replace(column, array=as_arrow(values[kept], present[kept]), stride=1, phase=0)
+    short = replace(column, array=as_arrow(values[kept], present[kept]), stride=1, phase=0, digits=None)
     return Condensed(short, None, own, kept[:-1])

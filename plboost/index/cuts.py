@@ -26,14 +26,15 @@ def find_cuts(
     complete = bool(present.all())
     if not complete:
         values, weights = values[present], None if weights is None else weights[present]
-    reports = cluster.gather((complete, values.dtype if len(values) else None))
-    if not (dtypes := {dtype for _, dtype in reports if dtype is not None}):
+    reports = cluster.gather((complete, values.dtype if len(values) else None, len(values)))
+    if not (dtypes := {dtype for _, dtype, _ in reports if dtype is not None}):
         return Cuts(Feature(column.place, "empty", has_missing=True), np.empty(0))
-    has_missing = not all(is_complete for is_complete, _ in reports)
+    has_missing = not all(is_complete for is_complete, *_ in reports)
     feature = Feature(column.place, column.kind, has_missing, column.tick, column.zone)
     if column.dictionary is not None:
         labels, common = _common_labels(values, column.dictionary, weights, max_bin - 1, cluster)
-        return Cuts(replace(feature, labels=labels), common)
+        is_id = len(labels) > max(FEW_LABELS, sum(count for *_, count in reports) / 2)
+        return Cuts(replace(feature, labels=labels, is_id=is_id), common)
     if len(dtypes) > 1:
         raise DataError(
             f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"

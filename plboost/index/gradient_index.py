@@ -1,20 +1,20 @@
 """The gradient index, and how it is built from columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numba import int64, uint64
 
-from plboost.data.column import Column
-from plboost.data.schema import Cuts
+from plboost.data.column import Column, Place
+from plboost.data.schema import Cuts, Feature
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.condensing import Condensed, condense
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
 from plboost.runtime.cached import cached_property
 from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.hashing import absorb, digest
+from plboost.runtime.hashing import absorb, blocks, digest
 from plboost.runtime.jit import kernel
 from plboost.runtime.lanes import map_in_lanes
 from plboost.runtime.maths import integer_weights
@@ -97,11 +97,14 @@ class GradientIndex:
 
     def hashes(self, n_threads: int) -> np.ndarray:
         """A row's bins hash to the sum of a random word for each, which needs no particular layout."""
-        words = np.full(self.offsets[-1], digest("bins"), np.uint64)
-        absorb(words, np.arange(len(words)))
+        words = self.storage.zeros(self.hits.shape, np.uint64)
+        for block in blocks(len(words)):
+            words[block] = digest("bins")
+            absorb(words[block], np.arange(block.start, block.stop))
         # A row starts with the words of all defaults, and an entry takes its feature's back.
         skipped = np.where(self.defaults == DENSE, 0, words[self.offsets[:-1] + self.defaults])
-        words -= np.repeat(skipped, np.diff(self.offsets))
+        for feature in self.sparse.tolist():
+            words[self.offsets[feature] : self.offsets[feature + 1]] -= skipped[feature]
         hashes, offsets = np.full(self.n_rows, skipped.sum()), self.offsets[self.dense]
 
         def add_bins(part: tuple[Page, int]) -> None:
@@ -117,7 +120,7 @@ class GradientIndex:
         pages: list[Page] = []
         for page in [page for page in self.pages if rows[page.rows].any()] or self.pages[:1]:
             pages.append(taken(page, pages[-1].rows.stop if pages else 0, rows[page.rows], self.storage))
-        hits = np.zeros_like(self.hits)
+        hits = self.storage.zeros(self.hits.shape, np.int64)
         for page in pages:
             np.add.at(hits, page.entries, 1)
             for feature, bins in zip(self.dense, page.columns, strict=True):
@@ -135,10 +138,10 @@ class GradientIndex:
         order = np.array(sorted(range(len(both)), key=lambda feature: both[feature].feature.name))
         places, ordered = np.argsort(order), [both[feature] for feature in order]
         shifts = _offsets(ordered)[places] - _offsets(both)[:-1]
-        moved = np.repeat(shifts, [each.n_bins for each in both])
-        moved = (moved + np.arange(len(moved))).astype(np.uint32)  # each bin's new number
-        hits = np.empty(len(moved), np.int64)
-        hits[moved] = np.concatenate([self.hits, added.hits])
+        moved = np.repeat(shifts.astype(np.uint32), [each.n_bins for each in both])
+        moved += np.arange(len(moved), dtype=np.uint32)  # each bin's new number
+        hits = self.storage.zeros(moved.shape, np.int64)
+        hits[moved[: len(self.hits)]], hits[moved[len(self.hits) :]] = self.hits, added.hits
 
         lines = np.argsort(np.argsort(places[defaults == DENSE]))  # of the new column matrices
         dtype, pages = np.promote_types(self.dtype, added.dtype), []
@@ -163,10 +166,12 @@ def build_index(
     storage: Storage | None = None,
     sparse_threshold: float = 0.0,
     cluster: Cluster = ALONE,
+    ids: Mapping[Place, Feature] = {},
 ) -> GradientIndex:
     """Find the cuts of the rows that a mask selects, and bin those rows.
 
     `weights` are those rows'. `earlier` are the cuts of a model that the new trees will join.
+    `ids` describe the columns whose labels have been set aside.
     """
     counts = None if weights is None else integer_weights(weights, cluster)
 
@@ -175,6 +180,8 @@ def build_index(
         column = given.as_codes() if given.kind == "label" or given.name in categorical else given
         own = condense(column, rows, counts)
         cuts = find_cuts(own.column, own.rows, own.weights, max_bin, lane)
+        if given.place in ids:
+            cuts = Cuts(ids[given.place], np.empty(0, np.int64))
         if earlier is not None:
             cuts = in_terms_of(earlier[feature], cuts)
         if cuts.feature.kind == "label" and given.kind == "number":
@@ -246,7 +253,7 @@ class _Builder:
         hits = _bin(cuts, column, rows, bins)
         if others is not None:
             hits[bins[-1]] += self._n_rows - len(bins)
-        self._added[feature], default = (cuts, hits), int(hits.argmax())
+        self._added[feature], default = (cuts, hits.astype(np.min_scalar_type(self._n_rows))), int(hits.argmax())
         if self._n_rows - hits[default] < self._threshold * self._n_rows:
             kept, self._defaults[feature] = (bins != default).nonzero()[0], default
             rows = (kept if others is None else others[kept]).astype(np.uint32)
@@ -264,7 +271,8 @@ class _Builder:
         offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
         sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
         pages = [make_page(*each, sparse, self.storage, n_threads) for each in self._matrices(narrowest)]
-        return GradientIndex(list(cuts), pages, np.concatenate(hits), self._defaults, self.storage)
+        all_hits = np.concatenate(hits, out=self.storage.zeros((offsets[-1],), np.int64))
+        return GradientIndex(list(cuts), pages, all_hits, self._defaults, self.storage)
 
     def _spread(self, feature: int, default: int, column: SparseColumn) -> None:
         line = self._new_line(feature)

@@ -3,6 +3,7 @@
 They are native and element-wise, so they stream, and they run where plboost is not installed.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,9 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
         nearest = points.astype(dtype)
         lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
         return Exported(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
+    if feature.is_left_out:  # it keeps its place among the inputs
+        nulls = pl.lit(None, target)
+        return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
     if feature.kind == "label":
         return Exported(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
     if feature.kind == "empty":

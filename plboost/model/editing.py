@@ -17,7 +17,7 @@ def first_trees(forest: Forest, n_trees: int) -> Forest:
 
 
 def compacted(forest: Forest) -> Forest:
-    """With only the cuts and the encodings that the trees use."""
+    """With only the cuts, the encodings and the ids that the trees use."""
     offsets = np.cumsum([0, *forest.n_bins])
     is_used = np.zeros(offsets[-1], bool)
     for places in _places(forest, offsets):
@@ -26,8 +26,10 @@ def compacted(forest: Forest) -> Forest:
     cuts, maps = [], []
     for own, start, stop in zip(forest.cuts, offsets, offsets[1:], strict=False):
         cuts.append(replace(own, points=own.points[is_used[start + 1 : start + 1 + len(own.points)]]))
-        maps.append(np.cumsum(is_used[start:stop]))
+        maps.append(np.cumsum(is_used[start:stop], dtype=np.int32))
     is_kept = np.bincount(forest.nodes["feature"] + 1, minlength=len(cuts) + 1)[1:] > 0
+    used = {own.feature.place for own in compress(cuts, is_kept)}
+    cuts = [_left_out(own) if own.feature.is_id and own.feature.place not in used else own for own in cuts]
     is_kept |= [own.feature.encoding is None for own in cuts]
     return _renumbered(forest, list(compress(cuts, is_kept)), (np.cumsum(is_kept) - 1).tolist(), maps)
 
@@ -59,6 +61,22 @@ def joined(first: Forest, second: Forest) -> Forest:
     )
 
 
+def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
+    """The trees that add to one output."""
+    sizes, set_sizes = np.diff(forest.tree_starts), np.diff(forest.set_starts)
+    are_own = np.repeat(np.arange(forest.n_trees) % n_outputs == output, sizes)
+    nodes, own_sets = forest.nodes[are_own], are_own[forest.is_set]
+    nodes["cut"][forest.is_set[are_own]] = np.arange(np.count_nonzero(own_sets))
+    tree_starts, set_starts = (
+        np.append(0, each.cumsum()) for each in (sizes[output::n_outputs], set_sizes[own_sets])
+    )
+    return Forest(forest.cuts, nodes, tree_starts, set_starts, forest.set_bins[np.repeat(own_sets, set_sizes)])
+
+
+def _left_out(cuts: Cuts) -> Cuts:
+    return replace(cuts, feature=replace(cuts.feature, has_missing=True, labels=[], sample=[]))
+
+
 def _find(cuts: Cuts, others: list[Cuts]) -> int | None:
     return next((at for at, other in enumerate(others) if other.feature.encoding == cuts.feature.encoding), None)
 
@@ -73,7 +91,7 @@ def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: list[np.ndarray]) -> Forest:
     """For each old feature: its new position, and the new number of each of its bins that a split can name."""
-    new_bins, nodes = np.concatenate(maps).astype(np.int32), forest.nodes.copy()
+    new_bins, nodes = np.concatenate(maps, dtype=np.int32), forest.nodes.copy()
     of_numbers, of_sets = _places(forest, np.cumsum([0, *map(len, maps)]))
     nodes["cut"][(nodes["feature"] >= 0) & ~forest.is_set] = new_bins[of_numbers]
     nodes["feature"] = np.array([*features, -1])[nodes["feature"]]
@@ -81,7 +99,10 @@ def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: lis
 
 
 def _united(a: Cuts, b: Cuts) -> Cuts:
+    if a.feature.is_left_out != b.feature.is_left_out and a.feature.kind == b.feature.kind:
+        return b if a.feature.is_left_out else a
     has_missing = a.feature.has_missing or b.feature.has_missing
+    a = replace(a, feature=replace(a.feature, is_id=True)) if b.feature.is_id else a
     if a.feature.kind == b.feature.kind == "label" and a.feature.labels != b.feature.labels:
         labels, used = sorted({*a.feature.labels, *b.feature.labels}), {*a.label_bins, *b.label_bins}
         points = np.flatnonzero([label in used for label in labels])

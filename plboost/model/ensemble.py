@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plboost.data.column import Column, Place
+from plboost.data.column import Column, Place, empty_column
 from plboost.data.examples import Examples
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError
 from plboost.metrics import find_metrics
+from plboost.model.evaluation import ClassScores
 from plboost.model.forest import Forest
 from plboost.model.scorer import Scorer
+from plboost.objectives.classification import Multiclass
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import make_objective
 from plboost.objectives.targets import Targets, TargetSchema
@@ -52,11 +54,19 @@ class Ensemble:
 
     @cached_property
     def places(self) -> list[Place]:
-        return [feature.place for feature in self.features]
+        """Those that prediction reads. An Array is read whole, and some column must give the number of rows."""
+        read = [
+            each for each in self.features if not each.is_left_out or any(step[0] == "[" for step in each.place[1:])
+        ]
+        return [feature.place for feature in read or self.features[:1]]
+
+    @cached_property
+    def _left_out(self) -> list[Place]:
+        return [feature.place for feature in self.features if feature.is_left_out]
 
     @cached_property
     def sources(self) -> list[str]:
-        """The columns that the features come from."""
+        """The columns that prediction reads features from."""
         return list(dict.fromkeys(place[0] for place in self.places))
 
     @cached_property
@@ -72,9 +82,9 @@ class Ensemble:
     def match(self, columns: Sequence[Column], strict: bool = False) -> list[Column]:
         """The columns as the scorer takes them, encodings included."""
         features = [cuts.feature for cuts in self.forest.cuts]
-        matched = match_columns(features, columns)
+        matched = match_columns(features, [*columns, *(empty_column(at, len(columns[0])) for at in self._left_out)])
         for feature, column in zip(features, matched, strict=True) if strict else ():
-            if feature.encoding is None:
+            if feature.encoding is None and not feature.is_left_out:
                 feature.require_familiar(column)
         return matched
 
@@ -92,5 +102,8 @@ class Ensemble:
             raise DataError("there are no rows to evaluate\n\nPass at least one whose weight is not 0.")
         targets = self.target.encode(examples)
         self.objective.check(targets, [column.name for column in examples.targets])
+        if isinstance(self.objective, Multiclass):
+            scores = ClassScores(self.scorer, self.match(examples.features), examples.rows)
+            return {metric.name: scores.compute(metric, self.objective, targets) for metric in metrics}
         raw = self.scores_of(examples, targets)
         return {metric.name: metric.compute(self.objective, targets, raw) for metric in metrics}

@@ -99,7 +99,7 @@ def _storable(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields(feature: Feature) -> dict[str, Any]:
-    fields = {name: getattr(feature, name) for name in Feature.__dataclass_fields__}
+    fields = {name: getattr(feature, name) for name, each in Feature.__dataclass_fields__.items() if each.compare}
     if isinstance(encoding := feature.encoding, Calendar):
         fields["encoding"] = {"part": encoding.name, "zone": encoding.zone}
     elif encoding is not None:
@@ -227,7 +227,7 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     require(
         is_list and names == sorted(ensemble.feature_names) == sorted(set(names)), "the features' names disagree"
     )
-    places = sorted(ensemble.places)
+    places = sorted(feature.place for feature in ensemble.features)
     require(all(b[: len(a)] != a for a, b in pairwise(places)), "a feature lies within another")
     options: Any = ensemble.options | ({"objective": print} if ensemble.options["objective"] == "custom" else {})
     require(learning_options(options) == options == check_options(options), "an option is not in its plain form")

@@ -1,12 +1,13 @@
 """Scoring columns with a forest, on as many threads as are worth starting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from plboost.data.column import Column
 from plboost.index.binning import Binner, Readers
+from plboost.model.editing import of_output
 from plboost.model.forest import Forest
 from plboost.model.shap import Shap
 from plboost.model.sweep import LANES, Sweep
@@ -19,6 +20,7 @@ _PART = 8  # times that much work in each of a thread's parts
 _MOST_PARTS = 8  # per thread: with several, threads end together
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
+_MOST_SCORES = 1 << 21  # in a block
 _SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
 
 _running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
@@ -61,6 +63,20 @@ class Scorer:
 
         self._in_parts(score, columns)
         return scores
+
+    def blocks(
+        self, columns: Sequence[Column], offsets: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows with their `scores`, for a caller that keeps less than a score per output."""
+        n_rows, step = len(columns[0]), max(LANES, _MOST_SCORES // len(self._base_scores))
+        for start in range(0, max(1, n_rows), step):
+            rows = slice(start, start + step)
+            own = columns if n_rows <= step else [column.slice(start, step) for column in columns]
+            yield rows, self.scores(own, None if offsets is None else offsets[rows])
+
+    def of_each_output(self) -> Iterator["Scorer"]:
+        for output, base in enumerate(self._base_scores):
+            yield Scorer(of_output(self._forest, output, len(self._base_scores)), np.array([base]))
 
     def leaves(self, columns: Sequence[Column]) -> np.ndarray:
         """The (rows, trees) leaves, each as its node's number in its tree."""

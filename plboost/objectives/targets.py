@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plboost.data.census import take_census
 from plboost.data.column import Column
 from plboost.data.examples import (
     OFFSETS,
@@ -165,11 +166,30 @@ def labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
         _refuse_ids(examples, len(found), MOST_CLASSES)
         return dict(enumerate(found)), target.lookup({label: at for at, label in enumerate(found)})[codes]
     read_numbers(target, examples.rows, "target", cluster)  # for its errors; large integers would be rounded in it
+    if cluster.any(target.digits is not None):
+        return _wide_labels_and_codes(examples)
     values = target.read(examples.rows)[0]
     distinct = np.unique(np.concatenate(cluster.gather(np.unique(values))))
     _refuse_ids(examples, len(distinct), MOST_CLASSES)
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)
+
+
+def _wide_labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
+    """Of numbers that Float64 would merge."""
+    target = examples.target.as_codes()
+    found = set().union(*examples.cluster.gather(target.labels(examples.rows)))
+    _refuse_ids(examples, len(found), MOST_CLASSES)
+    parse = int if all(label.lstrip("-").isdecimal() for label in found) else float
+    codes = {number: at for at, number in enumerate(sorted(set(map(parse, found))))}
+    table = target.lookup({label: codes[parse(label)] for label in found})
+    return dict(enumerate(codes)), table[target.view(examples.rows)[0]]
+
+
+def check_class_count(examples: Examples) -> None:
+    """Refuses a target of ids before any of its labels is copied."""
+    if examples.count() > MOST_CLASSES and examples.cluster.any(examples.target.kind == "label"):
+        _refuse_ids(examples, take_census(examples.target, examples.rows, examples.cluster).n_labels, MOST_CLASSES)
 
 
 def learnable_classes(examples: Examples) -> set[Any]:

@@ -26,6 +26,7 @@ from plboost.runtime.control_groups import control_groups, read_text
 _SHARE_OF_FREE = 0.7
 _UNKNOWN_FREE, _LEAST_FREE = 4 << 30, 1 << 28
 _SHARE_FOR_VALUES = 1 / 4
+HISTOGRAM_SHARE = 1 / 8
 _USUAL_ROW = 32  # the least bytes of state that a fit keeps for each row
 _ALIGNMENT = 64
 

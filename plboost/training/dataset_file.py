@@ -4,9 +4,10 @@ Loading maps the file, so the pages are read where they lie. Kernels check no bo
 it is checked first.
 """
 
+import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ def save(path: str | os.PathLike[str], data: Prepared, options: dict[str, Any]) 
     ]
     described = {"target": asdict(data.target), "has_classes": data.has_classes, "options": options}
     header = described | {"categorical": sorted(data.categorical), "parts": parts}
+    if ids := [cuts.feature.name for cuts in index.cuts if cuts.feature.is_id]:
+        header["ids"] = ids
     write_atomically(path, pieces(MAGIC, VERSION, header, sections, _ALIGNMENT))
 
 
@@ -111,6 +114,8 @@ def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, stor
             values = positions.astype(np.min_scalar_type(len(labels)))[values] * present
         fields = {"place": column.place, "kind": column.kind, "tick": column.tick, "zone": column.zone}
         arrays = {"values": add(stored(values, storage)), "present": add(np.packbits(present, bitorder="little"))}
+        if column.digits is not None:
+            fields["digits"] = write(column, as_labels=True)
         return fields | {"labels": labels, "type": values.dtype.str} | arrays
 
     return {
@@ -124,6 +129,10 @@ def _read(header: dict[str, Any], sections: Sections) -> Prepared:
     """The rows are weighted, divided and binned already."""
     target, schema, storage = TargetSchema(**header["target"]), file.from_bytes(bytes(sections["cuts"])), Storage()
     require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
+    ids = set(header.get("ids", ()))
+    for at, cuts in enumerate(schema.forest.cuts):
+        if cuts.feature.name in ids and cuts.feature.kind == "label":
+            schema.forest.cuts[at] = replace(cuts, feature=replace(cuts.feature, is_id=True))
     parts = [_read_part(part, sections, schema, storage) for part in header["parts"]]
     for examples, _ in parts:
         _check_target(target, examples)
@@ -169,7 +178,14 @@ def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Col
         is_known = values.dtype.kind == "u" and values.max() < max(1, len(labels)) and (labels or not present.any())
         require(is_known and len(set(labels)) == len(labels), "a label is out of range")
     dictionary = None if labels is None else dict(enumerate(labels))
-    return Column(tuple(place), kind, as_arrow(values, present), tick, zone, dictionary)
+    digits = _read_digits(_read_column(fields["digits"], sections, n_rows), kind) if "digits" in fields else None
+    return Column(tuple(place), kind, as_arrow(values, present), tick, zone, dictionary, digits=digits)
+
+
+def _read_digits(column: Column, kind: str) -> pa.ChunkedArray:
+    labels = list((column.dictionary or {}).values())
+    require(kind == "number" and all(math.isfinite(float(label)) for label in labels), "a number is misspelled")
+    return pa.chunked_array([pa.array(labels, pa.large_string())]).take(column.array)
 
 
 def _check_target(target: TargetSchema, examples: Examples) -> None:

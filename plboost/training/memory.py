@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from plboost.data.census import Census
 from plboost.data.examples import Examples
 from plboost.data.schema import Cuts
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.options import Options
-from plboost.runtime.storage import Storage
+from plboost.runtime.storage import HISTOGRAM_SHARE, Storage
 from plboost.training.binned import Binned
 from plboost.training.holdout import holds_out
+from plboost.training.ids import Labels, label_bytes
 from plboost.tree import cache
 
-_HISTOGRAM_SHARE = _SPARE_SHARE = 1 / 8  # the spare is for compiled kernels, and for what allocators keep
-_ROWS_SHARE = 1 - _HISTOGRAM_SHARE - _SPARE_SHARE
+_SPARE_SHARE = 1 / 8  # for compiled kernels, and for what allocators keep
+_ROWS_SHARE = 1 - HISTOGRAM_SHARE - _SPARE_SHARE
 _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
+_FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each label
 
 
 def limit_and_folder(options: Options) -> tuple[Any, Any]:
@@ -26,11 +31,17 @@ def limit_and_folder(options: Options) -> tuple[Any, Any]:
     return options.get("memory_limit"), options.get("temp_dir")
 
 
+def unwatched(storage: Storage, options: Options) -> int:
+    """The bytes that are not worth the time of counting. The default limit is only a guide."""
+    return int(_SPARE_SHARE * storage.limit) if "memory_limit" in options else storage.limit
+
+
 def set_aside(
     storage: Storage,
     parts: list[Examples],
     objective: Objective | None,
     options: Options,
+    labels: Labels,
     cuts: Sequence[Cuts] = (),
 ) -> None:
     """Keep room for a fit on the first part that scores any other. Objective and cuts may not be known yet."""
@@ -47,15 +58,55 @@ def set_aside(
         return n_rows * (_state(train, objective, options) + max(scratch, statistics))
 
     # Until the cuts are known, any labels may be many. That takes room from pages, but refuses no fit.
-    needed = total(sum(each.has_many_labels for each in cuts))
-    feared = needed if cuts else total(sum(column.kind == "label" for column in train.features))
-    if not storage.could_ever_hold(needed):
-        raise OptionError(
-            f"`memory_limit` is {storage.limit:,} bytes{'' if 'memory_limit' in options else ' by default here'}, "
-            f"but the scores, targets and gradients of {n_rows:,} rows need {needed:,}, and only bins can go to "
-            f"disk\n\nSet it to {math.ceil(needed / _ROWS_SHARE / 1e6)}MB or more, or train on fewer rows."
-        )
-    storage.set_aside = feared + _for_histograms(storage.limit) + int(_SPARE_SHARE * storage.limit)
+    of_rows = total(sum(each.has_many_labels for each in cuts) if cuts else len(labels.many))
+    feared = of_rows if cuts else total(sum(column.kind == "label" for column in train.features))
+    needs = [
+        _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
+        _for_features(train, options, cuts),
+        *(_for_labels(name, census, n_outputs, options) for name, census in labels.many.items()),
+    ]
+    if not storage.could_ever_hold(needed := sum(need.n_bytes for need in needs)):
+        unsure = 0 if cuts else needs[1].n_bytes - _least_for_features(train, options)
+        if not storage.could_ever_hold(needed - unsure):
+            raise _refusal(storage, options, needed, max(needs))
+    shares = _for_histograms(storage.limit) + int(_SPARE_SHARE * storage.limit)
+    storage.set_aside = needed + feared - of_rows + shares
+
+
+class _Need(NamedTuple):
+    n_bytes: int
+    what: str
+    fix: str
+
+
+def _refusal(storage: Storage, options: Options, needed: int, largest: _Need) -> OptionError:
+    return OptionError(
+        f"`memory_limit` is {storage.limit:,} bytes{'' if 'memory_limit' in options else ' by default here'}, "
+        f"but {largest.what} need {largest.n_bytes:,}, and the fit {needed:,} that cannot go to disk"
+        f"\n\nSet it to {math.ceil(needed / _ROWS_SHARE / 1e6)}MB or more, or {largest.fix}."
+    )
+
+
+def _for_features(rows: Examples, options: Options, cuts: Sequence[Cuts]) -> _Need:
+    """Until the cuts are known, a feature has as many bins as its dtype and the rows allow."""
+    most = min(options["max_bin"], len(rows) + 1)
+    n_bins = sum(each.n_bins for each in cuts) or sum(3 if each.dtype == bool else most for each in rows.features)
+    n_bytes = _FEATURE_BYTES * len(rows.features) + _BIN_BYTES * n_bins
+    return _Need(n_bytes, f"the cuts of {len(rows.features):,} features", "lower `max_bin`")
+
+
+def _least_for_features(rows: Examples, options: Options) -> int:
+    """The distinct values of the first rows will have bins."""
+    first, mask = options["max_bin"], None if rows.rows is None else rows.rows[: options["max_bin"]]
+    probes = (each.slice(0, first).view(mask) for each in rows.features if each.kind != "label")
+    n_bins = sum(len(np.unique(values[present])) for values, present in probes)
+    return _FEATURE_BYTES * len(rows.features) + _BIN_BYTES * n_bins
+
+
+def _for_labels(name: str, census: Census, n_outputs: int, options: Options) -> _Need:
+    n_statistics = (1 + min(n_outputs, 8)) * (1 if "n_estimators" in options else 2)  # a trial has its own
+    n_bytes = label_bytes(census) + _STATISTIC_BYTES * n_statistics * census.n_labels
+    return _Need(n_bytes, f"the {census.n_labels:,} labels of {name!r}", "leave that column out with `features=`")
 
 
 def _state(rows: Examples, objective: Objective | None, options: Options) -> int:
@@ -91,4 +142,4 @@ def bound_histograms(options: Options, rows: Binned) -> Options:
 
 
 def _for_histograms(limit: int) -> int:
-    return min(cache.DEFAULT_BYTES, int(_HISTOGRAM_SHARE * limit))
+    return min(cache.DEFAULT_BYTES, int(HISTOGRAM_SHARE * limit))

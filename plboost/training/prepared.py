@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.targets import (
     Targets,
     TargetSchema,
+    check_class_count,
     holds_classes,
     labels_and_codes,
     learnable_classes,
@@ -31,7 +32,8 @@ from plboost.runtime.maths import exact_sum
 from plboost.runtime.storage import Storage
 from plboost.training.binned import Binned, Rebinned
 from plboost.training.holdout import split_examples
-from plboost.training.memory import limit_and_folder, set_aside
+from plboost.training.ids import Labels, survey_labels, without_ids
+from plboost.training.memory import limit_and_folder, set_aside, unwatched
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Inputs:
     train: Examples
     valid: Examples | float | None  # a fraction is yet to be taken from `train`
     target: TargetSchema
-    categorical: set[str]  # the features that are numbers to be read as labels
+    categorical: set[str]  # the features that are named as labels
     init: Ensemble | None  # the model to train on from
     storage: Storage
 
@@ -55,6 +57,7 @@ class Prepared(Inputs):
     has_classes: bool
     undivided: Examples | None = None  # the rows that a fraction was taken from
     has_values: bool = True  # false where features have only their bins
+    labels: Labels = field(default_factory=lambda: Labels({}, {}))
 
     def for_fit(self, options: Options) -> Self:
         """The same indexes, for a fit whose options do not reshape them."""
@@ -67,7 +70,7 @@ class Prepared(Inputs):
     def indexes(self) -> tuple[GradientIndex, GradientIndex | None]:
         train, valid, n_threads = self.train, self.valid, thread_count(self.options)
         if not self.storage.set_aside:  # a dataset, whose fits are yet to be described
-            set_aside(self.storage, [train], None, self.options | {"n_estimators": 1})
+            set_aside(self.storage, [train], None, self.options | {"n_estimators": 1}, self.labels)
         stored: dict[str, Any] = {"storage": self.storage, "sparse_threshold": self.options["sparse_threshold"]}
         index = build_index(
             in_name_order(train.features),
@@ -78,6 +81,7 @@ class Prepared(Inputs):
             n_threads=n_threads,
             earlier=self.init.forest.plain if self.init else None,
             cluster=train.cluster,
+            ids=self.labels.ids,
             **stored,
         )
         check_cuts(index.cuts)
@@ -96,7 +100,7 @@ class Prepared(Inputs):
             return targets
 
         parts = [self.train] if self.valid is None else [self.train, self.valid]
-        set_aside(self.storage, parts, objective, self.options)
+        set_aside(self.storage, parts, objective, self.options, self.labels)
         self._kind_of_rows()  # its error, if it is known already
         if self.undivided is not None:
             encode(self.undivided)  # so that an error counts all of the bad rows
@@ -104,7 +108,7 @@ class Prepared(Inputs):
         with in_valid():
             valid_targets = None if self.valid is None else encode(self.valid)
         (index, valid_index), kind = self.indexes, self._kind_of_rows()
-        set_aside(self.storage, parts, objective, self.options, index.cuts)
+        set_aside(self.storage, parts, objective, self.options, self.labels, index.cuts)
         if self.valid is None or valid_index is None or valid_targets is None:
             return kind(self.train, index, targets), None
         return kind(self.train, index, targets), kind(self.valid, valid_index, valid_targets)
@@ -126,20 +130,24 @@ def prepare(inputs: Inputs, given: Options) -> Prepared:
     train = _counted(inputs.train, "train on")
     has_classes = holds_classes(train, inputs.target, options["objective"])
     check_class_weight(options, has_classes)
+    if has_classes:
+        check_class_count(train)
     if factors := _class_weights(train, options["class_weight"], init) if "class_weight" in options else {}:
         train = _counted(_reweighted(train, factors), "train on")
+    labels = survey_labels(train, inputs.categorical, init, options["max_bin"], unwatched(inputs.storage, options))
+    train = replace(train, features=without_ids(train.features, labels.ids))
     if isinstance(valid, Examples):
+        valid = replace(valid, features=without_ids(valid.features, labels.ids))
         with in_valid():
             valid = _counted(valid, "validate on")
             valid = _counted(_reweighted(valid, factors), "validate on") if factors else valid
     elif valid is not None:
-        set_aside(inputs.storage, [train], None, options)  # dividing the rows takes memory too
+        set_aside(inputs.storage, [train], None, options, labels)  # dividing the rows takes memory too
         if has_classes and init is None:
             learnable_classes(train)  # of ids, no row could be held out, and that would be the error
         undivided, (train, valid) = train, split_examples(train, has_classes, valid, options["seed"])
-    return Prepared(
-        train, valid, inputs.target, inputs.categorical, init, inputs.storage, options, has_classes, undivided
-    )
+    described = inputs.target, inputs.categorical, init, inputs.storage
+    return Prepared(train, valid, *described, options, has_classes, undivided, labels=labels)
 
 
 def check_class_weight(options: Options, has_classes: bool) -> None:

@@ -28,7 +28,7 @@ class CpuBackend:
         train = self._train.visits
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
         bundles = find_bundles(index, train[0].by_row.shape[2], workload.n_trees, team.size)
-        self._builder = histogram.make_builder(index, bundles, MOST_JOBS, team.size)
+        self._builder = histogram.make_builder(index, bundles, min(MOST_JOBS, workload.n_slots), team.size)
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
         )

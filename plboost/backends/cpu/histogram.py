@@ -5,6 +5,7 @@ flushes those into the node's int64 histogram. A large node reads the column mat
 one the row-major copy.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap
 from plboost.runtime.jit import helper, kernel, view
+from plboost.runtime.storage import HISTOGRAM_SHARE
 from plboost.runtime.team import run, task, wait
 
 _TILE = 4096  # rows gathered at a time
@@ -58,10 +60,12 @@ class _Part(NamedTuple):
 
 
 def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Histograms:
-    """Slots cost memory only once they are used."""
-    n_bins = index.offsets[-1]
-    counts = np.empty((n_slots if counts_rows else 0, n_bins), np.int64)
-    return Histograms(np.empty((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
+    """Slots cost memory only once they are used. Where even two exceed their share, they are stored like pages."""
+    n_bins, storage = int(index.offsets[-1]), index.storage
+    is_large = 2 * n_bins * (16 + 8 * counts_rows) > HISTOGRAM_SHARE * storage.limit
+    allocate: Callable[..., np.ndarray] = storage.zeros if is_large else np.empty
+    counts = allocate((n_slots if counts_rows else 0, n_bins), np.int64)
+    return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
 
 
 def make_builder(index: GradientIndex, bundles: Bundles, n_jobs: int, n_threads: int) -> Builder:

@@ -1,0 +1,117 @@
+"""Counting a column's labels by their hashes, at 8 bytes a row, before any of them is copied."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numba import uint64
+
+from plboost.data.column import Column
+from plboost.runtime.cluster import Cluster
+from plboost.runtime.hashing import absorb, mix
+from plboost.runtime.intrinsics import pointer
+from plboost.runtime.jit import kernel
+
+FEW_ROWS = 10  # of one label
+_BLOCK, _PROBE, _SAMPLE = 1 << 16, 1 << 12, 256
+_SIZE_BITS = 63  # a hash's low bits hold the bit length of its label's size
+_NUMBER_SIZE = 5
+_INLINE = 12  # the longest text that an Arrow view holds itself
+
+
+class Census(NamedTuple):
+    """Of all machines' rows."""
+
+    n_rows: int  # that are not missing
+    n_labels: int
+    text_bytes: int  # of the labels, each once and rounded up to a power of two
+    has_common: bool  # some label has more than `FEW_ROWS`
+
+
+def take_census(column: Column, rows: np.ndarray | None, cluster: Cluster) -> Census:
+    """`column` holds labels, or numbers that are read as labels."""
+    hashes, n_rows = np.empty(len(column), np.uint64), 0
+    for start in range(0, len(column), _BLOCK):
+        own, present = label_hashes(column.slice(start, _BLOCK))
+        own = own[present if rows is None else present & rows[start : start + _BLOCK]]
+        hashes[n_rows : n_rows + len(own)], n_rows = own, n_rows + len(own)
+    hashes = hashes[:n_rows]
+    hashes.sort()
+    if cluster.size > 1:
+        hashes = hashes[~_repeats(hashes, FEW_ROWS + 1)]
+        hashes = np.sort(cluster.route((hashes >> 32) % cluster.size, hashes)[0])
+    sizes = hashes.astype(np.uint8)[~_repeats(hashes, 1)] & _SIZE_BITS
+    text_bytes = sum(int(np.count_nonzero(sizes == size)) << size for size in range(int(sizes.max(initial=0)) + 1))
+    counts = cluster.sum(np.array([n_rows, len(sizes), text_bytes, _repeats(hashes, FEW_ROWS).any()], np.int64))
+    return Census(int(counts[0]), int(counts[1]), int(counts[2]), bool(counts[3]))
+
+
+def starts_with_common(column: Column, rows: np.ndarray | None) -> bool:
+    """Whether the first rows prove `Census.has_common`, which is far quicker than a census."""
+    hashes, present = label_hashes(column.slice(0, _PROBE))
+    return bool(_repeats(np.sort(hashes[present if rows is None else present & rows[:_PROBE]]), FEW_ROWS).any())
+
+
+def sample_labels(column: Column, rows: np.ndarray | None, census: Census, cluster: Cluster) -> list[str]:
+    """A few hundred labels, sorted, that their hashes choose whatever the order of the rows."""
+    last, found = 2**64 * _SAMPLE // max(census.n_labels, _SAMPLE) - 1, set[str]()
+    for start in range(0, len(column), _BLOCK):
+        hashes, chosen = label_hashes(part := column.slice(start, _BLOCK))
+        chosen &= (hashes <= last) & (True if rows is None else rows[start : start + _BLOCK])
+        for row in np.flatnonzero(chosen).tolist():
+            one = part.slice(row, 1).as_codes()
+            found.add((one.dictionary or {})[int(one.view()[0][0])])
+    return sorted(set().union(*cluster.gather(found)))
+
+
+def label_hashes(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each row's label, and which rows have one."""
+    if column.digits is not None or column.is_text:
+        return _text_hashes(column.array if column.digits is None else column.digits)
+    values, present = column.view()
+    if column.dictionary is not None:
+        codes, numbers = np.unique(values[present], return_inverse=True)
+        labels = pa.array([column.dictionary[code] for code in codes.tolist()], pa.string_view())
+        hashes = np.zeros(len(values), np.uint64)
+        hashes[present] = _text_hashes(pa.chunked_array([labels]))[0][numbers]
+        return hashes, present
+    absorb(hashes := np.zeros(len(values), np.uint64), values)
+    return hashes & ~np.uint64(_SIZE_BITS) | np.uint64(_NUMBER_SIZE), present
+
+
+def _text_hashes(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    hashes, present, start = np.zeros(len(text), np.uint64), np.ones(len(text), bool), 0
+    for chunk in filter(len, text.chunks):
+        chunk, own = chunk if chunk.type == pa.string_view() else chunk.cast(pa.string_view()), slice(start, None)
+        _, views, *buffers = chunk.buffers()
+        if chunk.null_count:
+            present[own][: len(chunk)] = chunk.is_valid().to_numpy(zero_copy_only=False)
+        addresses = np.array([each.address if each else 0 for each in buffers], np.int64)
+        _hash_views(views.address + 16 * chunk.offset, addresses, present[own], hashes[own][: len(chunk)])
+        start += len(chunk)
+    return hashes, present
+
+
+def _repeats(ordered: np.ndarray, distance: int) -> np.ndarray:
+    """Which values have at least so many copies before them."""
+    repeats = np.zeros(len(ordered), bool)
+    np.equal(ordered[distance:], ordered[:-distance], out=repeats[distance:])
+    return repeats
+
+
+@kernel
+def _hash_views(views: int, buffers: np.ndarray, present: np.ndarray, hashes: np.ndarray) -> None:
+    """A view is four int32: the length, and then the text itself, or its start, its buffer and its offset."""
+    for i in range(len(hashes)):
+        if present[i]:
+            view = pointer(views + 16 * i, np.int32)
+            length = view[0]
+            text = pointer(views + 16 * i + 4 if length <= _INLINE else buffers[view[2]] + view[3], np.uint8)
+            state, word, size = uint64(length), uint64(0), uint64(0)
+            for k in range(length):
+                word = word << uint64(8) | uint64(text[k])
+                if k & 7 == 7:
+                    state = mix(state, word)
+            while length >> size:
+                size += uint64(1)
+            hashes[i] = mix(state, word) & ~uint64(_SIZE_BITS) | size
