@@ -97,7 +97,7 @@ class GradientIndex:
 
     def hashes(self, n_threads: int) -> np.ndarray:
         """A row's bins hash to the sum of a random word for each, which needs no particular layout."""
-        words = self.storage.zeros(self.hits.shape, np.uint64)
+        words = self.storage.table(self.hits.shape, np.uint64)
         for block in blocks(len(words)):
             words[block] = digest("bins")
             absorb(words[block], np.arange(block.start, block.stop))
@@ -120,7 +120,7 @@ class GradientIndex:
         pages: list[Page] = []
         for page in [page for page in self.pages if rows[page.rows].any()] or self.pages[:1]:
             pages.append(taken(page, pages[-1].rows.stop if pages else 0, rows[page.rows], self.storage))
-        hits = self.storage.zeros(self.hits.shape, np.int64)
+        hits = self.storage.table(self.hits.shape, np.int64)
         for page in pages:
             np.add.at(hits, page.entries, 1)
             for feature, bins in zip(self.dense, page.columns, strict=True):
@@ -140,7 +140,7 @@ class GradientIndex:
         shifts = _offsets(ordered)[places] - _offsets(both)[:-1]
         moved = np.repeat(shifts.astype(np.uint32), [each.n_bins for each in both])
         moved += np.arange(len(moved), dtype=np.uint32)  # each bin's new number
-        hits = self.storage.zeros(moved.shape, np.int64)
+        hits = self.storage.table(moved.shape, np.int64)
         hits[moved[: len(self.hits)]], hits[moved[len(self.hits) :]] = self.hits, added.hits
 
         lines = np.argsort(np.argsort(places[defaults == DENSE]))  # of the new column matrices
@@ -271,7 +271,7 @@ class _Builder:
         offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
         sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
         pages = [make_page(*each, sparse, self.storage, n_threads) for each in self._matrices(narrowest)]
-        all_hits = np.concatenate(hits, out=self.storage.zeros((offsets[-1],), np.int64))
+        all_hits = np.concatenate(hits, out=self.storage.table((offsets[-1],), np.int64))
         return GradientIndex(list(cuts), pages, all_hits, self._defaults, self.storage)
 
     def _spread(self, feature: int, default: int, column: SparseColumn) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from plboost.api.frames import column
 from plboost.data.column import Place
@@ -190,8 +191,13 @@ def _codes(values: pl.Expr, feature: Feature) -> pl.Expr:
         found = whole.replace_strict(known, default=codes[OTHER_CODES], return_dtype=pl.UInt32)
         return pl.when(whole.is_not_null()).then(found)
     if feature.takes_numbers:
-        text = text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
-        codes = _spellings(codes) | codes
+        numbers = _looked_up(text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1"), _spellings(codes) | codes)
+        are_numbers = pl.dtype_of(values).matches(cs.numeric() | cs.boolean())  # text is never parsed
+        return pl.when(are_numbers).then(numbers).otherwise(_looked_up(text, codes))
+    return _looked_up(text, codes)
+
+
+def _looked_up(text: pl.Expr, codes: dict[str, int]) -> pl.Expr:
     return text.replace_strict(list(codes), list(codes.values()), default=None, return_dtype=pl.UInt32)
 
 

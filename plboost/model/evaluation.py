@@ -26,8 +26,8 @@ class ClassScores:
         if metric.row_loss is not None:
             return targets.mean(self._losses(metric, objective, targets))
         if metric.compute in (auc, average_precision):
-            shape = objective.n_outputs, len(targets)
-            return metric.compute(_Probabilities(self._probabilities), targets, np.broadcast_to(0.0, shape))
+            in_turn: Any = _Probabilities(self._probabilities)
+            return metric.compute(in_turn, targets, np.broadcast_to(0.0, (objective.n_outputs, len(targets))))
         return metric.compute(objective, targets, np.hstack(list(self._blocks())))
 
     def _blocks(self) -> Iterator[np.ndarray]:

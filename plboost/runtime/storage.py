@@ -29,6 +29,7 @@ _SHARE_FOR_VALUES = 1 / 4
 HISTOGRAM_SHARE = 1 / 8
 _USUAL_ROW = 32  # the least bytes of state that a fit keeps for each row
 _ALIGNMENT = 64
+_SMALL_TABLE = 1 << 20
 
 
 class Storage:
@@ -86,6 +87,11 @@ class Storage:
             array = np.zeros(shape, dtype)
             self._count(array, n_bytes, "in_memory")
             return array
+
+    def table(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """As `zeros`, for an array that grows with the bins. Only those of wide frames are worth counting."""
+        is_small = math.prod(shape) * np.dtype(dtype).itemsize < _SMALL_TABLE
+        return np.zeros(shape, dtype) if is_small else self.zeros(shape, dtype)
 
     def mapped(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """Zeros in a file."""

@@ -114,9 +114,8 @@ def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, stor
             values = positions.astype(np.min_scalar_type(len(labels)))[values] * present
         fields = {"place": column.place, "kind": column.kind, "tick": column.tick, "zone": column.zone}
         arrays = {"values": add(stored(values, storage)), "present": add(np.packbits(present, bitorder="little"))}
-        if column.digits is not None:
-            fields["digits"] = write(column, as_labels=True)
-        return fields | {"labels": labels, "type": values.dtype.str} | arrays
+        digits = {} if column.digits is None else {"digits": write(column, as_labels=True)}
+        return fields | {"labels": labels, "type": values.dtype.str} | arrays | digits
 
     return {
         "targets": list(map(write, examples.targets)),

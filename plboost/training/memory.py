@@ -23,6 +23,7 @@ _SPARE_SHARE = 1 / 8  # for compiled kernels, and for what allocators keep
 _ROWS_SHARE = 1 - HISTOGRAM_SHARE - _SPARE_SHARE
 _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
+_NEGLIGIBLE = 1 << 21  # bytes of cuts and labels, beside what any fit takes
 _FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each label
 
 
@@ -65,10 +66,14 @@ def set_aside(
         _for_features(train, options, cuts),
         *(_for_labels(name, census, n_outputs, options) for name, census in labels.many.items()),
     ]
-    if not storage.could_ever_hold(needed := sum(need.n_bytes for need in needs)):
+
+    def with_rows(others: int) -> int:
+        return of_rows + others * (others > _NEGLIGIBLE)
+
+    if not storage.could_ever_hold(needed := with_rows(others := sum(need.n_bytes for need in needs[1:]))):
         unsure = 0 if cuts else needs[1].n_bytes - _least_for_features(train, options)
-        if not storage.could_ever_hold(needed - unsure):
-            raise _refusal(storage, options, needed, max(needs))
+        if not storage.could_ever_hold(with_rows(others - unsure)):
+            raise _refusal(storage, options, needed, max(needs) if needed > of_rows else needs[0])
     shares = _for_histograms(storage.limit) + int(_SPARE_SHARE * storage.limit)
     storage.set_aside = needed + feared - of_rows + shares
 

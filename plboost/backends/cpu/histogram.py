@@ -63,7 +63,7 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
     """Slots cost memory only once they are used. Where even two exceed their share, they are stored like pages."""
     n_bins, storage = int(index.offsets[-1]), index.storage
     is_large = 2 * n_bins * (16 + 8 * counts_rows) > HISTOGRAM_SHARE * storage.limit
-    allocate: Callable[..., np.ndarray] = storage.zeros if is_large else np.empty
+    allocate: Callable[..., np.ndarray] = storage.table if is_large else np.empty
     counts = allocate((n_slots if counts_rows else 0, n_bins), np.int64)
     return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
 
