@@ -26,7 +26,7 @@ def compacted(forest: Forest) -> Forest:
     cuts, maps = [], []
     for own, start, stop in zip(forest.cuts, offsets, offsets[1:], strict=False):
         cuts.append(replace(own, points=own.points[is_used[start + 1 : start + 1 + len(own.points)]]))
-        maps.append(np.cumsum(is_used[start:stop], dtype=np.int32))
+        maps.append(np.cumsum(is_used[start:stop], dtype=np.min_scalar_type(len(own.points))))
     is_kept = np.bincount(forest.nodes["feature"] + 1, minlength=len(cuts) + 1)[1:] > 0
     used = {own.feature.place for own in compress(cuts, is_kept)}
     cuts = [_left_out(own) if own.feature.is_id and own.feature.place not in used else own for own in cuts]
@@ -91,11 +91,11 @@ def _places(forest: Forest, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: list[np.ndarray]) -> Forest:
     """For each old feature: its new position, and the new number of each of its bins that a split can name."""
-    new_bins, nodes = np.concatenate(maps, dtype=np.int32), forest.nodes.copy()
+    new_bins, nodes = np.concatenate(maps), forest.nodes.copy()
     of_numbers, of_sets = _places(forest, np.cumsum([0, *map(len, maps)]))
     nodes["cut"][(nodes["feature"] >= 0) & ~forest.is_set] = new_bins[of_numbers]
     nodes["feature"] = np.array([*features, -1])[nodes["feature"]]
-    return Forest(cuts, nodes, forest.tree_starts, forest.set_starts, new_bins[of_sets])
+    return Forest(cuts, nodes, forest.tree_starts, forest.set_starts, new_bins[of_sets].astype(np.int32))
 
 
 def _united(a: Cuts, b: Cuts) -> Cuts:

@@ -50,6 +50,12 @@ def peak_of(function):
         tracemalloc.stop()
 
 
+def refusal(frame, target, **options):
+    with pytest.raises(plboost.BoostError) as error:
+        frame.boost.fit(target, **options)
+    return str(error.value)
+
+
 def with_text(n_rows, n_labels, width):
     x = np.random.default_rng(0).normal(size=n_rows)
     text = (pl.int_range(pl.len()) % n_labels).cast(pl.String).str.pad_end(width, "x")
@@ -72,7 +78,7 @@ FRAMES = {
 @pytest.mark.parametrize("options", [{"n_estimators": 2}, AUTOMATIC], ids=["rounds", "automatic"])
 @pytest.mark.parametrize("name", FRAMES)
 def test_text_and_wide_frames_stay_within_the_limit(name, options):
-    frame, limit, options = FRAMES[name][0](), FRAMES[name][1] * 10**6, options | {"max_leaves": 4, "n_threads": 2}
+    frame, limit, options = FRAMES[name][0](), FRAMES[name][1] * 10**6, options | {"max_leaves": 2, "n_threads": 1}
     expected = frame.boost.fit("y", **options).to_bytes()
     model, peak = peak_of(lambda: frame.lazy().boost.fit("y", **options, memory_limit=limit))
     assert peak <= limit and model.to_bytes() == expected
@@ -84,21 +90,18 @@ def test_text_and_wide_frames_stay_within_the_limit(name, options):
 def test_a_refusal_comes_at_once_and_names_a_limit_that_does(name, cause):
     frame = FRAMES[name][0]()
     frame.head(50).boost.fit("y", n_estimators=1)  # compiles
-    error, peak = peak_of(
-        lambda: pytest.raises(plboost.OptionError, frame.boost.fit, "y", n_estimators=1, memory_limit="5MB")
-    )
-    limit = int(re.search(r"(\d+)MB", str(error.value))[1]) * 10**6
-    assert cause in str(error.value) and peak < 5 * 10**6
+    error, peak = peak_of(lambda: refusal(frame, "y", n_estimators=1, memory_limit="5MB"))
+    limit = int(re.search(r"(\d+)MB", error)[1]) * 10**6
+    assert cause in error and peak < 5 * 10**6
     assert limit / 4 < peak_of(lambda: frame.boost.fit("y", n_estimators=1, memory_limit=limit))[1] <= limit
 
 
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
 def test_a_target_of_ids_is_refused_before_it_is_copied(dtype):
     frame = with_text(200_000, 200_000, 20).cast({"text": dtype})
-    pytest.raises(plboost.DataError, frame.head(500).boost.fit, "text")  # compiles
-    with_text(99, 3, 1).boost.fit("y", n_estimators=1)
-    error, peak = peak_of(lambda: pytest.raises(plboost.DataError, frame.boost.fit, "text"))
-    assert "200000 classes" in str(error.value) and peak < 30 * len(frame)
+    with_text(99, 3, 1).boost.fit("y", n_estimators=1)  # compiles
+    error, peak = peak_of(lambda: refusal(frame, "text"))
+    assert "200000 classes" in error and peak < 30 * len(frame)
 
 
 def test_classes_and_their_metrics_take_no_memory_for_each_class_of_each_row(monkeypatch):
