@@ -3,10 +3,12 @@
 They are native and element-wise, so they stream, and they run where plboost is not installed.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from plboost.api.frames import column
 from plboost.data.column import Place
@@ -89,6 +91,9 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
         nearest = points.astype(dtype)
         lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
         return Exported(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
+    if feature.is_left_out:  # it keeps its place among the inputs
+        nulls = pl.lit(None, target)
+        return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
     if feature.kind == "label":
         return Exported(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
     if feature.kind == "empty":
@@ -186,8 +191,13 @@ def _codes(values: pl.Expr, feature: Feature) -> pl.Expr:
         found = whole.replace_strict(known, default=codes[OTHER_CODES], return_dtype=pl.UInt32)
         return pl.when(whole.is_not_null()).then(found)
     if feature.takes_numbers:
-        text = text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
-        codes = _spellings(codes) | codes
+        numbers = _looked_up(text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1"), _spellings(codes) | codes)
+        are_numbers = pl.dtype_of(values).matches(cs.numeric() | cs.boolean())  # text is never parsed
+        return pl.when(are_numbers).then(numbers).otherwise(_looked_up(text, codes))
+    return _looked_up(text, codes)
+
+
+def _looked_up(text: pl.Expr, codes: dict[str, int]) -> pl.Expr:
     return text.replace_strict(list(codes), list(codes.values()), default=None, return_dtype=pl.UInt32)
 
 
