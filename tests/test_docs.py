@@ -25,6 +25,7 @@ WITH_EXAMPLES = [
     "docs/objectives.md",
     "docs/predicting.md",
     "docs/scikit-learn.md",
+    "docs/warnings.md",
 ]
 
 

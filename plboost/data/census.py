@@ -13,7 +13,7 @@ from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import kernel
 
 FEW_ROWS = 10  # of one label
-_BLOCK, _PROBE, _SAMPLE = 1 << 16, 1 << 12, 256
+_BLOCK, _PROBE = 1 << 16, 1 << 12
 _SIZE_BITS = 63  # a hash's low bits hold the bit length of its label's size
 _NUMBER_SIZE = 5
 _INLINE = 12  # the longest text that an Arrow view holds itself
@@ -50,18 +50,6 @@ def starts_with_common(column: Column, rows: np.ndarray | None) -> bool:
     """Whether the first rows prove `Census.has_common`, which is far quicker than a census."""
     hashes, present = label_hashes(column.slice(0, _PROBE))
     return bool(_repeats(np.sort(hashes[present if rows is None else present & rows[:_PROBE]]), FEW_ROWS).any())
-
-
-def sample_labels(column: Column, rows: np.ndarray | None, census: Census, cluster: Cluster) -> list[str]:
-    """A few hundred labels, sorted, that their hashes choose whatever the order of the rows."""
-    last, found = 2**64 * _SAMPLE // max(census.n_labels, _SAMPLE) - 1, set[str]()
-    for start in range(0, len(column), _BLOCK):
-        hashes, chosen = label_hashes(part := column.slice(start, _BLOCK))
-        chosen &= (hashes <= last) & (True if rows is None else rows[start : start + _BLOCK])
-        for row in np.flatnonzero(chosen).tolist():
-            one = part.slice(row, 1).as_codes()
-            found.add((one.dictionary or {})[int(one.view()[0][0])])
-    return sorted(set().union(*cluster.gather(found)))
 
 
 def label_hashes(column: Column) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,6 @@ class Feature(Placed):
     encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
     # Known during a fit, and in no model file.
     is_id: bool = field(default=False, compare=False)  # most rows have a label of their own
-    sample: list[str] = field(default_factory=list, compare=False)  # of its labels, if it was left out unread
 
     @property
     def is_left_out(self) -> bool:

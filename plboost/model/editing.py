@@ -74,7 +74,7 @@ def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
 
 
 def _left_out(cuts: Cuts) -> Cuts:
-    return replace(cuts, feature=replace(cuts.feature, has_missing=True, labels=[], sample=[]))
+    return replace(cuts, feature=replace(cuts.feature, has_missing=True, labels=[]))
 
 
 def _find(cuts: Cuts, others: list[Cuts]) -> int | None:

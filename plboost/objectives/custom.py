@@ -7,8 +7,11 @@ import numpy as np
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective, constant_scores, solve_constant
+from plboost.objectives.regression import secant_hessians
 from plboost.objectives.targets import Targets
 from plboost.runtime.team import Team
+
+_FAR = 64
 
 
 class Custom(Objective):
@@ -30,8 +33,9 @@ class Custom(Objective):
         return not targets.cluster.any(False)
 
     def _derivatives(self, targets: Targets) -> Derivatives:
-        """A loss of the error gets the floor on its Hessian that Huber's has, and for the same reason."""
+        """A loss of the error is treated like Huber's: its Hessian gets a floor, or is replaced if of no use."""
         floor = self._options["learning_rate"] / 2 if self._is_least_at_target(targets) else 0.0
+        is_replaced = floor and self._is_far_from_secant(targets)
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradients, hessians = self.call(targets, raw)
@@ -46,6 +50,8 @@ class Custom(Objective):
                     f"the `objective` function returned {n_negative} negative Hessians\n\n"
                     "Where the loss is not convex, return a positive bound on its curvature."
                 )
+            if is_replaced:
+                return gradients, secant_hessians(gradients, raw - targets.values, targets)
             if floor:
                 errors = raw - targets.values
                 slopes = np.divide(gradients, errors, out=np.zeros(raw.shape), where=errors != 0)
@@ -65,6 +71,14 @@ class Custom(Objective):
         gradients, hessians = self.call(targets, constant_scores(self.base_scores(targets), targets))
         size, curvature = (sum(map(targets.mean, np.abs(each))) for each in (gradients, hessians))
         return super().largest_leaf(targets) * max(1.0, size / curvature) if curvature > 0 else math.inf
+
+    def _is_far_from_secant(self, targets: Targets) -> bool:
+        """Whether at the start, most rows' steps would be out of all proportion to their errors."""
+        raw = constant_scores(self.base_scores(targets), targets)
+        gradients, hessians = self.call(targets, raw)
+        gradients, expected = np.abs(gradients), hessians * np.abs(raw - targets.values)
+        is_far = (gradients > _FAR * expected) | (expected > _FAR * gradients)
+        return max(map(targets.mean, is_far)) > 0.5
 
     def _is_least_at_target(self, targets: Targets) -> bool:
         """Whether the raw score estimates the target itself: the gradient changes its sign there, in all rows."""

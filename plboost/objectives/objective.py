@@ -30,7 +30,7 @@ class Objective:
     has_log_link: ClassVar[bool] = False  # its raw score is a log or a logit, where the Hessian can vanish
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
-        self._options = options
+        self._target, self._options = target, options
         # The names of the outputs, if predictions are Structs.
         self.fields: list[str] | None = target.name if isinstance(target.name, list) else None
 
@@ -61,6 +61,10 @@ class Objective:
     def mean(self, raw: np.ndarray) -> np.ndarray:
         """The inverse of the link: what is predicted, or its probability."""
         return raw
+
+    def suited_to(self, targets: Targets) -> "Objective":
+        """The same loss, with the Hessian that serves at the scale of these targets."""
+        return self
 
     def point(self, raw: np.ndarray) -> np.ndarray:
         """One estimate of each target, for the metrics that measure a distance."""
@@ -134,7 +138,7 @@ def solve_constant(derivatives: Callable[[np.ndarray], Any], targets: Targets, s
             best, least = score, abs(grad)
             if least <= max(_CLOSE_ENOUGH * size, _VANISHED * first):
                 break
-        is_above = grad > 0 if math.isfinite(grad) else step > 0
+        is_above = grad > 0 if math.isfinite(grad) else score > best
         low, high = (low, score) if is_above else (score, high)
         newton = -grad / hess if hess > 0 else 0.0
         if is_quick and low < score + newton < high:

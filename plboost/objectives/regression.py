@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from plboost.objectives.elementwise import Loss
-from plboost.objectives.objective import Derivatives, Objective
+from plboost.objectives.elementwise import Loss, derivatives_of
+from plboost.objectives.objective import Derivatives, Objective, solve_constant
 from plboost.objectives.targets import Targets, TargetSchema
 from plboost.runtime.cluster import Cluster
 from plboost.runtime.maths import exp, log
 from plboost.runtime.order import Ordered
 from plboost.runtime.team import Team
 
+_STEEP = 16  # errors of so many slopes leave Huber's loss no curvature to go by
 _LEAST_MEAN = 1e-15  # stands for the mean of targets that are all 0
 
 
@@ -34,6 +35,19 @@ def _rough_median(values: np.ndarray, counts: np.ndarray | None, cluster: Cluste
     np.add.at(totals, values.view(np.uint64) >> 52, 1 if counts is None else counts)
     below = np.cumsum(cluster.sum(totals))
     return math.ldexp(1.0, min(int((2 * below).searchsorted(below[-1])), 2045) - 1022)
+
+
+def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets) -> np.ndarray:
+    """For a loss that is nearly linear in the error, whose own Hessian says nothing of how far a leaf should move.
+
+    As in iteratively reweighted least squares, it is the gradient over the error. Neither counts as less than is
+    typical, or the rows that are nearly right would outweigh all others.
+    """
+    hessians, counts = np.abs(gradients), targets.integer_weights()
+    for own, sizes in zip(hessians, np.abs(errors), strict=True):
+        typical = max(_rough_median(sizes, counts, targets.cluster), targets.mean(sizes) / 1024)
+        np.divide(np.maximum(own, targets.mean(own)), np.maximum(sizes, typical), out=own)
+    return hessians
 
 
 class SquaredError(Objective):
@@ -124,20 +138,44 @@ class Huber(Objective):
         return self.parameter(output), self._options["learning_rate"] / 2
 
     def _base_score(self, targets: Targets, output: int) -> float:
-        return self._solve(targets, output, _quantile(targets, output, 0.5))
+        target, parameters = targets.of_output(output), self.parameters(output)
+        median = _quantile(targets, output, 0.5)
+        return solve_constant(lambda raw: derivatives_of(Loss.HUBER, parameters, target, raw), targets, median)
 
     def mean_hessian(self, targets: Targets) -> float:
         return self._measured_hessian(targets)
 
+    def suited_to(self, targets: Targets) -> Objective:
+        if self.spread(targets) > _STEEP * self.parameter(0):
+            return _LinearHuber(self._target, self._options)
+        return self
+
     def spread(self, targets: Targets) -> float:
         """The median distance from the median, of the rows that have one. Of several targets, the least."""
-        spreads, weights = [], targets.integer_weights()
+        spreads, weights = list[float](), targets.integer_weights()
         for output in range(self.n_outputs):
             distances = np.abs(_residuals(targets, output) - _quantile(targets, output, 0.5))
             apart = distances > 0
             ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.cluster)
             spreads += ordered.at(np.array([ordered.total / 2])).tolist() if ordered.total else []
         return min(spreads, default=1.0)
+
+
+class _LinearHuber(Huber):
+    """Where the slope is far below most errors."""
+
+    loss = Loss.GIVEN
+
+    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            errors, slope = raw - targets.values, self.parameter(0)
+            gradients = errors * (slope / np.sqrt(slope * slope + errors * errors))
+            return gradients, secant_hessians(gradients, errors, targets)
+
+        return derivatives
+
+    def mean_hessian(self, targets: Targets) -> float:
+        return self.parameter(0) / self.spread(targets) / 2
 
 
 class Tweedie(Objective):

@@ -50,7 +50,7 @@ class Cox(Survival):
     def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
         assert keys is not None
         sets = RiskSets(targets, keys)
-        out = np.empty((2, 1, len(targets)))
+        out, own = np.empty((2, 1, len(targets))), np.minimum(sets.weights, 1)  # the weight of one copy
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             risks, totals = sets.risks(raw[0])
@@ -58,7 +58,7 @@ class Cox(Survival):
                 np.cumsum(part)[sets.time_of] for part in (sets.deaths / totals, sets.deaths / totals**2)
             )
             out[0, 0, sets.order] = risks * first - sets.events
-            out[1, 0, sets.order] = risks * (first - risks * second)
+            out[1, 0, sets.order] = risks * (first - risks * own * second)
             return out[0], out[1]
 
         return derivatives

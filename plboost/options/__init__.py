@@ -94,7 +94,7 @@ class Options(TypedDict, total=False):
     ]
     huber_slope: Annotated[
         float,
-        Option("Objective", None, checks.POSITIVE, "For `huber`: the error where it turns linear. 1 by default."),
+        Option("Objective", None, checks.POSITIVE, "For `huber`: where it turns linear. 1 with `n_estimators`."),
     ]
     tweedie_variance_power: Annotated[
         float,

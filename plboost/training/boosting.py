@@ -51,7 +51,7 @@ class Booster:
         resumed: State | None = None,
         history: list[Record] | None = None,
     ) -> None:
-        objective = make_objective(problem.target, options)  # it may depend on those that were chosen
+        objective = make_objective(problem.target, options).suited_to(train.targets)  # with what was chosen
         self._problem, self._options, self._train = replace(problem, objective=objective), options, train
         self._start = start = resumed.model if resumed else problem.init
         self._base_scores = start.base_scores if start else objective.base_scores(train.targets)

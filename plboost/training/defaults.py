@@ -21,7 +21,7 @@ def scale_defaults(objective: Objective, targets: Targets, options: Options, giv
     """Weights above 1 change nothing here, so that a weight stays equal to copies of its row."""
     if not (left_out := [name for name in _IN_HESSIANS if name not in given]):
         return options
-    weight, hessian = typical_weight(targets), objective.mean_hessian(targets)
+    weight, hessian = typical_weight(targets), objective.suited_to(targets).mean_hessian(targets)
     row, total = min(weight, 1) * hessian, weight * targets.n_rows * hessian
     unit = max(row, min(weight, 1) * objective.event_hessian(targets))
     default = min(1.0 if unit * _MOST_ROWS >= 1 else unit, max(_FEW_ROWS * row, _MOST_SHARE * total))

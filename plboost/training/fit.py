@@ -23,11 +23,11 @@ def fit(data: Prepared, given: Options) -> Ensemble:
     problem, options = pose(data, given)
     train, valid = data.binned(problem.target, problem.objective)
     tell: Any = options.get("warn", warn)
-    if finding := diagnose_columns(problem, train, given, data.categorical):
+    if finding := diagnose_columns(problem, train, given, data.categorical, data.labels.unread):
         tell(finding)
     train, valid = with_calendars(train, valid, options)
     problem = replace(problem, excluded=trending_parts(problem, train))
-    check_splits(options, has_statistics=bool(train.labels))
+    check_splits(options, has_statistics=bool(train.labels or data.labels.ids))
     train = with_tallies_noted(problem, train, options)
 
     checkpoint = Checkpoint(problem, train, valid, options) if "checkpoint" in options else None

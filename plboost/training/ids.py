@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from plboost.data.census import Census, sample_labels, starts_with_common, take_census
+from plboost.data.census import Census, starts_with_common, take_census
 from plboost.data.column import Column, Place
 from plboost.data.examples import Examples
 from plboost.data.schema import FEW_LABELS, Feature
@@ -20,6 +20,7 @@ class Labels(NamedTuple):
     """What is known of a fit's label columns before they are coded."""
 
     ids: dict[Place, Feature]  # those that are set aside
+    unread: list[Column]  # and their columns
     many: dict[str, Census]  # those of the rest that were counted, and have more labels than bins
 
 
@@ -27,7 +28,7 @@ def survey_labels(
     train: Examples, categorical: Collection[str], init: Ensemble | None, max_bin: int, room: int
 ) -> Labels:
     """Labels that surely fit in `room` bytes need not be counted. That never decides which columns are ids."""
-    cluster, rows, found = train.cluster, train.rows, Labels({}, {})
+    cluster, rows, found = train.cluster, train.rows, Labels({}, [], {})
     columns = [each for each in train.features if each.kind == "label" or each.name in categorical]
     known = {feature.place for feature in init.features if feature.labels} if init else set()
     worst = sum(map(_most_bytes, columns))
@@ -41,13 +42,9 @@ def survey_labels(
             continue
         is_nearly_unique = not census.has_common and census.n_labels >= (1 - _MOST_REPEATS) * census.n_rows
         if is_nearly_unique and label_bytes(census) > _SMALL and column.place not in known:
-            sample, takes_numbers = (
-                sample_labels(column, rows, census, cluster),
-                cluster.any(column.kind == "number"),
-            )
-            found.ids[column.place] = Feature(
-                column.place, "label", True, takes_numbers=takes_numbers, is_id=True, sample=sample
-            )
+            takes_numbers = cluster.any(column.kind == "number")
+            found.ids[column.place] = Feature(column.place, "label", True, takes_numbers=takes_numbers, is_id=True)
+            found.unread.append(column)
         else:
             found.many[column.name] = census
     return found

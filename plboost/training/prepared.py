@@ -57,7 +57,7 @@ class Prepared(Inputs):
     has_classes: bool
     undivided: Examples | None = None  # the rows that a fraction was taken from
     has_values: bool = True  # false where features have only their bins
-    labels: Labels = field(default_factory=lambda: Labels({}, {}))
+    labels: Labels = field(default_factory=lambda: Labels({}, [], {}))
 
     def for_fit(self, options: Options) -> Self:
         """The same indexes, for a fit whose options do not reshape them."""

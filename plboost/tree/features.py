@@ -40,8 +40,8 @@ class FeatureChooser:
             (options["colsample_bylevel"], options["colsample_bynode"]),
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
-        varies = np.add.reduceat(cluster.sum(index.hits) > 0, index.offsets[:-1]) > 1
-        varies &= [feature.key not in excluded for feature in features]
+        hits = zip(features, np.split(cluster.sum(index.hits), index.offsets[1:-1]), strict=True)
+        varies = [np.count_nonzero(own) > 1 and feature.key not in excluded for feature, own in hits]
         self._choice = self._whole = Choice(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )

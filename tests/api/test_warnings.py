@@ -137,8 +137,13 @@ def test_divergence(target, options):
 
 
 def test_a_function_whose_steps_are_too_small():
-    frame = FRAME.with_columns(pl.col("y") * 1e6)
-    message = warning_of(frame, n_estimators=30, objective=lambda target, raw: (np.sign(raw - target), 1.0))
+    message = warning_of(
+        FRAME,
+        pl.col("x") > 0.5,
+        features="x",
+        n_estimators=30,
+        objective=lambda y, raw: (1 / (1 + np.exp(-raw)) - y, 1e6),
+    )
     assert "stalled" in message
     assert "`objective` function's Hessians" in message
 
@@ -180,3 +185,8 @@ def test_a_leak(rounds):
 def test_clean_problems_and_plain_noise_warn_of_nothing(target, objective, rounds):
     frame = pl.DataFrame({"x": X, "z": Z, "other": Z[::-1], "y": target})
     assert frame.boost.fit("y", objective=objective, **rounds).n_rounds
+
+
+def test_a_column_that_is_set_aside_as_ids_is_still_seen_to_be_numbers():
+    x = np.random.default_rng(1).random(30_000)
+    assert "'NA'" in warning_of(pl.DataFrame({"x": ["NA", *map(str, x[1:])], "z": x[::-1], "y": x}), n_estimators=1)

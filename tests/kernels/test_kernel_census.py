@@ -8,7 +8,7 @@ import pytest
 from machines import on_machines
 
 from plboost.api.series import scalar_column
-from plboost.data.census import FEW_ROWS, Census, sample_labels, take_census
+from plboost.data.census import FEW_ROWS, Census, take_census
 from plboost.runtime.cluster import ALONE
 
 
@@ -30,10 +30,7 @@ def test_a_census_counts_the_labels(n_labels, dtype):
     def survey(cluster, part=None):
         part = part or [slice(900), slice(900, None), slice(0)][cluster.rank]
         column = scalar_column(series[part], "target")
-        return (census := take_census(column, rows[part], cluster)), sample_labels(
-            column, rows[part], census, cluster
-        )
+        return take_census(column, rows[part], cluster)
 
-    census, sample = survey(ALONE, slice(None))
-    assert census == expected and set(sample) <= set(counts) and min(len(counts), 200) <= len(sample) < 320
-    assert on_machines(3, survey) == [(census, sample)] * 3
+    assert survey(ALONE, slice(None)) == expected
+    assert on_machines(3, survey) == [expected] * 3

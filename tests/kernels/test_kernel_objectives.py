@@ -52,7 +52,7 @@ ELEMENTWISE = [
     ),
     ("poisson", {"max_delta_step": 0.0}, COUNTS, lambda y, f: np.exp(f) - y * f, None),
     ("poisson", {"max_delta_step": 0.7}, COUNTS, lambda y, f: np.exp(f) - y * f, lambda g, h: h * np.exp(0.7)),
-    ("gamma", {}, POSITIVE, lambda y, f: f + y * np.exp(-f), None),
+    ("gamma", {}, POSITIVE, lambda y, f: f + y * np.exp(-f), lambda g, h: np.maximum(h, g / 16)),
     ("tweedie", {"tweedie_variance_power": 1.0}, COUNTS, lambda y, f: np.exp(f) - y * f, None),
     ("tweedie", {"tweedie_variance_power": 1.2}, COUNTS, tweedie(1.2), None),
     ("tweedie", {"tweedie_variance_power": 1.9}, COUNTS, tweedie(1.9), None),
@@ -119,7 +119,9 @@ def test_aft(name, scale):
         return -np.where(EVENTS, law.logpdf(np.log(POSITIVE)), law.logsf(np.log(POSITIVE)))
 
     targets = Targets(POSITIVE[None], events=EVENTS)
-    assert_allclose(on_host(objective, targets, raw), numerical(loss, raw, 1e-3 * scale), rtol=1e-4, atol=1e-5)
+    slope, curve = numerical(loss, raw, 1e-3 * scale)
+    floor = np.abs(slope) / (4 * (np.abs(np.log(POSITIVE) - raw) + scale))
+    assert_allclose(on_host(objective, targets, raw), [slope, np.maximum(curve, floor)], rtol=1e-4, atol=1e-5)
     assert np.isfinite(on_host(objective, targets, np.linspace(-500, 500, N))).all()
 
 

@@ -17,20 +17,18 @@ def table(seed=0, n=800):
     mean = np.exp(signal / 2)
     return pl.DataFrame(
         {
-            **{
-                "a": a,
-                "b": b,
-                "c": c,
-                "signal": signal,
-                "w": rng.uniform(0.5, 1.5, n),
-                "query": np.arange(n) // 10,
-            },
-            **{"number": signal + rng.normal(0, 0.3, n), "count": rng.poisson(3 * mean) * 1.0},
-            **{"size": mean * rng.gamma(10, 0.1, n), "seen": rng.random(n) < 0.8},
-            **{
-                "flag": signal + rng.normal(0, 0.5, n) > 0,
-                "grade": np.digitize(signal + rng.normal(0, 0.3, n), [-1, 1]),
-            },
+            "a": a,
+            "b": b,
+            "c": c,
+            "signal": signal,
+            "w": rng.uniform(0.5, 1.5, n),
+            "query": np.arange(n) // 10,
+            "number": signal + rng.normal(0, 0.3, n),
+            "count": rng.poisson(3 * mean) * 1.0,
+            "size": mean * rng.gamma(10, 0.1, n),
+            "seen": rng.random(n) < 0.8,
+            "flag": signal + rng.normal(0, 0.5, n) > 0,
+            "grade": np.digitize(signal + rng.normal(0, 0.3, n), [-1, 1]),
         }
     )
 
@@ -166,7 +164,8 @@ def test_a_leaf_is_bounded_where_the_hessian_vanishes(objective):
     frame = pl.DataFrame({"x": range(2000)}).with_columns(y=(pl.col("x") < 2).cast(pl.Int8))
     loose = {"reg_lambda": 0, "min_child_weight": 0, "n_estimators": 30, "objective": objective}
     assert frame.boost.fit("y", **loose).trees()["value"].abs().max() < 7
-    assert frame.boost.fit("y", max_delta_step=500, **loose).trees()["value"].max() == pytest.approx(50)
+    with pytest.warns(plboost.BoostWarning, match="diverged"):
+        assert frame.boost.fit("y", max_delta_step=500, **loose).trees()["value"].max() == pytest.approx(50)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +190,9 @@ def test_a_function_that_knows_only_the_training_rows_stops_on_rmse():
     model = train.boost.fit(
         "number",
         objective=lambda target, raw: (raw - train["number"].to_numpy(), 1.0),
-        **{"valid": table(1, 100), "n_estimators": 20, "early_stopping_rounds": 5},
+        valid=table(1, 100),
+        n_estimators=20,
+        early_stopping_rounds=5,
     )
     assert model.history["metric"].unique().to_list() == ["rmse"]
 

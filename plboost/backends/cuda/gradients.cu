@@ -35,7 +35,7 @@ INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 second, f64 target,
     }
     case TWEEDIE: {
       const f64 down = target * scalar_exp((1.0 - parameter) * raw), up = scalar_exp((2.0 - parameter) * raw);
-      return {up - down, (2.0 - parameter) * up + (parameter - 1.0) * down};
+      return {up - down, greater((2.0 - parameter) * up + (parameter - 1.0) * down, (up - down) * 0.0625)};
     }
     case GIVEN:
       break;

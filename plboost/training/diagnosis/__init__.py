@@ -3,6 +3,7 @@
 Each check returns a message or None, and only the first message is issued. All machines run the same checks.
 """
 
+from plboost.data.column import Column
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
 from plboost.training.binned import Binned
@@ -11,9 +12,13 @@ from plboost.training.diagnosis.probes import Probes
 from plboost.training.problem import Problem
 
 
-def diagnose_columns(problem: Problem, rows: Binned, given: Options, categorical: set[str]) -> str | None:
+def diagnose_columns(
+    problem: Problem, rows: Binned, given: Options, categorical: set[str], ids: list[Column]
+) -> str | None:
     """Before training, which for hundreds of false classes would take long."""
-    return unparsed.in_target(problem, rows.examples, given) or unparsed.in_features(problem, rows, categorical)
+    return unparsed.in_target(problem, rows.examples, given) or unparsed.in_features(
+        problem, rows, categorical, ids
+    )
 
 
 def diagnose_model(

@@ -38,9 +38,10 @@ def no_progress(probes: Probes) -> str | None:
     if not is_idle and not ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any() and rate <= 1:
         return None
     before, after = probes.losses
-    if not after <= before + 0.05 * abs(before) and not probes.problem.init:
+    runs_away = callable(probes.options["objective"]) and after < -10 and (gains[-1] > 10 * gains[0]).any()
+    if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.problem.init:
         return (
-            f"training diverged: the loss on the training rows rose from {before:.4g} to {after:.4g}\n\n"
+            f"training diverged: the loss on the training rows went from {before:.4g} to {after:.4g}\n\n"
             f"Lower `learning_rate`, which is {rate:g}, or set `max_delta_step`."
             + " Check the sign of the `objective` function's gradient, and that its Hessian is not too small."
             * callable(probes.options["objective"])
@@ -51,10 +52,10 @@ def no_progress(probes: Probes) -> str | None:
     )
     if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
         return None
-    fair = {"min_child_samples": probes.rows.targets.n_rows // 50, "label_penalty": 1.0}
+    fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.n_rows // 50, "label_penalty": 1.0}
     first, last = probes.gain(**fair), probes.gain(probes.model, **fair)
     significant = min(_SIGNIFICANT, max(probes.rows.targets.n_rows / 2, 50)) * last.chance
-    if last.total <= max(significant, first.total * max(0.5, usual)):
+    if last.total <= max(significant, first.total * min(max(0.5, usual), 0.9)):
         return None
     what = f"training stalled: {probes.n_rounds} rounds took the loss only from {before:.4g} to {after:.4g}"
     if is_slow:
@@ -65,7 +66,7 @@ def no_progress(probes: Probes) -> str | None:
 def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_share: float) -> str:
     """Name each limit that alone takes away all but a share of a round's gain, or else all that are set."""
     options: Any = probes.options
-    lifted = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
+    lifted: dict[str, Any] = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
     limits, free = {name: options[name] for name in names if options.get(name)}, probes.gain(start, **lifted).total
     blamed = [
         name for name in limits if probes.gain(start, **lifted | {name: limits[name]}).total <= most_share * free
@@ -98,7 +99,7 @@ def reversed_metric(probes: Probes) -> str | None:
     return (
         f"`metric` {metric.name!r} ended the fit at round {probes.model.n_rounds}: {better} is taken to be better, "
         f"but it goes from {first:.4g} to {last:.4g} as the model learns its training rows\n\n"
-        f"Set the function's attribute `higher_is_better` to {not metric.higher_is_better}, or stop on another metric."
+        f"Set the function's attribute `higher_is_better` to {not metric.higher_is_better}, or use another metric."
     )
 
 

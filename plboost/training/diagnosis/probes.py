@@ -17,12 +17,20 @@ from plboost.training.problem import Problem
 # The options that can keep trees from learning, each with the value that lifts it.
 LIMITS: dict[str, Any] = {
     **dict.fromkeys(("min_child_weight", "min_split_loss", "reg_alpha", "reg_lambda", "max_delta_step"), 0.0),
-    **{"min_child_samples": 0, "max_leaves": 0, "label_penalty": 0.0},
+    "min_child_samples": 0,
+    "max_leaves": 0,
+    "label_penalty": 0.0,
 }
 _PLAIN = {
     **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"), 1.0),
-    **{"split_noise": 0.0, "grow_policy": "depthwise", "tree_method": "hist", "learning_rate": 0.1},
-    **{"device": "cpu", "progress": False, "callbacks": [], "early_stopping_rounds": None},
+    "split_noise": 0.0,
+    "grow_policy": "depthwise",
+    "tree_method": "hist",
+    "learning_rate": 0.1,
+    "device": "cpu",
+    "progress": False,
+    "callbacks": [],
+    "early_stopping_rounds": None,
 }
 
 

@@ -82,10 +82,11 @@ def in_target(problem: Problem, examples: Examples, given: Options) -> str | Non
     )
 
 
-def in_features(problem: Problem, rows: Binned, categorical: set[str]) -> str | None:
+def in_features(problem: Problem, rows: Binned, categorical: set[str], ids: list[Column]) -> str | None:
+    """`ids` are the columns that were set aside, which `rows` no longer has."""
     examples, findings, calls = rows.examples, [], []
     cluster = examples.cluster
-    for column in examples.features if not problem.init else ():
+    for column in [*examples.features, *ids] if not problem.init else ():
         if column.kind != "label" or column.name in categorical:
             continue
         sample = [pair for part in cluster.gather(_sample(column, rows)) for pair in part]

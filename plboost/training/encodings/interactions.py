@@ -76,7 +76,7 @@ def _groupings(index: GradientIndex, cluster: Cluster) -> Iterator[tuple[int, np
 def _interaction(
     excess: np.ndarray, expected: np.ndarray, cells: np.ndarray, shape: tuple[int, int], cluster: Cluster
 ) -> float:
-    """The share of the variance within labels that their cells explain, beyond the groups' own effects and chance."""
+    """The share of the variance within labels that their cells explain, beyond the groups' effects and chance."""
     sums, sizes = (sums_by(each, cells, math.prod(shape), cluster).reshape(shape) for each in (excess, expected))
     label_means = ratios(sum(sums.T), sum(sizes.T))
     within = sums - label_means[:, None] * sizes
