@@ -40,7 +40,7 @@ def plan_steps(tests: str, sizes: list[str]) -> dict[str, list[str] | None]:
         "-q",
         "--tb=line",
         "--noconftest",
-        "tests/cuda/test_cuda_fits.py",
+        "tests/backends/cuda/test_cuda_fits.py",
         "-k",
     ]
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")

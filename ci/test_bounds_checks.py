@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from plboost.index.groups import Groups, _build
-from plboost.runtime.hashing import _absorb
-from plboost.runtime.team import Team
+from plboost.numerics.hashing import _absorb
+from plboost.runtime.thread_pool import ThreadPool
 
 
 def test_a_kernel_cannot_read_past_an_array():
@@ -18,5 +18,5 @@ def test_a_kernel_cannot_read_past_an_array():
 
 def test_a_task_cannot_write_past_an_array():
     groups = Groups(np.empty(2, np.int64), np.empty(8, np.uint32)[:7])
-    with Team(2) as team, pytest.raises(RuntimeError, match="kernel failed"):
-        _build(team.board, np.zeros(8, np.int32), np.empty(0, np.uint32), np.zeros((2, 17), np.int64), groups)
+    with ThreadPool(2) as pool, pytest.raises(RuntimeError, match="kernel failed"):
+        _build(pool.task_queue, np.zeros(8, np.int32), np.empty(0, np.uint32), np.zeros((2, 17), np.int64), groups)

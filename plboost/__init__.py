@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from plboost.api.cv import cv
     from plboost.api.dataset import Dataset, load_dataset
     from plboost.api.fit import fit
+    from plboost.api.importing import from_lightgbm, from_xgboost
     from plboost.api.model import Model, load
-    from plboost.interop.importing import from_lightgbm, from_xgboost
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,8 +37,8 @@ _HOMES = {
     "Model": "api.model",
     "cv": "api.cv",
     "fit": "api.fit",
-    "from_lightgbm": "interop.importing",
-    "from_xgboost": "interop.importing",
+    "from_lightgbm": "api.importing",
+    "from_xgboost": "api.importing",
     "load": "api.model",
     "load_dataset": "api.dataset",
 }

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, cast
 
 import polars as pl
 
-from plboost.api.type_names import type_name
 from plboost.errors import DataError
+from plboost.ingest.type_names import type_name
 from plboost.options import Metric, Options
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from plboost.api.dataset import Dataset
     from plboost.api.folds import Gap
     from plboost.api.model import Model
-    from plboost.api.outputs import Output
+    from plboost.api.predict import Output
 
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 

@@ -21,10 +21,10 @@ except ImportError as error:
     ) from error
 
 from plboost.api.fit import fit
-from plboost.api.frames import as_frame, column, is_instance, read
 from plboost.api.model import ensemble_of
 from plboost.errors import DataError, OptionError
-from plboost.interop.tables import from_array, from_pandas
+from plboost.ingest.frames import as_frame, column, is_instance, read
+from plboost.ingest.tables import from_array, from_pandas
 from plboost.objectives.targets import FOR_CLASSES
 from plboost.options import DECLARED, Options, check_options
 from plboost.options.translation import Translation

@@ -22,19 +22,19 @@ from distributed import Client, LocalCluster, wait
 from workloads import normal_frame
 
 import plboost
-from plboost.dask.member import Link
+from plboost.dask.communicator import DaskCommunicator
 
 LOOPBACK, ROUNDS, N_FILES = "127.0.0.1", 100, 4
 
 
 def count_messages(dask_worker: Any) -> None:
-    send, dask_worker.sent = Link.send, np.zeros(2, np.int64)
+    send, dask_worker.sent = DaskCommunicator.send, np.zeros(2, np.int64)
 
-    def counted(link: Link, rank: int, step: int, message: list[bytes]) -> None:
+    def counted(link: DaskCommunicator, rank: int, step: int, message: list[bytes]) -> None:
         dask_worker.sent += 1, sum(map(len, message))
         send(link, rank, step, message)
 
-    Link.send = counted
+    DaskCommunicator.send = counted
 
 
 def sent_during(client: Client, fit: Callable[[], object]) -> np.ndarray:

@@ -28,7 +28,7 @@ class Matrices(NamedTuple):
     train: Any
     test: Any
     target: np.ndarray
-    is_label: list[bool]
+    is_categorical: list[bool]
     query_sizes: np.ndarray | None
 
 
@@ -69,7 +69,11 @@ def _trees(work: Workload) -> dict[str, Any]:
 
 
 def _feature_types(data: Matrices) -> dict[str, Any]:
-    return {"feature_types": ["c" if label else "q" for label in data.is_label]} if any(data.is_label) else {}
+    return (
+        {"feature_types": ["c" if label else "q" for label in data.is_categorical]}
+        if any(data.is_categorical)
+        else {}
+    )
 
 
 def _plboost(work: Workload, rounds: int) -> Predict:
@@ -100,7 +104,10 @@ def _lightgbm(work: Workload, data: Matrices, is_quantized: bool, rounds: int) -
     }
     options |= {"num_leaves": work.leaves or 64, "use_quantized_grad": is_quantized, "verbose": -1}
     matrix = lightgbm.Dataset(
-        data.train, data.target, group=data.query_sizes, categorical_feature=np.flatnonzero(data.is_label).tolist()
+        data.train,
+        data.target,
+        group=data.query_sizes,
+        categorical_feature=np.flatnonzero(data.is_categorical).tolist(),
     )
     model = lightgbm.train(work.task.lightgbm | options, matrix, rounds)
     return lambda: model.predict(data.test)

@@ -41,14 +41,14 @@ def measure(work: Workload, rounds: int) -> dict[str, tuple[float, float]]:
     def note(step: str, elapsed: float, *arguments: Any) -> None:
         count = len(work.train)
         if step == "build_histograms":
-            tree, choice, jobs = arguments
+            tree, constraints, jobs = arguments
             step = "histograms of " + ("the root" if jobs["built"][0] == 0 else "other nodes") + ", per update"
-            count = tree.nodes["size"][jobs["built"]].sum() * len(choice.features)
+            count = tree.nodes["size"][jobs["built"]].sum() * len(constraints.features)
         elif step == "find_splits":
-            _, choice, jobs = arguments
+            _, constraints, jobs = arguments
             step, count = (
                 "split search, per bin",
-                (len(jobs) + sum(jobs["derived"] >= 0)) * len(choice.features) * 256,
+                (len(jobs) + sum(jobs["derived"] >= 0)) * len(constraints.features) * 256,
             )
         elif step == "partition":
             tree, parents = arguments

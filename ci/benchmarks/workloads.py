@@ -102,7 +102,7 @@ def small(scale: float) -> Workload:
     frame = pl.DataFrame(columns).with_columns(flag=pl.Series(rng.random(n) < 0.3))
     for k, n_labels in enumerate((5, 6, 7, 9, 14, 16, 41)):
         shares = 1 / np.arange(1, n_labels + 1)
-        codes = rng.choice(n_labels, n, p=shares / shares.sum())
+        codes = rng.constraints(n_labels, n, p=shares / shares.sum())
         z += rng.normal(0, 0.6, n_labels)[codes] * (1 if k % 2 else age / 50)
         frame = frame.with_columns(pl.Series(f"label{k}", codes).cast(pl.String).replace("4", None))
     frame = frame.with_columns(y=pl.Series(z > np.quantile(z, 0.75)).cast(pl.Int8))
@@ -112,9 +112,9 @@ def small(scale: float) -> Workload:
 def multiclass(scale: float) -> Workload:
     """26 classes of three clusters each, in 16 features of 16 levels."""
     rng, n = np.random.default_rng(5), int(20_000 * scale)
-    cluster = np.arange(n) % (3 * 26)
-    x = (rng.normal(7.5, 2, (3 * 26, 16))[cluster] + rng.normal(0, 1.6, (n, 16))).round().clip(0, 15)
-    frame = pl.DataFrame(x.astype(np.int64)).with_columns(y=pl.Series(cluster % 26))
+    comm = np.arange(n) % (3 * 26)
+    x = (rng.normal(7.5, 2, (3 * 26, 16))[comm] + rng.normal(0, 1.6, (n, 16))).round().clip(0, 15)
+    frame = pl.DataFrame(x.astype(np.int64)).with_columns(y=pl.Series(comm % 26))
     return Workload(*_divide(frame), tasks.multiclass(26), rounds=50)
 
 

@@ -9,23 +9,23 @@ from typing import Any, Unpack, cast
 import numpy as np
 import polars as pl
 
-from plboost.api.fit import settle
+from plboost.api.fit import checked_options
 from plboost.api.folds import Folds, Gap, before
-from plboost.api.frames import select_names
-from plboost.api.inputs import read_inputs
 from plboost.api.model import Model
-from plboost.api.outputs import NAME, Output, check_output
-from plboost.api.roles import Target, plain_name
-from plboost.api.sources import as_source
-from plboost.data.examples import OFFSETS, SPLITS, Examples
+from plboost.api.predict import NAME, Output, check_output
+from plboost.data.raw import OFFSETS, SPLITS, RawData
 from plboost.errors import DataError, OptionError, listing, warn
+from plboost.ingest.frames import select_names
+from plboost.ingest.inputs import read_inputs
+from plboost.ingest.roles import Target, plain_name
+from plboost.ingest.sources import as_source
 from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
 from plboost.options import Options, with_defaults
 from plboost.training import fit as training
-from plboost.training.holdout import holds_out
+from plboost.training.dry_run import dry_run
 from plboost.training.prepared import Inputs, prepare
-from plboost.training.problem import Problem, pose
-from plboost.training.rehearsal import rehearse
+from plboost.training.splitting import holds_out
+from plboost.training.task import Task, resolve
 
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
 
@@ -75,27 +75,25 @@ def cv(
     >>> result.predictions.drop("fold").head(2).rows()
     [(2, 'hen'), (4, 'cow')]
     """
-    given = settle(options)
+    given = checked_options(options)
     _check_arguments(folds, gap, output, given)
     source, idle = as_source(data), () if holds_out(given) else SPLITS  # which are then for the folds alone
     each_fit = cast(Options, _without(given, idle))
     kept = _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
-    inputs, series = read_inputs(
-        source, target, given, partial(_rehearse, each_fit, gap, output), [*kept, *offsets]
-    )
+    inputs, series = read_inputs(source, target, given, partial(_dry_run, each_fit, gap, output), [*kept, *offsets])
     everything, columns = inputs.train, pl.DataFrame({name: series[name] for name in kept})
     inputs.train = replace(everything, roles=_without(everything.roles, idle))
 
-    problem, counted = _survey(inputs, each_fit)
-    check_output(output, problem.objective.name, problem.target.classes)
-    if given.get("objective", "auto") == "auto" and everything.target.kind != "label":
+    task, counted = _survey(inputs, each_fit)
+    check_output(output, task.objective.name, task.target.classes)
+    if given.get("objective", "auto") == "auto" and everything.target.kind != "category":
         # A fold's numbers alone could suggest another. Of labels, each fold has all.
-        each_fit["objective"] = problem.objective.name
-    examples = everything if counted is None else everything.where(counted)
-    division = Folds(examples, bool(problem.target.classes), int(folds), gap, with_defaults(given)["seed"], columns)
+        each_fit["objective"] = task.objective.name
+    raw = everything if counted is None else everything.where(counted)
+    division = Folds(raw, bool(task.target.classes), int(folds), gap, with_defaults(given)["seed"], columns)
     for number, fold in enumerate(division):
-        _check_fold(problem, examples.where(fold.train), examples.where(fold.held), number)
+        _check_fold(task, raw.where(fold.train), raw.where(fold.held), number)
 
     models, scores, predictions, findings = [], [], [], list[str]()
     each_fit = cast(Options, each_fit | {"warn": findings.append})
@@ -103,7 +101,7 @@ def cv(
     for number, fold in enumerate(division):
         rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
         ensemble = training.fit(prepare(replace(inputs, train=inputs.train.where(rows)), each_fit), each_fit)
-        values = ensemble.evaluate(examples.where(fold.held), given.get("metric"))
+        values = ensemble.evaluate(raw.where(fold.held), given.get("metric"))
         scores += [(number, *pair) for pair in values.items()]
         models.append(Model(ensemble))
         predictions.append(models[-1].predict(sources.filter(fold.held), output))
@@ -141,29 +139,29 @@ def _without(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any
     return {name: value for name, value in values.items() if name not in names}
 
 
-def _rehearse(given: Options, gap: Gap | None, output: Output, outline: Inputs) -> None:
-    names = [problem.objective.name for problem in rehearse(outline, given)]
+def _dry_run(given: Options, gap: Gap | None, output: Output, empty: Inputs) -> None:
+    names = [task.objective.name for task in dry_run(empty, given)]
     check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
-    if "split_time" in outline.train.roles:
-        before(0, gap, outline.train.roles["split_time"])  # for its errors
+    if "split_time" in empty.train.roles:
+        before(0, gap, empty.train.roles["split_time"])  # for its errors
 
 
-def _survey(inputs: Inputs, given: Options) -> tuple[Problem, np.ndarray | None]:
-    """The problem of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
+def _survey(inputs: Inputs, given: Options) -> tuple[Task, np.ndarray | None]:
+    """The task of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
     data = prepare(inputs, given)
-    problem, _ = pose(data, given)
-    _check_targets(problem, data.train)
-    return problem, data.train.rows
+    task, _ = resolve(data, given)
+    _check_targets(task, data.train)
+    return task, data.train.rows
 
 
-def _check_targets(problem: Problem, rows: Examples) -> None:
-    problem.objective.check(problem.target.encode(rows), [column.name for column in rows.targets])
+def _check_targets(task: Task, rows: RawData) -> None:
+    task.objective.check(task.target.encode(rows), [column.name for column in rows.targets])
 
 
-def _check_fold(problem: Problem, train: Examples, held: Examples, fold: int) -> None:
+def _check_fold(task: Task, train: RawData, held: RawData, fold: int) -> None:
     if not len(train):
         raise DataError(f"`gap` leaves fold {fold} no rows to train on\n\nShorten it, or use fewer `folds`.")
-    classes = None if problem.init else problem.target.classes
+    classes = None if task.init else task.target.classes
     found = set(labels_and_codes(train)[0].values()) if classes else set()
     if absent := [label for label in classes or () if label not in found]:
         raise DataError(
@@ -172,7 +170,7 @@ def _check_fold(problem: Problem, train: Examples, held: Examples, fold: int) ->
         )
     for rows, purpose in ((train, "trains on"), (held, "holds out")):
         try:
-            _check_targets(problem, rows)
+            _check_targets(task, rows)
         except DataError as error:
             raise DataError(f"in the rows that fold {fold} {purpose}: {error}") from error
 

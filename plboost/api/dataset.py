@@ -6,21 +6,21 @@ from typing import Any, NoReturn, Self, Unpack
 
 import polars as pl
 
-from plboost.api.dtypes import class_labels
-from plboost.api.fit import settle
-from plboost.api.inputs import has_valid_table, read_inputs
+from plboost.api.fit import checked_options
 from plboost.api.model import Model
-from plboost.api.roles import Target
 from plboost.api.saved_options import from_json, same, to_json
-from plboost.api.sources import Source, as_source
 from plboost.errors import DataError, OptionError
-from plboost.model.container import FAULTS
+from plboost.ingest.dtypes import class_labels
+from plboost.ingest.inputs import has_valid_table, read_inputs
+from plboost.ingest.roles import Target
+from plboost.ingest.sources import Source, as_source
 from plboost.objectives.targets import holds_classes
 from plboost.options import NAMING_DATA, Options, check_options, with_defaults
+from plboost.storage.container import FAULTS
 from plboost.training import dataset_file
 from plboost.training import fit as training
+from plboost.training.dry_run import dry_run_binning
 from plboost.training.prepared import Prepared, prepare
-from plboost.training.rehearsal import rehearse_binning
 
 
 class Dataset:
@@ -39,7 +39,7 @@ class Dataset:
         if has_valid_table(self._options):
             self._options["valid"] = as_source(self._options["valid"], "valid").rereadable()
         self._data: Prepared | None = None
-        self._prepared_for(settle(self._options))
+        self._prepared_for(checked_options(self._options))
 
     def fit(self, **options: Unpack[Options]) -> Model:
         """Train with the dataset's options, overridden by these.
@@ -48,7 +48,7 @@ class Dataset:
         `sparse_threshold`, `valid`, `class_weight`, `init_model`, or the `seed` or `objective` that picks a
         `valid` fraction. For a dataset from `load_dataset`, that is an error.
         """
-        given = settle({**self._options, **options})
+        given = checked_options({**self._options, **options})
         return Model(training.fit(self._prepared_for(given), given))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -90,7 +90,7 @@ class Dataset:
                 f"another `{changed}` needs another index, but the dataset was loaded from a file, and its source "
                 "is gone\n\nLeave it out, or make a dataset with it from the frame."
             )
-        inputs = read_inputs(source, self._target, options, partial(rehearse_binning, given=options)).inputs
+        inputs = read_inputs(source, self._target, options, partial(dry_run_binning, given=options)).inputs
         data = prepare(inputs, options)
         data.indexes  # noqa: B018  (built now, so that fits from several threads share it)
         self._data = data

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from plboost.api.inputs import init_of, read_inputs
 from plboost.api.model import Model, load
-from plboost.api.roles import Target
+from plboost.collective.communicator import ALONE, Communicator
+from plboost.ingest.inputs import init_of, read_inputs
+from plboost.ingest.roles import Target
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options, check_options
-from plboost.runtime.cluster import ALONE, Cluster
 from plboost.training import fit as training
+from plboost.training.dry_run import dry_run
 from plboost.training.prepared import prepare
-from plboost.training.problem import inherit
-from plboost.training.rehearsal import rehearse
+from plboost.training.task import inherit
 
 
 def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
@@ -29,10 +29,10 @@ def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
     >>> model.predict(pl.DataFrame({"size": [7, 93]})).to_list()
     [False, True]
     """
-    return Model(read_and_fit(data, target, settle(options)))
+    return Model(read_and_fit(data, target, checked_options(options)))
 
 
-def settle(options: Mapping[str, Any]) -> Options:
+def checked_options(options: Mapping[str, Any]) -> Options:
     """The options checked, with `init_model` loaded, and with what they inherit from it."""
     given = check_options(options)
     if isinstance(path := given.get("init_model"), str | os.PathLike):
@@ -40,6 +40,6 @@ def settle(options: Mapping[str, Any]) -> Options:
     return inherit(given, init) if (init := init_of(given)) else given
 
 
-def read_and_fit(data: Any, target: Target, given: Options, cluster: Cluster = ALONE) -> Ensemble:
-    inputs = read_inputs(data, target, given, partial(rehearse, given=given), cluster=cluster).inputs
+def read_and_fit(data: Any, target: Target, given: Options, comm: Communicator = ALONE) -> Ensemble:
+    inputs = read_inputs(data, target, given, partial(dry_run, given=given), comm=comm).inputs
     return training.fit(prepare(inputs, given), given)

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from plboost.data.column import TIME_KINDS, Column
-from plboost.data.examples import Examples
+from plboost.data.raw import RawData
 from plboost.errors import OptionError
-from plboost.training.holdout import population_of, too_few
+from plboost.training.splitting import splitter_of, too_few
 
 Gap = float | timedelta | str
 
@@ -28,16 +28,16 @@ class Folds:
     """Their masks are made when asked for, since there may be as many folds as rows."""
 
     def __init__(
-        self, rows: Examples, has_classes: bool, n_folds: int, gap: Gap | None, seed: int, kept: pl.DataFrame
+        self, rows: RawData, has_classes: bool, n_folds: int, gap: Gap | None, seed: int, kept: pl.DataFrame
     ) -> None:
-        population = population_of(rows, has_classes, _ties(kept, rows.rows))
-        self._rows, self._gap, self._times = rows, gap, population.times
+        splitter = splitter_of(rows, has_classes, _ties(kept, rows.rows))
+        self._rows, self._gap, self._times = rows, gap, splitter.times
         self._first = int(self._times is not None)  # the first period is only trained on
         n_parts = n_folds + self._first
         if n_parts <= len(rows):
-            self._parts = population.periods(np.ones(n_parts)) if self._first else population.deal(n_parts, seed)
+            self._parts = splitter.periods(np.ones(n_parts)) if self._first else splitter.kfold(n_parts, seed)
         if n_parts > len(rows) or len(np.unique(self._parts)) < n_parts:
-            raise too_few(rows, population, f"`folds={n_folds}`", f"{n_parts} parts")
+            raise too_few(rows, splitter, f"`folds={n_folds}`", f"{n_parts} parts")
         self._n_parts = n_parts
 
     def __iter__(self) -> Iterator[Fold]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from plboost.api.frames import column
-from plboost.api.outputs import Predictor
+from plboost.api.predict import Predictor
 from plboost.errors import DataError
+from plboost.ingest.frames import column
 
 _NULL = pl.Series([None])
 

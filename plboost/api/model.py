@@ -8,24 +8,25 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
-from plboost.api import inspection, summary
-from plboost.api.dependence import Scale, partial_dependence
-from plboost.api.dtypes import class_labels
-from plboost.api.frames import Frame, column, require_columns
+from plboost.api import summary
 from plboost.api.lazy import check_schema
-from plboost.api.outputs import NAME, Output, Predictor, model_columns
-from plboost.api.plots import Plots
-from plboost.api.roles import Role, Target, as_examples, read_columns, resolve_roles
+from plboost.api.predict import NAME, Output, Predictor, model_columns
 from plboost.api.shutdown import awaited_at_exit
-from plboost.api.sources import as_source
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
+from plboost.explain import inspection
+from plboost.explain.dependence import Scale, partial_dependence
+from plboost.explain.plots import Plots
+from plboost.ingest.dtypes import class_labels
+from plboost.ingest.frames import Frame, column, require_columns
+from plboost.ingest.roles import Role, Target, as_raw_data, read_columns, resolve_roles
+from plboost.ingest.sources import as_source
 from plboost.metrics import find_metrics
 from plboost.model import file
-from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.options import check_options
-from plboost.runtime.storage import Storage
+from plboost.storage.arrays import Storage
+from plboost.storage.container import write_atomically
 
 _HISTORY = pl.Schema({"round": pl.Int64(), "set": pl.String(), "metric": pl.String(), "value": pl.Float64()})
 
@@ -253,8 +254,8 @@ def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, wei
         raise OptionError(f"`target` gives {n_given} columns, but the model has {n_targets}")
     find_metrics(metric, ensemble.objective)  # for its errors, before a query is run
     found, of_roles = read_columns(as_source(frame), ensemble.sources, roles, Storage())
-    examples = as_examples(model_columns(ensemble, found), roles, of_roles)
-    values = ensemble.evaluate(examples, metric)
+    raw = as_raw_data(model_columns(ensemble, found), roles, of_roles)
+    values = ensemble.evaluate(raw, metric)
     return pl.DataFrame({"metric": list(values), "value": list(values.values())})
 
 

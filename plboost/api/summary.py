@@ -3,8 +3,8 @@
 from html import escape
 from typing import Any
 
-from plboost.api.inspection import importance
 from plboost.errors import listing
+from plboost.explain.inspection import importance
 from plboost.model.ensemble import Ensemble
 
 _MOST_FEATURES = 10

@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from plboost.api.frames import from_arrow, is_instance, require_columns
-from plboost.api.outputs import Predictor
-from plboost.api.type_names import type_name
+from plboost.api.predict import Predictor
 from plboost.errors import DataError, listing
+from plboost.ingest.frames import from_arrow, is_instance, require_columns
+from plboost.ingest.type_names import type_name
 
 
 def transform(stream: Any, predictor: Predictor, name: str, classes: list[Any] | None) -> pa.RecordBatchReader:

@@ -9,7 +9,7 @@ import polars as pl
 
 from plboost.api.fit import fit
 from plboost.index.gradient_index import FEWEST_SPARSE
-from plboost.runtime.selection import FEWEST_VALUES
+from plboost.numerics.selection import FEWEST_VALUES
 
 _N_ROWS = 600
 _DENSE = ["a", "b", "label"]
@@ -19,7 +19,7 @@ _SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
 def warm_up() -> None:
     frame = _frame()
     for target, options in _fits():
-        # The team's kernel runs only beside a second thread, which the machine that builds an image may lack.
+        # The thread pool's kernel runs only beside a second thread, which the machine that builds an image may lack.
         common: dict[str, Any] = {"features": _DENSE, "n_estimators": 2, "n_threads": 2, "progress": False}
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):

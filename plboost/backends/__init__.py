@@ -10,7 +10,7 @@ from plboost.backends.protocol import Backend
 from plboost.backends.summed import SummedBackend
 from plboost.backends.workload import Workload
 from plboost.errors import DeviceError
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 __all__ = ["list_gpus", "open_backend", "require_device"]
 
@@ -20,7 +20,7 @@ _FEWEST_VALUES_FOR_GPU = 5_000_000
 
 
 @contextmanager
-def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterator[Backend]:
+def open_backend(workload: Workload, pool: ThreadPool, device: str = "cpu") -> Iterator[Backend]:
     """A backend that holds the workload until the block ends."""
     with ExitStack() as stack:
         backend: Backend | None = None
@@ -29,11 +29,11 @@ def open_backend(workload: Workload, team: Team, device: str = "cpu") -> Iterato
             device = "cpu"
         if device.startswith("cuda"):
             backend = stack.enter_context(_open_cuda(workload, _gpu_number(device)))
-        elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU * team.size:
+        elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU * pool.size:
             with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
                 backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
-        backend = backend or CpuBackend(workload, team)
-        yield backend if workload.train.targets.cluster.size == 1 else SummedBackend(backend, workload)
+        backend = backend or CpuBackend(workload, pool)
+        yield backend if workload.train.targets.comm.size == 1 else SummedBackend(backend, workload)
 
 
 def require_device(device: str) -> None:

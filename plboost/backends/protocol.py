@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.metrics.pointwise import RowLoss
-from plboost.runtime.hashing import draw
+from plboost.numerics.hashing import draw
 from plboost.runtime.jit import inline
 
 Part = Literal["train", "valid"]
@@ -40,7 +40,7 @@ NODE = np.dtype(
     align=True,
 )
 
-# Numbers: bins 1 to `bin` go left. Labels: the bins in the node's set go left, and missing never does.
+# Numbers: bins 1 to `bin` go left. Categories: the bins in the node's set go left, and missing never does.
 SPLIT = np.dtype(
     [
         ("gain", "f8"),
@@ -57,10 +57,10 @@ SPLIT = np.dtype(
 )
 
 # The regularisation of one tree, in its integer units.
-RULE = np.dtype(
+SPLIT_PARAMS = np.dtype(
     [
         *((name, "f8") for name in ("l2", "l1", "min_gain")),
-        ("label_cost", "f8"),  # comes off a gain for each of the node's labels beyond two
+        ("category_cost", "f8"),  # comes off a gain for each of the node's categories beyond two
         ("luck", "f8"),  # if above 1, the factor on one of each feature's valid cuts: see `lucky_cut`
         *((name, "i8") for name in ("min_hess", "min_count")),
     ]
@@ -79,11 +79,11 @@ class Tree(NamedTuple):
 
     nodes: np.ndarray
     splits: np.ndarray  # each node's best
-    sets: np.ndarray  # (nodes, words) uint64: a bit for each bin of a label feature
-    rule: np.ndarray  # one RULE
+    sets: np.ndarray  # (nodes, words) uint64: a bit for each bin of a category feature
+    params: np.ndarray  # one SPLIT_PARAMS
 
 
-class Choice(NamedTuple):
+class SplitConstraints(NamedTuple):
     """Which splits may be chosen. While a tree grows, only the content of `allowed` changes.
 
     Interaction constraints are groups of features. The backend keeps for each node a bit for each group that
@@ -156,7 +156,7 @@ class Backend(Protocol):
     def start_tree(self, sample: Sample | None = None) -> Totals:
         """Put the rows, or a sample of them, in the root."""
 
-    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+    def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         """Fill the slot of each job's built node."""
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
@@ -165,7 +165,7 @@ class Backend(Protocol):
     def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
         """Put others in their place, between `build_histograms` and `find_splits`."""
 
-    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
+    def find_splits(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         """After `build_histograms` of the same jobs: subtract, then write the best split of each job's nodes.
 
         Equal merits go to the first feature, then to missing values on the left, then to the lowest bin.
@@ -192,10 +192,10 @@ def extended(array: np.ndarray, length: int) -> np.ndarray:
 
 
 @inline
-def best_step(grad: float, hess: float, rule: Any, lower: float, upper: float) -> float:
+def best_step(grad: float, hess: float, params: Any, lower: float, upper: float) -> float:
     """The step that minimises a node's regularised loss, within bounds. Only an empty sample has no Hessian."""
-    shrunk = grad - min(max(grad, -rule.l1), rule.l1)
-    return min(max(-shrunk / max(hess + rule.l2, 1.0), lower), upper)
+    shrunk = grad - min(max(grad, -params.l1), params.l1)
+    return min(max(-shrunk / max(hess + params.l2, 1.0), lower), upper)
 
 
 @inline
@@ -205,5 +205,5 @@ def lucky_cut(node: Any, feature: int, n_valid: int) -> int:
 
 
 @inline
-def can_split(node: Any, rule: Any) -> bool:
-    return node.hess >= 2 * rule.min_hess and node.count >= 2 * rule.min_count
+def can_split(node: Any, params: Any) -> bool:
+    return node.hess >= 2 * params.min_hess and node.count >= 2 * params.min_count

@@ -5,7 +5,7 @@ Each machine then finds the same splits in the same histograms, so nothing but s
 
 import numpy as np
 
-from plboost.backends.protocol import Backend, Choice, Magnitudes, Part, Sample, Totals, Tree
+from plboost.backends.protocol import Backend, Magnitudes, Part, Sample, SplitConstraints, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 
@@ -16,9 +16,9 @@ _FEWEST_VALUES_TO_ASK = 1 << 27
 class SummedBackend:
     def __init__(self, own: Backend, workload: Workload) -> None:
         index, targets = workload.train.index, workload.train.targets
-        self._own, self._cluster, self._n_bins = own, targets.cluster, np.diff(index.offsets)
+        self._own, self._comm, self._n_bins = own, targets.comm, np.diff(index.offsets)
         self._counts_rows = workload.counts_rows
-        self._is_large = targets.n_rows * len(index.cuts) >= _FEWEST_VALUES_TO_ASK * self._cluster.size
+        self._is_large = targets.global_count() * len(index.cuts) >= _FEWEST_VALUES_TO_ASK * self._comm.size
         self.scores, self.start_round, self.find_splits = own.scores, own.start_round, own.find_splits
         self.read_histograms, self.write_histograms = own.read_histograms, own.write_histograms
         self.add_tree, self.find_leaves, self.add_leaves = own.add_tree, own.find_leaves, own.add_leaves
@@ -28,27 +28,27 @@ class SummedBackend:
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         own = self._own.quantize(output, grad_scale, hess_scale)
-        sums, maxima, squares = zip(*self._cluster.gather(own), strict=True)
+        sums, maxima, squares = zip(*self._comm.allgather(own), strict=True)
         # Unlike Python's, NumPy's maximum keeps a NaN.
         return Magnitudes(
             tuple(np.sum(sums, axis=0).tolist()), tuple(np.max(maxima, axis=0).tolist()), sum(squares)
         )
 
     def measure(self, balance: float, threshold: float) -> tuple[int, int]:
-        return tuple(self._cluster.sum(np.array(self._own.measure(balance, threshold))).tolist())
+        return tuple(self._comm.allreduce(np.array(self._own.measure(balance, threshold))).tolist())
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
-        return Totals(*self._cluster.sum(np.array(self._own.start_tree(sample))).tolist())
+        return Totals(*self._comm.allreduce(np.array(self._own.start_tree(sample))).tolist())
 
-    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        self._own.build_histograms(tree, choice, jobs)
+    def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+        self._own.build_histograms(tree, constraints, jobs)
         slots = tree.nodes["slot"][jobs["built"]]
         histograms = self.read_histograms(slots)
-        if len(choice.features) == len(self._n_bins):
-            histograms = self._cluster.sum(histograms)
+        if len(constraints.features) == len(self._n_bins):
+            histograms = self._comm.allreduce(histograms)
         else:
-            bins = np.flatnonzero(np.repeat(np.isin(range(len(self._n_bins)), choice.features), self._n_bins))
-            histograms[:, bins] = self._cluster.sum(histograms.take(bins, axis=1))
+            bins = np.flatnonzero(np.repeat(np.isin(range(len(self._n_bins)), constraints.features), self._n_bins))
+            histograms[:, bins] = self._comm.allreduce(histograms.take(bins, axis=1))
         self.write_histograms(slots, histograms)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
@@ -56,6 +56,6 @@ class SummedBackend:
         self._own.partition(tree, parents)
         children, sizes = tree.nodes["left"][parents, None] + [0, 1], tree.nodes["size"]
         if self._is_large and not self._counts_rows:
-            sizes[children] = self._cluster.sum(sizes[children])
+            sizes[children] = self._comm.allreduce(sizes[children])
         else:
             sizes[children] = tree.nodes["count" if self._counts_rows else "hess"][children]

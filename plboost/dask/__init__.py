@@ -11,12 +11,12 @@ try:
 except ImportError as error:
     raise ImportError('`plboost.dask` needs Dask\n\nIn plboost\'s folder, run `pip install ".[dask]"`.') from error
 
-from plboost.api.fit import settle
+from plboost.api.fit import checked_options
 from plboost.api.model import Model
-from plboost.api.roles import Target
-from plboost.api.type_names import type_name
 from plboost.dask.client import train
 from plboost.errors import OptionError
+from plboost.ingest.roles import Target
+from plboost.ingest.type_names import type_name
 from plboost.options import Options
 
 __all__ = ["fit"]
@@ -33,4 +33,4 @@ def fit(client: Client, partitions: Any, target: Target, **options: Unpack[Optio
         raise OptionError(f"`client` is a {type_name(client)}\n\nPass a `dask.distributed.Client` first.")
     if client.asynchronous:
         raise OptionError("`client` is asynchronous\n\nCall `fit` outside its event loop, or pass another client.")
-    return Model(train(client, partitions, target, settle(options)))
+    return Model(train(client, partitions, target, checked_options(options)))

@@ -16,17 +16,17 @@ from dask.delayed import Delayed
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
-from plboost.api.frames import as_frame
-from plboost.api.inputs import has_valid_table
-from plboost.api.roles import Target
-from plboost.dask.desk import ON_CLIENT, Desk
-from plboost.dask.member import Address, Member, request
+from plboost.collective.communicator import Stopped
+from plboost.dask.communicator import Address, WorkerActor, request
+from plboost.dask.hooks import ON_CLIENT, ClientHooks
 from plboost.dask.partitions import Share, deal, is_dask_frame, listed
 from plboost.dask.worker import Job, work
 from plboost.errors import BoostError, warn
+from plboost.ingest.frames import as_frame
+from plboost.ingest.inputs import has_valid_table
+from plboost.ingest.roles import Target
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
-from plboost.runtime.cluster import Stopped
 
 _MOST_LOSSES = 4  # in a row with no round won: the fit itself is then the likely cause
 _JOINING_SECONDS = 30.0  # for a worker to join an empty cluster. On a busy machine, a restart can take over 10
@@ -48,29 +48,31 @@ def train(client: Client, data: Any, target: Target, options: Options) -> Ensemb
         valid = remote.pop("valid")
         is_divided = isinstance(valid, list | tuple) or is_dask_frame(valid)
         sources["valid"] = listed(valid if is_divided else [as_frame(valid, "valid")], "valid")
-    desk = Desk(options)
+    hooks = ClientHooks(options)
     partitions = {
         name: client.compute(each) if isinstance(each[0], Delayed) else each for name, each in sources.items()
     }
     try:
-        model = _persevere(client, partitions, target, cast(Options, remote), desk)
+        model = _persevere(client, partitions, target, cast(Options, remote), hooks)
     finally:
-        desk.close_bar()
+        hooks.close_bar()
         for future in _futures(partitions):
             future.release()
-    for message in dict.fromkeys(desk.warnings):  # workers that were started again repeat theirs
+    for message in dict.fromkeys(hooks.warnings):  # workers that were started again repeat theirs
         warn(message)
     return model
 
 
-def _persevere(client: Client, partitions: Partitions, target: Target, options: Options, desk: Desk) -> Ensemble:
+def _persevere(
+    client: Client, partitions: Partitions, target: Target, options: Options, hooks: ClientHooks
+) -> Ensemble:
     n_losses = 0
     while True:
-        before, job = desk.saved, Job(target, options, bool(desk.callbacks), desk.shows_progress, desk.start())
+        before, job = hooks.saved, Job(target, options, bool(hooks.callbacks), hooks.shows_progress, hooks.start())
         try:
-            return _Attempt(client, desk).run(job, partitions)
+            return _Attempt(client, hooks).run(job, partitions)
         except _Lost as loss:
-            n_losses = 1 + n_losses * (desk.saved == before)
+            n_losses = 1 + n_losses * (hooks.saved == before)
             if n_losses == _MOST_LOSSES:
                 raise BoostError(
                     f"{loss}, the last of {n_losses} losses with no round trained between them\n\n"
@@ -81,10 +83,10 @@ def _persevere(client: Client, partitions: Partitions, target: Target, options: 
 class _Attempt:
     """A run on one set of workers, each with an actor and a task."""
 
-    def __init__(self, client: Client, desk: Desk) -> None:
-        self._client, self._desk, self._name = client, desk, uuid.uuid4().hex
+    def __init__(self, client: Client, hooks: ClientHooks) -> None:
+        self._client, self._hooks, self._name = client, hooks, uuid.uuid4().hex
         self._addresses: list[Address] = []
-        self._members: list[Future] = []
+        self._actors: list[Future] = []
         self._tasks: list[Future] = []
 
     def run(self, job: Job, partitions: Partitions) -> Ensemble:
@@ -96,13 +98,15 @@ class _Attempt:
                 self._stop()
             raise
         finally:
-            self._client.cancel(self._tasks + self._members)
+            self._client.cancel(self._tasks + self._actors)
 
     def _start(self, job: Job, partitions: Partitions) -> None:
         client, shares = self._client, _share_out(self._client, partitions)
         self._addresses = [Address(each, f"plboost-member-{self._name}{rank}") for rank, each in enumerate(shares)]
-        self._members = [client.submit(Member, key=key, workers=[at], actor=True) for at, key in self._addresses]
-        self._wait_for_all(lambda rank: self._members[rank].status == "finished")
+        self._actors = [
+            client.submit(WorkerActor, key=key, workers=[at], actor=True) for at, key in self._addresses
+        ]
+        self._wait_for_all(lambda rank: self._actors[rank].status == "finished")
         for rank, (worker, own) in enumerate(shares.items()):
             frames, held = (_only(own, are_futures) for are_futures in (False, True))
             told, key = dumps((job, frames)), f"plboost-fit-{self._name}{rank}"
@@ -120,7 +124,7 @@ class _Attempt:
 
     def _serve(self) -> Ensemble:
         """Do what the first worker asks until it has ended."""
-        seconds, answer = _BAR_SECONDS if self._desk.shows_progress else _QUIET_SECONDS, None
+        seconds, answer = _BAR_SECONDS if self._hooks.shows_progress else _QUIET_SECONDS, None
         others = dict(enumerate(self._tasks[1:], start=1))
         while True:
             reply, answer = self._call(0, "listen", seconds, answer), None
@@ -130,11 +134,11 @@ class _Attempt:
             for action, *arguments in self._news(0, reply):
                 if action == "end":
                     return arguments[0]
-                answer = getattr(self._desk, action)(*arguments)
+                answer = getattr(self._hooks, action)(*arguments)
 
     def _watch(self, others: dict[int, Future]) -> None:
         """Raise if any worker has died or failed. While none has, this costs no message."""
-        if any(future.status not in ("pending", "finished") for future in self._members + self._tasks):
+        if any(future.status not in ("pending", "finished") for future in self._actors + self._tasks):
             self._require_workers()
         for rank in [rank for rank, task in others.items() if task.status == "finished"]:
             del others[rank]
@@ -156,18 +160,18 @@ class _Attempt:
         for rank in tasks:
             self._call(rank, "stop")
         for _ in _polls(_GRACE_SECONDS):
-            if all(task.done() or self._members[rank].status != "finished" for rank, task in tasks.items()):
+            if all(task.done() or self._actors[rank].status != "finished" for rank, task in tasks.items()):
                 break
         for rank in [rank for rank, task in tasks.items() if task.status == "finished"][:1]:
-            if (saved := self._result(rank, self._call(rank, "last_saved"))) and saved != self._desk.saved:
-                self._desk.save(saved)
+            if (saved := self._result(rank, self._call(rank, "last_saved"))) and saved != self._hooks.saved:
+                self._hooks.save(saved)
 
     def _require_workers(self) -> None:
         """Raise if one has gone, or else if Dask could not run something."""
-        failed = [each for each in self._members + self._tasks if each.status in ("error", "cancelled")]
+        failed = [each for each in self._actors + self._tasks if each.status in ("error", "cancelled")]
         alive = self._client.nthreads()
-        for (worker, _), member in zip(self._addresses, self._members, strict=True):
-            if worker not in alive or (self._tasks and member.status != "finished"):
+        for (worker, _), actor in zip(self._addresses, self._actors, strict=True):
+            if worker not in alive or (self._tasks and actor.status != "finished"):
                 raise _Lost(f"worker {worker} died")
         for future in failed:
             future.result()

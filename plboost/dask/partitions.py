@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.api.frames import as_frame, column, is_instance
-from plboost.api.series import scalar_column
-from plboost.api.type_names import type_name
-from plboost.data.examples import read_identities
+from plboost.collective.communicator import Communicator
+from plboost.data.raw import read_identities
 from plboost.errors import DataError, listing
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.hashing import absorb
+from plboost.ingest.frames import as_frame, column, is_instance
+from plboost.ingest.series import scalar_column
+from plboost.ingest.type_names import type_name
+from plboost.numerics.hashing import absorb
 
 Share = dict[int, Any]  # a worker's partitions, by their numbers
 
@@ -54,14 +54,14 @@ def deal(holders: Sequence[Sequence[str]], workers: Sequence[str]) -> dict[str, 
     return shares
 
 
-def as_frames(share: Share, argument: str, cluster: Cluster) -> dict[int, pl.LazyFrame]:
+def as_frames(share: Share, argument: str, comm: Communicator) -> dict[int, pl.LazyFrame]:
     """With the schema that all machines' partitions agree on. There is at least one, which may have no rows."""
     frames, own = {}, {}
     for number, partition in share.items():
         with _reading(number, argument):
             frames[number] = as_frame(partition, argument).lazy()
             own[number] = frames[number].collect_schema()
-    schema = _agreed({number: each for part in cluster.gather(own) for number, each in part.items()}, argument)
+    schema = _agreed({number: each for part in comm.allgather(own) for number, each in part.items()}, argument)
     conforming = [column(name).cast(dtype) for name, dtype in schema.items()]
     frames = {
         number: frame if own[number] == schema else frame.select(conforming)
@@ -91,7 +91,7 @@ def _agreed(schemas: Mapping[int, pl.Schema], argument: str) -> pl.Schema:
 
 
 def require_whole_groups(
-    frames: Mapping[int, pl.LazyFrame], group: pl.Expr, argument: str, cluster: Cluster
+    frames: Mapping[int, pl.LazyFrame], group: pl.Expr, argument: str, comm: Communicator
 ) -> None:
     """Even on one worker, two partitions must not share a query: they could be dealt out otherwise next time."""
     found = []
@@ -101,9 +101,9 @@ def require_whole_groups(
     queries, numbers = pl.concat(found), np.repeat(list(frames), [len(each) for each in found])
     hashes = np.zeros(len(queries), np.uint64)
     absorb(hashes, read_identities(scalar_column(queries, "group"), None)[0])
-    firsts = cluster.map_at(hashes % cluster.size, _first_partitions, hashes, numbers)
+    firsts = comm.map_at(hashes % comm.size, _first_partitions, hashes, numbers)
     split = [(int(firsts[at]), int(numbers[at]), queries[int(at)]) for at in np.flatnonzero(firsts != numbers)[:1]]
-    for first, second, query in chain(*cluster.gather(split)):
+    for first, second, query in chain(*comm.allgather(split)):
         raise DataError(
             f"query {query!r} of `group` is split between {_named([first, second])} of `{argument}`\n\n"
             "Objective 'rank' needs all rows of a query in one partition. Partition the rows by `group`."

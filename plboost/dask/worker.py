@@ -13,18 +13,18 @@ from distributed.core import error_message
 
 from plboost import __version__
 from plboost.api.fit import read_and_fit
-from plboost.api.roles import Target, resolve_roles
-from plboost.dask.member import Address, Link
+from plboost.collective.communicator import Communicator
+from plboost.dask.communicator import Address, DaskCommunicator
 from plboost.dask.partitions import Share, as_frames, require_whole_groups
-from plboost.data.examples import ROLES
+from plboost.data.raw import ROLES
 from plboost.errors import BoostError, OptionError
+from plboost.ingest.roles import Target, resolve_roles
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.storage import Storage
+from plboost.storage.arrays import Storage
+from plboost.training.checkpoint_store import CheckpointStore
 from plboost.training.monitor import Round
 from plboost.training.progress import Report, describer
-from plboost.training.shelf import Shelf
 
 _SHARE_OF_WORKER = 0.7  # of its memory, from where Dask starts to spill
 
@@ -37,16 +37,16 @@ class Job:
     options: Options  # without those that act on the client
     has_callbacks: bool
     shows_progress: bool
-    shelf: "ClientShelf"
+    store: "ClientStore"
     version: str = __version__
 
 
-class ClientShelf(Shelf):
+class ClientStore(CheckpointStore):
     """Holds what the client had when the workers started, and passes on to it what they save."""
 
-    link: Link
+    comm: DaskCommunicator
 
-    def __init__(self, saved: bytes, file: Shelf | None) -> None:
+    def __init__(self, saved: bytes, file: CheckpointStore | None) -> None:
         self._saved = saved
         # Without a file, these saves serve only if all workers die at once: one that lives has the last round.
         self.work_per_save = file.work_per_save if file else 200
@@ -57,7 +57,7 @@ class ClientShelf(Shelf):
         return self._saved
 
     def write(self, saved: bytes) -> None:
-        self.link.save(saved)
+        self.comm.save(saved)
 
 
 def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, Share]) -> None:
@@ -67,30 +67,30 @@ def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, S
     """
     secede()  # two fits that each took one worker's last thread would also wait for ever
     worker = get_worker()
-    link = Link(worker, addresses, rank)
+    comm = DaskCommunicator(worker, addresses, rank)
     try:
         job, shares = pickle.loads(told)
         if job.version != __version__:
             raise BoostError(f"the client has plboost {job.version}, but {worker.address} has {__version__}")
-        options = _resources(worker) | job.options | _relays(job, link)
-        model = fit_share(link, {name: shares[name] | held[name] for name in shares}, job.target, options)
-        link.gather(None)  # no worker leaves while another still needs it
-        link.tell("end", replace(model) if rank == 0 else None)  # a copy has nothing cached
+        options = _resources(worker) | job.options | _relays(job, comm)
+        model = fit_share(comm, {name: shares[name] | held[name] for name in shares}, job.target, options)
+        comm.allgather(None)  # no worker leaves while another still needs it
+        comm.tell("end", replace(model) if rank == 0 else None)  # a copy has nothing cached
     except Exception as error:
-        link.tell("fail", error_message(error)["exception"].data)
+        comm.tell("fail", error_message(error)["exception"].data)
     finally:
-        link.close()
+        comm.close()
 
 
-def fit_share(cluster: Cluster, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
+def fit_share(comm: Communicator, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
     """One machine's part of a fit. `shares` are its "partitions", and perhaps its part of "valid"."""
-    frames = {name: _joined(share, name, cluster, target, options) for name, share in shares.items()}
+    frames = {name: _joined(share, name, comm, target, options) for name, share in shares.items()}
     options = options | ({"valid": frames["valid"]} if "valid" in frames else {})
-    return read_and_fit(frames["partitions"], target, options, cluster)
+    return read_and_fit(frames["partitions"], target, options, comm)
 
 
-def _joined(share: Share, argument: str, cluster: Cluster, target: Target, options: Any) -> pl.LazyFrame:
-    frames = as_frames(share, argument, cluster)
+def _joined(share: Share, argument: str, comm: Communicator, target: Target, options: Any) -> pl.LazyFrame:
+    frames = as_frames(share, argument, comm)
     whole = pl.concat(frames.values())
     schema = whole.collect_schema()
     if argument == "partitions":
@@ -103,7 +103,7 @@ def _joined(share: Share, argument: str, cluster: Cluster, target: Target, optio
                 )
     if "group" in options:
         group = resolve_roles(target, {"group": options["group"]}, schema)[-1]
-        require_whole_groups(frames, group.expression, argument, cluster)
+        require_whole_groups(frames, group.expression, argument, comm)
     return whole
 
 
@@ -116,32 +116,32 @@ def _resources(worker: Worker) -> dict[str, Any]:
     return resources
 
 
-def _relays(job: Job, link: Link) -> dict[str, Any]:
+def _relays(job: Job, comm: DaskCommunicator) -> dict[str, Any]:
     """Stand-ins for the options that act on the client. Only the first worker talks to it."""
 
     def callback(round: Round) -> bool:
-        return link.any(link.rank == 0 and link.ask("call_back", round))
+        return comm.global_any(comm.rank == 0 and comm.ask("call_back", round))
 
     def warn(message: str) -> None:
-        if link.rank == 0:
-            link.tell("warn", message, is_urgent=False)
+        if comm.rank == 0:
+            comm.tell("warn", message, is_urgent=False)
 
     @contextmanager
     def progress(n_rounds: int | None, is_trial: bool = False) -> Iterator[Report]:
-        latest, is_shown = describer(n_rounds), job.shows_progress and link.rank == 0
+        latest, is_shown = describer(n_rounds), job.shows_progress and comm.rank == 0
 
         def report(describe: Callable[[], str]) -> None:
-            link.require_wanted()  # a lone worker waits for no message, and would never hear of a stop
+            comm.require_wanted()  # a lone worker waits for no message, and would never hear of a stop
             if is_shown:
-                link.tell("report", latest(describe), is_urgent=False)
+                comm.tell("report", latest(describe), is_urgent=False)
 
         if is_shown:
-            link.tell("open_bar", n_rounds, is_trial)
+            comm.tell("open_bar", n_rounds, is_trial)
         yield report
 
-    job.shelf.link = link
-    if link.rank:
-        job.shelf.work_per_save = None
-    return {"checkpoint": job.shelf, "progress": progress, "warn": warn} | (
+    job.store.comm = comm
+    if comm.rank:
+        job.store.work_per_save = None
+    return {"checkpoint": job.store, "progress": progress, "warn": warn} | (
         {"callbacks": [callback]} if job.has_callbacks else {}
     )

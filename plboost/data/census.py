@@ -1,4 +1,4 @@
-"""Counting a column's labels by their hashes, at 8 bytes a row, before any of them is copied."""
+"""Counting a column's categories by their hashes, at 8 bytes a row, before any of them is copied."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 from numba import uint64
 
+from plboost.collective.communicator import Communicator
 from plboost.data.column import Column
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.hashing import absorb, mix
+from plboost.numerics.hashing import absorb, mix
 from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import kernel
 
-FEW_ROWS = 10  # of one label
+FEW_ROWS = 10  # of one category
 _BLOCK, _PROBE = 1 << 16, 1 << 12
-_SIZE_BITS = 63  # a hash's low bits hold the bit length of its label's size
+_SIZE_BITS = 63  # a hash's low bits hold the bit length of its category's size
 _NUMBER_SIZE = 5
 _INLINE = 12  # the longest text that an Arrow view holds itself
 
@@ -23,45 +23,45 @@ class Census(NamedTuple):
     """Of all machines' rows."""
 
     n_rows: int  # that are not missing
-    n_labels: int
-    text_bytes: int  # of the labels, each once and rounded up to a power of two
-    has_common: bool  # some label has more than `FEW_ROWS`
+    n_categories: int
+    text_bytes: int  # of the categories, each once and rounded up to a power of two
+    has_common: bool  # some category has more than `FEW_ROWS`
 
 
-def take_census(column: Column, rows: np.ndarray | None, cluster: Cluster) -> Census:
-    """`column` holds labels, or numbers that are read as labels."""
+def take_census(column: Column, rows: np.ndarray | None, comm: Communicator) -> Census:
+    """`column` holds categories, or numbers that are read as categories."""
     hashes, n_rows = np.empty(len(column), np.uint64), 0
     for start in range(0, len(column), _BLOCK):
-        own, present = label_hashes(column.slice(start, _BLOCK))
+        own, present = category_hashes(column.slice(start, _BLOCK))
         own = own[present if rows is None else present & rows[start : start + _BLOCK]]
         hashes[n_rows : n_rows + len(own)], n_rows = own, n_rows + len(own)
     hashes = hashes[:n_rows]
     hashes.sort()
-    if cluster.size > 1:
+    if comm.size > 1:
         hashes = hashes[~_repeats(hashes, FEW_ROWS + 1)]
-        hashes = np.sort(cluster.route((hashes >> 32) % cluster.size, hashes)[0])
+        hashes = np.sort(comm.route((hashes >> 32) % comm.size, hashes)[0])
     sizes = hashes.astype(np.uint8)[~_repeats(hashes, 1)] & _SIZE_BITS
     text_bytes = sum(int(np.count_nonzero(sizes == size)) << size for size in range(int(sizes.max(initial=0)) + 1))
-    counts = cluster.sum(np.array([n_rows, len(sizes), text_bytes, _repeats(hashes, FEW_ROWS).any()], np.int64))
+    counts = comm.allreduce(np.array([n_rows, len(sizes), text_bytes, _repeats(hashes, FEW_ROWS).any()], np.int64))
     return Census(int(counts[0]), int(counts[1]), int(counts[2]), bool(counts[3]))
 
 
 def starts_with_common(column: Column, rows: np.ndarray | None) -> bool:
     """Whether the first rows prove `Census.has_common`, which is far quicker than a census."""
-    hashes, present = label_hashes(column.slice(0, _PROBE))
+    hashes, present = category_hashes(column.slice(0, _PROBE))
     return bool(_repeats(np.sort(hashes[present if rows is None else present & rows[:_PROBE]]), FEW_ROWS).any())
 
 
-def label_hashes(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each row's label, and which rows have one."""
+def category_hashes(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each row's category, and which rows have one."""
     if column.digits is not None or column.is_text:
         return _text_hashes(column.array if column.digits is None else column.digits)
     values, present = column.view()
     if column.dictionary is not None:
         codes, numbers = np.unique(values[present], return_inverse=True)
-        labels = pa.array([column.dictionary[code] for code in codes.tolist()], pa.string_view())
+        categories = pa.array([column.dictionary[code] for code in codes.tolist()], pa.string_view())
         hashes = np.zeros(len(values), np.uint64)
-        hashes[present] = _text_hashes(pa.chunked_array([labels]))[0][numbers]
+        hashes[present] = _text_hashes(pa.chunked_array([categories]))[0][numbers]
         return hashes, present
     absorb(hashes := np.zeros(len(values), np.uint64), values)
     return hashes & ~np.uint64(_SIZE_BITS) | np.uint64(_NUMBER_SIZE), present

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from plboost.runtime.storage import Storage
+from plboost.storage.arrays import Storage
 
 # Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
-Kind = Literal["number", "label", "datetime", "instant", "duration", "time", "empty"]
+Kind = Literal["number", "category", "datetime", "instant", "duration", "time", "empty"]
 TIME_KINDS = ("datetime", "instant", "duration", "time")
 DAY = 86_400 * 10**9  # in nanoseconds, like a tick; a Date's is the longest
 
@@ -43,8 +43,8 @@ class Placed:
 class Column(Placed):
     """Row `i` is element `i * stride + phase` of `array`. Only the elements of an Array have a stride.
 
-    Times are integers, of `tick` nanoseconds each. Labels are text, or codes with a `dictionary`.
-    Where Float64 has rounded some whole numbers, `digits` has all of them as text, for reading them as labels.
+    Times are integers, of `tick` nanoseconds each. Categories are text, or codes with a `dictionary`.
+    Where Float64 has rounded some whole numbers, `digits` has all of them as text, for reading them as categories.
     """
 
     place: Place
@@ -66,7 +66,7 @@ class Column(Placed):
 
     @property
     def is_text(self) -> bool:
-        return self.kind == "label" and self.dictionary is None
+        return self.kind == "category" and self.dictionary is None
 
     def chunks(self) -> list[tuple[int, int, int, int, int]]:
         """Per chunk: its first row, its rows, the addresses of its values and validity (or 0), and its offset."""
@@ -122,22 +122,22 @@ class Column(Placed):
         return len(self) - int(np.count_nonzero(self.view()[1]))
 
     def as_codes(self) -> "Column":
-        """Text or numbers as labels: codes with a dictionary."""
+        """Text or numbers as categories: codes with a dictionary."""
         if self.dictionary is not None or self.kind == "empty":
             return self
         array, spell = self.array, str
         if self.digits is not None:
-            array, spell = self.digits, _exact_label  # type: ignore[assignment]
+            array, spell = self.digits, _exact_category  # type: ignore[assignment]
         elif self.kind == "number":
             values, present = self.view()
-            array, spell = pa.chunked_array([pa.array(values, mask=~present)]), number_label  # type: ignore[assignment]
+            array, spell = pa.chunked_array([pa.array(values, mask=~present)]), number_category  # type: ignore[assignment]
         chunks = array.dictionary_encode().chunks  # they share one dictionary
-        labels = chunks[-1].dictionary.to_pylist() if chunks else []
+        categories = chunks[-1].dictionary.to_pylist() if chunks else []
         return replace(
             self,
-            kind="label",
+            kind="category",
             array=pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()),
-            dictionary=dict(enumerate(map(spell, labels))),
+            dictionary=dict(enumerate(map(spell, categories))),
             stride=1,
             phase=0,
             digits=None,
@@ -156,14 +156,14 @@ class Column(Placed):
         return replace(self, array=as_arrow(mapped, present), stride=1, phase=0)
 
     def lookup(self, numbers: Mapping[str, float], default: float = 0, dtype: DTypeLike = np.int64) -> np.ndarray:
-        """A table from this column's codes to the number that each label is given."""
+        """A table from this column's codes to the number that each category is given."""
         assert self.dictionary is not None
         table: np.ndarray = np.zeros(max(self.dictionary, default=0) + 1, dtype)
-        table[list(self.dictionary)] = [numbers.get(label, default) for label in self.dictionary.values()]
+        table[list(self.dictionary)] = [numbers.get(category, default) for category in self.dictionary.values()]
         return table
 
-    def labels(self, rows: np.ndarray | None = None) -> list[str]:
-        """The labels that occur, sorted."""
+    def categories(self, rows: np.ndarray | None = None) -> list[str]:
+        """The categories that occur, sorted."""
         assert self.dictionary is not None
         codes, present = self.view(rows)
         used = np.flatnonzero(np.bincount(codes[present]))
@@ -182,14 +182,14 @@ def as_arrow(values: np.ndarray, present: np.ndarray) -> pa.ChunkedArray:
     return pa.chunked_array([pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, buffers)))])
 
 
-def number_label(number: float) -> str:
-    """The text of a number that is read as a label. 5 and 5.0 have the same."""
+def number_category(number: float) -> str:
+    """The text of a number that is read as a category. 5 and 5.0 have the same."""
     return repr(number) if isinstance(number, float) and not number.is_integer() else str(int(number))
 
 
-def _exact_label(digits: str) -> str:
+def _exact_category(digits: str) -> str:
     number = Decimal(digits)
-    return number_label(int(number) if number == int(number) else float(number))
+    return number_category(int(number) if number == int(number) else float(number))
 
 
 def in_name_order(columns: Sequence[Column]) -> list[Column]:

@@ -45,7 +45,7 @@ class Calendar:
 
 @dataclass(frozen=True)
 class Statistic:
-    """A Float32 for each label. Other labels are missing values."""
+    """A Float32 for each category. Other categories are missing values."""
 
     name: str
     values: dict[str, float] = field(repr=False)
@@ -55,7 +55,7 @@ Encoding = Calendar | Statistic
 
 
 def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | None = None) -> Iterator[Column]:
-    """The numbers that some encodings give for a column of labels or of times, or for the rows of a mask."""
+    """The numbers that some encodings give for a column of categories or of times, or for the rows of a mask."""
     values, present = column.read(rows)
     values[~present] = 0
     clocks: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}

@@ -7,7 +7,7 @@ from plboost.errors import DataError
 
 MOST_ROWS = 2**32 - 2  # on one machine, as in a Polars frame
 MOST_FEATURES = 2**20
-MOST_LABELS = 2**28  # of one feature
+MOST_CATEGORIES = 2**28  # of one feature
 MOST_BINS = 2**31 - 1  # of all features
 MOST_CLASSES = 10_000
 MOST_TREES = 10**7  # of one fit
@@ -30,5 +30,5 @@ def check_nodes(count: int) -> None:
 def check_cuts(cuts: Sequence[Cuts]) -> None:
     for feature in (each.feature for each in cuts):
         fix = "Merge the rare ones, or leave it out with `features=`."
-        require_at_most(MOST_LABELS, len(feature.labels), f"labels in {feature.name!r}", fix)
+        require_at_most(MOST_CATEGORIES, len(feature.categories), f"labels in {feature.name!r}", fix)
     require_at_most(MOST_BINS, sum(each.n_bins for each in cuts), "bins", "Lower `max_bin`, or use fewer features.")

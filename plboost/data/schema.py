@@ -13,13 +13,13 @@ from plboost.data.encoding import Encoding, encode
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cached import cached_property
 
-OTHER_CODES = "(other)"  # the label of all category codes that an imported model does not name
+OTHER_CODES = "(other)"  # the category of all category codes that an imported model does not name
 NEARLY_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this size for zero
-FEW_LABELS = 32  # a column of no more is never encoded
+FEW_CATEGORIES = 32  # a column of no more is never encoded
 
 _DESCRIPTIONS = {
     "number": "numbers",
-    "label": "labels (String, Categorical or Enum)",
+    "category": "labels (String, Categorical or Enum)",
     "datetime": "dates or datetimes without a time zone",
     "instant": "datetimes with a time zone",
     "duration": "durations",
@@ -36,19 +36,19 @@ class Feature(Placed):
     has_missing: bool
     tick: int = 1
     zone: str | None = None
-    labels: list[str] = field(default_factory=list)  # every label seen, sorted; none if `is_left_out`
-    takes_numbers: bool = False  # its labels were numbers, named by `categorical`
+    categories: list[str] = field(default_factory=list)  # every category seen, sorted; none if `is_left_out`
+    takes_numbers: bool = False  # its categories were numbers, named by `categorical`
     # The rules of imported models.
-    takes_codes: bool = False  # its labels are category codes, and an unknown one is not a missing value
+    takes_codes: bool = False  # its categories are category codes, and an unknown one is not a missing value
     zero_is_missing: bool = False
     encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
     # Known during a fit, and in no model file.
-    is_id: bool = field(default=False, compare=False)  # most rows have a label of their own
+    is_id: bool = field(default=False, compare=False)  # most rows have a category of their own
 
     @property
     def is_left_out(self) -> bool:
         """Whether it is a column of ids that no tree uses, which is neither stored nor read."""
-        return self.kind == "label" and not self.labels
+        return self.kind == "category" and not self.categories
 
     @property
     def key(self) -> tuple[str, str]:
@@ -60,12 +60,14 @@ class Feature(Placed):
 
     @cached_property
     def _known(self) -> frozenset[str]:
-        return frozenset(self.labels)
+        return frozenset(self.categories)
 
     @cached_property
     def _are_rounded(self) -> bool:
-        """Whether its wide labels were Float64 values, as they are in every model of the first release."""
-        wide = [int(label) for label in self.labels if len(label) > 15 and label.lstrip("-").isdecimal()]
+        """Whether its wide categories were Float64 values, as they are in every model of the first release."""
+        wide = [
+            int(category) for category in self.categories if len(category) > 15 and category.lstrip("-").isdecimal()
+        ]
         return bool(wide) and all(float(number) == number for number in wide)
 
     def match(self, column: Column) -> Column:
@@ -93,26 +95,26 @@ class Feature(Placed):
             return replace(column, dictionary={at: self._code(text) for at, text in column.dictionary.items()})
         return column
 
-    def _code(self, label: str) -> str:
+    def _code(self, category: str) -> str:
         try:
-            code = label if label == OTHER_CODES else f"{float(label) // 1 + 0.0:.0f}"
+            code = category if category == OTHER_CODES else f"{float(category) // 1 + 0.0:.0f}"
         except ValueError:
             raise DataError(
-                f"column {self.name!r} holds labels such as {label!r}, but the imported model knows only their "
+                f"column {self.name!r} holds categories such as {category!r}, but the imported model knows only their "
                 "codes\n\nImport it with `labels=`, or pass the codes."
             ) from None
         return code if code in self._known else OTHER_CODES
 
     def require_familiar(self, column: Column) -> None:
-        """Refuse what training never saw: a missing value where there was none, or a new label."""
+        """Refuse what training never saw: a missing value where there was none, or a new category."""
         advice = "\n\nWith `strict=False`, such rows take the side of missing values at each split."
         if not self.has_missing and (count := column.count_missing()):
             raise DataError(f"column {self.name!r} has {count} missing values, but had none at training{advice}")
-        if self.kind == "label" and column.kind != "empty":
-            unseen = [label for label in column.as_codes().labels() if label not in self._known]
+        if self.kind == "category" and column.kind != "empty":
+            unseen = [category for category in column.as_codes().categories() if category not in self._known]
             if unseen:
                 raise DataError(
-                    f"column {self.name!r} has {len(unseen)} labels not seen at training: {listing(unseen)}{advice}"
+                    f"column {self.name!r} has {len(unseen)} categories not seen at training: {listing(unseen)}{advice}"
                 )
 
 
@@ -123,7 +125,7 @@ def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> lis
         plain, *encoded = group
         matched.append(plain.match(by_place[place]))
         if encoded:
-            matched[-1] = matched[-1].as_codes() if plain.kind == "label" else matched[-1]
+            matched[-1] = matched[-1].as_codes() if plain.kind == "category" else matched[-1]
             matched += encode(matched[-1], [each.encoding for each in encoded if each.encoding])
     return matched
 
@@ -145,8 +147,8 @@ class Cuts:
 
     Numbers and times: `points` are ascending thresholds, and a value's bin is 1 plus the number of
     thresholds below it. They are float64, or int64 or uint64 where float64 would round.
-    Labels: `points` are ascending positions in `Feature.labels`, and the label at `points[i]` has bin
-    `i + 1`. Every other label shares bin 0.
+    Categories: `points` are ascending positions in `Feature.categories`, and the category at `points[i]` has bin
+    `i + 1`. Every other category shares bin 0.
     """
 
     feature: Feature
@@ -154,13 +156,13 @@ class Cuts:
 
     @property
     def n_bins(self) -> int:
-        return len(self.points) + (1 if self.feature.kind == "label" else 2)
+        return len(self.points) + (1 if self.feature.kind == "category" else 2)
 
     @property
-    def has_many_labels(self) -> bool:
-        """In an index: whether some labels have no bin, so that statistics must speak for them."""
-        return len(self.feature.labels) > max(FEW_LABELS, len(self.points)) and not self.feature.takes_codes
+    def has_many_categories(self) -> bool:
+        """In an index: whether some categories have no bin, so that statistics must speak for them."""
+        return len(self.feature.categories) > max(FEW_CATEGORIES, len(self.points)) and not self.feature.takes_codes
 
     @cached_property
-    def label_bins(self) -> dict[str, int]:
-        return {self.feature.labels[at]: number for number, at in enumerate(self.points.tolist(), start=1)}
+    def category_bins(self) -> dict[str, int]:
+        return {self.feature.categories[at]: number for number, at in enumerate(self.points.tolist(), start=1)}

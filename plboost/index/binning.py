@@ -27,7 +27,7 @@ from plboost.runtime.intrinsics import (
     spread,
 )
 from plboost.runtime.jit import helper, inline
-from plboost.runtime.packs import stay_small
+from plboost.runtime.simd import stay_small
 from plboost.runtime.threads import parallel_map
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
@@ -71,12 +71,12 @@ class Binner:
 
     def __init__(self, cuts: Sequence[Cuts]) -> None:
         self._cuts = cuts
-        self._labels = [at for at, each in enumerate(cuts) if each.feature.kind == "label"]
+        self._categories = [at for at, each in enumerate(cuts) if each.feature.kind == "category"]
         self._tables: dict[tuple[int, np.dtype, int], Table] = {}
 
     def bind(self, columns: Sequence[Column], n_threads: int = 1) -> tuple[Readers, object]:
         """Readers of one column per feature, and an object to hold for as long as they are used."""
-        columns, to_code = list(columns), [at for at in self._labels if columns[at].dictionary is None]
+        columns, to_code = list(columns), [at for at in self._categories if columns[at].dictionary is None]
         coded = parallel_map(Column.as_codes, [columns[at] for at in to_code], n_threads)
         for at, column in zip(to_code, coded, strict=True):
             columns[at] = column
@@ -97,7 +97,7 @@ class Binner:
         new = defaultdict(list)
         for feature, column in enumerate(columns):
             if column.dictionary is not None:
-                lookup = column.lookup(self._cuts[feature].label_bins)
+                lookup = column.lookup(self._cuts[feature].category_bins)
                 tables[feature] = Table(lookup, (lookup.ctypes.data, len(lookup), 0, 0))
             elif column.kind != "empty":
                 tables[feature] = self._tables.get((feature, column.dtype, column.tick))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.data.column import Column, as_arrow
-from plboost.runtime.selection import differing
+from plboost.numerics.selection import differing
 
 _FEWEST_ROWS = 4096
 _PROBES = 32
@@ -29,7 +29,7 @@ class Condensed(NamedTuple):
 def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None = None) -> Condensed:
     """The rows that a mask selects, whose integer weights these are. Most columns stay as they are."""
     whole = Condensed(column, rows, weights)
-    if column.kind in ("label", "empty") or len(column) < _FEWEST_ROWS:
+    if column.kind in ("category", "empty") or len(column) < _FEWEST_ROWS:
         return whole
     values, present = column.slice(len(column) // 2, _PROBES).view()
     probes = Counter(

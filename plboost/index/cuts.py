@@ -9,39 +9,39 @@ from dataclasses import replace
 
 import numpy as np
 
+from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import TIME_KINDS, Column
-from plboost.data.schema import FEW_LABELS, Cuts, Feature
+from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
-from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.order import Ordered, union
-from plboost.runtime.selection import around
+from plboost.numerics.order import Ordered, union
+from plboost.numerics.selection import around
 
 
 def find_cuts(
-    column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int, cluster: Cluster = ALONE
+    column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int, comm: Communicator = ALONE
 ) -> Cuts:
-    """The cuts of a column's selected rows. `weights` are theirs, as integers; labels come as codes."""
+    """The cuts of a column's selected rows. `weights` are theirs, as integers; categories come as codes."""
     values, present = column.view(rows)
     complete = bool(present.all())
     if not complete:
         values, weights = values[present], None if weights is None else weights[present]
-    reports = cluster.gather((complete, values.dtype if len(values) else None, len(values)))
+    reports = comm.allgather((complete, values.dtype if len(values) else None, len(values)))
     if not (dtypes := {dtype for _, dtype, _ in reports if dtype is not None}):
         return Cuts(Feature(column.place, "empty", has_missing=True), np.empty(0))
     has_missing = not all(is_complete for is_complete, *_ in reports)
     feature = Feature(column.place, column.kind, has_missing, column.tick, column.zone)
     if column.dictionary is not None:
-        labels, common = _common_labels(values, column.dictionary, weights, max_bin - 1, cluster)
-        is_id = len(labels) > max(FEW_LABELS, sum(count for *_, count in reports) / 2)
-        return Cuts(replace(feature, labels=labels, is_id=is_id), common)
+        categories, common = _common_categories(values, column.dictionary, weights, max_bin - 1, comm)
+        is_id = len(categories) > max(FEW_CATEGORIES, sum(count for *_, count in reports) / 2)
+        return Cuts(replace(feature, categories=categories, is_id=is_id), common)
     if len(dtypes) > 1:
         raise DataError(
             f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"
             "Cast it to UInt64 or Float64."
         )
-    edges = _even_edges(values, max_bin - 1) if weights is None and cluster.size == 1 else None
-    edges = edges or _bin_edges(Ordered(np.require(values, dtypes.pop(), "W"), weights, cluster), max_bin - 1)
+    edges = _even_edges(values, max_bin - 1) if weights is None and comm.size == 1 else None
+    edges = edges or _bin_edges(Ordered(np.require(values, dtypes.pop(), "W"), weights, comm), max_bin - 1)
     return Cuts(feature, _between(*edges, column.kind in TIME_KINDS))
 
 
@@ -49,10 +49,12 @@ def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
     """Thresholds rounded down to the type and unit of an earlier model's, so that one forest can hold both."""
     if earlier.feature.takes_codes or earlier.feature.zero_is_missing:  # an imported model's rules carry over
         own = earlier.feature
-        labels = sorted({*own.labels, *cuts.feature.labels})
-        points = np.flatnonzero([each in cuts.label_bins for each in labels]) if own.takes_codes else cuts.points
-        cuts = Cuts(replace(own, labels=labels), points)
-    if cuts.feature.kind in ("label", "empty") or not len(earlier.points):
+        categories = sorted({*own.categories, *cuts.feature.categories})
+        points = (
+            np.flatnonzero([each in cuts.category_bins for each in categories]) if own.takes_codes else cuts.points
+        )
+        cuts = Cuts(replace(own, categories=categories), points)
+    if cuts.feature.kind in ("category", "empty") or not len(earlier.points):
         return cuts
     dtype, tick = earlier.points.dtype, earlier.feature.tick
     if dtype.kind == "f":
@@ -64,12 +66,12 @@ def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
     return Cuts(replace(cuts.feature, tick=tick, zone=earlier.feature.zone), np.unique(points))
 
 
-def _common_labels(
-    codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int, cluster: Cluster
+def _common_categories(
+    codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int, comm: Communicator
 ) -> tuple[list[str], np.ndarray]:
-    """The sorted labels, and the positions of at most `limit` of the heaviest.
+    """The sorted categories, and the positions of at most `limit` of the heaviest.
 
-    Many labels go by their rows instead, because weights can follow the target, and those that tie at the limit
+    Many categories go by their rows instead, because weights can follow the target, and those that tie at the limit
     all go without: a few unique ids are only noise to split on.
     """
     counts = np.bincount(codes, minlength=1)
@@ -77,16 +79,19 @@ def _common_labels(
     if weights is not None:
         np.add.at(totals, codes, weights)
     used = np.flatnonzero(totals)
-    reports = cluster.gather(([dictionary[code] for code in used.tolist()], totals[used], counts[used]))
-    labels = sorted({label for names, *_ in reports for label in names})  # 0.0 and -0.0 are one label
-    positions, are_many = {label: at for at, label in enumerate(labels)}, len(labels) > max(limit, FEW_LABELS)
-    totals = np.zeros(len(labels), np.int64)
+    reports = comm.allgather(([dictionary[code] for code in used.tolist()], totals[used], counts[used]))
+    categories = sorted({category for names, *_ in reports for category in names})  # 0.0 and -0.0 are one category
+    positions, are_many = (
+        {category: at for at, category in enumerate(categories)},
+        len(categories) > max(limit, FEW_CATEGORIES),
+    )
+    totals = np.zeros(len(categories), np.int64)
     for names, own_totals, own_counts in reports:
-        np.add.at(totals, [positions[label] for label in names], own_counts if are_many else own_totals)
+        np.add.at(totals, [positions[category] for category in names], own_counts if are_many else own_totals)
     heaviest = np.argsort(-totals, kind="stable")
     if are_many:
         limit = int(np.count_nonzero(totals > totals[heaviest[limit]]))
-    return labels, np.sort(heaviest[:limit])
+    return categories, np.sort(heaviest[:limit])
 
 
 def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:

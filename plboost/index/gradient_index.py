@@ -6,26 +6,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numba import int64, uint64
 
+from plboost.collective.communicator import ALONE, Communicator
+from plboost.collective.lanes import map_in_lanes
 from plboost.data.column import Column, Place
 from plboost.data.schema import Cuts, Feature
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.condensing import Condensed, condense
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
+from plboost.numerics.hashing import absorb, blocks, digest
+from plboost.numerics.maths import integer_weights
 from plboost.runtime.cached import cached_property
-from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.hashing import absorb, blocks, digest
 from plboost.runtime.jit import kernel
-from plboost.runtime.lanes import map_in_lanes
-from plboost.runtime.maths import integer_weights
-from plboost.runtime.storage import Storage
 from plboost.runtime.threads import parallel_map
+from plboost.storage.arrays import Storage
 
 FEWEST_SPARSE = 16  # features; fewer stay dense, because visiting a CSR row costs more than they would save
 _PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
 _ROWS_PER_THREAD = 1 << 16  # of a column; more threads on shorter ones would only wait for the GIL
-_TALLIES = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
+_COUNTERS = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
@@ -73,8 +73,8 @@ class GradientIndex:
 
     @cached_property
     def set_words(self) -> int:
-        """The 64-bit words in a set of bins of any label feature."""
-        return max((-(-cuts.n_bins // 64) for cuts in self.cuts if cuts.feature.kind == "label"), default=0)
+        """The 64-bit words in a set of bins of any category feature."""
+        return max((-(-cuts.n_bins // 64) for cuts in self.cuts if cuts.feature.kind == "category"), default=0)
 
     def bins(self, feature: int) -> np.ndarray:
         """A copy of one feature's bins in all rows, however it is stored."""
@@ -165,35 +165,35 @@ def build_index(
     earlier: Sequence[Cuts] | None = None,
     storage: Storage | None = None,
     sparse_threshold: float = 0.0,
-    cluster: Cluster = ALONE,
+    comm: Communicator = ALONE,
     ids: Mapping[Place, Feature] = {},
 ) -> GradientIndex:
     """Find the cuts of the rows that a mask selects, and bin those rows.
 
     `weights` are those rows'. `earlier` are the cuts of a model that the new trees will join.
-    `ids` describe the columns whose labels have been set aside.
+    `ids` describe the columns whose categories have been set aside.
     """
-    counts = None if weights is None else integer_weights(weights, cluster)
+    counts = None if weights is None else integer_weights(weights, comm)
 
-    def add(feature: int, lane: Cluster) -> None:
+    def add(feature: int, lane: Communicator) -> None:
         given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
-        column = given.as_codes() if given.kind == "label" or given.name in categorical else given
+        column = given.as_codes() if given.kind == "category" or given.name in categorical else given
         own = condense(column, rows, counts)
         cuts = find_cuts(own.column, own.rows, own.weights, max_bin, lane)
         if given.place in ids:
             cuts = Cuts(ids[given.place], np.empty(0, np.int64))
         if earlier is not None:
             cuts = in_terms_of(earlier[feature], cuts)
-        if cuts.feature.kind == "label" and given.kind == "number":
+        if cuts.feature.kind == "category" and given.kind == "number":
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
         builder.add(feature, cuts, own._replace(column=cuts.feature.match(own.column)))
 
     builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold)
     sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
-    n_at_once = min(len(columns) if cluster.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
+    n_at_once = min(len(columns) if comm.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
-    map_in_lanes(add, range(len(columns)), cluster, builder.useful(n_threads), n_at_once)
+    map_in_lanes(add, range(len(columns)), comm, builder.useful(n_threads), n_at_once)
     return builder.finish(n_threads)
 
 
@@ -302,12 +302,12 @@ def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) 
     """Fill in the bins of the rows that a mask selects, and return how many are in each."""
     readers, _owners = Binner([cuts]).bind([column])
     selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
-    scratch, tallies = (
+    scratch, counters = (
         (np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)),
-        np.zeros((cuts.n_bins, _TALLIES), np.int64),
+        np.zeros((cuts.n_bins, _COUNTERS), np.int64),
     )
-    _bin_column(readers, len(column), selected, *scratch, bins, tallies.reshape(-1))
-    return tallies.sum(axis=1)
+    _bin_column(readers, len(column), selected, *scratch, bins, counters.reshape(-1))
+    return counters.sum(axis=1)
 
 
 def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:
@@ -332,7 +332,7 @@ def _bin_column(
     keys: np.ndarray,
     scratch: np.ndarray,
     column: np.ndarray,
-    tallies: np.ndarray,
+    counters: np.ndarray,
 ) -> None:
     filled = 0
     for start in range(0, n_rows, BLOCK):
@@ -348,7 +348,7 @@ def _bin_column(
         for i in range(len(bins)):
             out[i] = bins[i]
         for i in range(len(bins)):
-            tallies[uint64(_TALLIES * bins[i] + (i & (_TALLIES - 1)))] += 1
+            counters[uint64(_COUNTERS * bins[i] + (i & (_COUNTERS - 1)))] += 1
         filled += len(bins)
 
 

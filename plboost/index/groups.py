@@ -10,7 +10,7 @@ import numpy as np
 from numba import uint64
 
 from plboost.runtime.jit import kernel
-from plboost.runtime.team import Team, run, task
+from plboost.runtime.thread_pool import ThreadPool, run, task
 
 _FEWEST_PAIRS = 8192  # in a part
 
@@ -22,12 +22,12 @@ class Groups(NamedTuple):
     values: np.ndarray
 
 
-def build_groups(team: Team, keys: np.ndarray, n_groups: int, values: np.ndarray | None = None) -> Groups:
+def build_groups(pool: ThreadPool, keys: np.ndarray, n_groups: int, values: np.ndarray | None = None) -> Groups:
     """`keys` are int32 from 0 to `n_groups - 1`. `values` are uint32, and by default the pairs' positions."""
-    n_parts = max(1, min(2 * team.size, len(keys) // max(_FEWEST_PAIRS, n_groups)))
+    n_parts = max(1, min(2 * pool.size, len(keys) // max(_FEWEST_PAIRS, n_groups)))
     groups = Groups(np.empty(n_groups + 1, np.int64), np.empty(len(keys), np.uint32))
     places = np.zeros((n_parts, n_groups + 16), np.int64)  # the padding keeps parts off each other's lines
-    _build(team.board, keys, np.empty(0, np.uint32) if values is None else values, places, groups)
+    _build(pool.task_queue, keys, np.empty(0, np.uint32) if values is None else values, places, groups)
     return groups
 
 
@@ -50,12 +50,14 @@ def _scatter(
 
 
 @kernel
-def _build(board: np.ndarray, keys: np.ndarray, values: np.ndarray, places: np.ndarray, groups: Groups) -> None:
-    run(board, len(places), _count(keys, places))
+def _build(
+    task_queue: np.ndarray, keys: np.ndarray, values: np.ndarray, places: np.ndarray, groups: Groups
+) -> None:
+    run(task_queue, len(places), _count(keys, places))
     place = 0
     for key in range(len(groups.starts) - 1):
         groups.starts[key] = place
         for part in range(len(places)):
             place, places[part, key] = place + places[part, key], place
     groups.starts[-1] = place
-    run(board, len(places), _scatter(keys, values, places, groups.values))
+    run(task_queue, len(places), _scatter(keys, values, places, groups.values))

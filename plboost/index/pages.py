@@ -21,9 +21,9 @@ from plboost.index.binning import BLOCK
 from plboost.index.groups import build_groups
 from plboost.runtime.intrinsics import is_narrow
 from plboost.runtime.jit import kernel
-from plboost.runtime.storage import Storage
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 from plboost.runtime.threads import parallel_map
+from plboost.storage.arrays import Storage
 
 DENSE = -1  # in place of a default bin
 GROUP = 32  # the most features in one group of the row-major copy: half a cache line of narrow bins
@@ -67,12 +67,12 @@ def make_page(
     page = Page(base, columns, storage.zeros((n_rows + 1,), np.int64), storage.zeros((n_entries,), np.uint32))
     firsts = np.linspace(base, base + n_rows, 2 + (n_entries + n_rows) // _BATCH).astype(np.uint32)
     bounds = np.array([column.rows.searchsorted(firsts) for _, column in sparse]).T.tolist()
-    with Team(n_threads) as team:
+    with ThreadPool(n_threads) as pool:
         for (first, end), (lows, highs) in zip(pairwise(firsts.tolist()), pairwise(bounds), strict=True):
             parts = [(*each, slice(low, high)) for each, low, high in zip(sparse, lows, highs, strict=True)]
             rows = np.concatenate([column.rows[part] for _, column, part in parts])
             entries = np.concatenate([column.bins[part] + np.uint32(offset) for offset, column, part in parts])
-            _append(page, first - base, *build_groups(team, (rows - first).view(np.int32), end - first, entries))
+            _append(page, first - base, *build_groups(pool, (rows - first).view(np.int32), end - first, entries))
     return page
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from plboost.api.frames import column
 from plboost.data.column import Place
 from plboost.data.encoding import Calendar, Encoding
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
+from plboost.ingest.frames import column
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 
@@ -43,7 +43,7 @@ def exported_inputs(
     if names := [each.feature.name for each in inputs if each.is_surprising]:
         warn(
             f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
-            "their thresholds, or their numbers stand for labels or missing values\n\n"
+            "their thresholds, or their numbers stand for categories or missing values\n\n"
             "Make the model's input with the returned expressions, which are exact."
         )
     return inputs, np.append(np.argsort(order), -1)[forest.nodes["feature"]]
@@ -67,12 +67,12 @@ def node_thresholds(forest: Forest, inputs: list[Exported], reads: np.ndarray) -
 
 
 def node_codes(forest: Forest) -> dict[int, np.ndarray]:
-    """For each split on labels, the codes that go left. Where none does, one that no row has."""
+    """For each split on categories, the codes that go left. Where none does, one that no row has."""
     codes = {}
     for node in np.flatnonzero(forest.is_set).tolist():
         number, cuts = forest.nodes["cut"][node], forest.cuts[forest.nodes["feature"][node]]
         bins = forest.set_bins[forest.set_starts[number] : forest.set_starts[number + 1]]
-        codes[node] = cuts.points[bins - 1] if len(bins) else np.array([len(cuts.feature.labels)])
+        codes[node] = cuts.points[bins - 1] if len(bins) else np.array([len(cuts.feature.categories)])
     return codes
 
 
@@ -94,7 +94,7 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
     if feature.is_left_out:  # it keeps its place among the inputs
         nulls = pl.lit(None, target)
         return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
-    if feature.kind == "label":
+    if feature.kind == "category":
         return Exported(feature, _codes(values, feature).cast(target), np.zeros(0), feature.takes_numbers)
     if feature.kind == "empty":
         return Exported(feature, values.is_null().cast(target) * pl.lit(None, target), np.zeros(len(points)))
@@ -119,7 +119,7 @@ def _computed(values: pl.Expr, plain: Feature, encoding: Encoding) -> pl.Expr:
     if isinstance(encoding, Calendar):
         instants = values.dt.epoch("ms").cast(pl.Datetime("ms", "UTC"))
         return getattr(instants.dt.convert_time_zone(encoding.zone or "UTC").dt, encoding.name)()
-    table = pl.Series([encoding.values.get(label) for label in plain.labels], dtype=pl.Float32)
+    table = pl.Series([encoding.values.get(category) for category in plain.categories], dtype=pl.Float32)
     return _codes(values, plain).replace_strict(range(len(table)), table, default=None, return_dtype=pl.Float32)
 
 
@@ -183,11 +183,11 @@ def _rounded_up(values: pl.Expr) -> pl.Expr:
 
 
 def _codes(values: pl.Expr, feature: Feature) -> pl.Expr:
-    """A label's code is its position among the sorted labels. One that was never seen is null."""
-    text, codes = values.cast(pl.String), {label: at for at, label in enumerate(feature.labels)}
+    """A category's code is its position among the sorted categories. One that was never seen is null."""
+    text, codes = values.cast(pl.String), {category: at for at, category in enumerate(feature.categories)}
     if feature.takes_codes:
         whole = text.cast(pl.Float64).fill_nan(None).floor()
-        known = {float(label): at for label, at in codes.items() if label != OTHER_CODES} or {-1.0: 0}
+        known = {float(category): at for category, at in codes.items() if category != OTHER_CODES} or {-1.0: 0}
         found = whole.replace_strict(known, default=codes[OTHER_CODES], return_dtype=pl.UInt32)
         return pl.when(whole.is_not_null()).then(found)
     if feature.takes_numbers:
@@ -202,11 +202,13 @@ def _looked_up(text: pl.Expr, codes: dict[str, int]) -> pl.Expr:
 
 
 def _spellings(codes: dict[str, int]) -> dict[str, int]:
-    """The other ways that Polars writes numeric labels, by the dtype that they come in."""
+    """The other ways that Polars writes numeric categories, by the dtype that they come in."""
     spellings = {"false": codes.get("0"), "true": codes.get("1"), "-0": codes.get("0")}
     numbers = pl.Series(list(codes), dtype=pl.String).cast(pl.Float64, strict=False)
     for floats in (numbers.cast(pl.Float32), numbers):
-        for (label, code), number, text in zip(codes.items(), floats, floats.cast(pl.String), strict=True):
-            if number is not None and number == (int(label) if label.lstrip("-").isdecimal() else float(label)):
+        for (category, code), number, text in zip(codes.items(), floats, floats.cast(pl.String), strict=True):
+            if number is not None and number == (
+                int(category) if category.lstrip("-").isdecimal() else float(category)
+            ):
                 spellings[text.removesuffix(".0")] = code
     return {text: code for text, code in spellings.items() if code is not None}

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.column import number_label
+from plboost.data.column import number_category
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError, OptionError, listing
-from plboost.model.container import require
 from plboost.model.editing import compacted
 from plboost.model.ensemble import Ensemble
 from plboost.model.file import validate
@@ -17,6 +16,7 @@ from plboost.model.forest import NODE, Forest
 from plboost.objectives.registry import OBJECTIVES
 from plboost.objectives.targets import FOR_CLASSES, TargetSchema
 from plboost.options import check_options, learning_options, with_defaults
+from plboost.storage.container import require
 
 _MOST_MEMBERS = 2**27  # of all sets together: a small file can describe more than memory holds
 
@@ -35,7 +35,7 @@ FOREIGN_NODE = np.dtype(
 @dataclass
 class Input:
     name: str
-    labels: list[Any] | None = None  # by code
+    categories: list[Any] | None = None  # by code
     codes: list[int] | None = None  # those known to occur, if it is categorical
     zero_is_missing: bool = False
 
@@ -55,8 +55,10 @@ def blank_tree(n_nodes: int) -> np.ndarray:
     return tree
 
 
-def named_inputs(stored: list[str], names: Sequence[str] | None, labels: Mapping[str, list[Any]]) -> list[Input]:
-    """With the caller's names and labels in place of the file's."""
+def named_inputs(
+    stored: list[str], names: Sequence[str] | None, categories: Mapping[str, list[Any]]
+) -> list[Input]:
+    """With the caller's names and categories in place of the file's."""
     require(stored and all(isinstance(name, str) for name in stored), "it has no features, or one without a name")
     if names is not None and not len(stored) == len(names) == len(set(names)):
         raise OptionError(
@@ -64,9 +66,9 @@ def named_inputs(stored: list[str], names: Sequence[str] | None, labels: Mapping
             f"Give one for each of {listing(stored)}, in that order."
         )
     names = stored if names is None else names
-    if absent := sorted(set(labels).difference(names)):
+    if absent := sorted(set(categories).difference(names)):
         raise OptionError(f"`labels` names {listing(absent)}, which is not among the features: {listing(names)}")
-    return [Input(name, labels.get(name)) for name in names]
+    return [Input(name, categories.get(name)) for name in names]
 
 
 def raw_only(objective: str, link: str) -> str:
@@ -126,8 +128,10 @@ def _forest(model: Foreign) -> Forest:
     for number, at in enumerate(sorted(range(len(model.inputs)), key=lambda at: model.inputs[at].name)):
         source, splits = model.inputs[at], by_feature[bounds[at] : bounds[at + 1]]
         nodes["feature"][splits] = number
-        is_number = source.labels is None and source.codes is None
-        cuts.append(_on_numbers(source, theirs, splits, nodes) if is_number else _on_labels(source, theirs, splits))
+        is_number = source.categories is None and source.codes is None
+        cuts.append(
+            _on_numbers(source, theirs, splits, nodes) if is_number else _on_categories(source, theirs, splits)
+        )
     order = _layout(theirs, is_split, starts[:-1])
     order = order[np.argsort(tree_of[order], kind="stable")]
     tree_starts = tree_of[order].searchsorted(np.arange(len(starts)))
@@ -155,23 +159,25 @@ def _on_numbers(source: Input, theirs: np.ndarray, splits: np.ndarray, nodes: np
     return Cuts(Feature((source.name,), "number", True, zero_is_missing=source.zero_is_missing), points)
 
 
-def _on_labels(source: Input, theirs: np.ndarray, splits: np.ndarray) -> Cuts:
+def _on_categories(source: Input, theirs: np.ndarray, splits: np.ndarray) -> Cuts:
     """Turn each split's codes into bins, and swap its children where missing values would go left."""
     sets = theirs["codes"][splits].tolist()
-    if source.labels is None:
+    if source.categories is None:
         require(all(codes is not None for codes in sets), f"{source.name!r} has splits of two kinds")
         codes = np.unique(np.concatenate([np.array(source.codes, np.int64), *sets]))
         require((codes >= 0).all(), "a category code is negative")
         texts, codes = [*map(str, codes.tolist()), OTHER_CODES], np.append(codes, -1)
     else:
-        texts = [label if isinstance(label, str) else number_label(label) for label in source.labels]
+        texts = [
+            category if isinstance(category, str) else number_category(category) for category in source.categories
+        ]
         codes = np.arange(len(texts))
         if (top := max((each.max(initial=-1) for each in sets if each is not None), default=-1)) >= len(texts):
             raise ModelFileError(
-                f"feature {source.name!r} has {len(texts)} labels, but a split names code {top}\n\n"
-                "Pass all of its labels, in the order of their codes, with `labels=`."
+                f"feature {source.name!r} has {len(texts)} categories, but a split names code {top}\n\n"
+                "Pass all of its categories, in the order of their codes, with `labels=`."
             )
-    require(len(sets) * len(codes) <= _MOST_MEMBERS, f"{source.name!r} has too many labels and splits")
+    require(len(sets) * len(codes) <= _MOST_MEMBERS, f"{source.name!r} has too many categories and splits")
     by_text = sorted(range(len(texts)), key=texts.__getitem__)
     codes = codes[by_text]
     for node in splits.tolist():
@@ -181,11 +187,11 @@ def _on_labels(source: Input, theirs: np.ndarray, splits: np.ndarray) -> Cuts:
             split["left"], split["right"] = split["right"], split["left"]
     feature = Feature(
         (source.name,),
-        "label",
+        "category",
         True,
-        labels=sorted(texts),
-        takes_numbers=not any(isinstance(label, str) for label in source.labels or ()),
-        takes_codes=source.labels is None,
+        categories=sorted(texts),
+        takes_numbers=not any(isinstance(category, str) for category in source.categories or ()),
+        takes_codes=source.categories is None,
     )
     return Cuts(feature, np.arange(len(texts)))
 

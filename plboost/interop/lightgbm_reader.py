@@ -11,7 +11,7 @@ import numpy as np
 from plboost.data.schema import NEARLY_ZERO
 from plboost.errors import ModelFileError, listing
 from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, raw_only, unchecked_version, unknown
-from plboost.model.container import require
+from plboost.storage.container import require
 
 Fields = dict[str, str]
 
@@ -42,8 +42,8 @@ _IS_SET, _DEFAULT_LEFT = 1, 2
 _NOTHING, _ZERO, _NAN = range(3)
 
 
-def read_lightgbm(data: bytes, features: Sequence[str] | None, labels: Mapping[str, list[Any]]) -> Foreign:
-    header, stored, parameters, categories = _parse(data)
+def read_lightgbm(data: bytes, features: Sequence[str] | None, categories: Mapping[str, list[Any]]) -> Foreign:
+    header, stored, parameters, lists = _parse(data)
     if any("num_cat" not in tree for tree in stored) and "version" not in header:
         raise ModelFileError(
             "the model is from LightGBM 2.0.4 or earlier, whose splits plboost cannot read\n\n"
@@ -56,14 +56,14 @@ def read_lightgbm(data: bytes, features: Sequence[str] | None, labels: Mapping[s
     require("tree_sizes" not in header or len(header["tree_sizes"].split()) == len(stored), "a tree is absent")
     names, ranges = header["feature_names"].split(" "), header["feature_infos"].split()
     require(len(names) == len(ranges) == int(header["max_feature_idx"]) + 1, "its lists of features disagree")
-    inputs = named_inputs(names, features, labels)
+    inputs = named_inputs(names, features, categories)
     declared = parameters.get("categorical_feature", "").split(",")
     for at, (source, seen) in enumerate(zip(inputs, ranges, strict=True)):
         if seen == "none":  # it was of no use in training
             source.codes = [] if str(at) in declared else None
         elif not seen.startswith("["):
             source.codes = [code for code in map(int, seen.split(":")) if code >= 0]
-    _assign_labels(inputs, ranges, categories)
+    _assign_categories(inputs, ranges, lists)
 
     trees, kinds = zip(*map(_tree, stored), strict=True)
     _mark_zeros(inputs, np.concatenate([tree["feature"] for tree in trees]), np.concatenate(kinds))
@@ -154,41 +154,41 @@ def _mark_zeros(inputs: list[Input], features: np.ndarray, missing: np.ndarray) 
         inputs[at].zero_is_missing = True
 
 
-def _assign_labels(inputs: list[Input], ranges: list[str], categories: list[list[Any]]) -> None:
-    """LightGBM stores the labels of pandas' categorical columns in order, but not which columns those were.
+def _assign_categories(inputs: list[Input], ranges: list[str], lists: list[list[Any]]) -> None:
+    """LightGBM stores the categories of pandas' categorical columns in order, but not which columns those were.
 
     They are usually the categorical features. But an ordered one is split as a number, and integers can be
-    declared categorical. Then the labels are assigned only if the values seen in training leave no choice.
+    declared categorical. Then the categories are assigned only if the values seen in training leave no choice.
     """
-    require(isinstance(categories, list) and all(isinstance(each, list) for each in categories), "a label is wrong")
+    require(isinstance(lists, list) and all(isinstance(each, list) for each in lists), "a category is wrong")
     for source in inputs:
-        if source.labels in categories:
-            categories.remove(source.labels)
-    free = [at for at, source in enumerate(inputs) if source.labels is None]
+        if source.categories in lists:
+            lists.remove(source.categories)
+    free = [at for at, source in enumerate(inputs) if source.categories is None]
 
-    def fits(at: int, labels: list[Any]) -> bool:
+    def fits(at: int, categories: list[Any]) -> bool:
         seen = [] if ranges[at] == "none" else map(float, ranges[at].strip("[]").split(":"))
-        return all(value.is_integer() and -1 <= value < len(labels) for value in seen)
+        return all(value.is_integer() and -1 <= value < len(categories) for value in seen)
 
     def earliest(places: list[int], lists: list[list[Any]]) -> list[int | None]:
         remaining = iter(places)
-        return [next((at for at in remaining if fits(at, labels)), None) for labels in lists]
+        return [next((at for at in remaining if fits(at, categories)), None) for categories in lists]
 
-    def is_plausible(at: int | None, labels: list[Any]) -> bool:
-        last = len(labels) - 1
+    def is_plausible(at: int | None, categories: list[Any]) -> bool:
+        last = len(categories) - 1
         return at is not None and (last in (inputs[at].codes or ()) or f"[0:{last}]" not in ranges)
 
-    chosen = earliest(places := [at for at in free if inputs[at].codes is not None], categories)
-    if not all(map(is_plausible, chosen, categories)):
-        chosen = earliest(places := free, categories)
-    if None in chosen or chosen != earliest(places[::-1], categories[::-1])[::-1]:
+    chosen = earliest(places := [at for at in free if inputs[at].codes is not None], lists)
+    if not all(map(is_plausible, chosen, lists)):
+        chosen = earliest(places := free, lists)
+    if None in chosen or chosen != earliest(places[::-1], lists[::-1])[::-1]:
         raise ModelFileError(
-            "the LightGBM model does not say which features these labels belong to: "
-            f"{'; '.join(listing(labels, 3) for labels in categories)}\n\n"
+            "the LightGBM model does not say which features these categories belong to: "
+            f"{'; '.join(listing(categories, 3) for categories in lists)}\n\n"
             "Pass each pandas categorical column's name and categories, with `labels=`."
         )
-    for at, labels in zip(chosen, categories, strict=True):
-        inputs[at or 0].labels = labels
+    for at, categories in zip(chosen, lists, strict=True):
+        inputs[at or 0].categories = categories
 
 
 def _version_caveats(header: Fields, objective: str) -> list[str]:

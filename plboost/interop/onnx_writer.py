@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
-from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 from plboost.objectives.regression import Quantile, Tweedie
 from plboost.objectives.survival import Survival
+from plboost.storage.container import write_atomically
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # the oldest with `TreeEnsemble`
 _AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # its modes
@@ -36,7 +36,9 @@ def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     described = {
         "objective": ensemble.objective.name,
         "columns": list(columns),
-        "labels": {each.feature.name: each.feature.labels for each in inputs if each.feature.kind == "label"},
+        "labels": {
+            each.feature.name: each.feature.categories for each in inputs if each.feature.kind == "category"
+        },
         "classes": ensemble.target.classes,
     }
     write_atomically(path, graph.to_bytes(len(columns), {"plboost": json.dumps(described)}))
@@ -81,9 +83,9 @@ def _add_predictions(graph: "_Graph", ensemble: Ensemble, raw: str) -> None:
             likeliest = graph.add("Cast", graph.add("Greater", raw, np.zeros(1)), to=graph.type_of(np.int64))
         else:
             proba, likeliest = graph.add("Softmax", raw, axis=1), graph.add("ArgMax", raw, axis=1)
-        labels = np.array(classes)
-        labels = np.array(list(map(str, classes)), object) if labels.dtype.kind in "UO" else labels
-        graph.output("value", graph.add("Gather", labels, likeliest), labels.dtype, 1)
+        categories = np.array(classes)
+        categories = np.array(list(map(str, classes)), object) if categories.dtype.kind in "UO" else categories
+        graph.output("value", graph.add("Gather", categories, likeliest), categories.dtype, 1)
         graph.output("proba", proba, np.float64, n_outputs)
         return
     value = graph.add("Exp", raw) if isinstance(objective, Tweedie | Survival) else raw

@@ -12,15 +12,15 @@ from plboost.errors import ModelFileError
 from plboost.interop import ubjson
 from plboost.interop.foreign import Foreign, Input, blank_tree, named_inputs, unchecked_version, unknown
 from plboost.interop.xgboost_objectives import base_margins, read_options
-from plboost.model.container import require
+from plboost.storage.container import require
 
 _MOST_UNNAMED = 2**17  # their number is all that the file says of them
 _LATEST_MAJOR = 3
-# The types of numeric labels. UBJSON has no wide unsigned integers, so it holds their bits as signed ones.
-_LABEL_TYPES = dict(enumerate(("f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=7))
+# The types of numeric categories. UBJSON has no wide unsigned integers, so it holds their bits as signed ones.
+_CATEGORY_TYPES = dict(enumerate(("f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=7))
 
 
-def read_xgboost(data: bytes, features: Sequence[str] | None, labels: Mapping[str, list[Any]]) -> Foreign:
+def read_xgboost(data: bytes, features: Sequence[str] | None, categories: Mapping[str, list[Any]]) -> Foreign:
     document = _parse(data)
     learner, version = document["learner"], list(map(int, document["version"]))
     sizes, booster, objective = (learner[key] for key in ("learner_model_param", "gradient_booster", "objective"))
@@ -36,12 +36,12 @@ def read_xgboost(data: bytes, features: Sequence[str] | None, labels: Mapping[st
     model = booster.get("gbtree", booster)["model"]
     n_trees = _n_best_trees(model, learner.get("attributes", {}), n_outputs, caveats)
     trees = _rounds(model, booster.get("weight_drop", model.get("weight_drop", ())), n_outputs, n_trees)
-    inputs, nodes = _inputs(learner, features, labels), np.concatenate(trees)
+    inputs, nodes = _inputs(learner, features, categories), np.concatenate(trees)
     for source, stored in zip(inputs, model.get("cats", {}).get("enc", ()), strict=False):
-        if source.labels is None and len(stored["values"]):
-            source.labels = _labels(source.name, stored)
-            if version < [3, 4] and not all(str(each).isascii() for each in source.labels):
-                caveats.append(_damaged_labels(source.name, "may have been"))
+        if source.categories is None and len(stored["values"]):
+            source.categories = _categories(source.name, stored)
+            if version < [3, 4] and not all(str(each).isascii() for each in source.categories):
+                caveats.append(_damaged_categories(source.name, "may have been"))
     is_set = np.array([codes is not None for codes in nodes["codes"]]) & (nodes["left"] >= 0)
     # Methods that cannot split on categories take their codes for numbers.
     for at in np.setdiff1d(nodes["feature"][nodes["left"] >= 0], nodes["feature"][is_set]):
@@ -55,13 +55,13 @@ def read_xgboost(data: bytes, features: Sequence[str] | None, labels: Mapping[st
     return Foreign(inputs, trees, base_scores.copy(), options, caveats)
 
 
-def _inputs(learner: Any, features: Sequence[str] | None, labels: Mapping[str, list[Any]]) -> list[Input]:
+def _inputs(learner: Any, features: Sequence[str] | None, categories: Mapping[str, list[Any]]) -> list[Input]:
     n_features = int(learner["learner_model_param"]["num_feature"])
     if not (names := learner.get("feature_names")):
         require(n_features <= _MOST_UNNAMED, f"it has {n_features:,} unnamed features")
         names = [f"f{at}" for at in range(n_features)]
     require(len(names) == n_features, "the features' names disagree with their number")
-    inputs = named_inputs(names, features, labels)
+    inputs = named_inputs(names, features, categories)
     for source, kind in zip(inputs, learner.get("feature_types", ()), strict=False):
         source.codes = [] if kind == "c" else None
     return inputs
@@ -176,22 +176,24 @@ def _greatest_below(conditions: np.ndarray) -> np.ndarray:
     return np.where(conditions > -np.inf, greatest, np.nan)
 
 
-def _labels(name: str, stored: Any) -> list[Any]:
+def _categories(name: str, stored: Any) -> list[Any]:
     values = np.asarray(stored["values"])
     if "offsets" not in stored:
-        if stored["type"] not in _LABEL_TYPES:
-            raise unknown(f"XGBoost's type {stored['type']!r} of the labels of {name!r}")
-        return values.astype(_LABEL_TYPES[stored["type"]]).tolist()
+        if stored["type"] not in _CATEGORY_TYPES:
+            raise unknown(f"XGBoost's type {stored['type']!r} of the categories of {name!r}")
+        return values.astype(_CATEGORY_TYPES[stored["type"]]).tolist()
     text, offsets = values.astype(np.uint8).tobytes(), list(map(int, stored["offsets"]))
-    require(offsets == sorted(offsets) and (offsets[0], offsets[-1]) == (0, len(text)), "a label is out of range")
+    require(
+        offsets == sorted(offsets) and (offsets[0], offsets[-1]) == (0, len(text)), "a category is out of range"
+    )
     try:
         return [text[start:stop].decode() for start, stop in pairwise(offsets)]
     except UnicodeDecodeError:
-        raise ModelFileError(_damaged_labels(name, "were")) from None
+        raise ModelFileError(_damaged_categories(name, "were")) from None
 
 
-def _damaged_labels(name: str, were: str) -> str:
+def _damaged_categories(name: str, were: str) -> str:
     return (
-        f"the labels of {name!r} {were} cut in the wrong places, as XGBoost before 3.4 does to pandas' "
+        f"the categories of {name!r} {were} cut in the wrong places, as XGBoost before 3.4 does to pandas' "
         "non-ASCII categories\n\nPass them in the order of their codes, with `labels=`."
     )

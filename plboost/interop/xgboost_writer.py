@@ -13,10 +13,10 @@ from plboost.errors import DataError, listing, warn
 from plboost.interop import ubjson
 from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
 from plboost.interop.xgboost_objectives import written_objective
-from plboost.model.container import write_atomically
 from plboost.model.ensemble import Ensemble
+from plboost.storage.container import write_atomically
 
-_VERSION = [3, 1, 0]  # the first to store labels; earlier ones ignore them
+_VERSION = [3, 1, 0]  # the first to store categories; earlier ones ignore them
 _FORBIDDEN = str.maketrans("[]<", "()_")  # in the names of XGBoost's features
 _NO_PARENT = 2**31 - 1
 _LARGEST = np.finfo(np.float32).max
@@ -73,12 +73,12 @@ def _document(ensemble: Ensemble, features: list[Feature], names: list[str], tre
         "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
         "tree_info": [tree % n_outputs for tree in range(len(trees))],
         "trees": trees,
-        "cats": _stored_labels(features),
+        "cats": _stored_categories(features),
     }
     learner = {
         "attributes": {},
         "feature_names": names,
-        "feature_types": ["c" if feature.kind == "label" else "float" for feature in features],
+        "feature_types": ["c" if feature.kind == "category" else "float" for feature in features],
         "gradient_booster": {"name": "gbtree", "model": model},
         "learner_model_param": {
             "base_score": base_score,
@@ -92,22 +92,22 @@ def _document(ensemble: Ensemble, features: list[Feature], names: list[str], tre
     return {"learner": learner, "version": _VERSION}
 
 
-def _stored_labels(features: list[Feature]) -> dict[str, Any]:
+def _stored_categories(features: list[Feature]) -> dict[str, Any]:
     """With these, XGBoost recodes a frame's categorical columns itself."""
-    labels = [[label.encode() for label in feature.labels] for feature in features]
-    if not any(labels):
+    categories = [[category.encode() for category in feature.categories] for feature in features]
+    if not any(categories):
         return {"enc": [], "feature_segments": np.zeros(0, np.int32), "sorted_idx": np.zeros(0, np.int32)}
     # It searches them in the order of their signed bytes.
-    signed = [[np.frombuffer(label, np.int8).tolist() for label in own] for own in labels]
+    signed = [[np.frombuffer(category, np.int8).tolist() for category in own] for own in categories]
     return {
         "enc": [
             {
                 "offsets": np.cumsum([0, *map(len, own)] if own else [], dtype=np.int32),
                 "values": np.frombuffer(b"".join(own), np.int8),
             }
-            for own in labels
+            for own in categories
         ],
-        "feature_segments": np.cumsum([0, *map(len, labels)], dtype=np.int32),
+        "feature_segments": np.cumsum([0, *map(len, categories)], dtype=np.int32),
         "sorted_idx": np.array([at for own in signed for at in sorted(range(len(own)), key=own.__getitem__)], "i4"),
     }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from plboost.collective.communicator import ALONE
 from plboost.errors import OptionError, listing
 from plboost.metrics import ordering, pointwise
 from plboost.metrics.pointwise import RowLoss
@@ -17,7 +18,6 @@ from plboost.metrics.relative import RelativeLoss
 from plboost.objectives.custom import Custom, as_given
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
-from plboost.runtime.cluster import ALONE
 
 Compute = Callable[[Any, Targets, np.ndarray], float]  # of an objective, targets and raw scores
 
@@ -34,17 +34,15 @@ def _in_one_place(compute: Compute) -> Compute:
     """For a metric that must see all targets and scores at once: the first machine is sent the others'."""
 
     def collected(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-        cluster = targets.cluster
-        if cluster.size == 1:
+        comm = targets.comm
+        if comm.size == 1:
             return compute(objective, targets, raw)
-        parts = cluster.exchange([(targets.arrays(), raw), *[({}, raw[:, :0])] * (cluster.size - 1)])
+        parts = comm.alltoall([(targets.arrays(), raw), *[({}, raw[:, :0])] * (comm.size - 1)])
         value = math.nan
-        if cluster.rank == 0:
+        if comm.rank == 0:
             arrays = {name: np.hstack([own[name] for own, _ in parts]) for name in targets.arrays()}
-            value = compute(
-                objective, replace(targets, cluster=ALONE, **arrays), np.hstack([own for _, own in parts])
-            )
-        return cluster.gather(value)[0]
+            value = compute(objective, replace(targets, comm=ALONE, **arrays), np.hstack([own for _, own in parts]))
+        return comm.allgather(value)[0]
 
     return collected
 

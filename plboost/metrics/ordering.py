@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
+from plboost.numerics.maths import exact_mean, exact_sum, log
+from plboost.numerics.order import Ordered
 from plboost.objectives.objective import Objective
 from plboost.objectives.ranking import discounts_of, gains_of
 from plboost.objectives.survival import Aft, RiskSets, events_of
 from plboost.objectives.targets import Targets
-from plboost.runtime.cluster import Cluster
 from plboost.runtime.jit import kernel
-from plboost.runtime.maths import exact_mean, exact_sum, log
-from plboost.runtime.order import Ordered
 
 _SAMPLED = 64  # one score in so many decides how the machines share them out
 
@@ -34,19 +34,19 @@ class _Curve:
     On a cluster, each machine takes one stretch of the curve and is sent the scores that lie in it.
     """
 
-    def __init__(self, scores: np.ndarray, counts: np.ndarray, is_positive: np.ndarray, cluster: Cluster) -> None:
+    def __init__(self, scores: np.ndarray, counts: np.ndarray, is_positive: np.ndarray, comm: Communicator) -> None:
         keys = -scores
-        if cluster.size > 1:
-            sample = Ordered(keys[::_SAMPLED].copy(), None, cluster)
-            borders = sample.at(np.arange(1, cluster.size) / cluster.size * sample.total)
-            keys, counts, is_positive = cluster.route(borders.searchsorted(keys), keys, counts, is_positive)
+        if comm.size > 1:
+            sample = Ordered(keys[::_SAMPLED].copy(), None, comm)
+            borders = sample.at(np.arange(1, comm.size) / comm.size * sample.total)
+            keys, counts, is_positive = comm.route(borders.searchsorted(keys), keys, counts, is_positive)
         order = np.argsort(keys)
         starts = _run_starts(keys[order])
         self.positives = np.add.reduceat((counts * is_positive)[order], starts)
         self.negatives = np.add.reduceat(counts[order], starts) - self.positives
-        stretches = np.array(cluster.gather((self.positives.sum(), self.negatives.sum())))
+        stretches = np.array(comm.allgather((self.positives.sum(), self.negatives.sum())))
         self.all_positives, self.all_negatives = stretches.sum(axis=0)
-        self.positives_before, self.negatives_before = stretches[: cluster.rank].sum(axis=0)
+        self.positives_before, self.negatives_before = stretches[: comm.rank].sum(axis=0)
 
 
 def _over_classes(
@@ -55,7 +55,7 @@ def _over_classes(
     """With several classes it is each against the rest, weighted by its share."""
     counts, total = _counts(targets), 0.0
     for position, scores in [(1, raw[0])] if len(raw) == 1 else enumerate(objective.mean(raw)):
-        curve = _Curve(scores, counts, targets.values[0] == position, targets.cluster)
+        curve = _Curve(scores, counts, targets.values[0] == position, targets.comm)
         if len(raw) == 1:
             return area(curve) if curve.all_positives else math.nan
         if curve.all_positives:
@@ -67,7 +67,7 @@ def auc(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
     def area(curve: _Curve) -> float:
         pairs = float(curve.all_positives) * float(curve.all_negatives)
         above = curve.positives_before + np.cumsum(curve.positives) - curve.positives / 2
-        return exact_sum(curve.negatives * above, targets.cluster) / pairs if pairs else math.nan
+        return exact_sum(curve.negatives * above, targets.comm) / pairs if pairs else math.nan
 
     return _over_classes(area, objective, targets, raw)
 
@@ -76,7 +76,7 @@ def average_precision(objective: Objective, targets: Targets, raw: np.ndarray) -
     def area(curve: _Curve) -> float:
         found = curve.positives_before + np.cumsum(curve.positives)
         precisions = found / (found + curve.negatives_before + np.cumsum(curve.negatives))
-        return exact_sum(curve.positives * precisions, targets.cluster) / float(curve.all_positives)
+        return exact_sum(curve.positives * precisions, targets.comm) / float(curve.all_positives)
 
     return _over_classes(area, objective, targets, raw)
 
@@ -91,7 +91,7 @@ class _Ranking:
         self.sizes = np.diff(self.starts, append=len(targets))
         self.query = np.repeat(np.arange(len(self.starts)), self.sizes)
         self.rank = np.arange(len(targets)) - self.starts[self.query]
-        self.relevance, self._cluster = targets.values[0, self.order], targets.cluster
+        self.relevance, self._comm = targets.values[0, self.order], targets.comm
         self._weights = (
             None if targets.weights is None else np.add.reduceat(_counts(targets)[self.order], self.starts)
         )
@@ -100,9 +100,9 @@ class _Ranking:
         """Over the queries that have a relevant row, each with the mean weight of its rows."""
         counted = possible > 0
         weights = None if self._weights is None else (self._weights / self.sizes)[counted]
-        if not self._cluster.any(counted.any()):
+        if not self._comm.global_any(counted.any()):
             return math.nan
-        return exact_mean(achieved[counted] / possible[counted], weights, self._cluster)
+        return exact_mean(achieved[counted] / possible[counted], weights, self._comm)
 
 
 def ndcg(objective: Objective, targets: Targets, raw: np.ndarray, k: float = math.inf) -> float:

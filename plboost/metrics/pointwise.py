@@ -8,12 +8,12 @@ from enum import IntEnum, auto
 
 import numpy as np
 
+from plboost.numerics.maths import exp, log
 from plboost.objectives.classification import Classification
 from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Huber, Quantile, Tweedie
 from plboost.objectives.survival import Aft
 from plboost.objectives.targets import Targets
-from plboost.runtime.maths import exp, log
 
 
 class RowLoss(IntEnum):
@@ -37,7 +37,7 @@ def finish(means: list[float], loss: RowLoss | None) -> float:
 
 
 def _mean(losses: np.ndarray, targets: Targets, loss: RowLoss | None = None) -> float:
-    return finish([targets.mean(row) for row in losses], loss)
+    return finish([targets.global_mean(row) for row in losses], loss)
 
 
 def rmse(objective: Objective, targets: Targets, raw: np.ndarray) -> float:

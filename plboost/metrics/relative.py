@@ -47,7 +47,7 @@ class RelativeLoss:
         if not isinstance(objective, Custom):
             return self._losses(objective, targets, constant)
         pairs = zip(*objective.call(targets, constant), strict=True)
-        return np.array([targets.mean(g * g) / (2 * targets.mean(h) or 1.0) for g, h in pairs])
+        return np.array([targets.global_mean(g * g) / (2 * targets.global_mean(h) or 1.0) for g, h in pairs])
 
 
 def _integrals(objective: Custom, targets: Targets, start: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -57,4 +57,4 @@ def _integrals(objective: Custom, targets: Targets, start: np.ndarray, end: np.n
         for point, weight in zip(_POINTS, _WEIGHTS, strict=True):
             for share in (point, 1 - point):
                 mean_gradients += weight * objective.call(targets, start + share * way)[0]
-        return np.array([targets.mean(each) for each in mean_gradients * way])
+        return np.array([targets.global_mean(each) for each in mean_gradients * way])

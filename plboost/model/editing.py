@@ -74,7 +74,7 @@ def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
 
 
 def _left_out(cuts: Cuts) -> Cuts:
-    return replace(cuts, feature=replace(cuts.feature, has_missing=True, labels=[]))
+    return replace(cuts, feature=replace(cuts.feature, has_missing=True, categories=[]))
 
 
 def _find(cuts: Cuts, others: list[Cuts]) -> int | None:
@@ -103,16 +103,19 @@ def _united(a: Cuts, b: Cuts) -> Cuts:
         return b if a.feature.is_left_out else a
     has_missing = a.feature.has_missing or b.feature.has_missing
     a = replace(a, feature=replace(a.feature, is_id=True)) if b.feature.is_id else a
-    if a.feature.kind == b.feature.kind == "label" and a.feature.labels != b.feature.labels:
-        labels, used = sorted({*a.feature.labels, *b.feature.labels}), {*a.label_bins, *b.label_bins}
-        points = np.flatnonzero([label in used for label in labels])
-        return Cuts(replace(a.feature, has_missing=has_missing, labels=labels), points)
-    if not len(a.points) and a.feature.kind != "label" and b.feature.kind != "empty":
+    if a.feature.kind == b.feature.kind == "category" and a.feature.categories != b.feature.categories:
+        categories, used = (
+            sorted({*a.feature.categories, *b.feature.categories}),
+            {*a.category_bins, *b.category_bins},
+        )
+        points = np.flatnonzero([category in used for category in categories])
+        return Cuts(replace(a.feature, has_missing=has_missing, categories=categories), points)
+    if not len(a.points) and a.feature.kind != "category" and b.feature.kind != "empty":
         a, b = b, a
     return Cuts(replace(a.feature, has_missing=has_missing), np.union1d(a.points, b.points.astype(a.points.dtype)))
 
 
 def _bin_map(old: Cuts, new: Cuts) -> np.ndarray:
-    if old.feature.kind == "label":
-        return np.array([0, *(new.label_bins[label] for label in old.label_bins)])
+    if old.feature.kind == "category":
+        return np.array([0, *(new.category_bins[category] for category in old.category_bins)])
     return np.concatenate([[0], new.points.searchsorted(old.points) + 1])

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plboost.data.column import Column, Place, empty_column
-from plboost.data.examples import Examples
+from plboost.data.raw import RawData
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError
 from plboost.metrics import find_metrics
-from plboost.model.evaluation import ClassScores
 from plboost.model.forest import Forest
-from plboost.model.scorer import Scorer
+from plboost.model.predict.class_scores import ClassScores
+from plboost.model.predict.scorer import Scorer
 from plboost.objectives.classification import Multiclass
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import make_objective
@@ -88,22 +88,22 @@ class Ensemble:
                 feature.require_familiar(column)
         return matched
 
-    def scores_of(self, examples: Examples, targets: Targets, given: Mapping[int, Column] = {}) -> np.ndarray:
-        """The raw scores of the examples' rows, whose targets these are. `given` replace some features' values."""
-        offsets = None if targets.offsets is None else examples.spread(targets.offsets)
-        columns = [given.get(at, column) for at, column in enumerate(self.match(examples.features))]
+    def scores_of(self, data: RawData, targets: Targets, given: Mapping[int, Column] = {}) -> np.ndarray:
+        """The raw scores of the data's rows, whose targets these are. `given` replace some features' values."""
+        offsets = None if targets.offsets is None else data.spread(targets.offsets)
+        columns = [given.get(at, column) for at, column in enumerate(self.match(data.features))]
         scores = self.scorer.scores(columns, offsets)
-        return scores if examples.rows is None else np.compress(examples.rows, scores, axis=1)
+        return scores if data.rows is None else np.compress(data.rows, scores, axis=1)
 
-    def evaluate(self, examples: Examples, metric: Any) -> dict[str, float]:
+    def evaluate(self, data: RawData, metric: Any) -> dict[str, float]:
         metrics = find_metrics(metric or self.options.get("metric"), self.objective)
-        examples = examples.weighted()
-        if not len(examples):
+        data = data.weighted()
+        if not len(data):
             raise DataError("there are no rows to evaluate\n\nPass at least one whose weight is not 0.")
-        targets = self.target.encode(examples)
-        self.objective.check(targets, [column.name for column in examples.targets])
+        targets = self.target.encode(data)
+        self.objective.check(targets, [column.name for column in data.targets])
         if isinstance(self.objective, Multiclass):
-            scores = ClassScores(self.scorer, self.match(examples.features), examples.rows)
+            scores = ClassScores(self.scorer, self.match(data.features), data.rows)
             return {metric.name: scores.compute(metric, self.objective, targets) for metric in metrics}
-        raw = self.scores_of(examples, targets)
+        raw = self.scores_of(data, targets)
         return {metric.name: metric.compute(self.objective, targets, raw) for metric in metrics}

@@ -10,17 +10,17 @@ import numpy as np
 
 from plboost.data.column import DAY, TIME_KINDS
 from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
-from plboost.data.examples import OFFSETS
 from plboost.data.limits import check_nodes
+from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.errors import ModelFileError
-from plboost.model.container import FAULTS, pack, require, unpack
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.classification import Classification
 from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
 from plboost.options import check_options, learning_options, with_pairs, without_pairs
+from plboost.storage.container import FAULTS, pack, require, unpack
 
 MAGIC = b"plboostM"
 VERSION = 1
@@ -110,18 +110,22 @@ def _fields(feature: Feature) -> dict[str, Any]:
 def _statistics(forest: Forest) -> Iterator[bytes]:
     for cuts, origin in zip(forest.cuts, forest.origins, strict=False):
         if isinstance(encoding := cuts.feature.encoding, Statistic):
-            labels = forest.plain[origin].feature.labels
-            yield np.array([encoding.values.get(label, np.nan) for label in labels], "<f4").tobytes()
+            categories = forest.plain[origin].feature.categories
+            yield np.array([encoding.values.get(category, np.nan) for category in categories], "<f4").tobytes()
 
 
 def _read_encoded(fields: dict[str, Any], origin: Feature, statistics: io.BytesIO) -> Feature:
     described = fields.pop("encoding")
     if "statistic" in described:
-        values = np.frombuffer(statistics.read(4 * len(origin.labels)), "<f4").tolist()
+        values = np.frombuffer(statistics.read(4 * len(origin.categories)), "<f4").tolist()
         require(not any(abs(value) > _LARGEST_ENCODED for value in values), "a statistic is out of range")
-        known = {label: value for label, value in zip(origin.labels, values, strict=True) if value == value}
+        known = {
+            category: value for category, value in zip(origin.categories, values, strict=True) if value == value
+        }
         encoding: Encoding = Statistic(described["statistic"], known)
-        require(origin.labels and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed")
+        require(
+            origin.categories and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed"
+        )
     else:
         encoding = Calendar(described["part"], described["zone"])
         is_known = encoding.name in PARTS and isinstance(encoding.zone, str | None)
@@ -174,25 +178,28 @@ def _check_cuts(cuts: Cuts) -> None:
     require(isinstance(feature.zone, str | None), "a time zone is not text")
     flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
     require(_is_list_of(flags, bool), "a flag is not true or false")
-    require(feature.kind in ("number", "label", "empty", *TIME_KINDS), "a feature's kind is unknown")
+    require(feature.kind in ("number", "category", "empty", *TIME_KINDS), "a feature's kind is unknown")
     require(type(feature.tick) is int and 0 < feature.tick <= DAY, "a time unit is out of range")
-    require(_is_list_of(feature.labels, str) and _ascends(points), "a feature's cuts are out of order")
-    "".join([*feature.place, *feature.labels]).encode()  # JSON can spell half of a character
-    require(all(a < b for a, b in pairwise(feature.labels)), "a feature's labels are out of order")
-    require(feature.kind == "label" or not feature.takes_numbers, "a feature without labels has numbers as labels")
+    require(_is_list_of(feature.categories, str) and _ascends(points), "a feature's cuts are out of order")
+    "".join([*feature.place, *feature.categories]).encode()  # JSON can spell half of a character
+    require(all(a < b for a, b in pairwise(feature.categories)), "a feature's categories are out of order")
     require(
-        not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.labels), "a code is absent"
+        feature.kind == "category" or not feature.takes_numbers,
+        "a feature without categories has numbers as labels",
+    )
+    require(
+        not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.categories), "a code is absent"
     )
     require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
-    require(feature.kind == "label" or not feature.labels, "a feature of another kind has labels")
+    require(feature.kind == "category" or not feature.categories, "a feature of another kind has labels")
     is_plain = feature.encoding is None
     require(
         is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),
         "an encoding's cut is out of range",
     )
-    if feature.kind == "label":
-        is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.labels))).all()
-        require(is_in_range, "a label is out of range")
+    if feature.kind == "category":
+        is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.categories))).all()
+        require(is_in_range, "a category is out of range")
 
 
 def _check_forest(forest: Forest) -> None:

@@ -15,8 +15,8 @@ NODE = np.dtype(
         ("cover", "<f8"),  # the sum of its training rows' Hessians
         ("feature", "<i4"),  # -1 at a leaf
         ("left", "<i4"),  # counted from the tree's root, and after the node itself; the right child follows
-        ("cut", "<i4"),  # numbers: bins 1 to `cut` go left; labels: the number of the set that goes left
-        ("missing_left", "u1"),  # never for labels
+        ("cut", "<i4"),  # numbers: bins 1 to `cut` go left; categories: the number of the set that goes left
+        ("missing_left", "u1"),  # never for categories
     ]
 )
 
@@ -50,14 +50,14 @@ class Forest:
         return np.append(np.cumsum([cuts.feature.encoding is None for cuts in self.cuts]) - 1, -1)
 
     @cached_property
-    def are_labels(self) -> np.ndarray:
+    def are_categorical(self) -> np.ndarray:
         """For each feature. Then False, for leaves."""
-        return np.array([cuts.feature.kind == "label" for cuts in self.cuts] + [False])
+        return np.array([cuts.feature.kind == "category" for cuts in self.cuts] + [False])
 
     @cached_property
     def is_set(self) -> np.ndarray:
-        """Which nodes split on labels. Their sets are numbered in this order."""
-        return self.are_labels[self.nodes["feature"]]
+        """Which nodes split on categories. Their sets are numbered in this order."""
+        return self.are_categorical[self.nodes["feature"]]
 
     @cached_property
     def left(self) -> np.ndarray:

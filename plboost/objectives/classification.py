@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from plboost.numerics.maths import exp, log
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.maths import exp, log
 
 _LEAST_SHARE = 1e-15  # of a class that the training rows lack
 
@@ -21,7 +21,7 @@ class Classification(Objective):
         sizes = np.zeros(max(2, self.n_outputs), np.int64)
         weights = targets.integer_weights()
         np.add.at(sizes, targets.values[0].astype(np.uint16), 1 if weights is None else weights)
-        sizes = targets.cluster.sum(sizes)
+        sizes = targets.comm.allreduce(sizes)
         share = int(sizes.max()) / int(sizes.sum())
         return share * (1 - share) * min(2, self.n_outputs)
 
@@ -45,7 +45,7 @@ class Binary(Classification):
         odds = _log_share(targets, 1) - _log_share(targets, 0)
         if targets.offsets is None:
             return odds
-        return self._solve(targets, output, odds - targets.mean(targets.offsets))
+        return self._solve(targets, output, odds - targets.global_mean(targets.offsets))
 
 
 class Multiclass(Classification):
@@ -69,4 +69,4 @@ class Multiclass(Classification):
 
 
 def _log_share(targets: Targets, position: int) -> float:
-    return float(log(max(targets.mean(targets.values[0] == position), _LEAST_SHARE)))
+    return float(log(max(targets.global_mean(targets.values[0] == position), _LEAST_SHARE)))

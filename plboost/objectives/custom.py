@@ -9,7 +9,7 @@ from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective, constant_scores, solve_constant
 from plboost.objectives.regression import secant_hessians
 from plboost.objectives.targets import Targets
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 _FAR = 64
 
@@ -21,7 +21,7 @@ class Custom(Objective):
     roles, takes_several_targets = ("offset", "exposure"), True
     has_log_link = True  # or it may have: see `largest_leaf`
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         return self._derivatives(targets)
 
     def accepts(self, targets: Targets) -> bool:
@@ -29,8 +29,8 @@ class Custom(Objective):
         try:
             self.call(targets, constant_scores(np.zeros(self.n_outputs), targets))
         except Exception:
-            return not targets.cluster.any(True)
-        return not targets.cluster.any(False)
+            return not targets.comm.global_any(True)
+        return not targets.comm.global_any(False)
 
     def _derivatives(self, targets: Targets) -> Derivatives:
         """A loss of the error is treated like Huber's: its Hessian gets a floor, or is replaced if of no use."""
@@ -40,7 +40,7 @@ class Custom(Objective):
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradients, hessians = self.call(targets, raw)
             faults = ~np.isfinite(gradients) | ~np.isfinite(hessians), hessians < 0
-            n_not_finite, n_negative = targets.cluster.sum(np.array([np.count_nonzero(each) for each in faults]))
+            n_not_finite, n_negative = targets.comm.allreduce(np.array([np.count_nonzero(each) for each in faults]))
             if n_not_finite:
                 raise OptionError(
                     f"the `objective` function returned {n_not_finite} gradients or Hessians that are not finite"
@@ -62,14 +62,14 @@ class Custom(Objective):
 
     def mean_hessian(self, targets: Targets) -> float:
         hessians = self._derivatives(targets)(constant_scores(self.base_scores(targets), targets))[1]
-        return min(map(targets.mean, hessians))
+        return min(map(targets.global_mean, hessians))
 
     def largest_leaf(self, targets: Targets) -> float:
         """The raw score may be in any unit, so the bound grows with a typical row's first step."""
         if self._is_least_at_target(targets):
             return math.inf
         gradients, hessians = self.call(targets, constant_scores(self.base_scores(targets), targets))
-        size, curvature = (sum(map(targets.mean, np.abs(each))) for each in (gradients, hessians))
+        size, curvature = (sum(map(targets.global_mean, np.abs(each))) for each in (gradients, hessians))
         return super().largest_leaf(targets) * max(1.0, size / curvature) if curvature > 0 else math.inf
 
     def _is_far_from_secant(self, targets: Targets) -> bool:
@@ -78,14 +78,14 @@ class Custom(Objective):
         gradients, hessians = self.call(targets, raw)
         gradients, expected = np.abs(gradients), hessians * np.abs(raw - targets.values)
         is_far = (gradients > _FAR * expected) | (expected > _FAR * gradients)
-        return max(map(targets.mean, is_far)) > 0.5
+        return max(map(targets.global_mean, is_far)) > 0.5
 
     def _is_least_at_target(self, targets: Targets) -> bool:
         """Whether the raw score estimates the target itself: the gradient changes its sign there, in all rows."""
-        nudge = max(targets.cluster.gather(np.abs(targets.values).max(initial=1e-300))) * 2.0**-20
+        nudge = max(targets.comm.allgather(np.abs(targets.values).max(initial=1e-300))) * 2.0**-20
         with np.errstate(all="ignore"):
             below, above = (self.call(targets, targets.values + side)[0] for side in (-nudge, nudge))
-        return not targets.cluster.any(not ((below < 0) & (above > 0)).all())
+        return not targets.comm.global_any(not ((below < 0) & (above > 0)).all())
 
     def _base_score(self, targets: Targets, output: int) -> float:
         def derivatives(raw: np.ndarray) -> list[np.ndarray]:

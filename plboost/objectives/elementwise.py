@@ -4,8 +4,8 @@ import enum
 
 import numpy as np
 
+from plboost.numerics.maths import scalar_exp, scaled_exp
 from plboost.runtime.jit import helper, kernel
-from plboost.runtime.maths import scalar_exp, scaled_exp
 
 _LEAST_HESSIAN = 1e-16
 

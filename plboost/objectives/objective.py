@@ -9,7 +9,7 @@ import numpy as np
 from plboost.errors import DataError
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 # From scores to unweighted gradients and Hessians.
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -82,7 +82,7 @@ class Objective:
         """Where the Hessian vanishes, Newton's step does not, and would throw its rows far past their targets."""
         return max(3.0, 10 * self._options["learning_rate"]) if self.has_log_link else math.inf
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives | None:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives | None:
         """The derivatives for these rows, if backends cannot compute them."""
         return None
 
@@ -103,12 +103,14 @@ class Objective:
         """`mean_hessian`, of a loss that backends compute."""
         scores = constant_scores(self.base_scores(targets), targets)
         return min(
-            targets.mean(derivatives_of(self.loss, self.parameters(output), targets.of_output(output), raw)[1])
+            targets.global_mean(
+                derivatives_of(self.loss, self.parameters(output), targets.of_output(output), raw)[1]
+            )
             for output, raw in enumerate(scores)
         )
 
     def _refuse(self, targets: Targets, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
-        for name, count in zip(names, targets.cluster.sum(np.count_nonzero(is_bad, axis=1)), strict=True):
+        for name, count in zip(names, targets.comm.allreduce(np.count_nonzero(is_bad, axis=1)), strict=True):
             if count:
                 raise DataError(
                     f"target {name!r} has {count} {what}, which objective {self.name!r} cannot take\n\n{fix}"
@@ -132,7 +134,7 @@ def solve_constant(derivatives: Callable[[np.ndarray], Any], targets: Targets, s
     for _ in range(_MOST_STEPS):
         with np.errstate(all="ignore"):
             gradients, hessians = derivatives(offsets + score)
-            grad, hess, size = map(targets.mean, (gradients, hessians, np.abs(gradients)))
+            grad, hess, size = map(targets.global_mean, (gradients, hessians, np.abs(gradients)))
         first, is_quick = first or size, abs(grad) < least / 4
         if abs(grad) < least:
             best, least = score, abs(grad)

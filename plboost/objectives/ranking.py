@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.index.groups import Groups, build_groups
+from plboost.numerics.maths import exp, log, scalar_exp, scalar_log
+from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective
 from plboost.objectives.targets import Targets
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.maths import exp, log, scalar_exp, scalar_log
-from plboost.runtime.sorting import PADDING, sort, sort_key
-from plboost.runtime.team import Team, run, task
+from plboost.runtime.thread_pool import ThreadPool, run, task
 
 _TOP = 32
 _GREATEST_RELEVANCE = 31
@@ -34,13 +34,13 @@ class Rank(Objective):
         fix = "A row's gain is 2^relevance - 1, so use a few grades, such as 0 to 4."
         self._refuse(targets, is_bad, names, f"values outside 0 to {_GREATEST_RELEVANCE}", fix)
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         assert keys is not None and targets.groups is not None
         if not len(targets):  # other machines have all the queries
             return lambda raw: (np.empty(raw.shape), np.empty(raw.shape))
         # Within a query, rows are in the order of their keys: it settles equal scores and fixes the sums' order.
         by_key, (ids, numbers) = np.argsort(keys).astype(np.uint32), np.unique(targets.groups, return_inverse=True)
-        groups = build_groups(team, numbers.astype(np.int32)[by_key], len(ids), by_key)
+        groups = build_groups(pool, numbers.astype(np.int32)[by_key], len(ids), by_key)
         sizes, gains = np.diff(groups.starts), gains_of(targets.values[0])
         ideal = np.lexsort((-gains, numbers))
         ranks, discounts = np.arange(len(gains)) - np.repeat(groups.starts[:-1], sizes), discounts_of(sizes.max())
@@ -50,13 +50,13 @@ class Rank(Objective):
             (gains / np.maximum(best, 1e-300)[numbers])[groups.values],
             discounts,
             np.unique(np.append(groups.starts.searchsorted(range(0, len(gains), _ROWS_PER_TASK)), len(ids))),
-            np.empty((team.size, 2, sizes.max() + PADDING), np.int64),
-            np.empty((team.size, 7, sizes.max() + 8)),
+            np.empty((pool.size, 2, sizes.max() + PADDING), np.int64),
+            np.empty((pool.size, 7, sizes.max() + 8)),
         )
         out = np.empty((2, 1, len(gains)))
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            _lambdas(team.board, queries, raw[0], out[0, 0], out[1, 0])
+            _lambdas(pool.task_queue, queries, raw[0], out[0, 0], out[1, 0])
             return out[0], out[1]
 
         return derivatives
@@ -145,5 +145,5 @@ def _query_lambdas(
 
 
 @kernel
-def _lambdas(board: np.ndarray, queries: _Queries, raw: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
-    run(board, len(queries.first_query) - 1, _query_lambdas(queries, raw, g, h))
+def _lambdas(task_queue: np.ndarray, queries: _Queries, raw: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
+    run(task_queue, len(queries.first_query) - 1, _query_lambdas(queries, raw, g, h))

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
+from plboost.numerics.maths import exp, log
+from plboost.numerics.order import Ordered
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Derivatives, Objective, solve_constant
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.maths import exp, log
-from plboost.runtime.order import Ordered
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 _STEEP = 16  # errors of so many slopes leave Huber's loss no curvature to go by
 _LEAST_MEAN = 1e-15  # stands for the mean of targets that are all 0
@@ -25,15 +25,15 @@ def _residuals(targets: Targets, output: int) -> np.ndarray:
 
 def _quantile(targets: Targets, output: int, quantile: float) -> float:
     """The least residual with that share of the weight at or below it."""
-    ordered = Ordered(_residuals(targets, output).copy(), targets.integer_weights(), targets.cluster)
+    ordered = Ordered(_residuals(targets, output).copy(), targets.integer_weights(), targets.comm)
     return float(ordered.at(np.array([quantile * ordered.total]))[0])
 
 
-def _rough_median(values: np.ndarray, counts: np.ndarray | None, cluster: Cluster) -> float:
+def _rough_median(values: np.ndarray, counts: np.ndarray | None, comm: Communicator) -> float:
     """Of values that are not negative: the least power of two above it, by counting their exponents."""
     totals = np.zeros(4096, np.int64)
     np.add.at(totals, values.view(np.uint64) >> 52, 1 if counts is None else counts)
-    below = np.cumsum(cluster.sum(totals))
+    below = np.cumsum(comm.allreduce(totals))
     return math.ldexp(1.0, min(int((2 * below).searchsorted(below[-1])), 2045) - 1022)
 
 
@@ -45,8 +45,8 @@ def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets)
     """
     hessians, counts = np.abs(gradients), targets.integer_weights()
     for own, sizes in zip(hessians, np.abs(errors), strict=True):
-        typical = max(_rough_median(sizes, counts, targets.cluster), targets.mean(sizes) / 1024)
-        np.divide(np.maximum(own, targets.mean(own)), np.maximum(sizes, typical), out=own)
+        typical = max(_rough_median(sizes, counts, targets.comm), targets.global_mean(sizes) / 1024)
+        np.divide(np.maximum(own, targets.global_mean(own)), np.maximum(sizes, typical), out=own)
     return hessians
 
 
@@ -55,7 +55,7 @@ class SquaredError(Objective):
     takes_several_targets = True
 
     def _base_score(self, targets: Targets, output: int) -> float:
-        return targets.mean(_residuals(targets, output))
+        return targets.global_mean(_residuals(targets, output))
 
 
 class _Refitted(Objective):
@@ -80,14 +80,14 @@ class AbsoluteError(_Refitted):
     def parameter(self, output: int) -> float:
         return 0.5
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         gradients, hessians = np.empty(targets.values.shape), np.ones(targets.values.shape)
         counts = targets.integer_weights()
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for errors, out in zip(raw - targets.values, gradients, strict=True):
                 np.square(errors, out=out)
-                out += max(_rough_median(out, counts, targets.cluster) / 4, 1e-300)
+                out += max(_rough_median(out, counts, targets.comm) / 4, 1e-300)
                 np.divide(errors, np.sqrt(out, out=out), out=out)
             return gradients, hessians
 
@@ -156,7 +156,7 @@ class Huber(Objective):
         for output in range(self.n_outputs):
             distances = np.abs(_residuals(targets, output) - _quantile(targets, output, 0.5))
             apart = distances > 0
-            ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.cluster)
+            ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.comm)
             spreads += ordered.at(np.array([ordered.total / 2])).tolist() if ordered.total else []
         return min(spreads, default=1.0)
 
@@ -166,7 +166,7 @@ class _LinearHuber(Huber):
 
     loss = Loss.GIVEN
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             errors, slope = raw - targets.values, self.parameter(0)
             gradients = errors * (slope / np.sqrt(slope * slope + errors * errors))
@@ -208,10 +208,10 @@ class Tweedie(Objective):
     def _base_score(self, targets: Targets, output: int) -> float:
         target, offsets = targets.values[output], targets.offsets
         if offsets is None:
-            return float(log(targets.mean(target) or _LEAST_MEAN))
-        top = max(targets.cluster.gather(offsets.max(initial=-np.inf)))
-        seen = targets.mean(target * exp((1 - self.power) * (offsets - top)))
-        expected = targets.mean(exp((2 - self.power) * (offsets - top)))
+            return float(log(targets.global_mean(target) or _LEAST_MEAN))
+        top = max(targets.comm.allgather(offsets.max(initial=-np.inf)))
+        seen = targets.global_mean(target * exp((1 - self.power) * (offsets - top)))
+        expected = targets.global_mean(exp((2 - self.power) * (offsets - top)))
         return float(log(seen / expected or _LEAST_MEAN) - top)
 
 
@@ -226,7 +226,7 @@ class Poisson(Tweedie):
 
     def event_hessian(self, targets: Targets) -> float:
         """Counts may be in any unit, so an event is the least one above 0."""
-        least = min(targets.cluster.gather(targets.values.min(where=targets.values > 0, initial=np.inf)))
+        least = min(targets.comm.allgather(targets.values.min(where=targets.values > 0, initial=np.inf)))
         return float(least) if least < np.inf else 1.0
 
 

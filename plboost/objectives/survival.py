@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from plboost.errors import DataError
+from plboost.numerics.maths import exp, log, scalar_exp, scalar_log
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Derivatives, Objective, solve_constant
 from plboost.objectives.targets import Targets
 from plboost.runtime.jit import kernel
-from plboost.runtime.maths import exp, log, scalar_exp, scalar_log
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 _LOG_ROOT_TWO_PI = 0.9189385332046728
 _LEAST_HESSIAN = 1e-16
@@ -30,9 +30,9 @@ class Survival(Objective):
         return exp(raw)
 
     def check(self, targets: Targets, names: list[str]) -> None:
-        if not targets.cluster.any(events_of(targets).any()):
+        if not targets.comm.global_any(events_of(targets).any()):
             raise DataError(
-                f"all {targets.n_rows} times in {names[0]!r} are censored\n\n`event` must be true somewhere."
+                f"all {targets.global_count()} times in {names[0]!r} are censored\n\n`event` must be true somewhere."
             )
 
 
@@ -47,7 +47,7 @@ class Cox(Survival):
         self._refuse(targets, targets.values < 0, names, "negative times", fix)
         super().check(targets, names)
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         assert keys is not None
         sets = RiskSets(targets, keys)
         out, own = np.empty((2, 1, len(targets))), np.minimum(sets.weights, 1)  # the weight of one copy
@@ -106,7 +106,7 @@ class Aft(Survival):
 
         return terms
 
-    def on_host(self, targets: Targets, keys: np.ndarray | None, team: Team) -> Derivatives:
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
         """Far from a row's time, its Hessian can vanish. A floor keeps its step within four times its error."""
         terms, log_times, scale = self.terms(targets), log(targets.values[0]), self._options["aft_scale"]
 
@@ -121,7 +121,7 @@ class Aft(Survival):
 
     def _base_score(self, targets: Targets, output: int) -> float:
         terms, log_times = self.terms(targets), log(targets.values[0])
-        start = targets.mean(log_times if targets.offsets is None else log_times - targets.offsets)
+        start = targets.global_mean(log_times if targets.offsets is None else log_times - targets.offsets)
         return solve_constant(lambda raw: terms(raw)[1:], targets, start)
 
 

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.census import take_census
 from plboost.data.column import Column
-from plboost.data.examples import (
+from plboost.data.limits import MOST_CLASSES
+from plboost.data.raw import (
     OFFSETS,
-    Examples,
+    RawData,
     read_complete,
     read_identities,
     read_numbers,
     refuse,
     require_numbers,
 )
-from plboost.data.limits import MOST_CLASSES
 from plboost.errors import DataError, OptionError, listing
+from plboost.numerics.maths import exact_mean, integer_weights, log
 from plboost.runtime.cached import cached_property
-from plboost.runtime.cluster import ALONE, Cluster
-from plboost.runtime.maths import exact_mean, integer_weights, log
 
 FOR_CLASSES = ("binary", "multiclass")  # the objectives
 
@@ -37,7 +37,7 @@ class Targets:
     offsets: np.ndarray | None = None
     events: np.ndarray | None = None  # false where the time is censored
     groups: np.ndarray | None = None  # equal for the rows of one query
-    cluster: Cluster = ALONE  # the machines that hold the other rows
+    comm: Communicator = ALONE  # the machines that hold the other rows
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -59,28 +59,30 @@ class Targets:
 
     def mean(self, values: np.ndarray) -> float:
         """The weighted mean, over all machines, of a value for each row."""
-        return exact_mean(values, self.weights, self.cluster)
+        return exact_mean(values, self.weights, self.comm)
 
     def integer_weights(self) -> np.ndarray | None:
-        return None if self.weights is None else integer_weights(self.weights, self.cluster)
+        return None if self.weights is None else integer_weights(self.weights, self.comm)
 
     @cached_property
     def n_rows(self) -> int:
         """Of all machines."""
-        return self.cluster.total(len(self))
+        return self.comm.global_sum(len(self))
 
     @cached_property
     def weights_are_counts(self) -> bool:
-        weights, cluster = self.weights, self.cluster
-        if weights is None or cluster.any((weights != np.rint(weights)).any() or weights.max(initial=0) > 2**20):
+        weights, comm = self.weights, self.comm
+        if weights is None or comm.global_any(
+            (weights != np.rint(weights)).any() or weights.max(initial=0) > 2**20
+        ):
             return False
-        return cluster.total(weights.sum()) <= _LARGEST_MEAN_COUNT * self.n_rows
+        return comm.global_sum(weights.sum()) <= _LARGEST_MEAN_COUNT * self.n_rows
 
     @cached_property
     def n_copies(self) -> int:
         """The number of rows of all machines, as it would be with copies in place of counts."""
         if self.weights is not None and self.weights_are_counts:
-            return self.cluster.total(self.weights.sum())
+            return self.comm.global_sum(self.weights.sum())
         return self.n_rows
 
 
@@ -96,19 +98,17 @@ class TargetSchema:
         """The columns that predictions need besides the features, by role."""
         return {role: str(name) for role, name in self.roles.items() if role in OFFSETS}
 
-    def encode(self, examples: Examples) -> Targets:
+    def encode(self, raw: RawData) -> Targets:
         if self.classes is not None:
-            values = map_labels(examples, {label: at for at, label in enumerate(self.classes)})[None]
+            values = map_labels(raw, {label: at for at, label in enumerate(self.classes)})[None]
         else:
-            columns = [
-                read_numbers(column, examples.rows, "target", examples.cluster) for column in examples.targets
-            ]
+            columns = [read_numbers(column, raw.rows, "target", raw.comm) for column in raw.targets]
             values = np.stack(columns) if len(columns) > 1 else columns[0][None]
-        offsets, events, groups = _read_offsets(examples), _read_events(examples), read_groups(examples)
-        return Targets(values, examples.weights(), offsets, events, groups, examples.cluster)
+        offsets, events, groups = _read_offsets(raw), _read_events(raw), read_groups(raw)
+        return Targets(values, raw.weights(), offsets, events, groups, raw.comm)
 
-    def with_classes(self, examples: Examples, objective: object, positive: object) -> "TargetSchema":
-        name, found = examples.target.name, learnable_classes(examples)
+    def with_classes(self, raw: RawData, objective: object, positive: object) -> "TargetSchema":
+        name, found = raw.target.name, learnable_classes(raw)
         classes = [label for label in self.dtype.get("categories") or sorted(found) if label in found]
         if len(classes) < 2:
             raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
@@ -125,30 +125,30 @@ class TargetSchema:
         return replace(self, classes=classes)
 
 
-def holds_classes(examples: Examples, schema: TargetSchema, objective: object) -> bool:
+def holds_classes(raw: RawData, schema: TargetSchema, objective: object) -> bool:
     """Unless the objective says: labels and Booleans do, and so do integers that are just 0 and 1."""
     if isinstance(schema.name, list):
         return False
     if objective != "auto":
         return objective in FOR_CLASSES
-    target = examples.target
+    target = raw.target
     if "event" in schema.roles or schema.dtype.get("name") == "Decimal":
         return False
     if target.kind != "number":
-        return target.kind == "label"
+        return target.kind == "category"
     if target.dtype.kind not in "iu":
         return target.dtype.kind == "b"
-    values = read_complete(target, examples.rows, "target", examples.cluster)
-    extremes = examples.cluster.gather({int(values.min()), int(values.max())} if len(values) else set())
+    values = read_complete(target, raw.rows, "target", raw.comm)
+    extremes = raw.comm.allgather({int(values.min()), int(values.max())} if len(values) else set())
     return set().union(*extremes) == {0, 1}
 
 
-def map_labels(examples: Examples, numbers: Mapping[Any, float]) -> np.ndarray:
+def map_labels(raw: RawData, numbers: Mapping[Any, float]) -> np.ndarray:
     """For each row, the number that its class is given."""
-    labels, codes = labels_and_codes(examples)
+    labels, codes = labels_and_codes(raw)
     if unknown := [label for label in labels.values() if label not in numbers]:
         raise DataError(
-            f"target {examples.target.name!r} has labels that the model is not trained on: {listing(unknown)}\n\n"
+            f"target {raw.target.name!r} has labels that the model is not trained on: {listing(unknown)}\n\n"
             f"The classes are {listing(numbers)}. Drop the other rows."
         )
     table = np.zeros(max(labels) + 1)
@@ -156,62 +156,62 @@ def map_labels(examples: Examples, numbers: Mapping[Any, float]) -> np.ndarray:
     return table[codes]
 
 
-def labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
+def labels_and_codes(raw: RawData) -> tuple[dict[int, Any], np.ndarray]:
     """The labels that occur on any machine, by their codes, and each row's code."""
-    target, cluster = examples.target, examples.cluster
-    if target.kind == "label":
+    target, comm = raw.target, raw.comm
+    if target.kind == "category":
         target = target.as_codes()
-        codes = read_complete(target, examples.rows, "target", cluster)
-        found = sorted(set().union(*cluster.gather(target.labels(examples.rows))))
-        _refuse_ids(examples, len(found), MOST_CLASSES)
+        codes = read_complete(target, raw.rows, "target", comm)
+        found = sorted(set().union(*comm.allgather(target.categories(raw.rows))))
+        _refuse_ids(raw, len(found), MOST_CLASSES)
         return dict(enumerate(found)), target.lookup({label: at for at, label in enumerate(found)})[codes]
-    read_numbers(target, examples.rows, "target", cluster)  # for its errors; large integers would be rounded in it
-    if cluster.any(target.digits is not None):
-        return _wide_labels_and_codes(examples)
-    values = target.read(examples.rows)[0]
-    distinct = np.unique(np.concatenate(cluster.gather(np.unique(values))))
-    _refuse_ids(examples, len(distinct), MOST_CLASSES)
+    read_numbers(target, raw.rows, "target", comm)  # for its errors; large integers would be rounded in it
+    if comm.global_any(target.digits is not None):
+        return _wide_labels_and_codes(raw)
+    values = target.read(raw.rows)[0]
+    distinct = np.unique(np.concatenate(comm.allgather(np.unique(values))))
+    _refuse_ids(raw, len(distinct), MOST_CLASSES)
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)
 
 
-def _wide_labels_and_codes(examples: Examples) -> tuple[dict[int, Any], np.ndarray]:
+def _wide_labels_and_codes(raw: RawData) -> tuple[dict[int, Any], np.ndarray]:
     """Of numbers that Float64 would merge."""
-    target = examples.target.as_codes()
-    found = set().union(*examples.cluster.gather(target.labels(examples.rows)))
-    _refuse_ids(examples, len(found), MOST_CLASSES)
+    target = raw.target.as_codes()
+    found = set().union(*raw.comm.allgather(target.categories(raw.rows)))
+    _refuse_ids(raw, len(found), MOST_CLASSES)
     parse = int if all(label.lstrip("-").isdecimal() for label in found) else float
     codes = {number: at for at, number in enumerate(sorted(set(map(parse, found))))}
     table = target.lookup({label: codes[parse(label)] for label in found})
-    return dict(enumerate(codes)), table[target.view(examples.rows)[0]]
+    return dict(enumerate(codes)), table[target.view(raw.rows)[0]]
 
 
-def check_class_count(examples: Examples) -> None:
+def check_class_count(raw: RawData) -> None:
     """Refuses a target of ids before any of its labels is copied."""
-    if examples.count() > MOST_CLASSES and examples.cluster.any(examples.target.kind == "label"):
-        _refuse_ids(examples, take_census(examples.target, examples.rows, examples.cluster).n_labels, MOST_CLASSES)
+    if raw.global_count() > MOST_CLASSES and raw.comm.global_any(raw.target.kind == "category"):
+        _refuse_ids(raw, take_census(raw.target, raw.rows, raw.comm).n_categories, MOST_CLASSES)
 
 
-def learnable_classes(examples: Examples) -> set[Any]:
-    found = set(labels_and_codes(examples)[0].values())
-    _refuse_ids(examples, len(found), max(100, examples.count() // 2))
+def learnable_classes(raw: RawData) -> set[Any]:
+    found = set(labels_and_codes(raw)[0].values())
+    _refuse_ids(raw, len(found), max(100, raw.global_count() // 2))
     return found
 
 
-def _refuse_ids(examples: Examples, n_classes: int, most: int) -> None:
+def _refuse_ids(raw: RawData, n_classes: int, most: int) -> None:
     if n_classes > most:
         raise DataError(
-            f"target {examples.target.name!r} has {n_classes} classes in {examples.count()} rows, too many to "
+            f"target {raw.target.name!r} has {n_classes} classes in {raw.global_count()} rows, too many to "
             f"learn: the limit is {most:,}\n\n"
             "If it holds numbers, cast it to a numeric dtype and use regression. Otherwise merge rare classes."
         )
 
 
-def _read_offsets(examples: Examples) -> np.ndarray | None:
-    offsets, exposures = examples.numbers("offset"), examples.numbers("exposure")
+def _read_offsets(raw: RawData) -> np.ndarray | None:
+    offsets, exposures = raw.numbers("offset"), raw.numbers("exposure")
     if exposures is not None:
         fix = "An exposure must be above 0. Drop those rows."
-        refuse(exposures <= 0, examples.roles["exposure"], "exposure", "values of 0 or less", fix, examples.cluster)
+        refuse(exposures <= 0, raw.roles["exposure"], "exposure", "values of 0 or less", fix, raw.comm)
     return _total_offsets(offsets, exposures)
 
 
@@ -239,18 +239,18 @@ def _total_offsets(offsets: np.ndarray | None, exposures: np.ndarray | None) -> 
     return logs if offsets is None else offsets + logs
 
 
-def _read_events(examples: Examples) -> np.ndarray | None:
-    if (events := examples.numbers("event")) is None:
+def _read_events(raw: RawData) -> np.ndarray | None:
+    if (events := raw.numbers("event")) is None:
         return None
     fix = "It must be true or 1 where the event was seen, and false or 0 where the time is censored."
     is_bad = (events != 0) & (events != 1)
-    refuse(is_bad, examples.roles["event"], "event", "values other than 0 and 1", fix, examples.cluster)
+    refuse(is_bad, raw.roles["event"], "event", "values other than 0 and 1", fix, raw.comm)
     return events == 1
 
 
-def read_groups(examples: Examples) -> np.ndarray | None:
-    if (column := examples.roles.get("group")) is None:
+def read_groups(raw: RawData) -> np.ndarray | None:
+    if (column := raw.roles.get("group")) is None:
         return None
-    groups, present = read_identities(column, examples.rows)
-    refuse(~present, column, "group", "null or NaN values", "Every row must belong to a query.", examples.cluster)
+    groups, present = read_identities(column, raw.rows)
+    refuse(~present, column, "group", "null or NaN values", "Every row must belong to a query.", raw.comm)
     return groups

@@ -12,7 +12,7 @@ from typing import Any
 import numba
 
 from plboost.runtime import kernel_cache
-from plboost.runtime.compiler import HelperCompiler, KernelCompiler
+from plboost.runtime.numba_internals.compiler import HelperCompiler, KernelCompiler
 
 Compiled = Callable[..., Any]
 

@@ -1,6 +1,6 @@
 """`tree_method="approx"`: new cuts for each round, with bins of equal Hessian.
 
-Only thresholds move. Labels, and features that are encodings of a column, keep their first cuts and bins.
+Only thresholds move. Categories, and features that are encodings of a column, keep their first cuts and bins.
 """
 
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
+from plboost.collective.lanes import map_in_lanes
 from plboost.data.column import Column
 from plboost.data.schema import Cuts, Feature
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex, index_by
+from plboost.numerics.maths import integer_weights
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
 from plboost.options import Options, thread_count
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.lanes import map_in_lanes
-from plboost.runtime.maths import integer_weights
-from plboost.training.binned import Binned
+from plboost.training.data import BinnedData
 from plboost.tree.scale import diverged
 
 _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round trips
@@ -28,7 +28,7 @@ _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round tr
 class Recutter:
     """A round's cuts depend on its scores alone, so a resumed fit finds the same ones."""
 
-    def __init__(self, parts: list[Binned], objective: Objective, options: Options) -> None:
+    def __init__(self, parts: list[BinnedData], objective: Objective, options: Options) -> None:
         """`parts` are the rows to train on, and then any that are held out."""
         self._parts, self._objective, self._options = parts, objective, options
         self._columns = [_columns(rows) for rows in parts]
@@ -39,15 +39,15 @@ class Recutter:
         train, options = self._parts[0], self._options
         weights, n_threads = self._weigh(scores, None if given is None else given[1]), thread_count(options)
         has_changed = self._weights is None or not np.array_equal(weights, self._weights)
-        if not train.targets.cluster.any(has_changed):
+        if not train.targets.comm.global_any(has_changed):
             return None
         self._weights = weights
         n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
-        cuts = map_in_lanes(self._recut, range(len(train.index.cuts)), train.targets.cluster, n_threads, n_at_once)
+        cuts = map_in_lanes(self._recut, range(len(train.index.cuts)), train.targets.comm, n_threads, n_at_once)
         plain, stored = list(map(_plain, cuts)), {"sparse_threshold": options["sparse_threshold"]}
         return [
             replace(
-                index_by(plain, columns, rows.examples.rows, n_threads, storage=rows.index.storage, **stored),
+                index_by(plain, columns, rows.raw.rows, n_threads, storage=rows.index.storage, **stored),
                 cuts=cuts,
             )
             for rows, columns in zip(self._parts, self._columns, strict=True)
@@ -67,35 +67,35 @@ class Recutter:
                 total += np.maximum(hessians[output], 0)
         if targets.weights is not None:
             total *= targets.weights
-        if targets.cluster.any(not np.isfinite(total).all()):
+        if targets.comm.global_any(not np.isfinite(total).all()):
             raise diverged()
-        return integer_weights(total, targets.cluster)
+        return integer_weights(total, targets.comm)
 
-    def _recut(self, feature: int, cluster: Cluster) -> Cuts:
+    def _recut(self, feature: int, comm: Communicator) -> Cuts:
         train = self._parts[0]
         if not _moves(first := train.index.cuts[feature]):
             return first
         column = self._columns[0][feature]
-        cuts = find_cuts(column, train.examples.rows, self._weights, self._options["max_bin"], cluster)
+        cuts = find_cuts(column, train.raw.rows, self._weights, self._options["max_bin"], comm)
         return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
 
 
 def _moves(cuts: Cuts) -> bool:
-    return cuts.feature.kind != "label" and len(cuts.points) > 0 and cuts.feature.encoding is None
+    return cuts.feature.kind != "category" and len(cuts.points) > 0 and cuts.feature.encoding is None
 
 
 def _plain(cuts: Cuts) -> Cuts:
     """For a column that already holds what the trees compare."""
     own = cuts.feature
-    return Cuts(Feature(own.place, own.kind, own.has_missing, own.tick, own.zone, own.labels), cuts.points)
+    return Cuts(Feature(own.place, own.kind, own.has_missing, own.tick, own.zone, own.categories), cuts.points)
 
 
-def _columns(rows: Binned) -> list[Column]:
+def _columns(rows: BinnedData) -> list[Column]:
     """For each feature: its values if its cuts move, and otherwise values that give the bins that it has."""
-    index, raw = rows.index, {column.place: column for column in rows.examples.features}
+    index, raw = rows.index, {column.place: column for column in rows.raw.features}
     return [
         cuts.feature.match(raw[cuts.feature.place])
         if _moves(cuts)
-        else column_for(cuts, decode(cuts, rows.examples.spread(index.bins(feature)), index.storage))
+        else column_for(cuts, decode(cuts, rows.raw.spread(index.bins(feature)), index.storage))
         for feature, cuts in enumerate(index.cuts)
     ]

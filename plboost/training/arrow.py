@@ -5,11 +5,11 @@ from typing import Any
 import pyarrow as pa
 
 from plboost.data.column import Column
-from plboost.data.examples import REMEMBERED, Examples
+from plboost.data.raw import REMEMBERED, RawData
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import check_options
-from plboost.runtime.storage import Storage
+from plboost.storage.arrays import Storage
 from plboost.training.fit import fit
 from plboost.training.memory import limit_and_folder
 from plboost.training.prepared import Inputs, prepare
@@ -24,7 +24,7 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     if "split_time" in options:
         roles["split_time"] = columns[options["split_time"]]
     inputs = Inputs(
-        Examples(list(columns.values()), targets, roles),
+        RawData(list(columns.values()), targets, roles),
         options.get("valid"),
         TargetSchema(target, roles={role: options[role] for role in REMEMBERED if role in options}),
         set(options.get("categorical", ())),

@@ -12,25 +12,25 @@ import numpy as np
 from plboost.backends import open_backend
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Rows, Workload
+from plboost.collective.communicator import Stopped
 from plboost.data.limits import check_nodes
 from plboost.errors import BoostError, BoostWarning
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.editing import compacted, first_trees
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import Forest
+from plboost.numerics.hashing import digest, separate_duplicates
 from plboost.objectives.registry import make_objective
 from plboost.options import Options, learning_options, thread_count
-from plboost.runtime.cluster import Stopped
-from plboost.runtime.hashing import digest, separate_duplicates
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 from plboost.training.approx import Recutter
 from plboost.training.assembly import join_all, make_forest
-from plboost.training.binned import Binned
 from plboost.training.checkpoint import Checkpoint, State
+from plboost.training.data import BinnedData
 from plboost.training.memory import bound_histograms
 from plboost.training.monitor import Monitor
-from plboost.training.problem import Problem
 from plboost.training.progress import Report, progress_bar
+from plboost.training.task import Task
 from plboost.tree.grower import Grower, GrownTree, counts_rows
 from plboost.tree.refit import Refitter
 from plboost.tree.sampling import plan_sample
@@ -44,16 +44,16 @@ class Booster:
 
     def __init__(
         self,
-        problem: Problem,
-        train: Binned,
-        valid: Binned | None,
+        task: Task,
+        train: BinnedData,
+        valid: BinnedData | None,
         options: Options,
         resumed: State | None = None,
         history: list[Record] | None = None,
     ) -> None:
-        objective = make_objective(problem.target, options).suited_to(train.targets)  # with what was chosen
-        self._problem, self._options, self._train = replace(problem, objective=objective), options, train
-        self._start = start = resumed.model if resumed else problem.init
+        objective = make_objective(task.target, options).suited_to(train.targets)  # with what was chosen
+        self._task, self._options, self._train = replace(task, objective=objective), options, train
+        self._start = start = resumed.model if resumed else task.init
         self._base_scores = start.base_scores if start else objective.base_scores(train.targets)
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
         self._forests: list[Forest] = [start.forest] if start else []  # of other cuts than the present ones
@@ -67,34 +67,34 @@ class Booster:
         self._recutter = Recutter(parts, objective, options) if options["tree_method"] == "approx" else None
         rows, held = self._rows(train), self._rows(valid) if valid else None
         if options["subsample"] < 1 or objective.orders_rows:
-            ties = list(rows.scores) if problem.init else []
-            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.cluster)
+            ties = list(rows.scores) if task.init else []
+            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.comm)
         n_trees = objective.n_outputs * (1 if self._recutter else options.get("n_estimators", _MOST_ROUNDS))
         self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options), n_trees)
-        history = resumed.model.history if resumed else history or problem.history_before
-        self._monitor = Monitor(self._workload, options, history, problem.rounds_before + 1)
+        history = resumed.model.history if resumed else history or task.history_before
+        self._monitor = Monitor(self._workload, options, history, task.rounds_before + 1)
         self._n_records = len(history)  # of complete rounds
 
     def run(self, checkpoint: Checkpoint | None) -> Ensemble:
-        options, monitor, objective = self._options, self._monitor, self._problem.objective
+        options, monitor, objective = self._options, self._monitor, self._task.objective
         rows = self._workload.train
-        last_round = self._problem.rounds_before + options.get("n_estimators", _MOST_ROUNDS)
+        last_round = self._task.rounds_before + options.get("n_estimators", _MOST_ROUNDS)
         n_to_go = last_round - self._round if "n_estimators" in options else None
         with (
-            Team(thread_count(options)) as team,
+            ThreadPool(thread_count(options)) as pool,
             ExitStack() as device,
             progress_bar(options.get("progress"), n_to_go) as report,
             self._saving_on_error(checkpoint),
         ):
-            backend = device.enter_context(open_backend(self._workload, team, options["device"]))
-            on_host = objective.on_host(rows.targets, rows.keys, team)
-            refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, options, team)
+            backend = device.enter_context(open_backend(self._workload, pool, options["device"]))
+            on_host = objective.on_host(rows.targets, rows.keys, pool)
+            refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, options, pool)
             while self._round < last_round and not monitor.has_stalled(self._round):
                 given = on_host(backend.scores("train")) if on_host else None
                 if self._recutter and (indexes := self._recutter.indexes(backend.scores("train"), given)):
                     self._move_to(indexes, backend)
                     device.close()
-                    backend = device.enter_context(open_backend(self._workload, team, options["device"]))
+                    backend = device.enter_context(open_backend(self._workload, pool, options["device"]))
                 backend.start_round(given)
                 for output in range(objective.n_outputs):
                     self._trees.append(self._grow(backend, output, refitter))
@@ -121,13 +121,13 @@ class Booster:
 
     def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
         options, targets = self._options, self._train.targets
-        scale, magnitudes = quantize(backend, output, self._scales[output], targets.n_copies)
+        scale, magnitudes = quantize(backend, output, self._scales[output], targets.global_copies())
         self._scales[output], key = scale, digest(options["seed"], self._round, output)
         self.chance_gains[output] = math.ldexp(magnitudes.chance_gain, scale.hess - 2 * scale.grad)
-        totals = backend.start_tree(plan_sample(backend, magnitudes, targets.n_rows, options, key))
+        totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), options, key))
         refit = None
         if refitter is not None:
-            quantile = cast(float, self._problem.objective.refit_quantile(output))
+            quantile = cast(float, self._task.objective.refit_quantile(output))
             target, raw = targets.of_output(output), backend.scores("train")[output]
             refit = partial(refitter, quantile, target, raw)
         return self._grower.grow(backend, output, scale, totals, key, refit, magnitudes.chance_gain)
@@ -144,23 +144,23 @@ class Booster:
 
     def _grower_for(self, index: GradientIndex) -> Grower:
         train, options = self._train, bound_histograms(self._options, self._train)
-        return Grower(index, options, train.targets.cluster, self._problem.excluded, self._largest_leaf)
+        return Grower(index, options, train.targets.comm, self._task.excluded, self._largest_leaf)
 
     def _latest(self) -> list[Forest]:
         """The forest of the present cuts, if it has trees."""
         return [make_forest(self._trees, self._workload.train.index)] if self._trees else []
 
-    def _rows(self, rows: Binned) -> Rows:
+    def _rows(self, rows: BinnedData) -> Rows:
         return Rows(rows.index, rows.targets, rows.starting_scores(self._base_scores, self._start))
 
     def _model(self, n_rounds: int, history: list[Record]) -> Ensemble:
-        problem, whole = self._problem, join_all(self._forests + self._latest())
+        task, whole = self._task, join_all(self._forests + self._latest())
         check_nodes(len(whole.nodes))
-        forest = compacted(first_trees(whole, n_rounds * problem.objective.n_outputs))
+        forest = compacted(first_trees(whole, n_rounds * task.objective.n_outputs))
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()
         options = learning_options(self._options | {"n_estimators": n_rounds})
-        return Ensemble(forest, self._base_scores, problem.feature_names, problem.target, options, history)
+        return Ensemble(forest, self._base_scores, task.feature_names, task.target, options, history)
 
     def _state(self) -> State:
         history = self._monitor.history[: self._n_records]

@@ -15,12 +15,12 @@ import numpy as np
 from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
-from plboost.model.container import FAULTS, pack, unpack
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options, check_options, learning_options, thread_count, with_defaults, with_pairs
-from plboost.training.binned import Binned
-from plboost.training.problem import Problem
-from plboost.training.shelf import Shelf
+from plboost.storage.container import FAULTS, pack, unpack
+from plboost.training.checkpoint_store import CheckpointStore
+from plboost.training.data import BinnedData
+from plboost.training.task import Task
 from plboost.tree.scale import Scale
 
 MAGIC = b"plboostC"
@@ -35,10 +35,10 @@ class State:
 
 
 class Checkpoint:
-    def __init__(self, problem: Problem, train: Binned, valid: Binned | None, options: Options) -> None:
-        self._shelf, self._options, self._problem = _shelf(options), options, problem
+    def __init__(self, task: Task, train: BinnedData, valid: BinnedData | None, options: Options) -> None:
+        self._shelf, self._options, self._task = _shelf(options), options, task
         self._features = [cuts.feature for cuts in train.index.cuts if not cuts.feature.encoding]
-        self._data = _digest(problem, [train] if valid is None else [train, valid], thread_count(options))
+        self._data = _digest(task, [train] if valid is None else [train, valid], thread_count(options))
         self._due = 0.0
 
     def load(self) -> State | None:
@@ -47,7 +47,7 @@ class Checkpoint:
         (data, state), title, fix = saved, self._shelf.title, self._shelf.fix
         if data != self._data:
             raise DataError(f"{title} is from a fit on other data\n\n{fix}")
-        if not _is_for(state.model, self._problem, self._features):
+        if not _is_for(state.model, self._task, self._features):
             raise ModelFileError(f"{title} is not valid: its model is not one of this fit\n\n{fix}")
         return state
 
@@ -69,26 +69,26 @@ class Checkpoint:
 
 def read_checkpoint(options: Options) -> tuple[str, State] | None:
     """The digest of its data and its state, if one has been saved. It must be from a fit with these options."""
-    if not (content := (shelf := _shelf(options)).read()):
+    if not (content := (store := _shelf(options)).read()):
         return None
     header, sections = unpack(content, MAGIC, VERSION, "checkpoint")
     try:
         saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
         data, state = header["data"], _read_state(header, bytes(sections["model"]))
     except FAULTS as error:
-        raise ModelFileError(f"{shelf.title} is not valid: {error}\n\n{shelf.fix}") from error
+        raise ModelFileError(f"{store.title} is not valid: {error}\n\n{store.fix}") from error
     own = _spelled_out(options)
     for name in sorted({*saved, *own}):
         if saved.get(name) != own.get(name):
             raise OptionError(
-                f"{shelf.title} is from a fit with `{name}={saved.get(name)!r}`, not {own.get(name)!r}"
-                f"\n\n{shelf.fix}"
+                f"{store.title} is from a fit with `{name}={saved.get(name)!r}`, not {own.get(name)!r}"
+                f"\n\n{store.fix}"
             )
     return data, state
 
 
-def _shelf(options: Options) -> Shelf:
-    return place if isinstance(place := options["checkpoint"], Shelf) else Shelf(place)
+def _shelf(options: Options) -> CheckpointStore:
+    return place if isinstance(place := options["checkpoint"], CheckpointStore) else CheckpointStore(place)
 
 
 def _read_state(header: dict[str, Any], content: bytes) -> State:
@@ -97,11 +97,9 @@ def _read_state(header: dict[str, Any], content: bytes) -> State:
     return State(model, [Scale(*pair) for pair in exponents.tolist()], planned.get("n_estimators"))
 
 
-def _is_for(model: Ensemble, problem: Problem, features: list[Feature]) -> bool:
+def _is_for(model: Ensemble, task: Task, features: list[Feature]) -> bool:
     """The digest vouches for the rows, but not for the model beside it."""
-    own, wanted = (
-        (each.target.classes, each.objective.name, each.objective.n_outputs) for each in (model, problem)
-    )
+    own, wanted = ((each.target.classes, each.objective.name, each.objective.n_outputs) for each in (model, task))
     return (
         own == wanted
         and len(features) == len(model.features)
@@ -122,20 +120,23 @@ def _spelled_out(options: Options) -> dict[str, Any]:
     )
 
 
-def _digest(problem: Problem, parts: list[Binned], n_threads: int) -> str:
+def _digest(task: Task, parts: list[BinnedData], n_threads: int) -> str:
     """Of all that a model depends on, apart from the options. Sums make it blind to the order of the rows.
 
     It is part of the format: a change to what goes in would refuse every checkpoint that exists.
     """
-    target, all_cuts = problem.target, parts[0].index.cuts
+    target, all_cuts = task.target, parts[0].index.cuts
     described = [
-        *(target.name, target.classes, target.roles, problem.feature_names),
-        *([cuts.feature.kind, cuts.feature.tick, cuts.feature.labels, cuts.points.tolist()] for cuts in all_cuts),
+        *(target.name, target.classes, target.roles, task.feature_names),
         *(
-            [rows.targets.n_rows, rows.targets.cluster.total(rows.hashes(n_threads).sum()) % 2**64]
+            [cuts.feature.kind, cuts.feature.tick, cuts.feature.categories, cuts.points.tolist()]
+            for cuts in all_cuts
+        ),
+        *(
+            [rows.targets.global_count(), rows.targets.comm.global_sum(rows.hashes(n_threads).sum()) % 2**64]
             for rows in parts
         ),
     ]
-    if problem.init is not None:
-        described += [problem.init.base_scores.tolist(), problem.init.forest.nodes["value"].tolist()]
+    if task.init is not None:
+        described += [task.init.base_scores.tolist(), task.init.forest.nodes["value"].tolist()]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()

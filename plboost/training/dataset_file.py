@@ -14,22 +14,22 @@ import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
-from plboost.data.examples import REMEMBERED, SPLITS, Examples
 from plboost.data.limits import MOST_BINS, MOST_ROWS
-from plboost.data.schema import FEW_LABELS, Cuts
+from plboost.data.raw import REMEMBERED, SPLITS, RawData
+from plboost.data.schema import FEW_CATEGORIES, Cuts
 from plboost.errors import ModelFileError
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE, Page, stored
 from plboost.model import file
-from plboost.model.container import FAULTS, map_file, pieces, require, unpack, write_atomically
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import NODE, Forest
+from plboost.numerics.hashing import blocks
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.runtime.cached import cached_property
-from plboost.runtime.hashing import blocks
-from plboost.runtime.storage import Storage
+from plboost.storage.arrays import Storage
+from plboost.storage.container import FAULTS, map_file, pieces, require, unpack, write_atomically
 from plboost.training.prepared import Prepared
 
 MAGIC = b"plboostD"
@@ -52,11 +52,11 @@ def save(path: str | os.PathLike[str], data: Prepared, options: dict[str, Any]) 
         sections[name := str(len(sections))] = array.reshape(-1).view(np.uint8).data
         return name
 
-    whole = {cuts.feature.place: cuts.feature.kind == "label" for cuts in index.cuts if _is_kept_whole(cuts)}
+    whole = {cuts.feature.place: cuts.feature.kind == "category" for cuts in index.cuts if _is_kept_whole(cuts)}
     parts = [
-        _write_examples(examples, whole, add, data.storage) | _write_index(own, add)
-        for examples, own in zip((data.train, data.valid), data.indexes, strict=True)
-        if examples is not None and own is not None
+        _write_raw(raw, whole, add, data.storage) | _write_index(own, add)
+        for raw, own in zip((data.train, data.valid), data.indexes, strict=True)
+        if raw is not None and own is not None
     ]
     described = {"target": asdict(data.target), "has_classes": data.has_classes, "options": options}
     header = described | {"categorical": sorted(data.categorical), "parts": parts}
@@ -80,8 +80,8 @@ def invalid(error: object) -> ModelFileError:
 
 
 def _is_kept_whole(cuts: Cuts) -> bool:
-    """Encodings are computed from more than the bins: from each row's date, or its one label of many."""
-    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.labels) > FEW_LABELS
+    """Encodings are computed from more than the bins: from each row's date, or its one category of many."""
+    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.categories) > FEW_CATEGORIES
 
 
 def _as_model(data: Prepared) -> Any:
@@ -101,26 +101,26 @@ def _write_index(index: GradientIndex, add: Add) -> dict[str, Any]:
     return {"bin_type": index.dtype.str, "defaults": add(index.defaults), "pages": pages}
 
 
-def _write_examples(examples: Examples, whole: dict[Place, bool], add: Add, storage: Storage) -> dict[str, Any]:
-    """`whole` are the features to store, and whether each is read as labels."""
+def _write_raw(raw: RawData, whole: dict[Place, bool], add: Add, storage: Storage) -> dict[str, Any]:
+    """`whole` are the features to store, and whether each is read as categories."""
 
-    def write(column: Column, as_labels: bool = False) -> dict[str, Any]:
-        column = column.as_codes() if as_labels or column.kind == "label" else column
-        values, present = column.read(examples.rows)
-        values[~present], labels = 0, None
+    def write(column: Column, as_categories: bool = False) -> dict[str, Any]:
+        column = column.as_codes() if as_categories or column.kind == "category" else column
+        values, present = column.read(raw.rows)
+        values[~present], categories = 0, None
         if column.dictionary is not None:
-            labels = column.labels(examples.rows)
-            positions = column.lookup({label: at for at, label in enumerate(labels)})
-            values = positions.astype(np.min_scalar_type(len(labels)))[values] * present
+            categories = column.categories(raw.rows)
+            positions = column.lookup({category: at for at, category in enumerate(categories)})
+            values = positions.astype(np.min_scalar_type(len(categories)))[values] * present
         fields = {"place": column.place, "kind": column.kind, "tick": column.tick, "zone": column.zone}
         arrays = {"values": add(stored(values, storage)), "present": add(np.packbits(present, bitorder="little"))}
-        digits = {} if column.digits is None else {"digits": write(column, as_labels=True)}
-        return fields | {"labels": labels, "type": values.dtype.str} | arrays | digits
+        digits = {} if column.digits is None else {"digits": write(column, as_categories=True)}
+        return fields | {"labels": categories, "type": values.dtype.str} | arrays | digits
 
     return {
-        "targets": list(map(write, examples.targets)),
-        "roles": {role: write(column) for role, column in examples.roles.items()},
-        "features": [write(column, whole[column.place]) for column in examples.features if column.place in whole],
+        "targets": list(map(write, raw.targets)),
+        "roles": {role: write(column) for role, column in raw.roles.items()},
+        "features": [write(column, whole[column.place]) for column in raw.features if column.place in whole],
     }
 
 
@@ -130,11 +130,11 @@ def _read(header: dict[str, Any], sections: Sections) -> Prepared:
     require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
     ids = set(header.get("ids", ()))
     for at, cuts in enumerate(schema.forest.cuts):
-        if cuts.feature.name in ids and cuts.feature.kind == "label":
+        if cuts.feature.name in ids and cuts.feature.kind == "category":
             schema.forest.cuts[at] = replace(cuts, feature=replace(cuts.feature, is_id=True))
     parts = [_read_part(part, sections, schema, storage) for part in header["parts"]]
-    for examples, _ in parts:
-        _check_target(target, examples)
+    for raw, _ in parts:
+        _check_target(target, raw)
     (train, index), (valid, valid_index) = parts[0], parts[1] if parts[1:] else (None, None)
     categorical, has_classes = set(header["categorical"]), header["has_classes"]
     data = Prepared(train, valid, target, categorical, None, storage, Options(), has_classes, has_values=False)
@@ -144,7 +144,7 @@ def _read(header: dict[str, Any], sections: Sections) -> Prepared:
 
 def _read_part(
     part: dict[str, Any], sections: Sections, schema: Ensemble, storage: Storage
-) -> tuple[Examples, GradientIndex]:
+) -> tuple[RawData, GradientIndex]:
     index = _read_index(part, sections, schema.forest.cuts, storage)
 
     def read(fields: dict[str, Any]) -> Column:
@@ -158,41 +158,50 @@ def _read_part(
         for name in schema.feature_names
     ]
     roles = {role: read(fields) for role, fields in part["roles"].items()}
-    examples = Examples(features, list(map(read, part["targets"])), roles)
-    require(examples.weighted().rows is None, "a row has no weight")
-    return examples, index
+    raw = RawData(features, list(map(read, part["targets"])), roles)
+    require(raw.weighted().rows is None, "a row has no weight")
+    return raw, index
 
 
 def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Column:
-    place, kind, tick, zone, labels = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
-    is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(labels or ())])
-    is_kind = kind in ("number", "label", "empty", *TIME_KINDS) and (kind == "label") == (labels is not None)
+    place, kind, tick, zone, categories = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
+    is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(categories or ())])
+    is_kind = kind in ("number", "category", "empty", *TIME_KINDS) and (kind == "category") == (
+        categories is not None
+    )
     require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
     require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
     values, bits = np.frombuffer(sections.pop(fields["values"]), fields["type"]), sections.pop(fields["present"])
     require(len(values) == n_rows and len(bits) == -(-n_rows // 8), "a column has the wrong length")
     require(kind not in TIME_KINDS or values.dtype.kind == "i", "a time is not an integer")
     present = np.unpackbits(np.frombuffer(bits, np.uint8), count=n_rows, bitorder="little").view(bool)
-    if labels is not None:
-        is_known = values.dtype.kind == "u" and values.max() < max(1, len(labels)) and (labels or not present.any())
-        require(is_known and len(set(labels)) == len(labels), "a label is out of range")
-    dictionary = None if labels is None else dict(enumerate(labels))
+    if categories is not None:
+        is_known = (
+            values.dtype.kind == "u"
+            and values.max() < max(1, len(categories))
+            and (categories or not present.any())
+        )
+        require(is_known and len(set(categories)) == len(categories), "a category is out of range")
+    dictionary = None if categories is None else dict(enumerate(categories))
     digits = _read_digits(_read_column(fields["digits"], sections, n_rows), kind) if "digits" in fields else None
     return Column(tuple(place), kind, as_arrow(values, present), tick, zone, dictionary, digits=digits)
 
 
 def _read_digits(column: Column, kind: str) -> pa.ChunkedArray:
-    labels = list((column.dictionary or {}).values())
-    require(kind == "number" and all(math.isfinite(float(label)) for label in labels), "a number is misspelled")
-    return pa.chunked_array([pa.array(labels, pa.large_string())]).take(column.array)
+    categories = list((column.dictionary or {}).values())
+    require(
+        kind == "number" and all(math.isfinite(float(category)) for category in categories),
+        "a number is misspelled",
+    )
+    return pa.chunked_array([pa.array(categories, pa.large_string())]).take(column.array)
 
 
-def _check_target(target: TargetSchema, examples: Examples) -> None:
+def _check_target(target: TargetSchema, raw: RawData) -> None:
     file.check_target(target, REMEMBERED)
     n_targets = len(target.name) if isinstance(target.name, list) else 1
-    require(n_targets == len(examples.targets), "the targets are misdescribed")
+    require(n_targets == len(raw.targets), "the targets are misdescribed")
     require(target.classes is None, "the target is misdescribed")
-    require(set(target.roles) == set(examples.roles) - {"weight", *SPLITS}, "a column's role is misdescribed")
+    require(set(target.roles) == set(raw.roles) - {"weight", *SPLITS}, "a column's role is misdescribed")
 
 
 def _read_index(part: dict[str, Any], sections: Sections, cuts: list[Cuts], storage: Storage) -> GradientIndex:

@@ -9,8 +9,8 @@ from typing import cast
 
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
+from plboost.objectives.weights import typical_weight
 from plboost.options import Options
-from plboost.training.weights import typical_weight
 
 _IN_HESSIANS = ("reg_lambda", "min_child_weight")
 _MOST_ROWS = 32  # or events: a default that stands for more is scaled down to one
@@ -22,7 +22,7 @@ def scale_defaults(objective: Objective, targets: Targets, options: Options, giv
     if not (left_out := [name for name in _IN_HESSIANS if name not in given]):
         return options
     weight, hessian = typical_weight(targets), objective.suited_to(targets).mean_hessian(targets)
-    row, total = min(weight, 1) * hessian, weight * targets.n_rows * hessian
+    row, total = min(weight, 1) * hessian, weight * targets.global_count() * hessian
     unit = max(row, min(weight, 1) * objective.event_hessian(targets))
     default = min(1.0 if unit * _MOST_ROWS >= 1 else unit, max(_FEW_ROWS * row, _MOST_SHARE * total))
     return cast(Options, options | dict.fromkeys(left_out, rounded(default)))

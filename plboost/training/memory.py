@@ -7,24 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plboost.data.census import Census
-from plboost.data.examples import Examples
+from plboost.data.raw import RawData
 from plboost.data.schema import Cuts
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.options import Options
-from plboost.runtime.storage import HISTOGRAM_SHARE, Storage
-from plboost.training.binned import Binned
-from plboost.training.holdout import holds_out
-from plboost.training.ids import Labels, label_bytes
+from plboost.storage.arrays import HISTOGRAM_SHARE, Storage
+from plboost.training.data import BinnedData
+from plboost.training.ids import Categories, category_bytes
+from plboost.training.splitting import holds_out
 from plboost.tree import cache
 
 _SPARE_SHARE = 1 / 8  # for compiled kernels, and for what allocators keep
 _ROWS_SHARE = 1 - HISTOGRAM_SHARE - _SPARE_SHARE
 _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
-_NEGLIGIBLE = 1 << 21  # bytes of cuts and labels, beside what any fit takes
-_FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each label
+_NEGLIGIBLE = 1 << 21  # bytes of cuts and categories, beside what any fit takes
+_FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each category
 
 
 def limit_and_folder(options: Options) -> tuple[Any, Any]:
@@ -39,10 +39,10 @@ def unwatched(storage: Storage, options: Options) -> int:
 
 def set_aside(
     storage: Storage,
-    parts: list[Examples],
+    parts: list[RawData],
     objective: Objective | None,
     options: Options,
-    labels: Labels,
+    categories: Categories,
     cuts: Sequence[Cuts] = (),
 ) -> None:
     """Keep room for a fit on the first part that scores any other. Objective and cuts may not be known yet."""
@@ -54,17 +54,17 @@ def set_aside(
     scratch = max(*_scratch(train, objective, options), math.ceil(scored * (32 + 20 * n_outputs)))
 
     def total(n_encoded: int) -> int:
-        """If so many features have statistics of their labels."""
+        """If so many features have statistics of their categories."""
         statistics = n_encoded and 56 + 4 * n_encoded * (1 + min(n_outputs, 8))
         return n_rows * (_state(train, objective, options) + max(scratch, statistics))
 
-    # Until the cuts are known, any labels may be many. That takes room from pages, but refuses no fit.
-    of_rows = total(sum(each.has_many_labels for each in cuts) if cuts else len(labels.many))
-    feared = of_rows if cuts else total(sum(column.kind == "label" for column in train.features))
+    # Until the cuts are known, any categories may be many. That takes room from pages, but refuses no fit.
+    of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(categories.many))
+    feared = of_rows if cuts else total(sum(column.kind == "category" for column in train.features))
     needs = [
         _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
         _for_features(train, options, cuts),
-        *(_for_labels(name, census, n_outputs, options) for name, census in labels.many.items()),
+        *(_for_categories(name, census, n_outputs, options) for name, census in categories.many.items()),
     ]
 
     def with_rows(others: int) -> int:
@@ -92,7 +92,7 @@ def _refusal(storage: Storage, options: Options, needed: int, largest: _Need) ->
     )
 
 
-def _for_features(rows: Examples, options: Options, cuts: Sequence[Cuts]) -> _Need:
+def _for_features(rows: RawData, options: Options, cuts: Sequence[Cuts]) -> _Need:
     """Until the cuts are known, a feature has as many bins as its dtype and the rows allow."""
     most = min(options["max_bin"], len(rows) + 1)
     n_bins = sum(each.n_bins for each in cuts) or sum(3 if each.dtype == bool else most for each in rows.features)
@@ -100,21 +100,23 @@ def _for_features(rows: Examples, options: Options, cuts: Sequence[Cuts]) -> _Ne
     return _Need(n_bytes, f"the cuts of {len(rows.features):,} features", "lower `max_bin`")
 
 
-def _least_for_features(rows: Examples, options: Options) -> int:
+def _least_for_features(rows: RawData, options: Options) -> int:
     """The distinct values of the first rows will have bins."""
     first, mask = options["max_bin"], None if rows.rows is None else rows.rows[: options["max_bin"]]
-    probes = (each.slice(0, first).view(mask) for each in rows.features if each.kind != "label")
+    probes = (each.slice(0, first).view(mask) for each in rows.features if each.kind != "category")
     n_bins = sum(len(np.unique(values[present])) for values, present in probes)
     return _FEATURE_BYTES * len(rows.features) + _BIN_BYTES * n_bins
 
 
-def _for_labels(name: str, census: Census, n_outputs: int, options: Options) -> _Need:
+def _for_categories(name: str, census: Census, n_outputs: int, options: Options) -> _Need:
     n_statistics = (1 + min(n_outputs, 8)) * (1 if "n_estimators" in options else 2)  # a trial has its own
-    n_bytes = label_bytes(census) + _STATISTIC_BYTES * n_statistics * census.n_labels
-    return _Need(n_bytes, f"the {census.n_labels:,} labels of {name!r}", "leave that column out with `features=`")
+    n_bytes = category_bytes(census) + _STATISTIC_BYTES * n_statistics * census.n_categories
+    return _Need(
+        n_bytes, f"the {census.n_categories:,} categories of {name!r}", "leave that column out with `features=`"
+    )
 
 
-def _state(rows: Examples, objective: Objective | None, options: Options) -> int:
+def _state(rows: RawData, objective: Objective | None, options: Options) -> int:
     """The bytes that a fit keeps for each row, apart from its bins."""
     known = len(rows.targets) + len(rows.roles) + ("class_weight" in options)
     copies = 1 if "n_estimators" in options else 2  # a trial has its own
@@ -123,7 +125,7 @@ def _state(rows: Examples, objective: Objective | None, options: Options) -> int
     return 8 * (known * copies + scores + has_keys) + 10  # the last: a packed gradient, and a place in the order
 
 
-def _scratch(rows: Examples, objective: Objective | None, options: Options) -> Iterator[int]:
+def _scratch(rows: RawData, objective: Objective | None, options: Options) -> Iterator[int]:
     """The bytes per row that each step needs for a while, as measured. A test holds these to the truth."""
     yield 32 if "weight" in rows.roles else 12  # sorting a column
     if n_dated := sum(column.kind in ("datetime", "instant") for column in rows.features):
@@ -137,11 +139,11 @@ def _scratch(rows: Examples, objective: Objective | None, options: Options) -> I
             yield 56 * (objective.n_outputs + (objective.name != "custom"))
 
 
-def bound_histograms(options: Options, rows: Binned) -> Options:
+def bound_histograms(options: Options, rows: BinnedData) -> Options:
     """The options, with no more histograms than a low limit has room for. All machines keep the same number."""
     if "max_cached_hist_node" in options:
         return options
-    room = min(rows.targets.cluster.gather(_for_histograms(rows.index.storage.limit)))
+    room = min(rows.targets.comm.allgather(_for_histograms(rows.index.storage.limit)))
     most = max(1, room // (_HISTOGRAM_CELL * int(rows.index.offsets[-1])))
     return options if room == cache.DEFAULT_BYTES else options | {"max_cached_hist_node": most}
 

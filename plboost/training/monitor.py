@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Workload
+from plboost.collective.communicator import ALONE
 from plboost.errors import DataError
 from plboost.metrics import Metric, find_metrics, stopping_metrics
 from plboost.model.ensemble import Record
 from plboost.options import Options
-from plboost.runtime.cluster import ALONE
 
 _GLANCE = 50_000  # rows that the progress bar scores when nothing else is
 
@@ -73,7 +73,7 @@ class Monitor:
         value = self._latest.get(metric.name)
         if value is None and (value := self._on_device(backend, metric)) is None:
             rows = slice(None, None, len(targets) // _GLANCE + 1) if targets.groups is None else slice(_GLANCE)
-            own, scores = replace(targets.take(rows), cluster=ALONE), backend.scores(self._part)[:, rows]
+            own, scores = replace(targets.take(rows), comm=ALONE), backend.scores(self._part)[:, rows]
             value = metric.compute(self._objective, own, scores) if len(own) else math.nan
         return f"{self._part} {metric.name} {value:.5g}"
 

@@ -1,6 +1,6 @@
 """Which features a node may split on: column sampling, and the groups of the interaction constraints.
 
-A backend intersects the two, as `Choice` describes.
+A backend intersects the two, as `SplitConstraints` describes.
 """
 
 from collections.abc import Collection
@@ -9,12 +9,12 @@ from itertools import groupby
 import numpy as np
 from numba import int64, uint64
 
-from plboost.backends.protocol import MOST_JOBS, Choice, Tree
+from plboost.backends.protocol import MOST_JOBS, SplitConstraints, Tree
+from plboost.collective.communicator import Communicator
 from plboost.data.schema import find_features
 from plboost.index.gradient_index import GradientIndex
+from plboost.numerics.hashing import draw, mix
 from plboost.options import Options
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.hashing import draw, mix
 from plboost.runtime.jit import helper, kernel, pinned
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
@@ -22,7 +22,7 @@ _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
 class FeatureChooser:
     def __init__(
-        self, index: GradientIndex, options: Options, cluster: Cluster, excluded: Collection[tuple[str, str]]
+        self, index: GradientIndex, options: Options, comm: Communicator, excluded: Collection[tuple[str, str]]
     ) -> None:
         features = [cuts.feature for cuts in index.cuts]
         monotone = np.zeros(len(features), np.int8)
@@ -40,25 +40,25 @@ class FeatureChooser:
             (options["colsample_bylevel"], options["colsample_bynode"]),
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
-        hits = zip(features, np.split(cluster.sum(index.hits), index.offsets[1:-1]), strict=True)
+        hits = zip(features, np.split(comm.allreduce(index.hits), index.offsets[1:-1]), strict=True)
         varies = [np.count_nonzero(own) > 1 and feature.key not in excluded for feature, own in hits]
-        self._choice = self._whole = Choice(
+        self._constraints = self._whole = SplitConstraints(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )
         self._scratch, self._allow = np.empty(len(features), np.int64), pinned(_allow)
 
-    def for_tree(self, key: int) -> Choice:
+    def for_tree(self, key: int) -> SplitConstraints:
         if self._tree_rate < 1:
             features = self._whole.features.copy()
-            self._choice = self._whole._replace(
+            self._constraints = self._whole._replace(
                 features=features[: _sample_for_tree(features, self._tree_rate, key)]
             )
-        return self._choice
+        return self._constraints
 
     def for_jobs(self, tree: Tree, jobs: np.ndarray) -> None:
         """Fill in the features that are sampled for each of the jobs' nodes."""
-        if len(self._choice.allowed):
-            self._allow(tree, self._choice, jobs, *self._rates, self._scratch)
+        if len(self._constraints.allowed):
+            self._allow(tree, self._constraints, jobs, *self._rates, self._scratch)
 
 
 def _by_feature(groups: list[list[int]], n_features: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,17 +87,22 @@ def _sample_for_tree(features: np.ndarray, rate: float, key: int) -> int:
 
 @kernel
 def _allow(
-    tree: Tree, choice: Choice, jobs: np.ndarray, level_rate: float, node_rate: float, scratch: np.ndarray
+    tree: Tree,
+    constraints: SplitConstraints,
+    jobs: np.ndarray,
+    level_rate: float,
+    node_rate: float,
+    scratch: np.ndarray,
 ) -> None:
     nodes = tree.nodes
     for row in range(2 * len(jobs)):
-        node, allowed = int64(jobs[row >> 1].derived if row & 1 else jobs[row >> 1].built), choice.allowed[row]
+        node, allowed = int64(jobs[row >> 1].derived if row & 1 else jobs[row >> 1].built), constraints.allowed[row]
         if node < 0:
             continue
         # Draws go by the node's depth and path, which do not depend on the order in which nodes grow.
-        count = len(choice.features)
+        count = len(constraints.features)
         for k in range(count):
-            scratch[k] = choice.features[k]
+            scratch[k] = constraints.features[k]
         level = mix(mix(nodes[0].key, uint64(_LEVEL)), uint64(nodes[node].depth))
         count = _sample(
             scratch[: _sample(scratch[:count], level_rate, level)], node_rate, mix(nodes[node].key, uint64(_NODE))

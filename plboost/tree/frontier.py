@@ -12,7 +12,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.protocol import Tree, best_step, can_split
-from plboost.runtime.hashing import mix
+from plboost.numerics.hashing import mix
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.tree.cache import Cache, acquire, plan_children, release
 from plboost.tree.queue import pop, push
@@ -43,7 +43,7 @@ def _add_node(
 ) -> None:
     node, (grad, hess, count), (lower, upper) = tree.nodes[state.n_nodes], sums, bounds
     node.grad, node.hess, node.count, node.size, node.lower, node.upper = grad, hess, count, hess, lower, upper
-    value = state.rate * best_step(float(grad), float(hess), tree.rule[0], lower, upper)
+    value = state.rate * best_step(float(grad), float(hess), tree.params[0], lower, upper)
     node.value = min(max(value, -state.largest_leaf), state.largest_leaf) + 0.0
     node.depth, node.key, node.number = depth, key, _UNNUMBERED
     node.parent = node.left = node.slot = node.batch = -1
@@ -69,13 +69,13 @@ def plant(
 
 @inline
 def _add_children(state: Any, tree: Tree, parent: int, monotone: np.ndarray) -> None:
-    node, split, rule = tree.nodes[parent], tree.splits[parent], tree.rule[0]
+    node, split, params = tree.nodes[parent], tree.splits[parent], tree.params[0]
     left = (split.left_grad, split.left_hess, split.left_count)
     right = (node.grad - split.left_grad, node.hess - split.left_hess, node.count - split.left_count)
     # Under a monotone constraint, all leaves on one side stay below a value that the others stay above.
     sign, lower, upper = monotone[split.feature], node.lower, node.upper
-    left_step = best_step(float(left[0]), float(left[1]), rule, lower, upper)
-    middle = (left_step + best_step(float(right[0]), float(right[1]), rule, lower, upper)) / 2
+    left_step = best_step(float(left[0]), float(left[1]), params, lower, upper)
+    middle = (left_step + best_step(float(right[0]), float(right[1]), params, lower, upper)) / 2
     node.left, depth = state.n_nodes, node.depth + 1
     bounds = (middle if sign < 0 else lower, middle if sign > 0 else upper)
     _add_node(state, tree, left, bounds, depth, mix(node.key, uint64(1)))
@@ -83,7 +83,7 @@ def _add_children(state: Any, tree: Tree, parent: int, monotone: np.ndarray) -> 
     _add_node(state, tree, right, bounds, depth, mix(node.key, uint64(2)))
     tree.nodes[node.left].parent = tree.nodes[node.left + 1].parent = parent
     node.priority = split.gain if state.is_best_first else -node.depth
-    may_grow = can_split(tree.nodes[node.left], rule) or can_split(tree.nodes[node.left + 1], rule)
+    may_grow = can_split(tree.nodes[node.left], params) or can_split(tree.nodes[node.left + 1], params)
     node.is_ready = depth >= state.max_depth or not may_grow
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import JOB, MOST_JOBS, NODE, RULE, SPLIT, Backend, Totals, Tree, extended
+from plboost.backends.protocol import JOB, MOST_JOBS, NODE, SPLIT, SPLIT_PARAMS, Backend, Totals, Tree, extended
+from plboost.collective.communicator import ALONE, Communicator
 from plboost.index.gradient_index import GradientIndex
 from plboost.options import Options
-from plboost.runtime.cluster import ALONE, Cluster
 from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
 from plboost.tree.features import FeatureChooser
@@ -44,14 +44,14 @@ class Grower:
         self,
         index: GradientIndex,
         options: Options,
-        cluster: Cluster = ALONE,
+        comm: Communicator = ALONE,
         excluded: Collection[tuple[str, str]] = (),
         largest_leaf: float = math.inf,
     ) -> None:
         """`excluded` are the keys of features never to split on. `max_delta_step` replaces `largest_leaf`."""
-        self._options, self._features = options, FeatureChooser(index, options, cluster, excluded)
+        self._options, self._features = options, FeatureChooser(index, options, comm, excluded)
         max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
-        most_leaves = min(max_leaves, 1 << min(max_depth, 30), cluster.total(index.n_rows))
+        most_leaves = min(max_leaves, 1 << min(max_depth, 30), comm.global_sum(index.n_rows))
         self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
         self._cache = make_cache(self.n_slots)
 
@@ -63,7 +63,7 @@ class Grower:
         self._frontier = Frontier(state, lists, lists, lists, parents, np.empty(MOST_JOBS, JOB))
         self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
-        self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, RULE))
+        self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, SPLIT_PARAMS))
         self._make_room(512)
         self._plant, self._advance, self._plan_jobs, self._copy_kept = map(
             pinned, (plant, advance, plan_jobs, _copy_kept)
@@ -80,8 +80,8 @@ class Grower:
         chance_gain: float = 0.0,
     ) -> GrownTree:
         """Grow a tree on the rows in the backend's root, and add it to one output's scores."""
-        cache, choice = self._cache, self._features.for_tree(key)
-        self._plant(self._frontier, cache, self._tree, *totals, self._set_rule(scale, chance_gain), key)
+        cache, constraints = self._cache, self._features.for_tree(key)
+        self._plant(self._frontier, cache, self._tree, *totals, self._set_split_params(scale, chance_gain), key)
         n_jobs = 1
         while n_jobs:
             if (n_nodes := self._n_nodes.item() + 4 * n_jobs) > len(self._tree.nodes):
@@ -89,10 +89,10 @@ class Grower:
             frontier, tree = self._frontier, self._tree
             jobs = frontier.jobs[:n_jobs]
             self._features.for_jobs(tree, jobs)
-            backend.build_histograms(tree, choice, jobs)
-            backend.find_splits(tree, choice, jobs)
+            backend.build_histograms(tree, constraints, jobs)
+            backend.find_splits(tree, constraints, jobs)
             n_jobs = 0
-            if n_parents := self._advance(frontier, cache, tree, choice.monotone, len(jobs)):
+            if n_parents := self._advance(frontier, cache, tree, constraints.monotone, len(jobs)):
                 backend.partition(tree, frontier.parents[:n_parents])
                 n_jobs = self._plan_jobs(frontier, cache, tree, n_parents)
         kept = frontier.kept[: self._n_kept[0]]
@@ -100,14 +100,16 @@ class Grower:
         if refit is None:
             backend.add_tree(tree, kept, output)
         else:
-            grown.nodes["value"] = values = refit(grown.nodes, backend.find_leaves(tree, kept), choice.monotone)
+            grown.nodes["value"] = values = refit(
+                grown.nodes, backend.find_leaves(tree, kept), constraints.monotone
+            )
             backend.add_leaves(values, output)
         return grown
 
-    def _set_rule(self, scale: Scale, chance_gain: float) -> float:
+    def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""
         options, grad, hess = self._options, 2.0**scale.grad, 2.0**scale.hess
-        self._tree.rule[0] = (
+        self._tree.params[0] = (
             min(options["reg_lambda"] * hess, 1e140),
             options["reg_alpha"] * grad,
             options["min_split_loss"] * grad / hess * grad,
@@ -127,7 +129,7 @@ class Grower:
     def _make_room(self, n_nodes: int) -> None:
         tree, frontier = self._tree, self._frontier
         nodes, splits, sets = (extended(array, n_nodes) for array in tree[:3])
-        self._tree = Tree(nodes, splits, sets, tree.rule)
+        self._tree = Tree(nodes, splits, sets, tree.params)
         kept, queue, trial = (extended(array, n_nodes) for array in frontier[1:4])
         self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
 

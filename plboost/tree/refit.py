@@ -10,12 +10,12 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.index.groups import Groups, build_groups
+from plboost.numerics.hashing import mix
+from plboost.numerics.order import Ordered, quantiles
 from plboost.objectives.targets import Targets
 from plboost.options import Options
-from plboost.runtime.hashing import mix
 from plboost.runtime.jit import helper, kernel
-from plboost.runtime.order import Ordered, quantiles
-from plboost.runtime.team import Team, run, task
+from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
 
 
@@ -26,12 +26,12 @@ class _Residuals(NamedTuple):
 
 
 class Refitter:
-    def __init__(self, targets: Targets, options: Options, team: Team) -> None:
-        counts, self._cluster = targets.integer_weights(), targets.cluster
+    def __init__(self, targets: Targets, options: Options, pool: ThreadPool) -> None:
+        counts, self._comm = targets.integer_weights(), targets.comm
         weights = np.empty(0, np.int64) if counts is None else counts
         self._is_weighted = counts is not None
         self._residuals = _Residuals(weights, np.empty(len(targets)), np.empty_like(weights))
-        self._rate, self._bound, self._team = options["learning_rate"], options["max_delta_step"] or np.inf, team
+        self._rate, self._bound, self._pool = options["learning_rate"], options["max_delta_step"] or np.inf, pool
 
     def __call__(
         self,
@@ -42,9 +42,9 @@ class Refitter:
         leaves: np.ndarray,
         monotone: np.ndarray,
     ) -> np.ndarray:
-        steps, groups = np.zeros(len(nodes)), build_groups(self._team, leaves, len(nodes))
-        if self._cluster.size == 1:
-            _leaf_quantiles(self._team.board, groups, self._residuals, target, raw, quantile, steps)
+        steps, groups = np.zeros(len(nodes)), build_groups(self._pool, leaves, len(nodes))
+        if self._comm.size == 1:
+            _leaf_quantiles(self._pool.task_queue, groups, self._residuals, target, raw, quantile, steps)
         else:
             steps[nodes["left"] < 0] = self._across_machines(groups, nodes, target - raw, quantile)
         _constrain(nodes, monotone, self._bound, steps, np.empty((len(nodes), 2)))
@@ -59,8 +59,8 @@ class Refitter:
             rows = groups.values[groups.starts[leaf] : groups.starts[leaf + 1]]
             return Ordered(residuals[rows], self._residuals.weights[rows] if self._is_weighted else None)
 
-        leaves = parallel_map(ordered, np.flatnonzero(nodes["left"] < 0).tolist(), self._team.size)
-        return quantiles(leaves, quantile, self._cluster)
+        leaves = parallel_map(ordered, np.flatnonzero(nodes["left"] < 0).tolist(), self._pool.size)
+        return quantiles(leaves, quantile, self._comm)
 
 
 @helper
@@ -123,7 +123,7 @@ def _leaf_quantile(
 
 @kernel
 def _leaf_quantiles(
-    board: np.ndarray,
+    task_queue: np.ndarray,
     groups: Groups,
     residuals: _Residuals,
     target: np.ndarray,
@@ -131,7 +131,7 @@ def _leaf_quantiles(
     quantile: float,
     steps: np.ndarray,
 ) -> None:
-    run(board, len(steps), _leaf_quantile(groups, residuals, target, raw, quantile, steps))
+    run(task_queue, len(steps), _leaf_quantile(groups, residuals, target, raw, quantile, steps))
 
 
 @kernel

@@ -14,7 +14,7 @@ import plboost
 START = """
 import itertools, sys, threading, time
 import plboost, polars as pl
-from plboost.api.outputs import Predictor
+from plboost.api.predict import Predictor
 
 model = plboost.load(sys.stdin.buffer)
 frame = pl.concat([pl.LazyFrame({"x": pl.int_range(100_000, eager=True)})] * 20)

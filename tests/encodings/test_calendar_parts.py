@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from visits import ZONE, encodings, fit, model, visits
 
 import plboost
-from plboost.api.series import scalar_column
 from plboost.data.encoding import PARTS, Calendar, encode
+from plboost.ingest.series import scalar_column
 
 PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 # Clocks that changed at a minute past midnight, by half an hour, by a whole day, and by odd seconds.

@@ -15,7 +15,7 @@ from plboost.sklearn import BoostRegressor
 
 TEST = visits(n_users=420, seed=1)
 AUTOMATIC = dict.fromkeys(QUICK) | {"learning_rate": 0.5}
-WEIGHTED = visits().with_columns(w=np.random.default_rng(7).choice([0, 0.3, 2.5], len(visits())))
+WEIGHTED = visits().with_columns(w=np.random.default_rng(7).constraints([0, 0.3, 2.5], len(visits())))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_same_rows_same_model(options):
 
 
 def test_a_memory_limit_changes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("plboost.runtime.storage.Storage.has_room", lambda *_: False)
+    monkeypatch.setattr("plboost.storage.arrays.Storage.has_room", lambda *_: False)
     assert fit(visits().lazy(), memory_limit="1GB", temp_dir=tmp_path).to_bytes() == model().to_bytes()
 
 

@@ -21,7 +21,7 @@ import xgboost
 
 import plboost
 from plboost import DataError, OptionError
-from plboost.model.container import unpack
+from plboost.storage.container import unpack
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 ALIGNMENTS = {b"plboostM": 1, b"plboostC": 1, b"plboostD": 64}

@@ -6,43 +6,43 @@ from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse,
 from plboost.backends.cpu.bundles import find_bundles
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.cpu.paging import Pages, to_build, to_divide
-from plboost.backends.protocol import MOST_JOBS, Choice, Magnitudes, Part, Sample, Totals, Tree
+from plboost.backends.protocol import MOST_JOBS, Magnitudes, Part, Sample, SplitConstraints, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.jit import Compiled, pinned
-from plboost.runtime.team import Team
+from plboost.runtime.thread_pool import ThreadPool
 
 
 class CpuBackend:
-    def __init__(self, workload: Workload, team: Team) -> None:
-        self._team, self._objective, self._targets = team, workload.objective, workload.train.targets
+    def __init__(self, workload: Workload, pool: ThreadPool) -> None:
+        self._pool, self._objective, self._targets = pool, workload.objective, workload.train.targets
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
-        self._pages = {name: Pages(rows.index, team.size, name == "train") for name, rows in parts.items()}
+        self._pages = {name: Pages(rows.index, pool.size, name == "train") for name, rows in parts.items()}
         self._keys, self._totals = workload.train.keys, (0, 0, 0)
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
 
         index, self._train = workload.train.index, self._pages["train"]
-        train = self._train.visits
+        train = self._train.states
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        bundles = find_bundles(index, train[0].by_row.shape[2], workload.n_trees, team.size)
-        self._builder = histogram.make_builder(index, bundles, min(MOST_JOBS, workload.n_slots), team.size)
+        bundles = find_bundles(index, train[0].by_row.shape[2], workload.n_trees, pool.size)
+        self._builder = histogram.make_builder(index, bundles, min(MOST_JOBS, workload.n_slots), pool.size)
         self._sparse_builder = (
-            sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, team.size) if len(index.sparse) else None
+            sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, pool.size) if len(index.sparse) else None
         )
         self._filled = self._sparse_builder.filled if self._sparse_builder else None
         self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
         self._copies = np.empty((0, 0, 0), np.int64)  # of histograms
-        self._finder = splits.make_finder(index, MOST_JOBS, team.size)
+        self._evaluator = splits.make_evaluator(index, MOST_JOBS, pool.size)
         self._gradients = gradients.Gradients(
             self._train.packed,
             np.empty(0) if self._targets.weights is None else self._targets.weights,
             self._targets.weights_are_counts,
-            max(visit.shards.length for visit in train),
-            np.zeros((sum(len(visit.shards.spans) for visit in train), 8), np.int64),
-            np.empty((team.size, 3, gradients.TILE)),
+            max(state.shards.length for state in train),
+            np.zeros((sum(len(state.shards.spans) for state in train), 8), np.int64),
+            np.empty((pool.size, 3, gradients.TILE)),
         )
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values
@@ -62,12 +62,14 @@ class CpuBackend:
         if given is not None:
             self._target, self._extra = given
         elif self._objective.loss == Loss.SOFTMAX:
-            gradients.log_sum_exp(self._team.board, self._scores["train"], self._extra[0], self._gradients.scratch)
+            gradients.log_sum_exp(
+                self._pool.task_queue, self._scores["train"], self._extra[0], self._gradients.scratch
+            )
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         objective = self._objective
         self._totals, sums, maxima, squares = self._quantize(
-            self._team.board,
+            self._pool.task_queue,
             self._gradients,
             int(objective.loss),
             objective.parameters(output),
@@ -80,7 +82,7 @@ class CpuBackend:
         return Magnitudes(sums, maxima, squares)
 
     def measure(self, balance: float, threshold: float) -> tuple[int, int]:
-        return sampling.measure(self._team.board, self._gradients, balance, threshold)
+        return sampling.measure(self._pool.task_queue, self._gradients, balance, threshold)
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
         if sample is None:
@@ -88,24 +90,28 @@ class CpuBackend:
         assert self._keys is not None
         drawn = [
             self._draw(
-                self._team.board, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample
+                self._pool.task_queue, own, self._gradients._replace(packed=packed), self._keys[page.rows], sample
             )
-            for page, own, _, packed, *_ in self._train.visits
+            for page, own, _, packed, *_ in self._train.states
         ]
         return Totals(*map(sum, zip(*drawn, strict=True)))
 
-    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        if choice.features is not self._chosen:
-            lines = self._train.visits[0].shards.lines[choice.features]
-            self._chosen, self._chosen_lines = choice.features, lines[lines >= 0]
-            self._chosen_sparse = choice.features[lines < 0]
+    def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+        if constraints.features is not self._chosen:
+            lines = self._train.states[0].shards.lines[constraints.features]
+            self._chosen, self._chosen_lines = constraints.features, lines[lines >= 0]
+            self._chosen_sparse = constraints.features[lines < 0]
         histograms, nodes, lines, features = self._histograms, tree.nodes, self._chosen_lines, self._chosen_sparse
         for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):
-            board, builder = self._team.board, self._sparse_builder
+            task_queue, builder = self._pool.task_queue, self._sparse_builder
             if len(lines):
-                self._build(board, self._builder, by_row, own, packed, histograms, nodes, lines, jobs, is_first)
+                self._build(
+                    task_queue, self._builder, by_row, own, packed, histograms, nodes, lines, jobs, is_first
+                )
             if len(features):
-                self._build_sparse(board, builder, page, own, packed, histograms, nodes, features, jobs, is_last)
+                self._build_sparse(
+                    task_queue, builder, page, own, packed, histograms, nodes, features, jobs, is_last
+                )
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         sums, counts, offsets = self._histograms
@@ -124,15 +130,15 @@ class CpuBackend:
         if self._filled:  # other rows fill other bins
             self._filled.is_tracked[slots] = False
 
-    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        if choice.group_words:
-            self._interactions = self._interactions or Interactions(choice)
-            choice = self._interactions.restrict(tree, choice, jobs)
-        self._find(self._team.board, self._finder, self._histograms, self._filled, tree, choice, jobs)
+    def find_splits(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+        if constraints.group_words:
+            self._interactions = self._interactions or Interactions(constraints)
+            constraints = self._interactions.restrict(tree, constraints, jobs)
+        self._find(self._pool.task_queue, self._evaluator, self._histograms, self._filled, tree, constraints, jobs)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
-        for visit in self._train.each(to_divide, tree, parents):
-            self._partition(self._team.board, visit.shards, tree, parents, visit.is_first)
+        for state in self._train.each(to_divide, tree, parents):
+            self._partition(self._pool.task_queue, state.shards, tree, parents, state.is_first)
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         for part, scores in self._scores.items():
@@ -147,11 +153,13 @@ class CpuBackend:
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         for part, leaves in self._leaves.items():
-            shards.add_leaves(self._team.board, self._gradients.length, leaves, values, self._scores[part][output])
+            shards.add_leaves(
+                self._pool.task_queue, self._gradients.length, leaves, values, self._scores[part][output]
+            )
 
     def _add_nodes(
         self, add: Compiled, pages: Pages, tree: Tree, kept: np.ndarray, field: str, to: np.ndarray
     ) -> None:
         """Add a field of its leaf to each row's element."""
-        for visit in pages.each(to_divide, tree, kept):
-            add(self._team.board, visit.shards, tree, kept, tree.nodes[field], to[visit.page.base :])
+        for state in pages.each(to_divide, tree, kept):
+            add(self._pool.task_queue, state.shards, tree, kept, tree.nodes[field], to[state.page.base :])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
-from plboost.runtime.hashing import blocks
+from plboost.numerics.hashing import blocks
 from plboost.runtime.threads import parallel_map
 
 CODES = 256  # in a bundle, at most

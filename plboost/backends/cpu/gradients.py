@@ -9,11 +9,11 @@ import numpy as np
 from numba import int32, int64
 
 from plboost.backends.protocol import SQUARE_SHIFT
+from plboost.numerics.maths import scalar_log, scaled_exp
 from plboost.objectives.elementwise import derivatives
 from plboost.runtime.intrinsics import bits_of, float_of
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.maths import scalar_log, scaled_exp
-from plboost.runtime.team import run, task
+from plboost.runtime.thread_pool import run, task
 
 TILE = 512  # rows whose float derivatives exist at a time
 _LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
@@ -92,7 +92,7 @@ def _quantize_shard(
 
 @kernel
 def quantize(
-    board: np.ndarray,
+    task_queue: np.ndarray,
     gradients: Gradients,
     loss: int,
     parameters: tuple[float, float],
@@ -104,7 +104,7 @@ def quantize(
 ) -> tuple[tuple[int, int, int], tuple[int, int], tuple[float, float], int]:
     """Returns the `Totals`, and the three fields of `Magnitudes`."""
     job = _quantize_shard(gradients, loss, parameters, target, raw, extra, grad_scale, hess_scale)
-    run(board, len(gradients.stats), job)
+    run(task_queue, len(gradients.stats), job)
     grad = hess = magnitude = squares = grad_max = hess_max = 0
     for shard in range(len(gradients.stats)):
         stats = gradients.stats[shard]
@@ -136,6 +136,6 @@ def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarra
 
 
 @kernel
-def log_sum_exp(board: np.ndarray, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+def log_sum_exp(task_queue: np.ndarray, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
     """What softmax subtracts from each row's scores."""
-    run(board, (len(out) + TILE - 1) // TILE, _normalise_tile(scores, out, scratch))
+    run(task_queue, (len(out) + TILE - 1) // TILE, _normalise_tile(scores, out, scratch))

@@ -18,8 +18,8 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap
 from plboost.runtime.jit import helper, kernel, view
-from plboost.runtime.storage import HISTOGRAM_SHARE
-from plboost.runtime.team import run, task, wait
+from plboost.runtime.thread_pool import run, task, wait
+from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
 _DENSE = 8  # a node with at least this fraction of the rows reads the column matrix
@@ -256,7 +256,7 @@ def _build_part(
 
 @kernel
 def build_histograms(
-    board: np.ndarray,
+    task_queue: np.ndarray,
     builder: Builder,
     by_row: np.ndarray,
     shards: Shards,
@@ -287,4 +287,4 @@ def build_histograms(
             for feature in range(builder.locks.shape[1] if n_parts > 1 else 0):
                 builder.locks[job, feature] = state
         part = _build_part(builder, by_row, shards, packed, out, nodes, features, jobs, is_counting, state)
-        run(board, builder.first_task[len(jobs)], part)
+        run(task_queue, builder.first_task[len(jobs)], part)

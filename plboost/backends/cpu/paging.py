@@ -9,10 +9,10 @@ from plboost.backends.cpu.shards import Shards, make_shards, with_room
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
-from plboost.runtime.storage import read_ahead
+from plboost.storage.arrays import read_ahead
 
 
-class Visit(NamedTuple):
+class PageState(NamedTuple):
     """A page, with what the kernels keep for it. Its shards number rows from its base."""
 
     page: Page
@@ -24,42 +24,42 @@ class Visit(NamedTuple):
 
 
 # What a pass over some of a tree's jobs or nodes will read of a page.
-Needs = Callable[[Visit, Tree, np.ndarray], Iterable[np.ndarray]]
+Needs = Callable[[PageState, Tree, np.ndarray], Iterable[np.ndarray]]
 
 
 class Pages:
     def __init__(self, index: GradientIndex, n_threads: int, is_grown_on: bool) -> None:
         self.packed, self._room = np.empty(index.n_rows if is_grown_on else 0, np.int64), 0
         by_row = index.by_row(n_threads) if is_grown_on else [np.empty(0)] * len(index.pages)
-        self.visits = [
-            Visit(page, shards, rows, self.packed[page.rows], page is index.pages[0], page is index.pages[-1])
+        self.states = [
+            PageState(page, shards, rows, self.packed[page.rows], page is index.pages[0], page is index.pages[-1])
             for page, shards, rows in zip(
                 index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True
             )
         ]
 
-    def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[Visit]:
+    def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[PageState]:
         if self._room < len(tree.nodes):
             self._room = len(tree.nodes)
-            self.visits = [visit._replace(shards=with_room(visit.shards, self._room)) for visit in self.visits]
+            self.states = [state._replace(shards=with_room(state.shards, self._room)) for state in self.states]
         # A single page is usually in memory, and may be so small that a generator would cost more than its rows.
-        return self.visits if len(self.visits) == 1 else self._in_turn(needs, tree, batch)
+        return self.states if len(self.states) == 1 else self._in_turn(needs, tree, batch)
 
-    def _in_turn(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterator[Visit]:
-        for visit, coming in zip([None, *self.visits], [*self.visits, None], strict=True):
+    def _in_turn(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterator[PageState]:
+        for state, coming in zip([None, *self.states], [*self.states, None], strict=True):
             for array in needs(coming, tree, batch) if coming else ():
                 read_ahead(array)
-            if visit:
-                yield visit
+            if state:
+                yield state
 
 
-def to_build(visit: Visit, tree: Tree, jobs: np.ndarray) -> Iterable[np.ndarray]:
-    page, is_root = visit.page, jobs["built"][0] == 0
-    return page.columns, page.starts, *((visit.shards.entries,) if is_root else (page.entries, visit.by_row))
+def to_build(state: PageState, tree: Tree, jobs: np.ndarray) -> Iterable[np.ndarray]:
+    page, is_root = state.page, jobs["built"][0] == 0
+    return page.columns, page.starts, *((state.shards.entries,) if is_root else (page.entries, state.by_row))
 
 
-def to_divide(visit: Visit, tree: Tree, nodes: np.ndarray) -> Iterable[np.ndarray]:
+def to_divide(state: PageState, tree: Tree, nodes: np.ndarray) -> Iterable[np.ndarray]:
     """Only the features that these nodes are split on."""
     parents = nodes[tree.nodes["left"][nodes] >= 0]
-    lines = np.unique(visit.shards.lines[tree.splits["feature"][parents]])
-    return [visit.page.columns[line] for line in lines[lines >= 0]]
+    lines = np.unique(state.shards.lines[tree.splits["feature"][parents]])
+    return [state.page.columns[line] for line in lines[lines >= 0]]

@@ -6,9 +6,9 @@ from numba import int32, int64, uint64
 from plboost.backends.cpu.gradients import TILE, Gradients, pack
 from plboost.backends.cpu.shards import Shards, separate
 from plboost.backends.protocol import Sample
-from plboost.runtime.hashing import quick_draw
+from plboost.numerics.hashing import quick_draw
 from plboost.runtime.jit import inline, kernel
-from plboost.runtime.team import run, task
+from plboost.runtime.thread_pool import run, task
 
 
 @inline
@@ -28,9 +28,9 @@ def _measure_shard(shard: int, thread: int, gradients: Gradients, balance: float
 
 
 @kernel
-def measure(board: np.ndarray, gradients: Gradients, balance: float, threshold: float) -> tuple[int, int]:
+def measure(task_queue: np.ndarray, gradients: Gradients, balance: float, threshold: float) -> tuple[int, int]:
     stats, below, n_above = gradients.stats, 0, 0
-    run(board, len(stats), _measure_shard(gradients, balance, threshold))
+    run(task_queue, len(stats), _measure_shard(gradients, balance, threshold))
     for shard in range(len(stats)):
         below, n_above = below + stats[shard, 0], n_above + stats[shard, 1]
     return below, n_above
@@ -67,10 +67,10 @@ def _draw_shard(
 
 @kernel
 def draw(
-    board: np.ndarray, shards: Shards, gradients: Gradients, keys: np.ndarray, sample: Sample
+    task_queue: np.ndarray, shards: Shards, gradients: Gradients, keys: np.ndarray, sample: Sample
 ) -> tuple[int, int, int]:
     """Move the drawn rows to the front of each shard, and return their totals."""
-    run(board, len(shards.spans), _draw_shard(shards, gradients, keys, sample))
+    run(task_queue, len(shards.spans), _draw_shard(shards, gradients, keys, sample))
     grad = hess = count = 0
     for shard in range(len(shards.spans)):
         grad, hess = grad + gradients.stats[shard, 0], hess + gradients.stats[shard, 1]

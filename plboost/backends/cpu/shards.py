@@ -20,7 +20,7 @@ from plboost.index.groups import build_groups
 from plboost.index.pages import Page
 from plboost.runtime.intrinsics import marks_in_range, shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
-from plboost.runtime.team import Team, run, task
+from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
 
 _MOST_ROWS, _FEWEST_ROWS = 32768, 2048
@@ -80,7 +80,7 @@ def _sparse_columns(
         rows = page.starts[shard * length :][: length + 1]
         own = page.entries[rows[0] : rows[-1]]
         keys, high = features.take(own), np.repeat(np.arange(len(rows) - 1, dtype=np.uint32) << 16, np.diff(rows))
-        groups = build_groups(Team(1), keys, len(index.cuts), high | own - offsets.take(keys))
+        groups = build_groups(ThreadPool(1), keys, len(index.cuts), high | own - offsets.take(keys))
         starts[shard], entries[rows[0] : rows[-1]] = rows[0] + groups.starts, groups.values
 
     parallel_map(group, range(n_shards), n_threads)
@@ -213,9 +213,9 @@ def _partition_shard(shard: int, thread: int, shards: Shards, tree: Tree, parent
 
 
 @kernel
-def partition(board: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray, is_first: bool) -> None:
+def partition(task_queue: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray, is_first: bool) -> None:
     """The children's sizes add up over the pages."""
-    run(board, len(shards.spans), _partition_shard(shards, tree, parents))
+    run(task_queue, len(shards.spans), _partition_shard(shards, tree, parents))
     for i in range(2 * len(parents)):
         child = tree.nodes[parents[i >> 1]].left + (i & 1)
         tree.nodes[child].size = (0 if is_first else tree.nodes[child].size) + size_of(shards, child)
@@ -276,10 +276,10 @@ def _add_to_shard(
 
 @kernel
 def add_tree(
-    board: np.ndarray, shards: Shards, tree: Tree, kept: np.ndarray, values: np.ndarray, scores: np.ndarray
+    task_queue: np.ndarray, shards: Shards, tree: Tree, kept: np.ndarray, values: np.ndarray, scores: np.ndarray
 ) -> None:
     """Add to each row's score the value of its leaf, and put the rows back in their first order."""
-    run(board, len(shards.spans), _add_to_shard(shards, tree, kept, values, scores))
+    run(task_queue, len(shards.spans), _add_to_shard(shards, tree, kept, values, scores))
 
 
 @task
@@ -293,6 +293,8 @@ def _add_leaves(
 
 
 @kernel
-def add_leaves(board: np.ndarray, length: int, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray) -> None:
+def add_leaves(
+    task_queue: np.ndarray, length: int, leaves: np.ndarray, values: np.ndarray, scores: np.ndarray
+) -> None:
     """The same for leaves that are known, which it sets back to zero."""
-    run(board, (len(leaves) + length - 1) // length, _add_leaves(length, leaves, values, scores))
+    run(task_queue, (len(leaves) + length - 1) // length, _add_leaves(length, leaves, values, scores))

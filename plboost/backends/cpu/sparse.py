@@ -21,7 +21,7 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
 from plboost.runtime.intrinsics import atomic_add, prefetch_at
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.team import run, task
+from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
 _AHEAD = 8  # rows between a prefetch and its use
@@ -258,7 +258,7 @@ def _finish_run(
 
 @kernel
 def build_sparse(
-    board: np.ndarray,
+    task_queue: np.ndarray,
     builder: SparseBuilder,
     page: Page,
     shards: Shards,
@@ -284,8 +284,8 @@ def build_sparse(
         if not page.base:
             zero(builder.totals[job])
     part = _add_part(builder, page, shards, packed, histograms, nodes, jobs)
-    run(board, builder.first_task[len(jobs)], part)
+    run(task_queue, builder.first_task[len(jobs)], part)
     most_runs = (n_bins + (len(page.entries) if work == len(shards.order) else 0)) // _FEWEST_STEPS
     n_runs = max(1, min((2 * n_threads + len(jobs) - 1) // len(jobs), most_runs))
     finish = _finish_run(builder, shards, packed, histograms, nodes, features, jobs, n_runs, is_last)
-    run(board, len(jobs) * n_runs, finish)
+    run(task_queue, len(jobs) * n_runs, finish)

@@ -1,7 +1,7 @@
 """Finding each node's best split in its histogram.
 
 A task takes one job and a run of features. For each feature it subtracts, sums the bins from the left, and
-scores all cuts in one vectorised loop. Labels are first sorted by their gradient over their Hessian: the
+scores all cuts in one vectorised loop. Categories are first sorted by their gradient over their Hessian: the
 best partition is then a cut of that order (Fisher, 1958), and the same loop finds it.
 
 Empty bins only repeat a cut's gain. So a sparse feature of a small node is first tried on its filled bins alone,
@@ -15,14 +15,14 @@ from numba import int64, uint64
 
 from plboost.backends.cpu.filled import Filled, list_filled
 from plboost.backends.cpu.histogram import Histograms
-from plboost.backends.protocol import SPLIT, Choice, Tree, best_step, can_split, lucky_cut
+from plboost.backends.protocol import SPLIT, SplitConstraints, Tree, best_step, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
+from plboost.numerics.maths import as_float
+from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.maths import as_float
-from plboost.runtime.sorting import PADDING, sort, sort_key
-from plboost.runtime.team import run, task
+from plboost.runtime.thread_pool import run, task
 
 _FEWEST_BINS = 512  # in a task
 _NOISE = 1e-12  # a gain below this share of the node's own score is rounding error
@@ -30,43 +30,43 @@ _TINY = 1e-300
 _GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
 
 
-class Finder(NamedTuple):
-    is_label: np.ndarray
+class SplitEvaluator(NamedTuple):
+    is_categorical: np.ndarray
     splits: np.ndarray  # the best of each task's two nodes
     sets: np.ndarray
     trials: np.ndarray  # (threads, 4): a split each, on its own cache lines
     scratch: np.ndarray  # (threads, the six rows named above, bins)
 
 
-def make_finder(index: GradientIndex, n_jobs: int, n_threads: int) -> Finder:
-    is_label = np.array([cuts.feature.kind == "label" for cuts in index.cuts])
+def make_evaluator(index: GradientIndex, n_jobs: int, n_threads: int) -> SplitEvaluator:
+    is_categorical = np.array([cuts.feature.kind == "category" for cuts in index.cuts])
     n_splits = 2 * (n_jobs + 4 * n_threads)
     sets = np.zeros((n_splits, index.set_words), np.uint64)
     scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + PADDING + 1), np.int64)
-    return Finder(is_label, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
+    return SplitEvaluator(is_categorical, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
 
 
 @inline
-def _score(grad: float, hess: float, step: float, rule: Any) -> float:
+def _score(grad: float, hess: float, step: float, params: Any) -> float:
     """Twice the loss that a step saves."""
-    return -(2.0 * (grad * step + rule.l1 * abs(step)) + (hess + rule.l2) * step * step)
+    return -(2.0 * (grad * step + params.l1 * abs(step)) + (hess + params.l2) * step * step)
 
 
 @inline
 def _valid_cuts(
-    scratch: np.ndarray, first: int, last: int, extra: tuple[int, int, int], node: Any, rule: Any
+    scratch: np.ndarray, first: int, last: int, extra: tuple[int, int, int], node: Any, params: Any
 ) -> tuple[int, int]:
     """The sums only grow, so the least sizes of the children just narrow the range."""
     hessians, counts = scratch[_HESSIANS], scratch[_COUNTS]
-    least, most = rule.min_hess - extra[1], node.hess - rule.min_hess - extra[1]
+    least, most = params.min_hess - extra[1], node.hess - params.min_hess - extra[1]
     while first <= last and hessians[first] < least:
         first += 1
     while first <= last and hessians[last] > most:
         last -= 1
-    if rule.min_count:
-        while first <= last and counts[first] + extra[2] < rule.min_count:
+    if params.min_count:
+        while first <= last and counts[first] + extra[2] < params.min_count:
             first += 1
-        while first <= last and counts[last] + extra[2] > node.count - rule.min_count:
+        while first <= last and counts[last] + extra[2] > node.count - params.min_count:
             last -= 1
     return first, last
 
@@ -77,14 +77,14 @@ def _rate_cuts(
     hessians: np.ndarray,
     extra: tuple[int, int, int],
     node: Any,
-    rule: Any,
+    params: Any,
     sign: int,
     own: float,
     gains: np.ndarray,
 ) -> int:
     """Write the bits of each cut's gain over the score `own`, and return the greatest."""
-    grad, hess, l2, lower, upper, top = float(node.grad), float(node.hess), rule.l2, node.lower, node.upper, 0
-    if sign == 0 and rule.l1 == 0 and lower == -np.inf and upper == np.inf:
+    grad, hess, l2, lower, upper, top = float(node.grad), float(node.hess), params.l2, node.lower, node.upper, 0
+    if sign == 0 and params.l1 == 0 and lower == -np.inf and upper == np.inf:
         for i in range(len(grads)):
             left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
             right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
@@ -95,9 +95,9 @@ def _rate_cuts(
         for i in range(len(grads)):
             left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
             right_grad, right_hess = grad - left_grad, hess - left_hess
-            left = best_step(left_grad, left_hess, rule, lower, upper)
-            right = best_step(right_grad, right_hess, rule, lower, upper)
-            both = _score(left_grad, left_hess, left, rule) + _score(right_grad, right_hess, right, rule)
+            left = best_step(left_grad, left_hess, params, lower, upper)
+            right = best_step(right_grad, right_hess, params, lower, upper)
+            both = _score(left_grad, left_hess, left, params) + _score(right_grad, right_hess, right, params)
             bits = bits_of(both - own) if sign * (right - left) >= 0 else 0
             gains[i], top = bits, max(top, bits)
     return top
@@ -110,7 +110,7 @@ def _scan(
     last: int,
     extra: tuple[int, int, int],
     node: Any,
-    rule: Any,
+    params: Any,
     feature: int,
     sign: int,
     cost: float,
@@ -120,18 +120,18 @@ def _scan(
 
     Returns that cut, or -1.
     """
-    first, last = _valid_cuts(scratch, first, last, extra, node, rule)
+    first, last = _valid_cuts(scratch, first, last, extra, node, params)
     grads, hessians, gains = scratch[_GRADS][first : last + 1], scratch[_HESSIANS][first:], scratch[_GAINS]
     grad, hess = float(node.grad), float(node.hess)
-    own = _score(grad, hess, best_step(grad, hess, rule, node.lower, node.upper), rule)
-    least_gain = max(rule.min_gain, _NOISE * abs(own), _TINY)
-    top = _rate_cuts(grads, hessians, extra, node, rule, sign, own + cost, gains)
-    if not (float_of(top) >= least_gain and float_of(top) * rule.luck > best.merit):
+    own = _score(grad, hess, best_step(grad, hess, params, node.lower, node.upper), params)
+    least_gain = max(params.min_gain, _NOISE * abs(own), _TINY)
+    top = _rate_cuts(grads, hessians, extra, node, params, sign, own + cost, gains)
+    if not (float_of(top) >= least_gain and float_of(top) * params.luck > best.merit):
         return -1
     lucky = lucky_cut(node, feature, len(grads))
     lucky_gain = float_of(gains[lucky])
     if lucky_gain >= least_gain:
-        gains[lucky] = bits_of(lucky_gain * rule.luck)
+        gains[lucky] = bits_of(lucky_gain * params.luck)
         top = max(top, gains[lucky])
     if not float_of(top) > best.merit:
         return -1
@@ -140,7 +140,7 @@ def _scan(
         at += 1
     best.merit, best.gain = float_of(top), lucky_gain if at == lucky else float_of(top)
     best.left_grad, best.left_hess = grads[at] + extra[0], hessians[at] + extra[1]
-    best.left_count = scratch[_COUNTS, first + at] + extra[2] if rule.min_count else 0
+    best.left_count = scratch[_COUNTS, first + at] + extra[2] if params.min_count else 0
     # Where this node has no rows in the next bins, cut in the middle of the gap.
     end = at
     while end + 1 < len(grads) and hessians[end + 1] == hessians[at]:
@@ -184,7 +184,7 @@ def _search_numbers(
     n_bins: int,
     scratch: np.ndarray,
     node: Any,
-    rule: Any,
+    params: Any,
     feature: int,
     sign: int,
     best: Any,
@@ -193,11 +193,11 @@ def _search_numbers(
     found = False
     if sums[1]:
         missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
-        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, rule, feature, sign, 0.0, best)
+        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, params, feature, sign, 0.0, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, rule, feature, sign, 0.0, best)
+    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, params, feature, sign, 0.0, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
         best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
@@ -205,19 +205,19 @@ def _search_numbers(
 
 
 @helper
-def _search_labels(
+def _search_categories(
     sums: np.ndarray,
     counts: np.ndarray,
     scratch: np.ndarray,
     node: Any,
-    rule: Any,
+    params: Any,
     feature: int,
     best: Any,
     words: np.ndarray,
 ) -> bool:
     n_seen = 0
     for i in range(len(sums) >> 1):
-        scratch[_ORDER, n_seen] = sort_key(sums[2 * i] / (sums[2 * i + 1] + rule.l2), i, 0xFFFF)
+        scratch[_ORDER, n_seen] = sort_key(sums[2 * i] / (sums[2 * i + 1] + params.l2), i, 0xFFFF)
         n_seen += sums[2 * i + 1] > 0
     order = scratch[_ORDER][:n_seen]
     sort(order, scratch[_SPARE])
@@ -230,17 +230,26 @@ def _search_labels(
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
     cut = _scan(
-        scratch, int64(0), n_seen - 2, nothing, node, rule, feature, int64(0), rule.label_cost * (n_seen - 2), best
+        scratch,
+        int64(0),
+        n_seen - 2,
+        nothing,
+        node,
+        params,
+        feature,
+        int64(0),
+        params.category_cost * (n_seen - 2),
+        best,
     )
     if cut < 0:
         return False
-    # The right child takes missing values and the labels that this node has not seen. If there are no
+    # The right child takes missing values and the categories that this node has not seen. If there are no
     # missing values to learn from, it is the heavier one.
     start, stop = 0, cut + 1
     if missing_at <= cut if missing_at >= 0 else 2 * best.left_hess > node.hess:
         start, stop = cut + 1, n_seen
         best.left_grad, best.left_hess = node.grad - best.left_grad, node.hess - best.left_hess
-        best.left_count = node.count - best.left_count if rule.min_count else 0
+        best.left_count = node.count - best.left_count if params.min_count else 0
     for k in range(len(words)):
         words[k] = 0
     for k in range(start, stop):
@@ -277,33 +286,38 @@ def _n_filled(filled: Filled, slot: int, feature: int, offsets: np.ndarray, thre
 def _search(
     number: int,
     thread: int,
-    finder: Finder,
+    evaluator: SplitEvaluator,
     histograms: Histograms,
     filled: Filled | None,
     tree: Tree,
-    choice: Choice,
+    constraints: SplitConstraints,
     jobs: np.ndarray,
     n_runs: int,
 ) -> None:
     job, part = divmod(number, n_runs)
     offsets = histograms.offsets
-    rule = tree.rule[0]
-    scratch, trial = finder.scratch[thread], finder.trials[thread, 0]
-    n_features = len(choice.features)
+    params = tree.params[0]
+    scratch, trial = evaluator.scratch[thread], evaluator.trials[thread, 0]
+    n_features = len(constraints.features)
     built = tree.nodes[jobs[job].built]
     for side in range(2):
-        finder.splits[2 * number + side].feature, finder.splits[2 * number + side].merit = -1, 0.0
+        evaluator.splits[2 * number + side].feature, evaluator.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
-        feature = choice.features[k]
-        start, stop, sign, n_filled = offsets[feature], offsets[feature + 1], int64(choice.monotone[feature]), 0
+        feature = constraints.features[k]
+        start, stop, sign, n_filled = (
+            offsets[feature],
+            offsets[feature + 1],
+            int64(constraints.monotone[feature]),
+            0,
+        )
         for side in range(2 if jobs[job].derived >= 0 else 1):
             node = tree.nodes[jobs[job].derived if side else jobs[job].built]
-            best = finder.splits[2 * number + side]
+            best = evaluator.splits[2 * number + side]
             sums = histograms.sums[node.slot][2 * start : 2 * stop]
-            counts = histograms.counts[node.slot][start:stop] if rule.min_count else sums[:0]
+            counts = histograms.counts[node.slot][start:stop] if params.min_count else sums[:0]
             if side:
                 sibling = histograms.sums[built.slot][2 * start :]
-                sibling_counts = histograms.counts[built.slot][start:] if rule.min_count else counts
+                sibling_counts = histograms.counts[built.slot][start:] if params.min_count else counts
                 if filled is not None and n_filled:  # still the built node's
                     _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], int64(2))
                     _subtract_filled(counts, sibling_counts, filled.lists[thread][:n_filled], int64(1))
@@ -312,45 +326,47 @@ def _search(
                     _subtract(counts, sibling_counts)
             if filled is not None:
                 n_filled = _n_filled(filled, int64(node.slot), feature, offsets, thread)
-            if not can_split(node, rule) or (len(choice.allowed) and not choice.allowed[2 * job + side, feature]):
+            if not can_split(node, params) or (
+                len(constraints.allowed) and not constraints.allowed[2 * job + side, feature]
+            ):
                 continue
-            if finder.is_label[feature]:
-                found = _search_labels(
-                    sums, counts, scratch, node, rule, feature, best, finder.sets[2 * number + side]
+            if evaluator.is_categorical[feature]:
+                found = _search_categories(
+                    sums, counts, scratch, node, params, feature, best, evaluator.sets[2 * number + side]
                 )
             else:
                 if filled is not None and n_filled:
                     # Which cut is lucky depends on the empty bins too, so any may be.
-                    trial.merit = best.merit if rule.luck == 1 else best.merit / rule.luck * (1 - _NOISE)
+                    trial.merit = best.merit if params.luck == 1 else best.merit / params.luck * (1 - _NOISE)
                     _accumulate_filled(sums, counts, filled.lists[thread][:n_filled], scratch)
-                    if not _search_numbers(sums, counts, n_filled, scratch, node, rule, feature, sign, trial):
+                    if not _search_numbers(sums, counts, n_filled, scratch, node, params, feature, sign, trial):
                         continue
                 _accumulate(sums, counts, scratch)
-                found = _search_numbers(sums, counts, stop - start, scratch, node, rule, feature, sign, best)
+                found = _search_numbers(sums, counts, stop - start, scratch, node, params, feature, sign, best)
             if found:
-                best.feature, best.is_set = feature, finder.is_label[feature]
+                best.feature, best.is_set = feature, evaluator.is_categorical[feature]
 
 
 @kernel
 def find_splits(
-    board: np.ndarray,
-    finder: Finder,
+    task_queue: np.ndarray,
+    evaluator: SplitEvaluator,
     histograms: Histograms,
     filled: Filled | None,
     tree: Tree,
-    choice: Choice,
+    constraints: SplitConstraints,
     jobs: np.ndarray,
 ) -> None:
     """Without sparse features `filled` is None, and the code for it is not compiled."""
-    wanted = (4 * len(finder.scratch) + len(jobs) - 1) // len(jobs)
-    n_runs = max(1, min(wanted, len(choice.features), histograms.offsets[-1] // _FEWEST_BINS))
-    run(board, len(jobs) * n_runs, _search(finder, histograms, filled, tree, choice, jobs, n_runs))
+    wanted = (4 * len(evaluator.scratch) + len(jobs) - 1) // len(jobs)
+    n_runs = max(1, min(wanted, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS))
+    run(task_queue, len(jobs) * n_runs, _search(evaluator, histograms, filled, tree, constraints, jobs, n_runs))
     for job in range(len(jobs)):
         for side in range(2 if jobs[job].derived >= 0 else 1):
             best = 2 * job * n_runs + side
             for other in range(best + 2, 2 * (job + 1) * n_runs, 2):
-                best = other if finder.splits[other].merit > finder.splits[best].merit else best
+                best = other if evaluator.splits[other].merit > evaluator.splits[best].merit else best
             node = jobs[job].derived if side else jobs[job].built
-            tree.splits[node] = finder.splits[best]
+            tree.splits[node] = evaluator.splits[best]
             for word in range(tree.sets.shape[1]):
-                tree.sets[node, word] = finder.sets[best, word]
+                tree.sets[node, word] = evaluator.sets[best, word]

@@ -13,8 +13,8 @@ from plboost.backends.cuda.gradients import Gradients
 from plboost.backends.cuda.histogram import Batch, Histograms
 from plboost.backends.cuda.metrics import Metrics
 from plboost.backends.cuda.rows import Partition, ScoredRows, finished
-from plboost.backends.cuda.splits import Finder
-from plboost.backends.protocol import Choice, Magnitudes, Part, Sample, Totals, Tree
+from plboost.backends.cuda.splits import SplitEvaluator
+from plboost.backends.protocol import Magnitudes, Part, Sample, SplitConstraints, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
@@ -45,10 +45,10 @@ class CudaBackend:
                 name: Metrics(gpu, objective, rows.targets, self._parts[name].scores)
                 for name, rows in parts.items()
             }
-        self._finder = Finder(gpu, index, workload.n_slots)
+        self._evaluator = SplitEvaluator(gpu, index, workload.n_slots)
         self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
         self._uploader = ArrayUploader(gpu)
-        self._choice: Choice | None = None
+        self._constraints: SplitConstraints | None = None
         # Training rows come first: they are read for each batch, and held-out rows once for each tree.
         divide_room(gpu, [rows.bins for rows in self._parts.values()], may_stream)
         gpu.commit()
@@ -77,19 +77,19 @@ class CudaBackend:
         self._partition.take_all()
         return self._gradients.totals
 
-    def build_histograms(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        if choice is not self._choice:
-            self._histograms.choose(choice.features)
-            self._finder.choose(choice)
-            self._choice = choice
+    def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+        if constraints is not self._constraints:
+            self._histograms.choose(constraints.features)
+            self._evaluator.choose(constraints)
+            self._constraints = constraints
         ids = jobs.view(np.int32)
         nodes = tree.nodes.take(ids)
-        parent_features = tree.splits["feature"][nodes["parent"]] if choice.group_words else ids[:0]
-        own = ids, nodes, parent_features, choice.allowed[: len(ids)], tree.rule
+        parent_features = tree.splits["feature"][nodes["parent"]] if constraints.group_words else ids[:0]
+        own = ids, nodes, parent_features, constraints.allowed[: len(ids)], tree.params
         sent = self._uploader.send(*own, *self._partition.pending)
         self._batch, parents = Batch(len(jobs), *sent[: len(own)]), sent[len(own) :]
         self._histograms.clear(self._batch)
-        for each in self._parts["train"].bins.each(choice.features):
+        for each in self._parts["train"].bins.each(constraints.features):
             self._histograms.add(self._batch, each, *self._partition.divide(each, parents), self._gradients.pairs)
         self._histograms.complete(self._batch)
 
@@ -99,8 +99,8 @@ class CudaBackend:
     def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
         self._histograms.write(slots, histograms)
 
-    def find_splits(self, tree: Tree, choice: Choice, jobs: np.ndarray) -> None:
-        self._finder.find(tree, jobs.view(np.int32), self._batch, self._histograms)
+    def find_splits(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+        self._evaluator.find(tree, jobs.view(np.int32), self._batch, self._histograms)
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
         self._partition.plan(tree, parents)

@@ -13,7 +13,7 @@ from plboost.backends.cuda.gpu import Buffer, Gpu, SliceUploader
 from plboost.backends.cuda.source import PLACE
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
-from plboost.runtime.storage import read_ahead
+from plboost.storage.arrays import read_ahead
 
 _LEAST_SLICE, _MOST_SLICE = 1 << 20, 1 << 25  # bytes, of one that is streamed
 _START, _ENTRY = np.dtype(np.int64), np.dtype(np.uint32)

@@ -405,7 +405,7 @@ class ArrayUploader:
         return self._space.split(*[(array.size, array.dtype) for array in arrays])
 
 
-class Tally:
+class Counters:
     """A few integers that a kernel adds to."""
 
     def __init__(self, gpu: Gpu, length: int) -> None:

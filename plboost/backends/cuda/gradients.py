@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plboost.backends.cuda.gpu import Buffer, Gpu, Tally
+from plboost.backends.cuda.gpu import Buffer, Counters, Gpu
 from plboost.backends.cuda.source import PAIR
 from plboost.backends.protocol import Magnitudes, Totals
 from plboost.objectives.elementwise import Loss
@@ -21,7 +21,7 @@ class Gradients:
             self._target = gpu.reserve_copy(targets.values)
             self._extra = gpu.reserve(n_rows if objective.loss == Loss.SOFTMAX else 0, np.float64)
         self._weights = gpu.reserve_copy(np.empty(0) if targets.weights is None else targets.weights)
-        self._weights_are_counts, self._stats = targets.weights_are_counts, Tally(gpu, 6)
+        self._weights_are_counts, self._stats = targets.has_count_weights(), Counters(gpu, 6)
         self.pairs = gpu.reserve(n_rows, PAIR)
         self.totals = Totals(0, 0, n_rows)
 

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     nodes: Buffer
     parent_features: Buffer  # what each node's parent splits on
     allowed: Buffer
-    rule: Buffer
+    params: Buffer
 
 
 class _Work(NamedTuple):

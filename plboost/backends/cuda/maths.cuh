@@ -1,4 +1,4 @@
-// The twins of runtime/maths.py: CUDA's own `exp` and `log` round differently.
+// The twins of numerics/maths.py: CUDA's own `exp` and `log` round differently.
 
 constexpr f64 LN2_HIGH = 6.93147180369123816490e-01, LN2_LOW = 1.90821492927058770002e-10;
 

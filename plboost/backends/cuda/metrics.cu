@@ -1,5 +1,5 @@
 // Each row's loss, and their exact sum. The twins of this code are metrics/pointwise.py, the objectives' `mean`,
-// and `exact_sum` in runtime/maths.py.
+// and `exact_sum` in numerics/maths.py.
 #include "maths.cuh"
 
 constexpr i32 NOT_FINITE = 0x7ff;  // the last exponent

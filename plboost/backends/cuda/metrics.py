@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from plboost.backends.cuda.gpu import Buffer, Gpu, Tally
+from plboost.backends.cuda.gpu import Buffer, Counters, Gpu
 from plboost.metrics.pointwise import RowLoss, finish
+from plboost.numerics.maths import exact_sum, rounded_total
 from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Tweedie
 from plboost.objectives.targets import Targets
 from plboost.runtime.cached import cached_property
-from plboost.runtime.maths import exact_sum, rounded_total
 
 _N_EXPONENTS = 2048
 
@@ -16,7 +16,7 @@ _N_EXPONENTS = 2048
 class Metrics:
     def __init__(self, gpu: Gpu, objective: Objective, targets: Targets, scores: Buffer) -> None:
         self._gpu, self._kernel, self._objective = gpu, gpu.load("metrics")["sum_losses"], objective
-        self._targets, self._scores, self._sums = targets, scores, Tally(gpu, 2 * _N_EXPONENTS)
+        self._targets, self._scores, self._sums = targets, scores, Counters(gpu, 2 * _N_EXPONENTS)
         self._values = gpu.reserve_copy(targets.values)
         self._weights = gpu.reserve_copy(np.empty(0) if targets.weights is None else targets.weights)
 

@@ -1,5 +1,5 @@
 // Which rows a tree is grown on, and which of them are in which node. The protocol's `Sample` says how rows
-// are drawn; the twins of the arithmetic are backends/cpu/sampling.py and runtime/hashing.py.
+// are drawn; the twins of the arithmetic are backends/cpu/sampling.py and numerics/hashing.py.
 #include "spans.cuh"
 
 INLINE f64 magnitude_of(Pair pair, f64 balance) {

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from plboost.backends.cuda.bins import Bins, Slice
-from plboost.backends.cuda.gpu import Buffer, Gpu, Kernel, Tally
+from plboost.backends.cuda.gpu import Buffer, Counters, Gpu, Kernel
 from plboost.backends.cuda.source import BRANCH, SPAN
 from plboost.backends.protocol import MOST_JOBS, Sample, Totals, Tree
 
@@ -51,7 +51,7 @@ class Partition:
     def __init__(self, gpu: Gpu, kernels: dict[str, Kernel], bins: Bins, keys: np.ndarray | None) -> None:
         self._gpu, self._kernels, self._bins, self._n_rows = gpu, kernels, bins, bins.index.n_rows
         self._keys = gpu.reserve_copy(np.empty(0, np.uint64) if keys is None else keys)
-        self._stats, self._firsts = Tally(gpu, 3), gpu.reserve(MOST_JOBS + 1, np.int32)
+        self._stats, self._firsts = Counters(gpu, 3), gpu.reserve(MOST_JOBS + 1, np.int32)
         self._order = gpu.reserve(2 * self._n_rows, np.uint32)
         self._spans: dict[range, Buffer] = defaultdict(lambda: Buffer(0, 0, SPAN))
         self.pending: tuple[np.ndarray, ...] = ()  # the parents' ids, nodes, splits and sets; none for the root

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import NODE, RULE, SPLIT
+from plboost.backends.protocol import NODE, SPLIT, SPLIT_PARAMS
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 
@@ -41,12 +41,12 @@ FEATURE = np.dtype(
         ("sign", "i4"),  # of its monotone constraint
         ("groups_start", "i4"),  # in the list of each feature's interaction groups
         ("groups_stop", "i4"),
-        ("is_label", "?"),
+        ("is_categorical", "?"),
     ],
     align=True,
 )
 
-# The best cut of one feature of one node, and the sums on its left. For labels, `cut` is a sort key.
+# The best cut of one feature of one node, and the sums on its left. For categories, `cut` is a sort key.
 CANDIDATE = np.dtype(
     [
         ("merit", "f8"),
@@ -69,7 +69,7 @@ _SCALARS = {
 _STRUCTS = {
     "Node": NODE,
     "Split": SPLIT,
-    "Rule": RULE,
+    "SplitParams": SPLIT_PARAMS,
     "Pair": PAIR,
     "Span": SPAN,
     "Branch": BRANCH,

@@ -25,26 +25,26 @@ struct Histogram {
   }
 };
 
-INLINE f64 best_step(f64 grad, f64 hess, const Rule& rule, const Node& node) {
-  const f64 shrunk = grad - lesser(greater(grad, -rule.l1), rule.l1);
-  return lesser(greater(-shrunk / greater(hess + rule.l2, 1.0), node.lower), node.upper);
+INLINE f64 best_step(f64 grad, f64 hess, const SplitParams& params, const Node& node) {
+  const f64 shrunk = grad - lesser(greater(grad, -params.l1), params.l1);
+  return lesser(greater(-shrunk / greater(hess + params.l2, 1.0), node.lower), node.upper);
 }
 
 // Twice the loss that a step saves.
-INLINE f64 score(f64 grad, f64 hess, f64 step, const Rule& rule) {
-  return -(2.0 * (grad * step + rule.l1 * fabs(step)) + (hess + rule.l2) * step * step);
+INLINE f64 score(f64 grad, f64 hess, f64 step, const SplitParams& params) {
+  return -(2.0 * (grad * step + params.l1 * fabs(step)) + (hess + params.l2) * step * step);
 }
 
-INLINE f64 own_score(const Rule& rule, const Node& node) {
-  return score(node.grad, node.hess, best_step(node.grad, node.hess, rule, node), rule);
+INLINE f64 own_score(const SplitParams& params, const Node& node) {
+  return score(node.grad, node.hess, best_step(node.grad, node.hess, params, node), params);
 }
 
-INLINE bool is_valid(Sums left, const Rule& rule, const Node& node) {
-  return lesser(left.hess, node.hess - left.hess) >= rule.min_hess &&
-         (!rule.min_count || lesser(left.count, node.count - left.count) >= rule.min_count);
+INLINE bool is_valid(Sums left, const SplitParams& params, const Node& node) {
+  return lesser(left.hess, node.hess - left.hess) >= params.min_hess &&
+         (!params.min_count || lesser(left.count, node.count - left.count) >= params.min_count);
 }
 
-// The twins of these are `mix` and `draw` in runtime/hashing.py, and `lucky_cut` in backends/protocol.py.
+// The twins of these are `mix` and `draw` in numerics/hashing.py, and `lucky_cut` in backends/protocol.py.
 INLINE i32 lucky_cut(const Node& node, i64 feature, i32 n_valid) {
   u64 x = (node.key ^ u64(feature + 16)) + 0x9e3779b97f4a7c15ull + (node.key << 7);
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ull;
@@ -53,33 +53,33 @@ INLINE i32 lucky_cut(const Node& node, i64 feature, i32 n_valid) {
 }
 
 // The gain of a cut, or 0 if it breaks a rule.
-INLINE f64 gain_of(Sums sums, const Rule& rule, const Node& node, i32 sign, f64 own) {
-  if (!is_valid(sums, rule, node)) return 0.0;
+INLINE f64 gain_of(Sums sums, const SplitParams& params, const Node& node, i32 sign, f64 own) {
+  if (!is_valid(sums, params, node)) return 0.0;
   const f64 left_grad = sums.grad, right_grad = f64(node.grad) - left_grad;
   const f64 left_hess = sums.hess, right_hess = f64(node.hess) - left_hess;
-  if (sign == 0 && rule.l1 == 0.0 && node.lower == -infinity() && node.upper == infinity()) {
-    const f64 left = left_hess + rule.l2, right = right_hess + rule.l2;
+  if (sign == 0 && params.l1 == 0.0 && node.lower == -infinity() && node.upper == infinity()) {
+    const f64 left = left_hess + params.l2, right = right_hess + params.l2;
     return (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right) - own;
   }
-  const f64 left = best_step(left_grad, left_hess, rule, node), right = best_step(right_grad, right_hess, rule, node);
-  const f64 both = score(left_grad, left_hess, left, rule) + score(right_grad, right_hess, right, rule);
+  const f64 left = best_step(left_grad, left_hess, params, node), right = best_step(right_grad, right_hess, params, node);
+  const f64 both = score(left_grad, left_hess, left, params) + score(right_grad, right_hess, right, params);
   return sign * (right - left) >= 0.0 ? both - own : 0.0;
 }
 
-// An integer that orders labels by gradient over Hessian, with the bin in its low bits to settle near ties.
-INLINE i64 label_key(Sums sums, i32 bin, const Rule& rule) {
-  const i64 bits = bits_of(f64(sums.grad) / (f64(sums.hess) + rule.l2) + 0.0);
+// An integer that orders categories by gradient over Hessian, with the bin in its low bits to settle near ties.
+INLINE i64 category_key(Sums sums, i32 bin, const SplitParams& params) {
+  const i64 bits = bits_of(f64(sums.grad) / (f64(sums.hess) + params.l2) + 0.0);
   return ((bits < 0 ? bits ^ GREATEST : bits) & ~BIN_BITS) | bin;
 }
 
-// Write the keys of the labels that have rows, in order, and return their number. A bitonic sort.
-INLINE i32 sort_labels(Histogram histogram, i32 n_bins, const Rule& rule, i64* keys) {
+// Write the keys of the categories that have rows, in order, and return their number. A bitonic sort.
+INLINE i32 sort_categories(Histogram histogram, i32 n_bins, const SplitParams& params, i64* keys) {
   __syncwarp();  // the last feature's keys have been read
   i32 n_seen = 0, n_padded = 1;
   for (i32 bin = lane(); bin - lane() < n_bins; bin += 32) {
     const bool is_seen = bin < n_bins && histogram[bin].hess > 0;
     const u32 seen = __ballot_sync(WHOLE_WARP, is_seen);
-    if (is_seen) keys[n_seen + __popc(seen & ((1u << lane()) - 1))] = label_key(histogram[bin], bin, rule);
+    if (is_seen) keys[n_seen + __popc(seen & ((1u << lane()) - 1))] = category_key(histogram[bin], bin, params);
     n_seen += __popc(seen);
   }
   while (n_padded < n_seen) n_padded *= 2;
@@ -100,34 +100,34 @@ INLINE i32 sort_labels(Histogram histogram, i32 n_bins, const Rule& rule, i64* k
   return n_seen;
 }
 
-// Try a cut after each of `n` bins but the last. Labels come in the order of `keys`. Numbers have no keys,
+// Try a cut after each of `n` bins but the last. Categories come in the order of `keys`. Numbers have no keys,
 // and their missing values are tried on both sides.
-INLINE void search(Histogram histogram, const i64* keys, i32 n, const Rule& rule, const Node& node, i64 feature,
+INLINE void search(Histogram histogram, const i64* keys, i32 n, const SplitParams& params, const Node& node, i64 feature,
                    i32 sign, Candidate* out) {
   auto sums_at = [&](i32 k) { return keys ? histogram[keys[k] & BIN_BITS] : k ? histogram[k] : Sums{}; };
   const i32 run = (n + 30) / 32, start = lane() * run, stop = lesser(start + run, n - 1);
   Sums left{};
   for (i32 k = start; k < stop; k++) left = left + sums_at(k);
-  left = {warp_prefix(left.grad), warp_prefix(left.hess), rule.min_count ? warp_prefix(left.count) : 0};
+  left = {warp_prefix(left.grad), warp_prefix(left.hess), params.min_count ? warp_prefix(left.count) : 0};
 
-  f64 own = own_score(rule, node), best_merit = 0.0;
-  const f64 least_gain = greater(greater(rule.min_gain, NOISE * fabs(own)), TINY);
-  own += keys ? rule.label_cost * (n - 2) : 0.0;
+  f64 own = own_score(params, node), best_merit = 0.0;
+  const f64 least_gain = greater(greater(params.min_gain, NOISE * fabs(own)), TINY);
+  own += keys ? params.category_cost * (n - 2) : 0.0;
   if (lane() == 0) out->merit = 0.0;
   for (i32 missing_left = !keys && histogram[0].hess; missing_left >= 0; missing_left--) {
     Sums sums = missing_left ? left + histogram[0] : left;
     i32 lucky = -1;
-    if (rule.luck > 1.0) {
+    if (params.luck > 1.0) {
       i32 first = n, n_valid = 0;
       Sums ahead = sums;
       for (i32 k = start; k < stop; k++)
-        if (is_valid(ahead = ahead + sums_at(k), rule, node)) first = lesser(first, k), n_valid++;
+        if (is_valid(ahead = ahead + sums_at(k), params, node)) first = lesser(first, k), n_valid++;
       lucky = warp_min(first) + lucky_cut(node, feature, warp_sum(n_valid));
     }
     Candidate best{};
     for (i32 k = start; k < stop; k++) {
       sums = sums + sums_at(k);
-      const f64 gain = gain_of(sums, rule, node, sign, own), merit = k == lucky ? gain * rule.luck : gain;
+      const f64 gain = gain_of(sums, params, node, sign, own), merit = k == lucky ? gain * params.luck : gain;
       if (gain >= least_gain && merit > best.merit)
         best = {merit, gain, sums.grad, sums.hess, sums.count, keys ? keys[k] : k, missing_left != 0};
     }
@@ -167,11 +167,11 @@ INLINE void subtract(const i64* built, i64* derived, i32 n_words) {
 }
 
 // `candidates` is (nodes, chosen features). `scratch` has `n_keys` words for each warp of the grid.
-KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, const Rule* rules, const bool* allowed,
+KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, const SplitParams* all_params, const bool* allowed,
                             const Feature* features, i32 n_features, const i64* chosen, i32 n_chosen,
                             const i32* groups, i32 live_words, const u64* live, i64* histograms, i32 planes,
                             i64 slot_words, i64* scratch, i32 n_keys, Candidate* candidates) {
-  const Rule rule = *rules;
+  const SplitParams params = *all_params;
   for (i64 task = thread_number() / 32; task < i64(n_nodes) * n_chosen; task += thread_count() / 32) {
     const i64 k = task / n_chosen, number = chosen[task % n_chosen];
     if (ids[k] < 0) continue;
@@ -180,16 +180,16 @@ KERNEL(128) search_features(const i32* ids, const Node* nodes, i32 n_nodes, cons
     auto words_of = [&](i32 slot) { return histograms + slot * slot_words + feature.offset * planes; };
     // Also for a feature that this node may not use, as its children may.
     if (k & 1) subtract(words_of(nodes[k - 1].slot), words_of(node.slot), feature.n_bins * planes);
-    if (node.hess < 2 * rule.min_hess || node.count < 2 * rule.min_count ||
+    if (node.hess < 2 * params.min_hess || node.count < 2 * params.min_count ||
         (allowed && !allowed[k * n_features + number]) ||
         (live_words && !is_in_live_group(feature, groups, live + i64(ids[k]) * live_words))) {
       if (lane() == 0) candidates[task].merit = 0.0;
       continue;
     }
     const Histogram histogram{words_of(node.slot), planes};
-    i64* keys = feature.is_label ? scratch + thread_number() / 32 * n_keys : nullptr;
-    const i32 n = keys ? sort_labels(histogram, feature.n_bins, rule, keys) : feature.n_bins;
-    search(histogram, keys, n, rule, node, number, keys ? 0 : feature.sign, candidates + task);
+    i64* keys = feature.is_categorical ? scratch + thread_number() / 32 * n_keys : nullptr;
+    const i32 n = keys ? sort_categories(histogram, feature.n_bins, params, keys) : feature.n_bins;
+    search(histogram, keys, n, params, node, number, keys ? 0 : feature.sign, candidates + task);
   }
 }
 
@@ -204,16 +204,16 @@ INLINE void settle_numbers(const Candidate& best, Histogram histogram, i32 n_bin
   split.missing_left = histogram[0].hess ? best.missing_left : 2 * best.hess >= node.hess;
 }
 
-INLINE void settle_labels(const Candidate& best, Histogram histogram, i32 n_bins, const Rule& rule, const Node& node,
+INLINE void write_category_split(const Candidate& best, Histogram histogram, i32 n_bins, const SplitParams& params, const Node& node,
                           Split& split, u64* set, i32 set_words) {
-  // The right child takes missing values and the labels that this node has not seen. If there are no
+  // The right child takes missing values and the categories that this node has not seen. If there are no
   // missing values to learn from, it is the heavier one.
-  auto is_before_cut = [&](i32 bin) { return label_key(histogram[bin], bin, rule) <= best.cut; };
+  auto is_before_cut = [&](i32 bin) { return category_key(histogram[bin], bin, params) <= best.cut; };
   const bool is_flipped = histogram[0].hess ? is_before_cut(0) : 2 * best.hess > node.hess;
   if (is_flipped) {
     split.left_grad = node.grad - best.grad;
     split.left_hess = node.hess - best.hess;
-    split.left_count = rule.min_count ? node.count - best.count : 0;
+    split.left_count = params.min_count ? node.count - best.count : 0;
   }
   auto members = [&](i32 bin) -> u64 {
     return __ballot_sync(WHOLE_WARP, bin < n_bins && histogram[bin].hess && is_before_cut(bin) != is_flipped);
@@ -225,12 +225,12 @@ INLINE void settle_labels(const Candidate& best, Histogram histogram, i32 n_bins
 }
 
 // A block of one warp for each node.
-KERNEL(32) pick_splits(const i32* ids, const Node* nodes, const Rule* rules, const Feature* features,
+KERNEL(32) pick_splits(const i32* ids, const Node* nodes, const SplitParams* all_params, const Feature* features,
                        const i64* chosen, i32 n_chosen, const Candidate* candidates, const i64* histograms,
                        i32 planes, i64 slot_words, Split* splits, u64* sets, i32 set_words) {
   const i64 k = blockIdx.x;
   if (ids[k] < 0) return;
-  const Rule rule = *rules;
+  const SplitParams params = *all_params;
   const Node node = nodes[k];
   candidates += k * n_chosen;
   f64 merit = 0.0;
@@ -255,8 +255,8 @@ KERNEL(32) pick_splits(const i32* ids, const Node* nodes, const Rule* rules, con
     split.left_hess = best.hess;
     split.left_count = best.count;
     split.feature = chosen[at];
-    split.is_set = feature.is_label;
-    if (split.is_set) settle_labels(best, histogram, feature.n_bins, rule, node, split, sets + k * set_words, set_words);
+    split.is_set = feature.is_categorical;
+    if (split.is_set) write_category_split(best, histogram, feature.n_bins, params, node, split, sets + k * set_words, set_words);
     else settle_numbers(best, histogram, feature.n_bins, node, split);
   }
   if (lane() == 0) splits[k] = split;

@@ -5,21 +5,21 @@ import numpy as np
 from plboost.backends.cuda.gpu import ArrayUploader, Buffer, Gpu
 from plboost.backends.cuda.histogram import Batch, Histograms
 from plboost.backends.cuda.source import CANDIDATE, FEATURE, WARP
-from plboost.backends.protocol import MOST_JOBS, SPLIT, Choice, Tree
+from plboost.backends.protocol import MOST_JOBS, SPLIT, SplitConstraints, Tree
 from plboost.index.gradient_index import GradientIndex
 
 _MOST_KEYS = 1 << 23  # that are being sorted at any time
 _WORD = np.dtype(np.uint64)
 
 
-class Finder:
+class SplitEvaluator:
     _tables: tuple[Buffer, ...]  # from `choose`
 
     def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int) -> None:
         self._gpu, self._kernels, self._set_words = gpu, gpu.load("splits"), index.set_words
         self._table = table = np.zeros(len(index.cuts), FEATURE)
         table["offset"], table["n_bins"] = index.offsets[:-1], np.diff(index.offsets)
-        table["is_label"] = [cuts.feature.kind == "label" for cuts in index.cuts]
+        table["is_categorical"] = [cuts.feature.kind == "category" for cuts in index.cuts]
 
         most_nodes = 2 * min(n_slots, MOST_JOBS)
         self._n_keys = 1 << (64 * index.set_words - 1).bit_length() if index.set_words else 0
@@ -33,11 +33,11 @@ class Finder:
         self._live, self._live_words = gpu.reserve(0, _WORD), 0  # the nodes' bit fields of interaction groups
         self._uploader = ArrayUploader(gpu)
 
-    def choose(self, choice: Choice) -> None:
-        table, starts = self._table, choice.group_starts
-        table["sign"], table["groups_start"], table["groups_stop"] = choice.monotone, starts[:-1], starts[1:]
-        self._tables = self._uploader.send(table, choice.features, choice.groups)
-        self._live_words = choice.group_words
+    def choose(self, constraints: SplitConstraints) -> None:
+        table, starts = self._table, constraints.group_starts
+        table["sign"], table["groups_start"], table["groups_stop"] = constraints.monotone, starts[:-1], starts[1:]
+        self._tables = self._uploader.send(table, constraints.features, constraints.groups)
+        self._live_words = constraints.group_words
 
     def find(self, tree: Tree, ids: np.ndarray, batch: Batch, histograms: Histograms) -> None:
         kernels, n, (features, chosen, groups) = self._kernels, len(ids), self._tables
@@ -54,7 +54,7 @@ class Finder:
                 batch.ids,
                 batch.nodes,
                 n,
-                batch.rule,
+                batch.params,
                 batch.allowed,
                 features,
                 features.length,
@@ -66,7 +66,7 @@ class Finder:
         splits, sets = self._results.split((n, SPLIT), (n * self._set_words, _WORD))
         kernels["pick_splits"](
             n,
-            *(batch.ids, batch.nodes, batch.rule, features, chosen, chosen.length, self._candidates),
+            *(batch.ids, batch.nodes, batch.params, features, chosen, chosen.length, self._candidates),
             *(*slots, splits, sets, self._set_words),
         )
         results = self._gpu.download(self._results, np.empty(splits.nbytes + sets.nbytes, np.uint8))

@@ -6,26 +6,24 @@ Each check returns a message or None, and only the first message is issued. All 
 from plboost.data.column import Column
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
-from plboost.training.binned import Binned
+from plboost.training.data import BinnedData
 from plboost.training.diagnosis import learning, unparsed
 from plboost.training.diagnosis.probes import Probes
-from plboost.training.problem import Problem
+from plboost.training.task import Task
 
 
 def diagnose_columns(
-    problem: Problem, rows: Binned, given: Options, categorical: set[str], ids: list[Column]
+    task: Task, rows: BinnedData, given: Options, categorical: set[str], ids: list[Column]
 ) -> str | None:
     """Before training, which for hundreds of false classes would take long."""
-    return unparsed.in_target(problem, rows.examples, given) or unparsed.in_features(
-        problem, rows, categorical, ids
-    )
+    return unparsed.in_target(task, rows.raw, given) or unparsed.in_features(task, rows, categorical, ids)
 
 
 def diagnose_model(
-    problem: Problem, rows: Binned, options: Options, model: Ensemble, has_stopped: bool
+    task: Task, rows: BinnedData, options: Options, model: Ensemble, has_stopped: bool
 ) -> str | None:
     """`has_stopped` says that a metric chose the rounds."""
-    probes = Probes(problem, rows, options, model)
+    probes = Probes(task, rows, options, model)
     return (
         learning.no_split(probes)
         or (learning.reversed_metric(probes) if has_stopped else None)

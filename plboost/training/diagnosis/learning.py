@@ -6,7 +6,7 @@ import numpy as np
 
 from plboost.errors import listing
 from plboost.metrics import find_metrics
-from plboost.runtime.maths import exp
+from plboost.numerics.maths import exp
 from plboost.training.diagnosis.probes import LIMITS, Probes, gains_by_round
 
 _SIGNIFICANT = 200  # times the gain by chance; a small tree finds up to 100 in noise
@@ -19,11 +19,11 @@ def no_split(probes: Probes) -> str | None:
         return None
     what = "no tree made a split, so the model is a constant"
     if not probes.gain(monotone_constraints={}).total:
-        targets, name = probes.rows.targets, probes.rows.examples.target.name
-        if len(set().union(*targets.cluster.gather(np.unique(targets.values[0])[:2].tolist()))) == 1:
+        targets, name = probes.rows.targets, probes.rows.raw.target.name
+        if len(set().union(*targets.comm.allgather(np.unique(targets.values[0])[:2].tolist()))) == 1:
             return f"{what}: target {name!r} has a single value\n\nCheck the target, and any filter on the rows."
         return (
-            f"{what}: no split of {listing(probes.problem.feature_names)} changes the loss on {name!r}\n\n"
+            f"{what}: no split of {listing(probes.task.feature_names)} changes the loss on {name!r}\n\n"
             "Add features that vary with the target. A column of ids, or of one value, teaches nothing."
         )
     return _blame(what, probes, None, ("monotone_constraints", *LIMITS), 0.0)
@@ -31,15 +31,15 @@ def no_split(probes: Probes) -> str | None:
 
 def no_progress(probes: Probes) -> str | None:
     """A fit is suspect if its last trees gain as much as its first did, or make no split."""
-    gains, distance = gains_by_round(probes.model)[probes.problem.rounds_before :], probes.distance
+    gains, distance = gains_by_round(probes.model)[probes.task.rounds_before :], probes.distance
     rate, usual = probes.options["learning_rate"], max(0.25, float(exp(-distance / 2)))
-    gains = gains.sum(axis=1, keepdims=True) if probes.problem.target.classes else gains
+    gains = gains.sum(axis=1, keepdims=True) if probes.task.target.classes else gains
     is_idle = not gains[-1].all()
     if not is_idle and not ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any() and rate <= 1:
         return None
     before, after = probes.losses
     runs_away = callable(probes.options["objective"]) and after < -10 and (gains[-1] > 10 * gains[0]).any()
-    if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.problem.init:
+    if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.task.init:
         return (
             f"training diverged: the loss on the training rows went from {before:.4g} to {after:.4g}\n\n"
             f"Lower `learning_rate`, which is {rate:g}, or set `max_delta_step`."
@@ -52,9 +52,9 @@ def no_progress(probes: Probes) -> str | None:
     )
     if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
         return None
-    fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.n_rows // 50, "label_penalty": 1.0}
+    fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.global_count() // 50, "label_penalty": 1.0}
     first, last = probes.gain(**fair), probes.gain(probes.model, **fair)
-    significant = min(_SIGNIFICANT, max(probes.rows.targets.n_rows / 2, 50)) * last.chance
+    significant = min(_SIGNIFICANT, max(probes.rows.targets.global_count() / 2, 50)) * last.chance
     if last.total <= max(significant, first.total * min(max(0.5, usual), 0.9)):
         return None
     what = f"training stalled: {probes.n_rounds} rounds took the loss only from {before:.4g} to {after:.4g}"
@@ -82,7 +82,7 @@ def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_s
     hessian = probes.model.forest.nodes["cover"][0]
     return (
         f"{what}, because of {spelled or '`learning_rate`'}\n\nRelax that, or leave it out. The fit has "
-        f"{probes.rows.targets.n_rows:,} rows, whose weighted Hessians sum to {hessian:.3g}."
+        f"{probes.rows.targets.global_count():,} rows, whose weighted Hessians sum to {hessian:.3g}."
     )
 
 
@@ -108,8 +108,8 @@ def leak(probes: Probes) -> str | None:
 
     A target that is simply a function of one feature raises no alarm, since the others then know nothing of it.
     """
-    forest, n_rows = probes.model.forest, probes.rows.targets.n_rows
-    if n_rows < _FEWEST_ROWS or len(forest.plain) < 3 or probes.distance < _SHORT or probes.problem.init:
+    forest, n_rows = probes.model.forest, probes.rows.targets.global_count()
+    if n_rows < _FEWEST_ROWS or len(forest.plain) < 3 or probes.distance < _SHORT or probes.task.init:
         return None
     gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"])[1:]
     feature, share = forest.plain[gains.argmax()].feature, gains.max() / gains.sum()
@@ -117,7 +117,7 @@ def leak(probes: Probes) -> str | None:
     is_meant = feature.source in [
         each for each in (named if isinstance(named, list) else [named]) if type(each) is str
     ]
-    if share < 0.999 or feature.kind not in ("number", "label") or is_meant:
+    if share < 0.999 or feature.kind not in ("number", "category") or is_meant:
         return None
     alone = probes.gain(max_depth=6)
     others = probes.gain(without=feature.name, min_child_samples=n_rows // 50, label_penalty=1.0)
@@ -125,7 +125,7 @@ def leak(probes: Probes) -> str | None:
     if alone.total < 0.99 * n_rows * alone.chance or not is_informative:
         return None
     return (
-        f"feature {feature.name!r} alone predicts {probes.rows.examples.target.name!r} almost perfectly, with "
+        f"feature {feature.name!r} alone predicts {probes.rows.raw.target.name!r} almost perfectly, with "
         f"{share:.1%} of the gain, although other features are informative too: it may leak the target\n\n"
         "If it is not known when you predict, drop it. If it is, name it in `features=` to silence this."
     )

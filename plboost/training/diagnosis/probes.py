@@ -10,9 +10,9 @@ from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options
 from plboost.runtime.cached import cached_property
-from plboost.training.binned import Binned
 from plboost.training.boosting import Booster
-from plboost.training.problem import Problem
+from plboost.training.data import BinnedData
+from plboost.training.task import Task
 
 # The options that can keep trees from learning, each with the value that lifts it.
 LIMITS: dict[str, Any] = {
@@ -42,22 +42,22 @@ class Gain(NamedTuple):
 
 
 class Probes:
-    def __init__(self, problem: Problem, rows: Binned, options: Options, model: Ensemble) -> None:
-        self.problem, self.rows, self.options, self.model = problem, rows, options, model
-        self.n_rounds = model.n_rounds - problem.rounds_before  # of this fit
+    def __init__(self, task: Task, rows: BinnedData, options: Options, model: Ensemble) -> None:
+        self.task, self.rows, self.options, self.model = task, rows, options, model
+        self.n_rounds = model.n_rounds - task.rounds_before  # of this fit
         self.distance = self.n_rounds * options["learning_rate"]
 
     def gain(self, start: Ensemble | None = None, without: str | None = None, **changes: Any) -> Gain:
         """Of one more round of small trees with no limits but `changes`, and perhaps without a feature."""
         keys = {cuts.feature.key for cuts in self.rows.index.cuts if cuts.feature.name == without}
-        problem = replace(self.problem, init=start, excluded=self.problem.excluded | keys)
+        task = replace(self.task, init=start, excluded=self.task.excluded | keys)
         small = {"n_estimators": 1, "max_depth": min(self.options["max_depth"] or 3, 3), "metric": None}
-        booster = self._booster(problem, LIMITS | small | changes)
+        booster = self._booster(task, LIMITS | small | changes)
         return Gain(math.fsum(gains_by_round(booster.run(None))[-1]), math.fsum(booster.chance_gains))
 
     def curve(self, n_rounds: int, metric: Any) -> list[float]:
         """A metric on the training rows, as the fit's own trees get better at them."""
-        history = self._booster(replace(self.problem, init=None), {"n_estimators": n_rounds, "metric": metric})
+        history = self._booster(replace(self.task, init=None), {"n_estimators": n_rounds, "metric": metric})
         return [record.value for record in history.run(None).history]
 
     @cached_property
@@ -72,9 +72,9 @@ class Probes:
             )
         return (1 - before, 1 - after) if metric.higher_is_better else (before, after)
 
-    def _booster(self, problem: Problem, changes: dict[str, Any]) -> Booster:
+    def _booster(self, task: Task, changes: dict[str, Any]) -> Booster:
         options = {name: value for name, value in (self.options | _PLAIN | changes).items() if value is not None}
-        return Booster(problem, self.rows, None, cast(Options, options))
+        return Booster(task, self.rows, None, cast(Options, options))
 
 
 def gains_by_round(model: Ensemble) -> np.ndarray:

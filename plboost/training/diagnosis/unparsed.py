@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.data.examples import Examples
+from plboost.data.raw import RawData
 from plboost.errors import listing
 from plboost.options import Options
-from plboost.training.binned import Binned
-from plboost.training.problem import Problem
+from plboost.training.data import BinnedData
+from plboost.training.task import Task
 
 _RUNS, _RUN = 16, 64  # of rows, in a sample
-_FEWEST_DISTINCT, _FEWEST_CLASSES = 20, 50  # fewer serve well enough as labels
+_FEWEST_DISTINCT, _FEWEST_CLASSES = 20, 50  # fewer serve well enough as categories
 _LEAST_SHARE = 0.8  # of the distinct values
 
 
@@ -67,9 +67,9 @@ _FORMS = [
 _ANY_FORM = re.compile("|".join(f"(?:{form.pattern})" for form in _FORMS))
 
 
-def in_target(problem: Problem, examples: Examples, given: Options) -> str | None:
-    classes, name = problem.target.classes or [], examples.target.name
-    if examples.target.kind != "label" or given.get("objective", "auto") != "auto" or not (form := _form(classes)):
+def in_target(task: Task, raw: RawData, given: Options) -> str | None:
+    classes, name = task.target.classes or [], raw.target.name
+    if raw.target.kind != "category" or given.get("objective", "auto") != "auto" or not (form := _form(classes)):
         return None
     offending = [text for text in classes if not re.fullmatch(form.pattern, text)]
     are_codes = {str(code) for code in range(len(classes) + 1)}.issuperset(classes)
@@ -82,17 +82,17 @@ def in_target(problem: Problem, examples: Examples, given: Options) -> str | Non
     )
 
 
-def in_features(problem: Problem, rows: Binned, categorical: set[str], ids: list[Column]) -> str | None:
+def in_features(task: Task, rows: BinnedData, categorical: set[str], ids: list[Column]) -> str | None:
     """`ids` are the columns that were set aside, which `rows` no longer has."""
-    examples, findings, calls = rows.examples, [], []
-    cluster = examples.cluster
-    for column in [*examples.features, *ids] if not problem.init else ():
-        if column.kind != "label" or column.name in categorical:
+    raw, findings, calls = rows.raw, [], []
+    comm = raw.comm
+    for column in [*raw.features, *ids] if not task.init else ():
+        if column.kind != "category" or column.name in categorical:
             continue
-        sample = [pair for part in cluster.gather(_sample(column, rows)) for pair in part]
+        sample = [pair for part in comm.allgather(_sample(column, rows)) for pair in part]
         if not (form := _form(texts := sorted({text for text, _ in sample}))):
             continue
-        offending = sorted(set().union(*cluster.gather(_offending(column, form))))
+        offending = sorted(set().union(*comm.allgather(_offending(column, form))))
         has_gaps = 0 < len(offending) <= 5 and not any(map(str.isdigit, "".join(offending)))  # such as 'NA'
         if form != _WHOLE or has_gaps or _order_matters(sample):
             findings.append(
@@ -119,8 +119,8 @@ def _form(distinct: list[str]) -> _Form | None:
 
 
 def _evidence(form: _Form, texts: Iterable[str], offending: list[str]) -> str:
-    examples = listing([text for text in texts if re.fullmatch(form.pattern, text)][:3])
-    return f"{form.kind} ({examples})" + f", apart from {listing(offending, 5)}" * bool(offending)
+    raw = listing([text for text in texts if re.fullmatch(form.pattern, text)][:3])
+    return f"{form.kind} ({raw})" + f", apart from {listing(offending, 5)}" * bool(offending)
 
 
 def _selected(column: Column) -> str:
@@ -135,10 +135,10 @@ def _texts(column: Column, start: int, n_rows: int) -> list[str | None]:
     return values if column.dictionary is None else [column.dictionary.get(code) for code in values]
 
 
-def _sample(column: Column, rows: Binned) -> list[tuple[str, float]]:
+def _sample(column: Column, rows: BinnedData) -> list[tuple[str, float]]:
     """Short texts in runs that are spread over the rows, each with its row's target."""
     starts = np.arange(0, len(column), max(_RUN, len(column) // _RUNS))
-    counted, targets, sample = rows.examples.rows, rows.targets.values[0], []
+    counted, targets, sample = rows.raw.rows, rows.targets.values[0], []
     for start in starts.tolist():
         at = start if counted is None else int(np.count_nonzero(counted[:start]))
         for row, text in enumerate(_texts(column, start, _RUN), start):
@@ -172,6 +172,6 @@ def _order_matters(sample: list[tuple[str, float]]) -> bool:
         [(float(text), target) for text, target in sample if re.fullmatch(_WHOLE.pattern, text)]
     ).T
     distinct, ranks = np.unique(numbers, return_inverse=True)
-    ranges, targets = ranks * 10 // len(distinct), targets - targets.mean()
+    ranges, targets = ranks * 10 // len(distinct), targets - targets.global_mean()
     between = np.sum(np.square(np.bincount(ranges, targets)) / np.bincount(ranges))
     return bool(between > (0.05 + 30 / len(distinct)) * np.square(targets).sum())

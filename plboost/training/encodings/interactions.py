@@ -1,6 +1,6 @@
-"""Finding the features that change what a column's many labels mean.
+"""Finding the features that change what a column's many categories mean.
 
-Labels without a bin are known only by their statistics, and a mean over all rows hides an effect that another
+Categories without a bin are known only by their statistics, and a mean over all rows hides an effect that another
 feature turns around. A two-way analysis of variance finds such a feature, and each group of its values then gets
 a statistic of its own.
 """
@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
 from plboost.data.schema import Cuts
 from plboost.index.gradient_index import GradientIndex
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.maths import exact_sum
+from plboost.numerics.maths import exact_sum
 from plboost.training.encodings.outcomes import Outcomes, ratios, sums_by
 
-_SCREENED_ROWS, _FEWEST_ROWS = 20_000, 6  # in all, and per label
+_SCREENED_ROWS, _FEWEST_ROWS = 20_000, 6  # in all, and per category
 _MOST_SCREENED, _MOST_FOUND, _MOST_GROUPS = 100, 2, 8  # features, features, and groups of one's bins
-_LEAST_SHARE = 0.1  # of the variance within labels that an interaction must explain, beyond chance
+_LEAST_SHARE = 0.1  # of the variance within categories that an interaction must explain, beyond chance
 
 
 class Condition(NamedTuple):
@@ -29,23 +29,23 @@ class Condition(NamedTuple):
 
 
 def find_conditions(
-    outcomes: Outcomes, labels: np.ndarray, n_labels: int, index: GradientIndex, cluster: Cluster
+    outcomes: Outcomes, categories: np.ndarray, n_categories: int, index: GradientIndex, comm: Communicator
 ) -> list[Condition]:
-    """`labels` are the rows' positions among the labels. Only the rows of every so manyth label are screened."""
-    counts = cluster.sum(np.bincount(labels, minlength=n_labels + 1))[:-1]
+    """`labels` are the rows' positions among the categories. Only the rows of every so manyth category are screened."""
+    counts = comm.allreduce(np.bincount(categories, minlength=n_categories + 1))[:-1]
     repeated = np.flatnonzero(counts >= _FEWEST_ROWS)
     if 2 * (n_rows := int(counts[repeated].sum())) < counts.sum() or not n_rows:
         return []
     screened = repeated[:: min(-(-n_rows // _SCREENED_ROWS), len(repeated) // 50 + 1)]
-    numbers = np.full(n_labels + 1, -1, np.int32)
+    numbers = np.full(n_categories + 1, -1, np.int32)
     numbers[screened] = range(len(screened))
-    rows = np.flatnonzero((numbers >= 0)[labels])
+    rows = np.flatnonzero((numbers >= 0)[categories])
     excesses = {name: excess[rows] for name, excess in outcomes.excesses()}
     expected, found = outcomes.expected[rows], []
-    for feature, groups in _groupings(index, cluster):
+    for feature, groups in _groupings(index, comm):
         shape = len(screened), int(groups.max()) + 1
-        cells = numbers[labels[rows]] * shape[1] + groups[index.bins(feature)[rows]]
-        shares = {name: _interaction(each, expected, cells, shape, cluster) for name, each in excesses.items()}
+        cells = numbers[categories[rows]] * shape[1] + groups[index.bins(feature)[rows]]
+        shares = {name: _interaction(each, expected, cells, shape, comm) for name, each in excesses.items()}
         if shares[name := max(shares, key=shares.__getitem__)] > _LEAST_SHARE:
             found.append((-shares[name], feature, name, groups))
     return [
@@ -55,15 +55,15 @@ def find_conditions(
     ]
 
 
-def _groupings(index: GradientIndex, cluster: Cluster) -> Iterator[tuple[int, np.ndarray]]:
+def _groupings(index: GradientIndex, comm: Communicator) -> Iterator[tuple[int, np.ndarray]]:
     """Features, and the group of each of their bins: its own if few are used, or else its third of the rows."""
-    all_hits, n_yielded = np.split(cluster.sum(index.hits), index.offsets[1:-1]), 0
+    all_hits, n_yielded = np.split(comm.allreduce(index.hits), index.offsets[1:-1]), 0
     for feature, (cuts, hits) in enumerate(zip(index.cuts, all_hits, strict=True)):
-        if hits.max() > 0.9 * hits.sum() or cuts.has_many_labels or n_yielded == _MOST_SCREENED:
+        if hits.max() > 0.9 * hits.sum() or cuts.has_many_categories or n_yielded == _MOST_SCREENED:
             continue
         if np.count_nonzero(hits) <= _MOST_GROUPS:
             groups = np.maximum(np.cumsum(hits > 0) - 1, 0)
-        elif cuts.feature.kind == "label":  # the commonest, and then all others
+        elif cuts.feature.kind == "category":  # the commonest, and then all others
             groups = np.minimum(np.argsort(np.argsort(-hits, kind="stable")), _MOST_GROUPS - 1)
         else:
             groups = np.unique(
@@ -74,19 +74,19 @@ def _groupings(index: GradientIndex, cluster: Cluster) -> Iterator[tuple[int, np
 
 
 def _interaction(
-    excess: np.ndarray, expected: np.ndarray, cells: np.ndarray, shape: tuple[int, int], cluster: Cluster
+    excess: np.ndarray, expected: np.ndarray, cells: np.ndarray, shape: tuple[int, int], comm: Communicator
 ) -> float:
-    """The share of the variance within labels that their cells explain, beyond the groups' effects and chance."""
-    sums, sizes = (sums_by(each, cells, math.prod(shape), cluster).reshape(shape) for each in (excess, expected))
-    label_means = ratios(sum(sums.T), sum(sizes.T))
-    within = sums - label_means[:, None] * sizes
-    total = exact_sum(ratios(np.square(excess - label_means[cells // shape[1]] * expected), expected), cluster)
+    """The share of the variance within categories that their cells explain, beyond the groups' effects and chance."""
+    sums, sizes = (sums_by(each, cells, math.prod(shape), comm).reshape(shape) for each in (excess, expected))
+    category_means = ratios(sum(sums.T), sum(sizes.T))
+    within = sums - category_means[:, None] * sizes
+    total = exact_sum(ratios(np.square(excess - category_means[cells // shape[1]] * expected), expected), comm)
     of_cells = exact_sum(within * ratios(within, sizes))
-    # Labels differ in their groups' shares, so the groups' effects are fitted on what varies within a label.
+    # Categories differ in their groups' shares, so the groups' effects are fitted on what varies within a category.
     spreads = sizes * (1 - ratios(sizes, np.broadcast_to(sum(sizes.T)[:, None], shape)))
     by_group, group_spreads = (np.array([exact_sum(each) for each in table.T]) for table in (within, spreads))
     of_groups = exact_sum(by_group * ratios(by_group, group_spreads)) * (1 - 1 / shape[1])
-    n_cells, n_rows = int(np.count_nonzero(sizes)), cluster.total(len(cells))
+    n_cells, n_rows = int(np.count_nonzero(sizes)), comm.global_sum(len(cells))
     n_free, noise = n_cells - shape[0], (total - of_cells) / max(n_rows - n_cells, 1)
     chance = noise * (n_free + 4 * math.sqrt(2 * max(n_free, 0)))
     return (of_cells - of_groups - chance) / (total - of_groups) if total > 1.001 * of_groups else 0.0

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
+from plboost.numerics.maths import exact_sum, exp
+from plboost.numerics.order import Ordered
 from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Tweedie
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.maths import exact_sum, exp
-from plboost.runtime.order import Ordered
 
 _MOST_OUTCOMES = 8
 
@@ -23,26 +23,26 @@ class Outcomes:
         self._adds_offsets = not (target.classes or isinstance(objective, Tweedie))
         self.weights = np.ones(len(targets)) if weights is None else weights
         self.expected = _expected(objective, targets) * self.weights
-        self.total = max(exact_sum(self.expected, targets.cluster), 1e-300)
+        self.total = max(exact_sum(self.expected, targets.comm), 1e-300)
 
     def excesses(self) -> Iterator[tuple[str, np.ndarray]]:
         """For each target or class: a name, and by how much each weighted row exceeds what is expected of it."""
         for name, outcomes in _outcomes(self._target, self._targets, self._adds_offsets):
             outcomes = outcomes * self.weights
-            yield name, outcomes - self.expected * (exact_sum(outcomes, self._targets.cluster) / self.total)
+            yield name, outcomes - self.expected * (exact_sum(outcomes, self._targets.comm) / self.total)
 
 
-def integer_sums(values: np.ndarray, cells: np.ndarray, n_cells: int, cluster: Cluster) -> tuple[np.ndarray, int]:
+def integer_sums(values: np.ndarray, cells: np.ndarray, n_cells: int, comm: Communicator) -> tuple[np.ndarray, int]:
     """Each cell's sum over all machines, times a power of two, and that power. Integers add up in any order."""
-    lengths, largest = zip(*cluster.gather((len(values), np.abs(values).max(initial=0))), strict=True)
+    lengths, largest = zip(*comm.allgather((len(values), np.abs(values).max(initial=0))), strict=True)
     shift = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
     sums = np.zeros(n_cells, np.int64)
     np.add.at(sums, cells, np.rint(np.ldexp(values, shift)).astype(np.int64))
-    return cluster.sum(sums), shift
+    return comm.allreduce(sums), shift
 
 
-def sums_by(values: np.ndarray, cells: np.ndarray, n_cells: int, cluster: Cluster) -> np.ndarray:
-    sums, shift = integer_sums(values, cells, n_cells, cluster)
+def sums_by(values: np.ndarray, cells: np.ndarray, n_cells: int, comm: Communicator) -> np.ndarray:
+    sums, shift = integer_sums(values, cells, n_cells, comm)
     return np.ldexp(sums, -shift)
 
 
@@ -56,14 +56,14 @@ def _expected(objective: Objective, targets: Targets) -> np.ndarray:
     if targets.events is not None:
         return targets.values[0]
     if isinstance(objective, Tweedie) and targets.offsets is not None:
-        return exp(targets.offsets - max(targets.cluster.gather(targets.offsets.max(initial=-np.inf))))
+        return exp(targets.offsets - max(targets.comm.allgather(targets.offsets.max(initial=-np.inf))))
     return np.ones(len(targets))
 
 
 def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Iterator[tuple[str, np.ndarray]]:
     values = targets.values
     if target.classes is not None and len(target.classes) > 2:
-        sizes = targets.cluster.sum(np.bincount(values[0].astype(np.intp), minlength=len(target.classes)))
+        sizes = targets.comm.allreduce(np.bincount(values[0].astype(np.intp), minlength=len(target.classes)))
         for position in np.argsort(-sizes, kind="stable")[:_MOST_OUTCOMES].tolist():
             yield f"effect on {target.classes[position]}", values[0] == position
     elif targets.events is not None:
@@ -79,8 +79,8 @@ def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Ite
 
 
 def _tamed(values: np.ndarray, targets: Targets) -> np.ndarray:
-    """One wild value would drown all labels' effects. It is brought within the spread of the others from them."""
-    n_rows = targets.n_rows
+    """One wild value would drown all categories' effects. It is brought within the spread of the others from them."""
+    n_rows = targets.global_count()
     skipped = min(2 + n_rows // 200, (n_rows - 1) // 2)
-    low, high = Ordered(values.copy(), None, targets.cluster).at(np.array([1 + skipped, n_rows - skipped])).tolist()
+    low, high = Ordered(values.copy(), None, targets.comm).at(np.array([1 + skipped, n_rows - skipped])).tolist()
     return values.clip(low - (high - low), high + (high - low)) if low < high else values

@@ -7,15 +7,15 @@ on average, from the times between. Where it differs clearly more, the part is n
 
 import numpy as np
 
+from plboost.collective.communicator import Communicator
 from plboost.data.column import DAY
 from plboost.data.encoding import Calendar
 from plboost.data.schema import Cuts
-from plboost.runtime.cluster import Cluster
-from plboost.runtime.maths import exact_sum
-from plboost.training.binned import Binned
+from plboost.numerics.maths import exact_sum
+from plboost.objectives.weights import truncated_weights
+from plboost.training.data import BinnedData
 from plboost.training.encodings.outcomes import Outcomes, ratios, sums_by
-from plboost.training.problem import Problem
-from plboost.training.weights import truncated_weights
+from plboost.training.task import Task
 
 # The length of each part's cycle in days, and the slots that it is divided into.
 _CYCLES = {"hour": (1, 24), "weekday": (7, 7), "day": (30, 30), "month": (365.25, 24), "ordinal_day": (365.25, 24)}
@@ -24,33 +24,33 @@ _CLEARLY = 1.5  # a straight line gives 3, a random walk 2, noise 1, and a seaso
 _LEAST_SHARE = 0.05  # of the variance within slots, where a part may still matter together with other features
 
 
-def trending_parts(problem: Problem, rows: Binned) -> frozenset[tuple[str, str]]:
+def trending_parts(task: Task, rows: BinnedData) -> frozenset[tuple[str, str]]:
     """Their features' keys."""
     parts = [cuts.feature for cuts in rows.index.cuts if isinstance(cuts.feature.encoding, Calendar)]
     if not parts:
         return frozenset()
     targets, found = rows.targets, set()
-    outcomes = Outcomes(problem.objective, problem.target, targets, truncated_weights(targets))
+    outcomes = Outcomes(task.objective, task.target, targets, truncated_weights(targets))
     for cuts in (each for each in rows.index.cuts if not each.feature.encoding):
         keys = [part.key for part in parts if part.place == cuts.feature.place]
         for cycle in dict.fromkeys(_CYCLES[name] for _, name in keys):
-            if _drifts(outcomes, _slots(rows, cuts, cycle[0] / cycle[1]), cycle[1], targets.cluster):
+            if _drifts(outcomes, _slots(rows, cuts, cycle[0] / cycle[1]), cycle[1], targets.comm):
                 found |= {key for key in keys if _CYCLES[key[1]] == cycle}
     return frozenset(found)
 
 
-def _slots(rows: Binned, cuts: Cuts, days: float) -> np.ndarray:
+def _slots(rows: BinnedData, cuts: Cuts, days: float) -> np.ndarray:
     """Each row's slot, counted back from the last cut, which no stray date can move. Other rows get one more."""
     column = rows.column(cuts.feature)
-    ticks, present = column.view(rows.examples.rows)
+    ticks, present = column.view(rows.raw.rows)
     length = days * DAY / column.tick
     slots = np.floor(float(cuts.points[-1]) * cuts.feature.tick / column.tick / length) - np.floor(ticks / length)
     return np.where(present & (slots >= 0) & (slots < _MOST_SLOTS), slots, _MOST_SLOTS).astype(np.int16)
 
 
-def _drifts(outcomes: Outcomes, slots: np.ndarray, n_per_cycle: int, cluster: Cluster) -> bool:
+def _drifts(outcomes: Outcomes, slots: np.ndarray, n_per_cycle: int, comm: Communicator) -> bool:
     """By the variogram of the slots' means. Where the rows span little over a cycle, a shorter lag stands in."""
-    sizes = sums_by(outcomes.expected, slots, _MOST_SLOTS + 1, cluster)
+    sizes = sums_by(outcomes.expected, slots, _MOST_SLOTS + 1, comm)
     is_filled, cycle, between, within = sizes[:-1] > 0, 0.0, 0.0, 0.0
     longest = min(n_per_cycle, 3 * int(np.flatnonzero(is_filled).max(initial=0)) // 4)
     pairs = {lag: is_filled[lag:] & is_filled[:-lag] for lag in range(1, longest + 1)}
@@ -58,9 +58,9 @@ def _drifts(outcomes: Outcomes, slots: np.ndarray, n_per_cycle: int, cluster: Cl
     if not n_between or not pairs[longest].any():
         return False
     for _, excess in outcomes.excesses():
-        sums = sums_by(excess, slots, _MOST_SLOTS + 1, cluster)
+        sums = sums_by(excess, slots, _MOST_SLOTS + 1, comm)
         means = ratios(sums, sizes)[:-1]
-        total = exact_sum(excess * ratios(excess, outcomes.expected), cluster) / outcomes.total or 1.0
+        total = exact_sum(excess * ratios(excess, outcomes.expected), comm) / outcomes.total or 1.0
         squares = [np.square(means[lag:] - means[:-lag])[are_pairs] for lag, are_pairs in pairs.items()]
         cycle += exact_sum(squares[-1]) / len(squares[-1]) / total
         between += exact_sum(np.concatenate(squares[:-1])) / n_between / total

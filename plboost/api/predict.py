@@ -1,0 +1,129 @@
+"""Each kind of prediction, as a Polars column."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from plboost.data.column import Column
+from plboost.errors import OptionError, listing
+from plboost.ingest.dtypes import class_labels
+from plboost.ingest.frames import Frame, require_columns
+from plboost.ingest.series import columns_at, scalar_column
+from plboost.model.ensemble import Ensemble
+from plboost.objectives.classification import Classification
+from plboost.objectives.targets import offsets_to_predict
+from plboost.runtime.cached import cached_property
+
+Output = Literal["value", "proba", "raw", "leaf", "shap"]
+NAME = "prediction"
+_OUTPUTS = get_args(Output)
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """One of our own names, in as many more parentheses as set it apart from the user's."""
+    return free_name(f"({name})", taken) if name in taken else name
+
+
+def check_output(output: Output, objective: str, classes: list[Any] | None) -> None:
+    if not isinstance(output, str) or output not in _OUTPUTS:
+        raise OptionError(f"`output` must be one of {listing(_OUTPUTS)}, not {output!r}")
+    if output == "proba" and classes is None:
+        raise OptionError(
+            f"`output='proba'` is for classes, and this model's objective is {objective!r}\n\n"
+            "Use `output='value'`, or fit with `objective='binary'` or `'multiclass'`."
+        )
+
+
+def model_columns(ensemble: Ensemble, sources: Mapping[str, pl.Series]) -> list[Column]:
+    """The model's features, from the columns that they come from."""
+    return columns_at(ensemble.places, sources, ensemble.threshold_types)
+
+
+def model_offsets(
+    ensemble: Ensemble, sources: Mapping[str, pl.Series], strict: bool = False
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The rows' offsets, and which of them are not missing."""
+    names = ensemble.target.offsets
+    return offsets_to_predict(
+        {role: scalar_column(sources[name].alias(name), role) for role, name in names.items()}, strict
+    )
+
+
+def by_output(ensemble: Ensemble, columns: Sequence[pl.Series]) -> pl.Series:
+    """A Struct of one column per output, or the only one as it is."""
+    fields = ensemble.objective.fields
+    return pl.DataFrame(dict(zip(fields, columns, strict=True))).to_struct() if fields else columns[0]
+
+
+class Predictor:
+    """One output of a model, as a function of the columns in `sources`. Polars calls it from many threads."""
+
+    def __init__(self, ensemble: Ensemble, output: Output, strict: bool) -> None:
+        check_output(output, ensemble.objective.name, ensemble.target.classes)
+        self._ensemble, self._output, self._strict = ensemble, output, strict
+        offsets = {} if output == "leaf" else ensemble.target.offsets
+        self.sources = list(dict.fromkeys([*ensemble.sources, *offsets.values()]))
+
+    def require_sources(self, frame: Frame) -> None:
+        names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
+        require_columns(self.sources, dict.fromkeys(names), "the model")
+
+    def match(
+        self, sources: Mapping[str, pl.Series], strict: bool = False
+    ) -> tuple[list[Column], np.ndarray | None, np.ndarray | None]:
+        """The features as the scorer takes them, the offsets, and which of those are not missing."""
+        columns = self._ensemble.match(model_columns(self._ensemble, sources), strict)
+        return columns, *(
+            (None, None) if self._output == "leaf" else model_offsets(self._ensemble, sources, strict)
+        )
+
+    @cached_property
+    def _labels(self) -> pl.Series:
+        target = self._ensemble.target
+        return class_labels(target.classes or [], target.dtype)
+
+    @cached_property
+    def _shap_fields(self) -> dict[str, int]:
+        """Each field's place among the scorer's values, which are in name order."""
+        places = {feature.name: at for at, feature in enumerate(self._ensemble.features)}
+        return {name: places[name] for name in self._ensemble.feature_names} | {free_name("(base)", places): -1}
+
+    @property
+    def dtype(self) -> pl.DataType:
+        if self._output == "leaf":
+            return pl.Array(pl.Int32, self._ensemble.forest.n_trees)
+        if self._output == "value" and self._ensemble.target.classes:
+            return self._labels.dtype
+        fields = self._ensemble.objective.fields
+        each = pl.Struct(dict.fromkeys(self._shap_fields, pl.Float64)) if self._output == "shap" else pl.Float64()
+        return pl.Struct(dict.fromkeys(fields, each)) if fields else each
+
+    def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
+        sources = dict(zip(self.sources, series, strict=True))  # Polars may have dropped their names
+        columns, offsets, are_known = self.match(sources, self._strict)
+        if self._output == "leaf":
+            leaves = self._ensemble.scorer.leaves(columns)
+            return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
+        predicted = (self._shap if self._output == "shap" else self._from_scores)(columns, offsets).alias(NAME)
+        if are_known is None or are_known.all():
+            return predicted
+        return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()
+
+    def _from_scores(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
+        scorer, objective = self._ensemble.scorer, self._ensemble.objective
+        if self._output == "value" and isinstance(objective, Classification):
+            classes = np.empty(len(columns[0]), np.uint32)
+            for rows, raw in scorer.blocks(columns, offsets):
+                classes[rows] = objective.classify(raw)
+            return self._labels[pl.Series(classes)]  # `gather` would run a query
+        scores = scorer.scores(columns, offsets, None if self._output == "raw" else objective.mean)
+        return by_output(self._ensemble, [pl.Series(each) for each in scores])
+
+    def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
+        structs = [
+            pl.DataFrame({name: values[at] for name, at in self._shap_fields.items()}).to_struct()
+            for values in self._ensemble.scorer.shap(columns, offsets)
+        ]
+        return by_output(self._ensemble, structs)

@@ -1,0 +1,1 @@
+"""Collective communication: how the machines of a cluster combine their statistics."""

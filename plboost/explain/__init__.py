@@ -1,0 +1,1 @@
+"""Explaining a model: SHAP values, importance, partial dependence and plots."""

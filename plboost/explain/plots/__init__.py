@@ -1,0 +1,151 @@
+"""`model.plot`: what to draw. The other modules here draw it, and they need Altair."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import polars as pl
+
+from plboost.api.predict import Predictor, free_name
+from plboost.errors import DataError, OptionError, listing
+from plboost.explain import inspection
+from plboost.explain.dependence import Scale, feature_series, find_feature, partial_dependence
+from plboost.ingest.frames import as_frame, column, read
+from plboost.model.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+class Plots:
+    """Altair charts of a model. Change one as any other: `model.plot.importance().properties(width=300)`."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble = ensemble
+
+    def learning_curve(self) -> alt.LayerChart | alt.VConcatChart:
+        """Each metric of `model.history` by round. A dashed line marks where early stopping cut the model."""
+        _require_altair()
+        from plboost.explain.plots.overview import learning_curve
+
+        if not self._ensemble.history:
+            raise DataError("the model's history is empty\n\nFit it with `valid=`, which is scored each round.")
+        return learning_curve(self._ensemble.history, self._ensemble.n_rounds)
+
+    def importance(self, by: Literal["gain", "splits", "cover"] = "gain", *, max_features: int = 20) -> alt.Chart:
+        """The leading features of `model.importance()`."""
+        _require_altair()
+        from plboost.explain.plots.overview import importance
+
+        if by not in ("gain", "splits", "cover"):
+            raise OptionError(f"`by` must be one of 'gain', 'splits', 'cover', not {by!r}")
+        return importance(inspection.importance(self._ensemble), by, _count("max_features", max_features))
+
+    def shap(self, data: Any, *, of: Any = None, max_features: int = 12, max_rows: int = 1000) -> alt.LayerChart:
+        """A dot for each row's SHAP value of each leading feature, coloured by the feature's value.
+
+        Of more than `max_rows` rows, a fixed sample is drawn. `of` picks one of several outputs, or else the first.
+        """
+        _require_altair()
+        from plboost.explain.plots.contributions import summary
+
+        max_features, rows = _count("max_features", max_features), self._sample(data, _count("max_rows", max_rows))
+        output = self._output(of) or next(iter(self._ensemble.objective.fields or ()), None)
+        values, shap = self._explained(rows, output)
+        categories = {feature.name for feature in self._ensemble.features if feature.kind == "category"}
+        return summary(values, shap, categories, output, max_features)
+
+    def waterfall(self, data: Any, row: int = 0, *, of: Any = None, max_features: int = 10) -> alt.LayerChart:
+        """How one row's SHAP values lead from the base to its raw score.
+
+        `of` picks one of several outputs, or else the likeliest class, or the first.
+        """
+        _require_altair()
+        from plboost.explain.plots.contributions import waterfall
+
+        max_features, frame = _count("max_features", max_features), self._sources(data)
+        rows = _collect(frame.slice(_count("row", row, least=0), 1))
+        if rows.is_empty():
+            raise DataError(f"`data` has no row {row}\n\nRows count from 0.")
+        output, fields = self._output(of), self._ensemble.objective.fields
+        if fields and output is None:
+            scores = Predictor(self._ensemble, "raw", False)(rows.get_columns()).struct.unnest().row(0)
+            output = fields[int(np.argmax(scores)) if self._ensemble.target.classes else 0]
+        values, shap = self._explained(rows, output)
+        if not np.isfinite(shap.to_numpy()).all():
+            raise DataError(f"row {row} has an exposure of 0, so its raw score is infinite\n\nChoose another row.")
+        return waterfall(values, shap, output, max_features)
+
+    def partial_dependence(
+        self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response", max_rows: int = 100_000
+    ) -> alt.LayerChart:
+        """`model.partial_dependence`, over a fixed sample if there are more than `max_rows` rows."""
+        _require_altair()
+        from plboost.explain.plots.overview import dependence
+
+        is_categorical = find_feature(self._ensemble, feature).kind == "category"
+        rows = self._sample(data, _count("max_rows", max_rows))
+        means = "probability" if self._ensemble.target.classes else "prediction"
+        table = partial_dependence(self._ensemble, rows, feature, grid, scale)
+        return dependence(table, is_categorical, "mean raw score" if scale == "raw" else f"mean {means}")
+
+    def tree(self, index: int = 0, *, max_depth: int = 4) -> alt.LayerChart:
+        """One tree of `model.trees()`, from left to right. Branches are folded below `max_depth`."""
+        _require_altair()
+        from plboost.explain.plots.tree import tree
+
+        if _count("index", index, least=0) >= (n_trees := self._ensemble.forest.n_trees):
+            raise OptionError(f"`index` is {index}, but the model's trees are numbered 0 to {n_trees - 1}")
+        return tree(inspection.trees(self._ensemble).filter(tree=index), _count("max_depth", max_depth))
+
+    def _sources(self, data: Any) -> pl.LazyFrame:
+        frame, predictor = as_frame(data), Predictor(self._ensemble, "raw", False)
+        predictor.require_sources(frame)
+        return frame.lazy().select(map(column, predictor.sources))
+
+    def _sample(self, data: Any, max_rows: int) -> pl.DataFrame:
+        """Rows by a hash of their position: a scan is never held whole, and late rows do not cover early ones."""
+        frame = self._sources(data)
+        key = free_name("key", frame.collect_schema())
+        keyed = frame.with_row_index(key).with_columns(pl.col(key).hash(0))
+        return _collect(keyed.bottom_k(max_rows, by=key).sort(key).drop(key))
+
+    def _output(self, of: Any) -> str | None:
+        fields = self._ensemble.objective.fields
+        if of is not None and str(of) not in (fields or ()):
+            fix = f"Choose one of {listing(fields, 20)}." if fields else "It has only one, so leave `of` out."
+            raise OptionError(f"`of` is {of!r}, which is not an output of the model\n\n{fix}")
+        return None if of is None else str(of)
+
+    def _explained(self, rows: pl.DataFrame, output: str | None) -> tuple[dict[str, pl.Series], pl.DataFrame]:
+        """The features' values, and their SHAP values with the base last, of the rows that have a prediction."""
+        shap = Predictor(self._ensemble, "shap", False)(rows.get_columns())
+        if shap.null_count() == len(shap):
+            raise DataError(
+                "there are no rows to explain\n\nPass at least one, with its offset if the model has one."
+            )
+        sources = rows.filter(shap.is_not_null()).to_dict()
+        table = shap.drop_nulls().struct.unnest()
+        values = {feature.name: feature_series(feature, sources) for feature in self._ensemble.features}
+        return values, table if output is None else table.get_column(output).alias("").struct.unnest()
+
+
+def _collect(frame: pl.LazyFrame) -> pl.DataFrame:
+    return pl.DataFrame({series.name: series for series in read(frame, frame.collect_schema())[0]})
+
+
+def _count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise OptionError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _require_altair() -> None:
+    """Asked by each plot and not by `model.plot`, which editors and debuggers read uninvited."""
+    if importlib.util.find_spec("altair") is None:
+        raise ModuleNotFoundError(
+            'plots need Altair, which is not installed\n\nIn plboost\'s folder, run `pip install ".[plot]"`.',
+            name="altair",
+        )

@@ -1,0 +1,213 @@
+"""Exact path-dependent SHAP values, by quadrature, for 16 rows at a time.
+
+Let each feature be known with probability t, and let a row follow a split whose feature is known, and divide
+by the covers at the others. A feature's Shapley value is the integral over t, from 0 to 1, of what knowing it
+adds to the expected score. That is a polynomial of a degree below the number of distinct features on a path,
+so a Gauss-Legendre rule of half as many points is exact.
+
+At one t the tree is a chain of chances. Take a split that sends `share` of its cover left, and let `unknown`
+be the product of the shares on the way through the earlier splits on its feature. A row that went another way
+at one of those can be here only if the feature is unknown. For any other row, with a = t + (1 - t) unknown:
+
+    surprise  = (1 if it goes left, else 0) - share
+    goes left = share + surprise t / a
+    credit    = P(reaching the split) (E[left] - E[right]) surprise unknown / a^2
+
+So one pass down gives each split's chance, and one pass up gives the expected values and the credits. Nothing
+is divided by a cover, and the work per row is splits times points, however deep the tree.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int8, int64, uint32
+
+from plboost.explain.ancestry import Ancestry
+from plboost.index.binning import Readers, read_bins
+from plboost.model.forest import Forest
+from plboost.model.predict.walk import Program, is_member
+from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.simd import FLOATS, aligned, broadcast, by_sign, load, store
+
+_RUN = 256  # rows that go through one tree before the next, which share the cost of fetching it
+
+_SPLIT = np.dtype(
+    [
+        *((name, "f8") for name in ("share", "unknown", "left_value", "right_value")),
+        *((name, "i4") for name in ("node", "column", "credited", "slot")),
+        ("earlier", "i4"),  # in its tree, the nearest split above on the same feature, or -1
+        ("earlier_side", "i1"),  # the side of that one that this is on: 1 for left, -1 for right
+        *((name, "?") for name in ("left_is_leaf", "right_is_leaf")),
+    ],
+    align=True,
+)
+
+
+class _Plan(NamedTuple):
+    tests: Program
+    splits: np.ndarray  # parents first
+    split_starts: np.ndarray
+    tour: np.ndarray  # depth first: twice a split's number in its tree on the way down, and one more on the way up
+    tour_starts: np.ndarray
+    rules: np.ndarray  # (point, weight) rows
+    rule_spans: np.ndarray  # per tree
+
+
+class _Scratch(NamedTuple):
+    keys: np.ndarray
+    bins: np.ndarray  # per column, a run of rows
+    sides: np.ndarray  # per split of a tree, a run of rows: 1 left, -1 right, 0 gone another way earlier
+    slots: np.ndarray  # two per depth, of a vector per point: a node's chance, and later its expected value
+    credits: np.ndarray  # per vector of rows, a vector per credited feature
+
+
+class Shap:
+    def __init__(self, forest: Forest, used: np.ndarray, tests: Program, n_outputs: int) -> None:
+        nodes, ancestry, roots = forest.nodes, Ancestry(forest), forest.tree_starts[:-1]
+        at = np.flatnonzero(nodes["feature"] >= 0)
+        left, split_starts = forest.left[at], at.searchsorted(forest.tree_starts)
+        first = np.repeat(split_starts[:-1], np.diff(split_starts))
+
+        splits, turn = np.zeros(len(at), _SPLIT), ancestry.last_turn[at]
+        splits["node"], splits["column"] = at, used.searchsorted(nodes["feature"][at])
+        self._credited = np.unique(forest.origins[used])
+        splits["credited"] = self._credited.searchsorted(forest.origins[nodes["feature"][at]])
+        splits["share"], splits["unknown"] = ancestry.share[left], ancestry.unknown[at]
+        splits["slot"] = 2 * ancestry.depth[at] + ancestry.is_right[at]
+        splits["earlier"] = np.where(turn >= 0, at.searchsorted(ancestry.parent[turn]) - first, -1)
+        splits["earlier_side"] = np.where(ancestry.is_right[turn], -1, 1)
+        for side, children in (("left", left), ("right", left + 1)):
+            splits[f"{side}_value"] = nodes["value"][children]
+            splits[f"{side}_is_leaf"] = nodes["feature"][children] < 0
+
+        tour, numbers = np.empty(2 * len(at), np.int32), np.arange(len(at)) - first
+        down = 2 * first + ancestry.entry[at]
+        tour[down], tour[down + 2 * ancestry.n_splits[at] - 1] = 2 * numbers, 2 * numbers + 1
+        idle = np.sort(down[ancestry.n_splits[at] == 1])  # a leaf's chance is never needed
+        tour_starts = 2 * split_starts - idle.searchsorted(2 * split_starts)
+
+        n_points = np.maximum(1, (np.maximum.reduceat(ancestry.n_features, roots) + 1) // 2)
+        sizes, rule = np.unique(n_points, return_inverse=True)
+        rules, ends = np.concatenate([_rule(size) for size in sizes.tolist()]), np.cumsum(sizes)[rule]
+        spans = np.column_stack([ends - n_points, ends])
+
+        self._plan = _Plan(tests, splits, split_starts, np.delete(tour, idle), tour_starts, rules, spans)
+        self._used, self._most_splits = used, int(np.diff(split_starts).max())
+        self._n_slots = int((2 * (np.maximum.reduceat(ancestry.depth, roots) + 1) * n_points).max())
+        self.cost = int(np.diff(split_starts) @ n_points)  # of a row
+        self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, n_outputs), axis=0)[-1]
+
+    def fill(self, readers: Readers, start: int, stop: int, values: np.ndarray) -> None:
+        """Write these rows of the (outputs, features, rows) values, for the features that splits use."""
+        scratch = _Scratch(
+            np.empty(_RUN, np.int64),
+            np.zeros(len(self._used) * _RUN, np.int32),
+            np.empty(self._most_splits * _RUN, np.int8),
+            aligned(self._n_slots * FLOATS, np.float64),
+            aligned(len(self._credited) * _RUN, np.float64),
+        )
+        _explain(self._plan, readers, self._credited, start, stop, scratch, values)
+
+
+@cache
+def _rule(n_points: int) -> np.ndarray:
+    points, weights = np.polynomial.legendre.leggauss(n_points)
+    return np.column_stack([(points + 1) / 2, weights / 2])
+
+
+@helper
+def _find_sides(tests: Program, splits: np.ndarray, bins: np.ndarray, n_rows: int, sides: np.ndarray) -> None:
+    for number in range(len(splits)):
+        split = splits[number]
+        test, own, out = tests.steps[split.node], bins[split.column * _RUN :], sides[number * _RUN :]
+        if test.word_mask:
+            words = tests.words[test.word :]
+            for i in range(n_rows):
+                out[i] = 2 * int8((words[uint32(own[i]) >> uint32(6)] >> (uint32(own[i]) & uint32(63))) & 1) - 1
+        elif test.is_listed:
+            for i in range(n_rows):
+                out[i] = 1 if is_member(tests.set_starts, tests.set_bins, test.set, int64(own[i])) else -1
+        else:
+            low, width = test.low, test.width
+            for i in range(n_rows):
+                out[i] = 1 if uint32(own[i] - low) < width else -1
+        if split.earlier >= 0:
+            earlier, side = sides[split.earlier * _RUN :], split.earlier_side
+            for i in range(n_rows):
+                out[i] *= earlier[i] == side
+
+
+@inline
+def _go_down(split: Any, surprise: Any, rule: np.ndarray, slots: np.ndarray) -> None:
+    n, share, unknown = len(rule), split.share, split.unknown
+    own, left = split.slot * n, ((split.slot | 1) + 1) * n
+    for k in range(n):
+        t, chance = rule[k, 0], load(slots, own + k)
+        to_left = chance * (share + surprise * (t / (t + (1.0 - t) * unknown)))
+        store(slots, left + k, to_left)
+        store(slots, left + n + k, chance - to_left)
+
+
+@inline
+def _go_up(split: Any, surprise: Any, rule: np.ndarray, slots: np.ndarray) -> Any:
+    """Replace the split's chance by its expected value, and return its feature's credit."""
+    n, share, unknown = len(rule), split.share, split.unknown
+    own, left, total = split.slot * n, ((split.slot | 1) + 1) * n, broadcast(0.0)
+    for k in range(n):
+        t = rule[k, 0]
+        inverse = 1.0 / (t + (1.0 - t) * unknown)
+        on_left = broadcast(split.left_value) if split.left_is_leaf else load(slots, left + k)
+        on_right = broadcast(split.right_value) if split.right_is_leaf else load(slots, left + n + k)
+        gap = on_left - on_right
+        total = total + load(slots, own + k) * gap * (inverse * inverse * unknown)
+        store(slots, own + k, on_right + gap * (share + surprise * (t * inverse)))
+    return total * surprise
+
+
+@helper
+def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_vectors: int, scratch: _Scratch) -> None:
+    sides, slots, credits = scratch.sides, scratch.slots, scratch.credits
+    n_columns = len(credits) // _RUN
+    for vec in range(n_vectors):
+        for k in range(len(rule)):
+            store(slots, k, broadcast(rule[k, 1]))  # every chance then carries its point's weight
+        for step in tour:
+            number = int64(step >> 1)
+            split = splits[uint32(number)]
+            surprise = by_sign(sides, number * (_RUN // FLOATS) + vec, 1.0 - split.share, -split.share)
+            if step & 1:
+                at = vec * n_columns + split.credited
+                store(credits, at, _go_up(split, surprise, rule, slots) + load(credits, at))
+            else:
+                _go_down(split, surprise, rule, slots)
+
+
+@kernel
+def _explain(
+    plan: _Plan,
+    readers: Readers,
+    credited: np.ndarray,
+    start: int,
+    stop: int,
+    scratch: _Scratch,
+    values: np.ndarray,
+) -> None:
+    for first in range(start, stop, _RUN):
+        n_rows = min(_RUN, stop - first)
+        n_vectors = (n_rows + FLOATS - 1) // FLOATS  # the last is filled out with whatever bins were there
+        for column in range(len(readers.columns)):
+            read_bins(readers, column, first, scratch.keys, scratch.bins[column * _RUN :][:n_rows])
+        for output in range(len(values)):
+            for at in range(n_vectors * len(credited)):
+                store(scratch.credits, at, broadcast(0.0))
+            for tree in range(output, len(plan.rule_spans), len(values)):
+                splits = plan.splits[plan.split_starts[tree] : plan.split_starts[tree + 1]]
+                tour = plan.tour[plan.tour_starts[tree] : plan.tour_starts[tree + 1]]
+                _find_sides(plan.tests, splits, scratch.bins, n_vectors * FLOATS, scratch.sides)
+                rule = plan.rules[plan.rule_spans[tree, 0] : plan.rule_spans[tree, 1]]
+                _add_tree(splits, tour, rule, n_vectors, scratch)
+            for column in range(len(credited)):
+                out = values[output, credited[column]][first:]
+                for i in range(n_rows):
+                    out[i] = scratch.credits[(i // FLOATS * len(credited) + column) * FLOATS + i % FLOATS]

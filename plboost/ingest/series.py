@@ -1,0 +1,185 @@
+"""From Polars' Series to column views, with no copy wherever Arrow has the type."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from plboost.data.column import DAY, Column, Place, empty_column
+from plboost.errors import DataError
+
+_TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
+_MANY_CATEGORIES = 1 << 12
+_WHOLE_IN_FLOAT64 = 2.0**53
+PLAIN = {
+    *(pl.Boolean, pl.Float32, pl.Float64),
+    *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
+}
+
+
+def feature_columns(frame: Iterable[pl.Series]) -> list[Column]:
+    """A column per scalar in each Series: Structs and Arrays expand."""
+    columns = [column for series in frame for column in _expand(series, (series.name,))]
+    sources: dict[str, str] = {}
+    for column in columns:
+        if column.name in sources:
+            raise DataError(
+                f"columns {sources[column.name]!r} and {column.source!r} both give a feature "
+                f"named {column.name!r}\n\nRename one of them."
+            )
+        sources[column.name] = column.source
+    return columns
+
+
+def columns_at(
+    places: Sequence[Place], sources: Mapping[str, pl.Series], thresholds: Mapping[Place, np.dtype] = {}
+) -> list[Column]:
+    """The columns at some places, whatever else the Series hold. `thresholds` are the types they will meet."""
+    found: dict[Place, Column] = {}
+    for place in places:
+        if len(place) == 1 and type((series := sources[place[0]]).dtype) in PLAIN:  # most of a wide frame
+            found[place] = Column(place, "number", pa.chunked_array(series))
+    if len(found) < len(places):
+        for source, within in _by_step([place for place in places if place not in found], 0).items():
+            _follow(sources[source], (source,), within, thresholds, found)
+    return [found[place] for place in places]
+
+
+def scalar_column(series: pl.Series, role: str) -> Column:
+    if series.dtype.is_nested():
+        raise DataError(f"{role} {series.name!r} has dtype {series.dtype}\n\nIt must hold one value per row.")
+    column = next(_expand(series, (series.name,)))
+    return replace(column, digits=None) if role == "split_time" else column  # which needs their order
+
+
+def _expand(series: pl.Series | Column, place: Place) -> Iterator[Column]:
+    if isinstance(series, Column):
+        yield series
+    elif (parts := _parts(series, place)) is None:
+        yield _scalar(series, place)
+    else:
+        for step, part in parts.items():
+            yield from _expand(part(), (*place, step))
+
+
+def _follow(
+    series: pl.Series | Column,
+    place: Place,
+    wanted: list[Place],
+    thresholds: Mapping[Place, np.dtype],
+    found: dict[Place, Column],
+) -> None:
+    parts = None if isinstance(series, Column) else _parts(series, place)
+    steps = None if wanted == [place] else _by_step(wanted, len(place))
+    if steps is None and parts is None:
+        found[place] = series if isinstance(series, Column) else _scalar(series, place, thresholds.get(place))
+    elif steps and parts and (steps.keys() == parts.keys() or (steps.keys() < parts.keys() and "[0]" not in parts)):
+        for step, within in steps.items():
+            _follow(parts[step](), (*place, step), within, thresholds, found)
+    elif (series.count_missing() if isinstance(series, Column) else series.null_count()) == len(series):
+        found.update({each: empty_column(each, len(series)) for each in wanted})
+    else:
+        raise DataError(
+            f"column {''.join(place)!r} has dtype {series.dtype}, but the model reads "
+            f"{', '.join(repr(''.join(each)) for each in wanted[:8])}{', ...' * (len(wanted) > 8)} from it\n\n"
+            "Give it the fields or the width that it had at training."
+        )
+
+
+def _by_step(places: Iterable[Place], depth: int) -> dict[str, list[Place]]:
+    grouped = defaultdict(list)
+    for place in places:
+        grouped[place[depth]].append(place)
+    return grouped
+
+
+def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series | Column]] | None:
+    """A Struct's fields or an Array's elements, by the step that leads to each. None for other dtypes."""
+    dtype = series.dtype
+    if type(dtype) in PLAIN:
+        return None
+    series = series.alias("")  # Series' methods go through `pl.col`, which reads some names as patterns
+    if isinstance(dtype, pl.BaseExtension):
+        return _parts(series.ext.storage(), place)
+    if isinstance(dtype, pl.Struct):
+        fields = series.struct.unnest() if dtype.fields else ()
+        return {f".{field.name}": lambda field=field: field for field in fields}  # type: ignore[misc]
+    if not isinstance(dtype, pl.Array):
+        return None
+    if not dtype.size or dtype.inner not in PLAIN or series.has_nulls():
+        return {f"[{i}]": lambda i=i: series.arr.get(i) for i in range(dtype.size)}  # type: ignore[misc]
+    arrays = pa.chunked_array(series)
+    flat = pa.chunked_array([chunk.flatten() for chunk in arrays.chunks], arrays.type.value_type)
+    return {
+        f"[{i}]": lambda i=i: Column((*place, f"[{i}]"), "number", flat, stride=dtype.size, phase=i)  # type: ignore[misc]
+        for i in range(dtype.size)
+    }
+
+
+def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None) -> Column:
+    dtype = series.dtype
+    if type(dtype) in PLAIN:
+        return Column(place, "number", pa.chunked_array(series))
+    series = series.alias("")
+
+    def physical(kind: Any, **details: Any) -> Column:
+        return Column(place, kind, pa.chunked_array(series.to_physical()), **details)
+
+    if dtype == pl.String:
+        return Column(place, "category", pa.chunked_array(series))
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        # A Categorical's codes point into a table of the whole process, so take only those that occur.
+        seen = series.unique().drop_nulls()
+        if len(seen) > max(_MANY_CATEGORIES, len(series) // 8):  # a dictionary would take more memory than text
+            return _scalar(series.cast(pl.String), place)
+        return physical("category", dictionary=dict(zip(seen.to_physical().to_list(), seen.to_list(), strict=True)))
+    if isinstance(dtype, pl.Datetime):
+        return physical(
+            "instant" if dtype.time_zone else "datetime", tick=_TICKS[dtype.time_unit], zone=dtype.time_zone
+        )
+    if isinstance(dtype, pl.Duration):
+        return physical("duration", tick=_TICKS[dtype.time_unit])
+    if dtype == pl.Date:
+        return physical("datetime", tick=DAY)
+    if dtype == pl.Time:
+        return physical("time")
+    if isinstance(dtype, pl.BaseExtension):
+        return _scalar(series.ext.storage(), place, thresholds)
+    if dtype.is_numeric():
+        numbers = _readable(series, thresholds)
+        is_rounded = (
+            thresholds is None and numbers.dtype == pl.Float64 and (numbers.abs() >= _WHOLE_IN_FLOAT64).any()
+        )
+        digits = pa.chunked_array(series.cast(pl.String)) if is_rounded else None
+        return Column(place, "number", pa.chunked_array(numbers), digits=digits)
+    if series.null_count() == len(series):
+        return empty_column(place, len(series))
+    raise DataError(
+        f"column {''.join(place)!r} has dtype {dtype}, which plboost cannot learn from\n\n"
+        "Leave it out with `features=`, or turn it into numbers, categories, a Struct or a fixed-size Array."
+    )
+
+
+def _readable(series: pl.Series, thresholds: np.dtype | None) -> pl.Series:
+    """Float16, Decimal and 128-bit integers, in a type that kernels read and that is exact if one is."""
+    dtype = series.dtype
+    if dtype == pl.Float16:
+        return series.cast(pl.Float32)
+    if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and dtype.scale == 0):
+        if thresholds is not None and thresholds.kind != "f":  # beyond their range, all values are alike
+            limits, narrower = np.iinfo(thresholds), pl.Int64 if thresholds.kind == "i" else pl.UInt64
+            ends = (
+                pl.when(series > 0)
+                .then(pl.lit(limits.max, narrower))
+                .when(series < 0)
+                .then(pl.lit(limits.min, narrower))
+            )
+            return series.cast(narrower, strict=False).fill_null(pl.select(ends).to_series())
+        for narrower in (pl.Int64, pl.UInt64):
+            if (cast := series.cast(narrower, strict=False)).null_count() == series.null_count():
+                return cast
+    return series.cast(pl.Float64)

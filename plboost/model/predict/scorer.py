@@ -1,0 +1,111 @@
+"""Scoring columns with a forest, on as many threads as are worth starting."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from plboost.data.column import Column
+from plboost.explain.shap import Shap
+from plboost.index.binning import Binner, Readers
+from plboost.model.editing import of_output
+from plboost.model.forest import Forest
+from plboost.model.predict.bitvector import LANES, BitVectorPredictor
+from plboost.model.predict.walk import TreeWalker
+from plboost.runtime.cached import cached_property
+from plboost.runtime.threads import default_threads, parallel_map
+
+_LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: a few tenths of a millisecond
+_PART = 8  # times that much work in each of a thread's parts
+_MOST_PARTS = 8  # per thread: with several, threads end together
+_MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
+_MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
+_MOST_SCORES = 1 << 21  # in a block
+_SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
+
+_running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
+
+
+class Scorer:
+    """Holds nothing that a call changes, so any number of threads can use it at once."""
+
+    def __init__(self, forest: Forest, base_scores: np.ndarray) -> None:
+        self._forest, self._base_scores = forest, base_scores
+        self._used = np.flatnonzero(np.bincount(forest.nodes["feature"] + 1)[1:])
+        self._binner = Binner([forest.cuts[feature] for feature in self._used])
+
+    @cached_property
+    def _walk(self) -> TreeWalker:
+        return TreeWalker(self._forest, self._used)
+
+    @cached_property
+    def _fastest(self) -> BitVectorPredictor | TreeWalker:
+        return (
+            BitVectorPredictor(self._forest, self._used)
+            if BitVectorPredictor.suits(self._forest, self._used)
+            else self._walk
+        )
+
+    @cached_property
+    def _shap(self) -> Shap:
+        return Shap(self._forest, self._used, self._walk.program, len(self._base_scores))
+
+    def scores(
+        self,
+        columns: Sequence[Column],
+        offsets: np.ndarray | None = None,
+        link: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """The (outputs, rows) scores of one matched column per feature."""
+        method, scores = self._fastest, np.empty((len(self._base_scores), len(columns[0])))
+
+        def score(readers: Readers, start: int, stop: int) -> None:
+            scores[:, start:stop] = self._base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
+            method.add_scores(readers, start, stop, scores)
+            if link:
+                scores[:, start:stop] = link(scores[:, start:stop])
+
+        self._in_parts(score, columns)
+        return scores
+
+    def blocks(
+        self, columns: Sequence[Column], offsets: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows with their `scores`, for a caller that keeps less than a score per output."""
+        n_rows, step = len(columns[0]), max(LANES, _MOST_SCORES // len(self._base_scores))
+        for start in range(0, max(1, n_rows), step):
+            rows = slice(start, start + step)
+            own = columns if n_rows <= step else [column.slice(start, step) for column in columns]
+            yield rows, self.scores(own, None if offsets is None else offsets[rows])
+
+    def of_each_output(self) -> Iterator["Scorer"]:
+        for output, base in enumerate(self._base_scores):
+            yield Scorer(of_output(self._forest, output, len(self._base_scores)), np.array([base]))
+
+    def leaves(self, columns: Sequence[Column]) -> np.ndarray:
+        """The (rows, trees) leaves, each as its node's number in its tree."""
+        walk, leaves = self._walk, np.empty((len(columns[0]), self._forest.n_trees), np.int32)
+        self._in_parts(partial(walk.find_leaves, leaves=leaves), columns)
+        return leaves
+
+    def shap(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
+        """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
+        shap, values = self._shap, np.zeros((len(self._base_scores), len(self._forest.plain) + 1, len(columns[0])))
+        values[:, -1] = (self._base_scores + shap.expected)[:, None] + (0.0 if offsets is None else offsets)
+        self._in_parts(partial(shap.fill, values=values), columns, _SHAP_WORK * shap.cost)
+        return values
+
+    def _in_parts(
+        self, work: Callable[[Readers, int, int], None], columns: Sequence[Column], extra_cost: int = 0
+    ) -> None:
+        n_rows, cost = len(columns[0]), len(self._forest.nodes) + 100 * len(self._used) + extra_cost
+        _running.append(None)
+        try:
+            worthwhile = n_rows * cost // _LEAST_WORK
+            n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
+            readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()], n_threads)
+            n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
+            step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
+            parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)
+        finally:
+            _running.pop()

@@ -1,0 +1,1 @@
+"""Short cuts through Numba's compiler. Nothing outside this folder depends on them."""

@@ -1,0 +1,178 @@
+"""SIMD vectors: vectors that kernels compute with like numbers.
+
+A vector of floats has one float64 for each of 16 rows, and each row gets the bits that scalar code would give.
+A vector of words is a cache line of uint64. Both are generic LLVM vectors, so they live in registers.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
+
+FLOATS, WORDS = 16, 8
+_FLOATS, _WORDS, _BYTES = (
+    ir.VectorType(ir.DoubleType(), FLOATS),
+    ir.VectorType(I64, WORDS),
+    ir.VectorType(I8, 8 * WORDS),
+)
+
+
+class _VectorType(types.Type):
+    def __init__(self, element: Any, vector: Any) -> None:
+        super().__init__(f"plboost.pack({element})")
+        self.element, self.vector = element, vector
+
+
+_floats, _words = _VectorType(types.float64, _FLOATS), _VectorType(types.uint64, _WORDS)
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+
+
+def _vector_for(number: Any) -> _VectorType:
+    return _floats if isinstance(number, types.Float) else _words
+
+
+def _define(vec: _VectorType, operation: Any, instruction: str) -> None:
+    """An element on either side stands for a vector of itself."""
+    pairs = [(vec, vec), (vec, vec.element), (vec.element, vec)]
+
+    def result(a: Any, b: Any) -> Any:
+        return vec if (a, b) in pairs else None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = (x if x.type == vec.vector else spread(builder, x, vec.vector.count) for x in args)
+        return getattr(builder, instruction)(*vectors)
+
+    type_callable(operation)(lambda _: result)
+    for pair in pairs:
+        lower_builtin(operation, *pair)(build)
+
+
+_define(_floats, operator.add, "fadd")
+_define(_floats, operator.sub, "fsub")
+_define(_floats, operator.mul, "fmul")
+_define(_words, operator.and_, "and_")
+_define(_words, operator.or_, "or_")
+_define(_words, operator.xor, "xor")
+_define(_words, operator.lshift, "shl")
+_define(_words, operator.rshift, "lshr")
+
+
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """An empty array that starts a cache line, so that no vector straddles two."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    room = np.empty(n_bytes + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:n_bytes].view(dtype)
+
+
+def _address(context: Any, builder: Any, array: Any, args: Any, vector: Any) -> Any:
+    return builder.gep(
+        builder.bitcast(element_pointer(context, builder, array, args[0], I64(0)), vector.as_pointer()), [args[1]]
+    )
+
+
+@intrinsic
+def stay_small(_: Any) -> Any:
+    """Keep the caller's loops as they are. Unrolling those that are over vectors only takes time to compile."""
+    return types.void(), lambda _c, builder, *_: builder.function.attributes.add("optsize")
+
+
+@intrinsic
+def broadcast(_: Any, value: Any) -> Any:
+    vec = _vector_for(value)
+    return vec(vec.element), lambda _c, builder, _s, args: spread(builder, args[0], vec.vector.count)
+
+
+@intrinsic
+def load(_: Any, array: Any, number: Any) -> Any:
+    """The vector of that number in an array: of floats if it holds float64, and else of words."""
+    vec = _vector_for(array.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args, vec.vector), align=1)
+
+    return vec(array, types.int64), build
+
+
+@intrinsic
+def store(_: Any, array: Any, number: Any, vec: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args, vec.vector), align=1)
+
+    return types.void(array, types.int64, _vector_for(array.dtype)), build
+
+
+@intrinsic
+def narrowed(_: Any, array: Any, number: Any, low: Any) -> Any:
+    """Words with an int8 for each of the 64 int32 in that part of an array: its excess over `low`, saturated."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(I32, _BYTES.count)
+        numbers = builder.load(_address(context, builder, array, args, wide), align=1)
+        numbers = builder.sub(numbers, spread(builder, args[2], wide.count))
+        for comparison, limit in (("<", -128), (">", 127)):
+            limits = spread(builder, I32(limit), wide.count)
+            numbers = builder.select(builder.icmp_signed(comparison, numbers, limits), limits, numbers)
+        return builder.bitcast(builder.trunc(numbers, _BYTES), _WORDS)
+
+    return _words(array, types.int64, types.int32), build
+
+
+@intrinsic
+def above(_: Any, array: Any, threshold: Any) -> Any:
+    """Words whose byte `j` has bit `k` set if element `64 k + j` of an array, as an int8, exceeds the threshold."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        thresholds, result = spread(builder, args[1], _BYTES.count), _BYTES(None)
+        for k in range(8):
+            own = builder.load(_address(context, builder, array, (args[0], I64(k)), _BYTES), align=1)
+            exceeds = builder.sext(builder.icmp_signed(">", own, thresholds), _BYTES)
+            result = builder.or_(result, builder.and_(exceeds, spread(builder, I8(1 << k), _BYTES.count)))
+        return builder.bitcast(result, _WORDS)
+
+    return _words(array, types.int8), build
+
+
+@intrinsic
+def nonzero_bytes(_: Any, words: Any) -> Any:
+    """A uint64 with a bit for each byte."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.icmp_signed("!=", builder.bitcast(args[0], _BYTES), _BYTES(None)), I64)
+
+    return types.uint64(_words), build
+
+
+@intrinsic
+def pick(_: Any, values: Any, first: Any, places: Any, number: Any) -> Any:
+    """The floats at `first` plus each of the 16 uint8 in that vector of `places`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table, result = element_pointer(context, builder, values, *args[:2]), _FLOATS(None)
+        own = element_pointer(context, builder, places, args[2], builder.mul(args[3], I64(FLOATS)))
+        for lane in range(FLOATS):
+            place = builder.zext(builder.load(builder.gep(own, [I64(lane)])), I64)
+            result = builder.insert_element(result, builder.load(builder.gep(table, [place])), I32(lane))
+        return result
+
+    return _floats(values, types.int64, places, types.int64), build
+
+
+@intrinsic
+def by_sign(_: Any, array: Any, number: Any, if_positive: Any, if_negative: Any) -> Any:
+    """For each of the 16 int8 in that vector of an array: one of two values by its sign, or 0 for 0."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        narrow, wide = ir.VectorType(I8, FLOATS), ir.VectorType(I64, FLOATS)
+        signs = builder.sext(builder.load(_address(context, builder, array, args, narrow), align=1), wide)
+        result = _FLOATS(None)
+        for comparison, value in ((">", args[2]), ("<", args[3])):
+            chosen = builder.icmp_signed(comparison, signs, wide(None))
+            result = builder.select(chosen, spread(builder, value, FLOATS), result)
+        return result
+
+    return _floats(array, types.int64, types.float64, types.float64), build

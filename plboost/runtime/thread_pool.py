@@ -1,0 +1,190 @@
+"""A team of threads that kernels hand work to, in about a microsecond and without the GIL.
+
+    @task
+    def _double(number, thread, values):
+        values[number] *= 2
+
+    @kernel
+    def double(board, values):
+        run(board, len(values), _double(values))
+
+`run` deals the task numbers into one queue per thread. A thread empties its own queue, so that it meets
+the same rows in every step, and then steals from the others. The caller works too and waits only for tasks
+that were begun, so a worker that is asleep or has lost its core delays nothing.
+"""
+
+import threading
+from typing import Any, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import int64, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, nap, pause, yield_core
+from plboost.runtime.jit import Compiled, helper, kernel
+
+# The board is an int64 array. What different threads write lies on different cache lines.
+_LINE = 16
+_THREADS, _JOBS, _STOP, _FUNCTION, _ARGUMENTS, _TASKS, _FAILED = range(7)
+_DONE = _LINE
+_QUEUES = 2 * _LINE
+
+_SPINS_BEFORE_YIELD = 2000
+_SPINS_BEFORE_SLEEP = 4000  # about a millisecond: longer than the Python between two kernels
+_ENTRY = ir.FunctionType(I32, [I64, I64, I64])
+
+
+class ThreadPool:
+    """The threads of one fit. No two fits share one, so concurrent fits and forks need no care."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._task_queue = np.zeros(_QUEUES + size * _LINE, np.int64)
+        self._task_queue[_THREADS] = size
+        self._asleep: list[threading.Event] = []
+        self._alarms = [threading.Event() for _ in range(1, size)]
+        self._workers: list[threading.Thread] = []
+
+    def __enter__(self) -> Self:
+        if self.size > 1:
+            self._task_queue[_STOP] = 1
+            _serve(self._task_queue, 0)  # compile here, where Ctrl-C is heard
+            self._task_queue[_STOP] = 0
+        try:
+            for thread, alarm in enumerate(self._alarms, start=1):
+                worker = threading.Thread(target=self._work, args=(thread, alarm), name="plboost", daemon=True)
+                worker.start()
+                self._workers.append(worker)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._task_queue[_STOP] = 1
+        for alarm in self._alarms:
+            alarm.set()
+        for worker in self._workers:
+            worker.join()
+
+    @property
+    def task_queue(self) -> np.ndarray:
+        """What `run` takes. Asking for it wakes the workers."""
+        while self._asleep:
+            self._asleep.pop().set()
+        return self._task_queue
+
+    def _work(self, thread: int, alarm: threading.Event) -> None:
+        while not self._task_queue[_STOP]:
+            _serve(self._task_queue, thread)
+            self._asleep.append(alarm)
+            alarm.wait()
+            alarm.clear()
+
+
+def task(function: Compiled) -> Compiled:
+    """Turn `function(number, thread, *args)` into one that a kernel calls with `*args` to get a job."""
+    body: Any = helper(function)
+
+    @intrinsic
+    def bind(typing: Any, *given: Any) -> Any:
+        packed = types.StarArgTuple.from_types([types.unliteral(kind) for kind in given])
+        called = types.Dispatcher(body).get_call_type(typing, (types.int64, types.int64, *packed), {})
+        compiled = body.overloads[called.args]
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            builder.function.attributes.add("optsize")  # what hands out tasks has no long loops to unroll
+            # The arguments stay on the caller's stack, which outlives the job.
+            packer = context.get_arg_packer(packed.types)
+            fields = cgutils.pack_struct(
+                builder, packer.as_arguments(builder, cgutils.unpack_tuple(builder, args[0]))
+            )
+            stored = cgutils.alloca_once_value(builder, fields)
+            entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("task"))
+            entry.linkage = "internal"
+            inner = ir.IRBuilder(entry.append_basic_block())
+            address, number, thread = entry.args
+            loaded = inner.load(inner.inttoptr(address, stored.type), typ=fields.type)
+            values = [number, thread, *packer.from_arguments(inner, cgutils.unpack_tuple(inner, loaded))]
+            status, _ = context.call_internal_no_propagate(inner, compiled.fndesc, called, values)
+            inner.ret(inner.zext(status.is_error, I32))
+            context.add_linking_libs([compiled.library])
+            job = [builder.ptrtoint(entry, I64), builder.ptrtoint(stored, I64)]
+            return context.make_tuple(builder, signature.return_type, job)
+
+        return types.UniTuple(types.int64, 2)(packed), build
+
+    return bind
+
+
+@intrinsic
+def _call(_: Any, function: Any, arguments: Any, number: Any, thread: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.inttoptr(args[0], _ENTRY.as_pointer()), args[1:])
+
+    return types.int32(*[types.int64] * 4), build
+
+
+@helper
+def run(task_queue: np.ndarray, n_tasks: int, job: tuple[int, int]) -> None:
+    """Call the job's function once for each task number, and return when all have ended."""
+    task_queue[_FUNCTION], task_queue[_ARGUMENTS] = job
+    task_queue[_TASKS], task_queue[_DONE] = n_tasks, 0
+    for queue in range(task_queue[_THREADS]):
+        length = _first_task(task_queue, queue + 1) - _first_task(task_queue, queue)
+        atomic_swap(task_queue, _QUEUES + queue * _LINE, length)
+    if n_tasks > 1:
+        atomic_add(task_queue, _JOBS, 1)
+    _drain(task_queue, int64(0))
+    spins = 0
+    while atomic_load(task_queue, _DONE) < n_tasks:
+        spins = wait(spins)
+    if task_queue[_FAILED]:
+        raise RuntimeError("a plboost kernel failed on one of its threads")
+
+
+@helper
+def wait(spins: int) -> int:
+    """One turn of a waiting loop."""
+    if spins < _SPINS_BEFORE_YIELD:
+        pause()
+    elif spins < _SPINS_BEFORE_SLEEP:
+        yield_core()
+    else:  # whoever is waited for has probably lost its core
+        nap()
+    return spins + 1
+
+
+@helper
+def _first_task(task_queue: np.ndarray, queue: int) -> int:
+    return (queue * task_queue[_TASKS] + task_queue[_THREADS] - 1) // task_queue[_THREADS]
+
+
+@helper
+def _drain(task_queue: np.ndarray, thread: int) -> None:
+    for step in range(task_queue[_THREADS]):
+        queue = (thread + step) % task_queue[_THREADS]
+        at = _QUEUES + queue * _LINE
+        while atomic_load(task_queue, at) > 0:
+            left = atomic_add(task_queue, at, -1)
+            if left > 0:  # The job is read only now: with a task claimed, it cannot end or be replaced.
+                if _call(
+                    task_queue[_FUNCTION], task_queue[_ARGUMENTS], _first_task(task_queue, queue + 1) - left, thread
+                ):
+                    task_queue[_FAILED] = 1
+                atomic_add(task_queue, _DONE, 1)
+
+
+@kernel
+def _serve(task_queue: np.ndarray, thread: int) -> None:
+    """Work on jobs until none has come for a while."""
+    seen, spins = -1, int64(0)
+    while spins < _SPINS_BEFORE_SLEEP and not atomic_load(task_queue, _STOP):
+        latest = atomic_load(task_queue, _JOBS)
+        if latest == seen:
+            spins = wait(spins)
+        else:
+            seen, spins = latest, 0
+            _drain(task_queue, thread)

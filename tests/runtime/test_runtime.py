@@ -1,0 +1,134 @@
+"""The team of threads, and their default number."""
+
+import functools
+import os
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from plboost.numerics.maths import scalar_exp
+from plboost.runtime import threads
+from plboost.runtime.intrinsics import atomic_add
+from plboost.runtime.jit import kernel
+from plboost.runtime.thread_pool import ThreadPool, run, task
+
+
+@task
+def state(number, thread, visits, visitors, effort):
+    if effort < 0:
+        raise ValueError
+    x = 0.0
+    for _ in range(effort):
+        x = scalar_exp(-x)
+    visitors[number] = thread if x >= 0 else -1
+    atomic_add(visits, number, 1)
+
+
+@kernel
+def visit_all(task_queue, visits, visitors, effort):
+    run(task_queue, len(visits), state(visits, visitors, effort))
+
+
+def visitors_of(pool, n_tasks, effort):
+    """Run a job, check that each task ran once, and return the threads that took part."""
+    visits, visitors = np.zeros((2, n_tasks), np.int64)
+    visit_all(pool.task_queue, visits, visitors, effort)
+    assert visits.tolist() == [1] * n_tasks
+    return set(visitors.tolist())
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, min(4 * (os.cpu_count() or 1) + 1, 200)], ids=["1", "2", "3", "crowded"])
+def test_every_task_runs_exactly_once(size):
+    with ThreadPool(size) as pool:
+        for n_tasks in [0, 1, 2, 3, size - 1, size, size + 1, 100] * 100:
+            assert visitors_of(pool, n_tasks, 50) <= set(range(size))
+
+
+def test_workers_come_back_after_sleeping():
+    with ThreadPool(3) as pool:
+        for _ in range(3):
+            time.sleep(0.1)
+            assert any(visitors_of(pool, 64, 5000) - {0} for _ in range(1000))
+
+
+def test_a_failing_task_raises_and_the_workers_end():
+    before = set(threading.enumerate())
+    with pytest.raises(RuntimeError, match="kernel failed"), ThreadPool(3) as pool:
+        assert len(set(threading.enumerate()) - before) == 2
+        visitors_of(pool, 10, -1)
+    assert set(threading.enumerate()) <= before
+
+
+def test_parallel_map_keeps_the_order_and_passes_errors_on():
+    assert threads.parallel_map(str, range(100), 3) == [str(k) for k in range(100)]
+    with pytest.raises(ZeroDivisionError):
+        threads.parallel_map(lambda k: 1 / k, range(-5, 5), 3)
+
+
+def test_parallel_map_raises_the_error_of_the_first_item_and_begins_no_more():
+    begun, second_has_failed = [], threading.Event()
+
+    def fail(number):
+        begun.append(number)
+        second_has_failed.set() if number else second_has_failed.wait()
+        raise IndexError(number)
+
+    with pytest.raises(IndexError, match="0"):
+        threads.parallel_map(fail, range(100), 2)
+    assert sorted(begun) == [0, 1]
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """A machine with 64 cores, of which the process may use 16. Call it to set up its control groups."""
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
+    monkeypatch.setattr(threads, "cpu_quotas", functools.partial(threads.cpu_quotas, tmp_path))
+    monkeypatch.delenv("POLARS_MAX_THREADS", raising=False)
+
+    def set_up(membership, files):
+        files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": membership}
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return set_up
+
+
+def version_1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": 100000}
+
+
+GROUPS = {
+    "v2 one cpu": ("0::/", {"cpu.max": "100000 100000"}, 1),
+    "v2 a fraction": ("0::/", {"cpu.max": "10000 100000"}, 1),
+    "v2 rounds up": ("0::/", {"cpu.max": "125000 50000"}, 3),
+    "v2 unlimited": ("0::/", {"cpu.max": "max 100000"}, 16),
+    "v2 above the affinity": ("0::/", {"cpu.max": "3200000 100000"}, 16),
+    "v2 own group": ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/c/cpu.max": "100000 100000"}, 4),
+    "v2 stricter ancestor": ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "200000 100000"}, 2),
+    "v2 nonsense": ("???", {"cpu.max": "100000 0"}, 16),
+    "v1 one cpu": ("3:cpu,cpuacct:/docker/abc", version_1("cpu", 100000), 1),
+    "v1 unlimited": ("3:cpu:/", version_1("cpu", -1), 16),
+    "v1 own group": ("4:memory:/m\n3:cpu,cpuacct:/job", version_1("cpu,cpuacct/job", 500000), 5),
+}
+
+
+@pytest.mark.parametrize(("membership", "files", "expected"), GROUPS.values(), ids=GROUPS)
+def test_the_default_respects_quotas(host, membership, files, expected):
+    host(membership, files)
+    assert threads.default_threads() == expected
+
+
+@pytest.mark.parametrize(("text", "expected"), [("3", 3), (" 1 ", 1), ("99", 16), ("0", 16), ("", 16), ("all", 16)])
+def test_the_default_respects_polars_max_threads(host, monkeypatch, text, expected):
+    monkeypatch.setenv("POLARS_MAX_THREADS", text)
+    assert threads.default_threads() == expected
+
+
+def test_the_default_is_the_affinity_or_else_all_cores(host, monkeypatch):
+    assert threads.default_threads() == 16
+    monkeypatch.delattr(os, "sched_getaffinity")
+    assert threads.default_threads() == 64

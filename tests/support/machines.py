@@ -1,0 +1,58 @@
+"""A cluster of threads in this process: the real reductions, over queues."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from plboost.collective.communicator import Stopped
+from plboost.collective.reductions import PointToPoint
+
+
+class Machine(PointToPoint):
+    def __init__(self, rank, size, mail, arrival):
+        super().__init__(rank, size)
+        self._mail, self._arrival, self.n_messages, self.n_bytes = mail, arrival, 0, 0
+
+    def send(self, rank, step, message):
+        self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + sum(map(len, message))
+        with self._arrival:
+            self._mail[rank, step] = message
+            self._arrival.notify_all()
+
+    def receive(self, step):
+        with self._arrival:
+            self._arrival.wait_for(lambda: (self.rank, step) in self._mail or "failed" in self._mail)
+            if (self.rank, step) not in self._mail:
+                raise Stopped
+            return self._mail.pop((self.rank, step))
+
+
+def on_machines(size, function):
+    """`function(cluster)` of each machine, or the first error."""
+    mail, arrival = {}, threading.Condition()
+
+    def run(rank):
+        try:
+            machine = Machine(rank, size, mail, arrival)
+            result = function(machine)
+            assert machine.gather("end") == ["end"] * size
+            return result
+        except BaseException as error:
+            with arrival:
+                mail.setdefault("failed", error)
+                arrival.notify_all()
+
+    with ThreadPoolExecutor(size) as pool:
+        results = list(pool.map(run, range(size)))
+    if "failed" in mail:
+        raise mail["failed"]
+    return results
+
+
+def deal(n_rows, size, seed=0):
+    """Each machine's rows: uneven shares, and none for the second of three or more."""
+    rng = np.random.default_rng(seed)
+    shares = rng.uniform(0.1, 1, size) * (np.arange(size) != (1 if size > 2 else -1))
+    ranks = rng.constraints(size, n_rows, p=shares / shares.sum())
+    return [np.flatnonzero(ranks == rank) for rank in range(size)]
