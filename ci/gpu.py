@@ -105,7 +105,7 @@ def main(arguments: list[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as folder:
         if given.emulate:
             Path(folder, "cupy.py").write_text(EMULATED_CUPY)
-            path, sizes = [folder, str(ROOT / "tests" / "cuda"), *path], EMULATED_SIZES + sizes
+            path, sizes = [folder, str(ROOT / "tests" / "backends" / "cuda"), *path], EMULATED_SIZES + sizes
         for name, command in plan_steps(given.tests, sizes).items():
             print(f"+ {name}", flush=True)
             results[name] = result = run_step(command, path, given.limit)

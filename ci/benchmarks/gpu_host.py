@@ -19,7 +19,7 @@ import pyarrow as pa
 from plboost.model.file import to_bytes
 from plboost.training.arrow import fit_table
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "cuda"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "backends" / "cuda"))
 import emulator
 
 SHAPES = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,8 @@ from plboost.storage.arrays import Storage
 # Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
 Kind = Literal["number", "category", "datetime", "instant", "duration", "time", "empty"]
 TIME_KINDS = ("datetime", "instant", "duration", "time")
+SAVED_KINDS = {kind: "label" if kind == "category" else kind for kind in get_args(Kind)}  # as files spell them
+LOADED_KINDS = {saved: kind for kind, saved in SAVED_KINDS.items()}
 DAY = 86_400 * 10**9  # in nanoseconds, like a tick; a Date's is the longest
 
 _DTYPES = {

@@ -31,7 +31,7 @@ class RawData:
     def __len__(self) -> int:
         return len(self.target) if self.rows is None else int(np.count_nonzero(self.rows))
 
-    def count(self) -> int:
+    def global_count(self) -> int:
         """The rows of all machines."""
         return self.comm.global_sum(len(self))
 

@@ -102,10 +102,10 @@ def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
     """
     if (distinct := ordered.distinct(n_bins)) is not None:
         return distinct[:-1], distinct[1:]
-    greatest = ordered.extremes[1:]
+    greatest = ordered.global_extremes()[1:]
     heavy = edges = greatest[:0]  # an edge is the last value of a bin
     while True:
-        ranks = _even_ranks(ordered.total, n_bins - len(edges), *ordered.spans(heavy))
+        ranks = _even_ranks(ordered.global_total(), n_bins - len(edges), *ordered.spans(heavy))
         quantiles = ordered.at(ranks)
         if not len(repeated := quantiles[1:][quantiles[1:] == quantiles[:-1]]):
             edges = _union_below(greatest, edges, quantiles)

@@ -38,7 +38,7 @@ class _Curve:
         keys = -scores
         if comm.size > 1:
             sample = Ordered(keys[::_SAMPLED].copy(), None, comm)
-            borders = sample.at(np.arange(1, comm.size) / comm.size * sample.total)
+            borders = sample.at(np.arange(1, comm.size) / comm.size * sample.global_total())
             keys, counts, is_positive = comm.route(borders.searchsorted(keys), keys, counts, is_positive)
         order = np.argsort(keys)
         starts = _run_starts(keys[order])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.column import DAY, TIME_KINDS
+from plboost.data.column import DAY, LOADED_KINDS, SAVED_KINDS
 from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
 from plboost.data.limits import check_nodes
 from plboost.data.raw import OFFSETS
@@ -100,6 +100,8 @@ def _storable(options: dict[str, Any]) -> dict[str, Any]:
 
 def _fields(feature: Feature) -> dict[str, Any]:
     fields = {name: getattr(feature, name) for name, each in Feature.__dataclass_fields__.items() if each.compare}
+    fields = {"labels" if name == "categories" else name: value for name, value in fields.items()}
+    fields["kind"] = SAVED_KINDS[feature.kind]
     if isinstance(encoding := feature.encoding, Calendar):
         fields["encoding"] = {"part": encoding.name, "zone": encoding.zone}
     elif encoding is not None:
@@ -143,7 +145,8 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
         point_type, count = fields.pop("point_type"), fields.pop("n_points")
         require(point_type in _POINT_TYPES and count >= 0, "a feature's points are misdescribed")
         require(_is_list_of(fields["place"], str) and fields["place"], "a feature's place is misdescribed")
-        fields["place"] = tuple(fields["place"])
+        fields |= {"place": tuple(fields["place"]), "kind": LOADED_KINDS[fields["kind"]]}
+        fields["categories"] = fields.pop("labels")
         if "encoding" not in fields:
             origins.append(Feature(**fields))
         require(origins, "an encoding comes before its feature")
@@ -178,7 +181,6 @@ def _check_cuts(cuts: Cuts) -> None:
     require(isinstance(feature.zone, str | None), "a time zone is not text")
     flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
     require(_is_list_of(flags, bool), "a flag is not true or false")
-    require(feature.kind in ("number", "category", "empty", *TIME_KINDS), "a feature's kind is unknown")
     require(type(feature.tick) is int and 0 < feature.tick <= DAY, "a time unit is out of range")
     require(_is_list_of(feature.categories, str) and _ascends(points), "a feature's cuts are out of order")
     "".join([*feature.place, *feature.categories]).encode()  # JSON can spell half of a character

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
-from plboost.runtime.cached import cached_property
+from plboost.runtime.cached import cached_method
 
 _FEWEST_PROBES, _MOST_PROBES = 15, 255  # for each rank, in a pass
 _PROBES_PER_PASS = 4096
@@ -35,12 +35,12 @@ class Ordered:
             values, self._below = values[order], np.concatenate([[0], weights[order].cumsum()])
         self._values, self._comm = values, comm
 
-    @cached_property
-    def total(self) -> int:
+    @cached_method
+    def global_total(self) -> int:
         return self._comm.global_sum(len(self._values) if self._below is None else self._below[-1])
 
-    @cached_property
-    def extremes(self) -> np.ndarray:
+    @cached_method
+    def global_extremes(self) -> np.ndarray:
         """The least value and the greatest."""
         return union(*self._comm.allgather(np.concatenate([self._values[:1], self._values[-1:]])))[[0, -1]]
 
@@ -61,17 +61,17 @@ class Ordered:
 
     def before(self, values: np.ndarray) -> np.ndarray:
         """The greatest value below each of these, or the least of all if there is none."""
-        own = self._take(self._values.searchsorted(values) - 1, self.extremes[0])
+        own = self._take(self._values.searchsorted(values) - 1, self.global_extremes()[0])
         return reduce(np.maximum, self._comm.allgather(own))
 
     def after(self, values: np.ndarray) -> np.ndarray:
         """The least value above each of these, or the greatest of all if there is none."""
-        return reduce(np.minimum, self._comm.allgather(self._own_next(values, self.extremes[1])))
+        return reduce(np.minimum, self._comm.allgather(self._own_next(values, self.global_extremes()[1])))
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """The least value that has this much weight at or below it. Ranks are above 0."""
         if self._comm.size > 1:
-            return _select([self], ranks[None], self.extremes[None], self._comm)[0]
+            return _select([self], ranks[None], self.global_extremes()[None], self._comm)[0]
         ends = np.ceil(ranks).astype(np.intp) if self._below is None else self._below.searchsorted(ranks)
         return self._values[ends - 1]
 
@@ -114,7 +114,7 @@ def quantiles(groups: Sequence[Ordered], share: float, comm: Communicator) -> np
         return [np.array(parts) for parts in zip(*comm.allgather(columns), strict=True)]
 
     totals, least, greatest = gathered(
-        [(each.total, *(each.extremes if each.total else (np.inf, -np.inf))) for each in groups]
+        [(each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf))) for each in groups]
     )
     ranks, extremes = share * totals.sum(axis=0), np.stack([least.min(axis=0), greatest.max(axis=0)], axis=1)
     found = _select(groups, ranks[:, None], extremes, comm)

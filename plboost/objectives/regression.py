@@ -26,7 +26,7 @@ def _residuals(targets: Targets, output: int) -> np.ndarray:
 def _quantile(targets: Targets, output: int, quantile: float) -> float:
     """The least residual with that share of the weight at or below it."""
     ordered = Ordered(_residuals(targets, output).copy(), targets.integer_weights(), targets.comm)
-    return float(ordered.at(np.array([quantile * ordered.total]))[0])
+    return float(ordered.at(np.array([quantile * ordered.global_total()]))[0])
 
 
 def _rough_median(values: np.ndarray, counts: np.ndarray | None, comm: Communicator) -> float:
@@ -157,7 +157,7 @@ class Huber(Objective):
             distances = np.abs(_residuals(targets, output) - _quantile(targets, output, 0.5))
             apart = distances > 0
             ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.comm)
-            spreads += ordered.at(np.array([ordered.total / 2])).tolist() if ordered.total else []
+            spreads += ordered.at(np.array([ordered.global_total() / 2])).tolist() if ordered.global_total() else []
         return min(spreads, default=1.0)
 
 

@@ -21,7 +21,7 @@ from plboost.data.raw import (
 )
 from plboost.errors import DataError, OptionError, listing
 from plboost.numerics.maths import exact_mean, integer_weights, log
-from plboost.runtime.cached import cached_property
+from plboost.runtime.cached import cached_method
 
 FOR_CLASSES = ("binary", "multiclass")  # the objectives
 
@@ -57,33 +57,33 @@ class Targets:
         }
         return replace(self, **taken)
 
-    def mean(self, values: np.ndarray) -> float:
+    def global_mean(self, values: np.ndarray) -> float:
         """The weighted mean, over all machines, of a value for each row."""
         return exact_mean(values, self.weights, self.comm)
 
     def integer_weights(self) -> np.ndarray | None:
         return None if self.weights is None else integer_weights(self.weights, self.comm)
 
-    @cached_property
-    def n_rows(self) -> int:
+    @cached_method
+    def global_count(self) -> int:
         """Of all machines."""
         return self.comm.global_sum(len(self))
 
-    @cached_property
-    def weights_are_counts(self) -> bool:
+    @cached_method
+    def has_count_weights(self) -> bool:
         weights, comm = self.weights, self.comm
         if weights is None or comm.global_any(
             (weights != np.rint(weights)).any() or weights.max(initial=0) > 2**20
         ):
             return False
-        return comm.global_sum(weights.sum()) <= _LARGEST_MEAN_COUNT * self.n_rows
+        return comm.global_sum(weights.sum()) <= _LARGEST_MEAN_COUNT * self.global_count()
 
-    @cached_property
-    def n_copies(self) -> int:
+    @cached_method
+    def global_copies(self) -> int:
         """The number of rows of all machines, as it would be with copies in place of counts."""
-        if self.weights is not None and self.weights_are_counts:
+        if self.weights is not None and self.has_count_weights():
             return self.comm.global_sum(self.weights.sum())
-        return self.n_rows
+        return self.global_count()
 
 
 @dataclass(frozen=True)

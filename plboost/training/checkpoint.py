@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plboost.data.column import SAVED_KINDS
 from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
@@ -129,7 +130,7 @@ def _digest(task: Task, parts: list[BinnedData], n_threads: int) -> str:
     described = [
         *(target.name, target.classes, target.roles, task.feature_names),
         *(
-            [cuts.feature.kind, cuts.feature.tick, cuts.feature.categories, cuts.points.tolist()]
+            [SAVED_KINDS[cuts.feature.kind], cuts.feature.tick, cuts.feature.categories, cuts.points.tolist()]
             for cuts in all_cuts
         ),
         *(

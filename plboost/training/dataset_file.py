@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from plboost.data.column import TIME_KINDS, Column, Place, as_arrow
+from plboost.data.column import LOADED_KINDS, SAVED_KINDS, TIME_KINDS, Column, Place, as_arrow
 from plboost.data.limits import MOST_BINS, MOST_ROWS
 from plboost.data.raw import REMEMBERED, SPLITS, RawData
 from plboost.data.schema import FEW_CATEGORIES, Cuts
@@ -112,7 +112,7 @@ def _write_raw(raw: RawData, whole: dict[Place, bool], add: Add, storage: Storag
             categories = column.categories(raw.rows)
             positions = column.lookup({category: at for at, category in enumerate(categories)})
             values = positions.astype(np.min_scalar_type(len(categories)))[values] * present
-        fields = {"place": column.place, "kind": column.kind, "tick": column.tick, "zone": column.zone}
+        fields = {"place": column.place, "kind": SAVED_KINDS[column.kind], "tick": column.tick, "zone": column.zone}
         arrays = {"values": add(stored(values, storage)), "present": add(np.packbits(present, bitorder="little"))}
         digits = {} if column.digits is None else {"digits": write(column, as_categories=True)}
         return fields | {"labels": categories, "type": values.dtype.str} | arrays | digits
@@ -165,8 +165,9 @@ def _read_part(
 
 def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Column:
     place, kind, tick, zone, categories = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
+    kind = LOADED_KINDS[kind]
     is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(categories or ())])
-    is_kind = kind in ("number", "category", "empty", *TIME_KINDS) and (kind == "category") == (
+    is_kind = (kind == "category") == (
         categories is not None
     )
     require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")

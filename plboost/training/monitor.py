@@ -94,6 +94,6 @@ class Monitor:
     def _require_defined(self, metric: Metric, value: float) -> None:
         if math.isnan(value):
             raise DataError(
-                f"metric {metric.name!r} is undefined on the {self._targets.n_rows} held-out rows, "
+                f"metric {metric.name!r} is undefined on the {self._targets.global_count()} held-out rows, "
                 "so it cannot stop training\n\nHold out more rows, of every class, or choose another `metric`."
             )

@@ -41,7 +41,7 @@ class FeatureChooser:
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
         hits = zip(features, np.split(comm.allreduce(index.hits), index.offsets[1:-1]), strict=True)
-        varies = [np.count_nonzero(own) > 1 and feature.key not in excluded for feature, own in hits]
+        varies = [int(np.count_nonzero(own)) > 1 and feature.key not in excluded for feature, own in hits]
         self._constraints = self._whole = SplitConstraints(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )

@@ -236,7 +236,7 @@ def test_a_killed_fit_resumes(tmp_path):
     expected = fit("poisson", callbacks=[whole.append], **options).to_bytes()
     rounds = [f"{each.set} {each.round}\n" for each in whole]
     command = [sys.executable, "-c", CHILD, str(path), repr(options)]
-    folders = [str(Path(__file__).parent), str(Path(plboost.__file__).parents[1])]
+    folders = [str(Path(__file__).parents[1] / "support"), str(Path(plboost.__file__).parents[1])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     # Each child resumes from the one before. It is killed as it waits, or as it goes on to save.
     for moment, lets_go in [("train 2\n", True), ("train 4\n", False), ("train 7\n", True)]:

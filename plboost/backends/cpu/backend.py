@@ -39,7 +39,7 @@ class CpuBackend:
         self._gradients = gradients.Gradients(
             self._train.packed,
             np.empty(0) if self._targets.weights is None else self._targets.weights,
-            self._targets.weights_are_counts,
+            self._targets.has_count_weights(),
             max(state.shards.length for state in train),
             np.zeros((sum(len(state.shards.spans) for state in train), 8), np.int64),
             np.empty((pool.size, 3, gradients.TILE)),

@@ -56,7 +56,7 @@ class _Recorder(Targets):
 
     seen: list[np.ndarray] = field(default_factory=list)
 
-    def mean(self, values: np.ndarray) -> float:
+    def global_mean(self, values: np.ndarray) -> float:
         self.seen.append(values)
         return 0.0
 

@@ -21,7 +21,7 @@ LIMITS: dict[str, Any] = {
     "max_leaves": 0,
     "label_penalty": 0.0,
 }
-_PLAIN = {
+_PLAIN: dict[str, Any] = {
     **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"), 1.0),
     "split_noise": 0.0,
     "grow_policy": "depthwise",

@@ -7,7 +7,7 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.numerics.hashing import absorb, digest, separate_duplicates
-from plboost.runtime.cached import cached_property
+from plboost.runtime.cached import cached_method
 from plboost.training.splitting.ranks import apportion, count_each, ordered_keys
 
 _VALUE_BANDS, _WEIGHT_BANDS, _FEWEST_IN_BAND = 32, 8, 32
@@ -30,8 +30,8 @@ class Splitter:
     times: np.ndarray | None = None  # equal within a group
     groups_are_queries: bool = False
 
-    @cached_property
-    def size(self) -> int:
+    @cached_method
+    def global_count(self) -> int:
         return self.comm.global_sum(len(self.labels))
 
     def kfold(self, n_folds: int, seed: int) -> np.ndarray:
@@ -101,7 +101,7 @@ class Splitter:
 
     def _by_rank(self, keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
         ends = np.cumsum(shares)
-        quotas = np.diff(np.rint(ends / ends[-1] * self.size).astype(np.int64), prepend=0)
+        quotas = np.diff(np.rint(ends / ends[-1] * self.global_count()).astype(np.int64), prepend=0)
         return apportion(keys, None, quotas[None], self.comm)
 
     def _strata(self) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +109,8 @@ class Splitter:
         comm, strata, n_bands = self.comm, self.labels, 1
         n_labels = max(comm.allgather(int(strata.max(initial=0)))) + 1
         for values, most in ((self.values, _VALUE_BANDS), (self.weights, _WEIGHT_BANDS)):
-            count = min(most, self.size // _FEWEST_IN_BAND)
-            if values is not None and count > 1 and self.size <= _MOST_BANDED:
+            count = min(most, self.global_count() // _FEWEST_IN_BAND)
+            if values is not None and count > 1 and self.global_count() <= _MOST_BANDED:
                 strata = strata.astype(np.uint32) * count + self._by_rank(ordered_keys(values), np.ones(count))
                 n_bands *= count
         return strata, count_each(strata, n_labels * n_bands, comm).reshape(n_labels, n_bands)

@@ -21,7 +21,7 @@ from types import SimpleNamespace
 import numpy as np
 
 HERE = Path(__file__).parent
-BUILD = HERE.parents[1] / "build" / "emulator"
+BUILD = HERE.parents[2] / "build" / "emulator"
 
 # The small one has few threads to emulate, and enough of them for several warps and several blocks.
 SMALL = {"MultiProcessorCount": 2, "MaxThreadsPerBlock": 64, "MaxSharedMemoryPerBlockOptin": 64 << 10}

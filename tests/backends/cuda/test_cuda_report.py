@@ -12,7 +12,7 @@ pytestmark = on_linux
 
 @pytest.fixture
 def script():
-    spec = importlib.util.spec_from_file_location("ci_gpu", Path(__file__).parents[2] / "ci" / "gpu.py")
+    spec = importlib.util.spec_from_file_location("ci_gpu", Path(__file__).parents[3] / "ci" / "gpu.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
 
