@@ -34,7 +34,7 @@ def flights(seed, n=600):
     hour, years = rng.integers(5, 24, n), rng.uniform(0.2, 3, n)
     columns = {
         "hour": hour,
-        "carrier": rng.constraints(["AA", "UA", "DL"], n),
+        "carrier": rng.choice(["AA", "UA", "DL"], n),
         "gate": rng.integers(1, 60, n),
         "years": years,
     }

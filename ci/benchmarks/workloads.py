@@ -102,7 +102,7 @@ def small(scale: float) -> Workload:
     frame = pl.DataFrame(columns).with_columns(flag=pl.Series(rng.random(n) < 0.3))
     for k, n_labels in enumerate((5, 6, 7, 9, 14, 16, 41)):
         shares = 1 / np.arange(1, n_labels + 1)
-        codes = rng.constraints(n_labels, n, p=shares / shares.sum())
+        codes = rng.choice(n_labels, n, p=shares / shares.sum())
         z += rng.normal(0, 0.6, n_labels)[codes] * (1 if k % 2 else age / 50)
         frame = frame.with_columns(pl.Series(f"label{k}", codes).cast(pl.String).replace("4", None))
     frame = frame.with_columns(y=pl.Series(z > np.quantile(z, 0.75)).cast(pl.Int8))

@@ -1,30 +1,32 @@
 """Cross-validation: an ordinary fit for each fold, and what it makes of the rows that it never saw."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from plboost.api.fit import checked_options
+from plboost.api.fit import checked_options, init_of
 from plboost.api.folds import Folds, Gap, before
 from plboost.api.model import Model
-from plboost.api.predict import NAME, Output, check_output
+from plboost.api.predict import Output, check_output
 from plboost.data.raw import OFFSETS, SPLITS, RawData
 from plboost.errors import DataError, OptionError, listing, warn
 from plboost.ingest.frames import select_names
 from plboost.ingest.inputs import read_inputs
+from plboost.ingest.matching import NAME
 from plboost.ingest.roles import Target, plain_name
 from plboost.ingest.sources import as_source
+from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
-from plboost.options import Options, with_defaults
+from plboost.options import Options
+from plboost.options.params import Params
 from plboost.training import fit as training
+from plboost.training.context import RunContext
 from plboost.training.dry_run import dry_run
-from plboost.training.prepared import Inputs, prepare
-from plboost.training.splitting import holds_out
+from plboost.training.prepare import prepare
 from plboost.training.task import Task, resolve
 
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
@@ -77,31 +79,35 @@ def cv(
     """
     given = checked_options(options)
     _check_arguments(folds, gap, output, given)
-    source, idle = as_source(data), () if holds_out(given) else SPLITS  # which are then for the folds alone
-    each_fit = cast(Options, _without(given, idle))
-    kept = _names_to_keep(keep, source.schema)
+    source, idle = as_source(data), () if Params(given).holds_out else SPLITS  # which are then for the folds alone
+    params, init, findings = Params(given), init_of(given), list[str]()
+    context, kept = replace(RunContext.of(given), warn=findings.append), _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
-    inputs, series = read_inputs(source, target, given, partial(_dry_run, each_fit, gap, output), [*kept, *offsets])
-    everything, columns = inputs.train, pl.DataFrame({name: series[name] for name in kept})
-    inputs.train = replace(everything, roles=_without(everything.roles, idle))
 
-    task, counted = _survey(inputs, each_fit)
+    def for_fit(raw: RawData) -> RawData:
+        return replace(raw, roles={role: column for role, column in raw.roles.items() if role not in idle})
+
+    def check(empty: RawData) -> None:
+        names = [task.objective.name for task in dry_run(for_fit(empty), params, context, init)]
+        check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
+        if "split_time" in empty.roles:
+            before(0, gap, empty.roles["split_time"])  # for its errors
+
+    everything, series = read_inputs(source, target, given, init, context.storage, check, [*kept, *offsets])
+    columns = pl.DataFrame({name: series[name] for name in kept})
+    task, counted = _survey(for_fit(everything), params, context, init)
     check_output(output, task.objective.name, task.target.classes)
-    if given.get("objective", "auto") == "auto" and everything.target.kind != "category":
-        # A fold's numbers alone could suggest another. Of labels, each fold has all.
-        each_fit["objective"] = task.objective.name
+    params = params.choose(objective=task.objective.name)  # a fold's rows alone could suggest another
     raw = everything if counted is None else everything.where(counted)
-    division = Folds(raw, bool(task.target.classes), int(folds), gap, with_defaults(given)["seed"], columns)
+    division = Folds(raw, bool(task.target.classes), int(folds), gap, params.seed, columns)
     for number, fold in enumerate(division):
         _check_fold(task, raw.where(fold.train), raw.where(fold.held), number)
 
-    models, scores, predictions, findings = [], [], [], list[str]()
-    each_fit = cast(Options, each_fit | {"warn": findings.append})
-    sources = pl.DataFrame(series)
+    models, scores, predictions, sources = [], [], [], pl.DataFrame(series)
     for number, fold in enumerate(division):
         rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
-        ensemble = training.fit(prepare(replace(inputs, train=inputs.train.where(rows)), each_fit), each_fit)
-        values = ensemble.evaluate(raw.where(fold.held), given.get("metric"))
+        ensemble = training.fit(for_fit(everything.where(rows)), params, context, init)
+        values = ensemble.evaluate(raw.where(fold.held), params.metric)
         scores += [(number, *pair) for pair in values.items()]
         models.append(Model(ensemble))
         predictions.append(models[-1].predict(sources.filter(fold.held), output))
@@ -135,27 +141,14 @@ def _names_to_keep(keep: Keep | None, schema: pl.Schema) -> list[str]:
     return names
 
 
-def _without(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name not in names}
-
-
-def _dry_run(given: Options, gap: Gap | None, output: Output, empty: Inputs) -> None:
-    names = [task.objective.name for task in dry_run(empty, given)]
-    check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
-    if "split_time" in empty.train.roles:
-        before(0, gap, empty.train.roles["split_time"])  # for its errors
-
-
-def _survey(inputs: Inputs, given: Options) -> tuple[Task, np.ndarray | None]:
+def _survey(
+    raw: RawData, params: Params, context: RunContext, init: Ensemble | None
+) -> tuple[Task, np.ndarray | None]:
     """The task of all rows, checked before the first fit, and a mask of those whose weight is not 0."""
-    data = prepare(inputs, given)
-    task, _ = resolve(data, given)
-    _check_targets(task, data.train)
-    return task, data.train.rows
-
-
-def _check_targets(task: Task, rows: RawData) -> None:
-    task.objective.check(task.target.encode(rows), [column.name for column in rows.targets])
+    raw = prepare(raw, params, context, init)
+    task, _ = resolve(raw, params, init)
+    task.targets_of(raw)
+    return task, raw.rows
 
 
 def _check_fold(task: Task, train: RawData, held: RawData, fold: int) -> None:
@@ -170,7 +163,7 @@ def _check_fold(task: Task, train: RawData, held: RawData, fold: int) -> None:
         )
     for rows, purpose in ((train, "trains on"), (held, "holds out")):
         try:
-            _check_targets(task, rows)
+            task.targets_of(rows)
         except DataError as error:
             raise DataError(f"in the rows that fold {fold} {purpose}: {error}") from error
 

@@ -2,25 +2,36 @@
 
 import os
 from functools import partial
-from typing import Any, NoReturn, Self, Unpack
+from typing import Any, NamedTuple, NoReturn, Self, Unpack
 
 import polars as pl
 
-from plboost.api.fit import checked_options
+from plboost.api.fit import checked_options, init_of
 from plboost.api.model import Model
 from plboost.api.saved_options import from_json, same, to_json
+from plboost.data.raw import RawData
 from plboost.errors import DataError, OptionError
+from plboost.index.gradient_index import GradientIndex
 from plboost.ingest.dtypes import class_labels
 from plboost.ingest.inputs import has_valid_table, read_inputs
 from plboost.ingest.roles import Target
 from plboost.ingest.sources import Source, as_source
 from plboost.objectives.targets import holds_classes
-from plboost.options import NAMING_DATA, Options, check_options, with_defaults
+from plboost.options import NAMING_DATA, Options, check_options
+from plboost.options.params import Params
 from plboost.storage.container import FAULTS
 from plboost.training import dataset_file
 from plboost.training import fit as training
+from plboost.training.context import RunContext
 from plboost.training.dry_run import dry_run_binning
-from plboost.training.prepared import Prepared, prepare
+from plboost.training.memory import set_aside
+from plboost.training.prepare import build_indexes, prepare
+
+
+class _Built(NamedTuple):
+    raw: RawData
+    indexes: list[GradientIndex]
+    options: Options  # that they were built with
 
 
 class Dataset:
@@ -38,8 +49,8 @@ class Dataset:
         self._source: Source | None = as_source(data).rereadable()
         if has_valid_table(self._options):
             self._options["valid"] = as_source(self._options["valid"], "valid").rereadable()
-        self._data: Prepared | None = None
-        self._prepared_for(checked_options(self._options))
+        self._built: _Built | None = None
+        self._build_for(checked_options(self._options))
 
     def fit(self, **options: Unpack[Options]) -> Model:
         """Train with the dataset's options, overridden by these.
@@ -49,16 +60,20 @@ class Dataset:
         `valid` fraction. For a dataset from `load_dataset`, that is an error.
         """
         given = checked_options({**self._options, **options})
-        return Model(training.fit(self._prepared_for(given), given))
+        raw, indexes, _ = self._build_for(given)
+        return Model(
+            training.fit(raw, Params(given), RunContext.of(given, indexes[0].storage), init_of(given), indexes)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the index, the targets and the options for `load_dataset`. The path is replaced atomically."""
         options = to_json(self._options)
-        dataset_file.save(_checked_path(path), self._prepared_for(self._options), options)
+        raw, indexes, given = self._build_for(self._options)
+        dataset_file.save(_checked_path(path), raw, indexes, holds_classes(raw, Params(given).objective), options)
 
     def close(self) -> None:
         """Free the index and its temporary files, and let go of the frame or the saved file."""
-        self._source = self._data = None
+        self._source = self._built = None
         self._options = {}
 
     def __enter__(self) -> Self:
@@ -74,27 +89,29 @@ class Dataset:
         )
 
     def __repr__(self) -> str:
-        if self._data is None:
+        if self._built is None:
             return "Dataset(closed)"
-        index = self._data.indexes[0]
+        index = self._built.indexes[0]
         return f"Dataset(rows={index.n_rows}, features={len(index.cuts)}, bins={index.offsets[-1]})"
 
-    def _prepared_for(self, given: Options) -> Prepared:
-        source, data, options = self._source, self._data, with_defaults(given)
-        if data is None and source is None:
+    def _build_for(self, given: Options) -> _Built:
+        source, built, params = self._source, self._built, Params(given)
+        if built is None and source is None:
             raise DataError("the dataset is closed\n\nMake a new one with `frame.boost.dataset`.")
-        if data is not None and (changed := _reshaping(data, options)) is None:
-            return data.for_fit(options)
+        if built is not None and (changed := _reshaping(built, given)) is None:
+            return built
         if source is None:
             raise OptionError(
                 f"another `{changed}` needs another index, but the dataset was loaded from a file, and its source "
                 "is gone\n\nLeave it out, or make a dataset with it from the frame."
             )
-        inputs = read_inputs(source, self._target, options, partial(dry_run_binning, given=options)).inputs
-        data = prepare(inputs, options)
-        data.indexes  # noqa: B018  (built now, so that fits from several threads share it)
-        self._data = data
-        return data
+        context, init, check = RunContext.of(given), init_of(given), partial(dry_run_binning, params=params)
+        raw = prepare(
+            read_inputs(source, self._target, given, init, context.storage, check).raw, params, context, init
+        )
+        set_aside(raw, None, params.replace(n_estimators=1), context)  # its fits are yet to be described
+        self._built = built = _Built(raw, build_indexes(raw, params, context, init), given)
+        return built
 
 
 def load_dataset(path: str | os.PathLike[str]) -> Dataset:
@@ -108,32 +125,34 @@ def load_dataset(path: str | os.PathLike[str]) -> Dataset:
     ...         dataset.fit(max_depth=2).n_rounds
     5
     """
-    data, described = dataset_file.load(_checked_path(path))
+    raw, indexes, described = dataset_file.load(_checked_path(path))
     try:
         options = from_json(described)
-        _check_dtype(data)
+        _check_dtype(raw)
     except (*FAULTS, pl.exceptions.PolarsError) as error:
         raise dataset_file.invalid(error) from error
     dataset = Dataset.__new__(Dataset)
-    dataset._options, dataset._source, dataset._data = options, None, data.for_fit(with_defaults(options))
+    dataset._options, dataset._source, dataset._built = options, None, _Built(raw, indexes, options)
     return dataset
 
 
-def _reshaping(data: Prepared, new: Options) -> str | None:
+def _reshaping(built: _Built, given: Options) -> str | None:
     """The first option that calls for another index."""
-    if new["tree_method"] == "approx" and data.has_values and data.storage.has_spilled:
+    raw, (old, new) = built.raw, ({**Params(each), **each} for each in (built.options, given))
+    if new["tree_method"] == "approx" and raw.has_values and built.indexes[0].storage.has_spilled:
         return "tree_method"  # under this fit's limit, all may stay in memory
     names = ["init_model", *NAMING_DATA, "max_bin", "sparse_threshold", "class_weight"]
     if isinstance(new.get("valid"), float):  # the rows that are held out go by the seed, and by any classes
-        objective = new["objective"]
-        is_alike = objective != "auto" and holds_classes(data.train, data.target, objective) == data.has_classes
+        is_alike = new["objective"] != "auto" and holds_classes(raw, new["objective"]) == holds_classes(
+            raw, old["objective"]
+        )
         names += ["seed"] if is_alike else ["seed", "objective"]
-    return next((name for name in names if not same(data.options.get(name), new.get(name))), None)
+    return next((name for name in names if not same(old.get(name), new.get(name))), None)
 
 
-def _check_dtype(data: Prepared) -> None:
+def _check_dtype(raw: RawData) -> None:
     """Raises unless a model could give its classes in the target's dtype."""
-    target, dtype = data.train.target, data.target.dtype
+    target, dtype = raw.target, raw.schema.dtype
     if target.dictionary:
         class_labels(list(target.dictionary.values()), dtype)
     elif target.kind == "number":

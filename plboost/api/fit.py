@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from plboost.api.model import Model, load
-from plboost.collective.communicator import ALONE, Communicator
-from plboost.ingest.inputs import init_of, read_inputs
+from plboost.api.model import Model, ensemble_of, load
+from plboost.ingest.inputs import read_inputs
 from plboost.ingest.roles import Target
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options, check_options
+from plboost.options.params import Params
 from plboost.training import fit as training
+from plboost.training.context import RunContext
 from plboost.training.dry_run import dry_run
-from plboost.training.prepared import prepare
 from plboost.training.task import inherit
 
 
@@ -29,7 +29,8 @@ def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
     >>> model.predict(pl.DataFrame({"size": [7, 93]})).to_list()
     [False, True]
     """
-    return Model(read_and_fit(data, target, checked_options(options)))
+    given = checked_options(options)
+    return Model(read_and_fit(data, target, given, RunContext.of(given)))
 
 
 def checked_options(options: Mapping[str, Any]) -> Options:
@@ -40,6 +41,12 @@ def checked_options(options: Mapping[str, Any]) -> Options:
     return inherit(given, init) if (init := init_of(given)) else given
 
 
-def read_and_fit(data: Any, target: Target, given: Options, comm: Communicator = ALONE) -> Ensemble:
-    inputs = read_inputs(data, target, given, partial(dry_run, given=given), comm=comm).inputs
-    return training.fit(prepare(inputs, given), given)
+def init_of(options: Options) -> Ensemble | None:
+    return ensemble_of(options["init_model"], "init_model") if "init_model" in options else None
+
+
+def read_and_fit(data: Any, target: Target, given: Options, context: RunContext) -> Ensemble:
+    params, init = Params(given), init_of(given)
+    check = partial(dry_run, params=params, context=context, init=init)
+    raw = read_inputs(data, target, given, init, context.storage, check, comm=context.comm).raw
+    return training.fit(raw, params, context, init)

@@ -10,13 +10,14 @@ import polars as pl
 from plboost.api.predict import Predictor
 from plboost.errors import DataError
 from plboost.ingest.frames import column
+from plboost.ingest.matching import require_sources
 
 _NULL = pl.Series([None])
 
 
 def check_schema(frame: pl.LazyFrame, predictor: Predictor) -> None:
     """Tries a row of made-up values. A column of the wrong dtype is still accepted if it is seen to be all null."""
-    predictor.require_sources(frame)
+    require_sources(predictor.sources, frame)
     schema = frame.collect_schema()
     dtypes = {name: schema[name] for name in predictor.sources}
     examples = {dtype: _example(dtype) for dtype in set(dtypes.values())}

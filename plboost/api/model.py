@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from plboost.api import summary
 from plboost.api.lazy import check_schema
-from plboost.api.predict import NAME, Output, Predictor, model_columns
+from plboost.api.predict import Output, Predictor
 from plboost.api.shutdown import awaited_at_exit
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
@@ -19,6 +19,7 @@ from plboost.explain.dependence import Scale, partial_dependence
 from plboost.explain.plots import Plots
 from plboost.ingest.dtypes import class_labels
 from plboost.ingest.frames import Frame, column, require_columns
+from plboost.ingest.matching import NAME, model_columns, require_sources
 from plboost.ingest.roles import Role, Target, as_raw_data, read_columns, resolve_roles
 from plboost.ingest.sources import as_source
 from plboost.metrics import find_metrics
@@ -87,7 +88,7 @@ class Model:
                 "Use `frame.boost.predict(model)`, which adds the prediction as a column."
             )
         if isinstance(data, pl.DataFrame):  # without its schema, which takes longer than scoring a row
-            predictor.require_sources(data)
+            require_sources(predictor.sources, data)
             return predictor([data.get_column(name) for name in predictor.sources])
         source = as_source(data)
         require_columns(predictor.sources, source.schema, "the model")
@@ -138,7 +139,7 @@ class Model:
     @property
     def plot(self) -> Plots:
         """Altair charts: `learning_curve`, `importance`, `shap`, `waterfall`, `partial_dependence` and `tree`."""
-        return Plots(self._ensemble)
+        return Plots(self._ensemble, self.predict)
 
     def to_bytes(self) -> bytes:
         """The model file's contents. The same rows and options always give the same bytes."""

@@ -1,6 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -8,22 +8,15 @@ import polars as pl
 
 from plboost.data.column import Column
 from plboost.errors import OptionError, listing
+from plboost.explain.shap import Shap
 from plboost.ingest.dtypes import class_labels
-from plboost.ingest.frames import Frame, require_columns
-from plboost.ingest.series import columns_at, scalar_column
+from plboost.ingest.matching import NAME, by_output, free_name, model_columns, model_offsets, model_sources
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.classification import Classification
-from plboost.objectives.targets import offsets_to_predict
 from plboost.runtime.cached import cached_property
 
 Output = Literal["value", "proba", "raw", "leaf", "shap"]
-NAME = "prediction"
 _OUTPUTS = get_args(Output)
-
-
-def free_name(name: str, taken: Collection[str]) -> str:
-    """One of our own names, in as many more parentheses as set it apart from the user's."""
-    return free_name(f"({name})", taken) if name in taken else name
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None) -> None:
@@ -36,39 +29,13 @@ def check_output(output: Output, objective: str, classes: list[Any] | None) -> N
         )
 
 
-def model_columns(ensemble: Ensemble, sources: Mapping[str, pl.Series]) -> list[Column]:
-    """The model's features, from the columns that they come from."""
-    return columns_at(ensemble.places, sources, ensemble.threshold_types)
-
-
-def model_offsets(
-    ensemble: Ensemble, sources: Mapping[str, pl.Series], strict: bool = False
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The rows' offsets, and which of them are not missing."""
-    names = ensemble.target.offsets
-    return offsets_to_predict(
-        {role: scalar_column(sources[name].alias(name), role) for role, name in names.items()}, strict
-    )
-
-
-def by_output(ensemble: Ensemble, columns: Sequence[pl.Series]) -> pl.Series:
-    """A Struct of one column per output, or the only one as it is."""
-    fields = ensemble.objective.fields
-    return pl.DataFrame(dict(zip(fields, columns, strict=True))).to_struct() if fields else columns[0]
-
-
 class Predictor:
     """One output of a model, as a function of the columns in `sources`. Polars calls it from many threads."""
 
     def __init__(self, ensemble: Ensemble, output: Output, strict: bool) -> None:
         check_output(output, ensemble.objective.name, ensemble.target.classes)
         self._ensemble, self._output, self._strict = ensemble, output, strict
-        offsets = {} if output == "leaf" else ensemble.target.offsets
-        self.sources = list(dict.fromkeys([*ensemble.sources, *offsets.values()]))
-
-    def require_sources(self, frame: Frame) -> None:
-        names = frame.columns if isinstance(frame, pl.DataFrame) else frame.collect_schema().names()
-        require_columns(self.sources, dict.fromkeys(names), "the model")
+        self.sources = ensemble.sources if output == "leaf" else model_sources(ensemble)
 
     def match(
         self, sources: Mapping[str, pl.Series], strict: bool = False
@@ -89,6 +56,10 @@ class Predictor:
         """Each field's place among the scorer's values, which are in name order."""
         places = {feature.name: at for at, feature in enumerate(self._ensemble.features)}
         return {name: places[name] for name in self._ensemble.feature_names} | {free_name("(base)", places): -1}
+
+    @cached_property
+    def _explainer(self) -> Shap:
+        return Shap(self._ensemble.scorer)
 
     @property
     def dtype(self) -> pl.DataType:
@@ -124,6 +95,6 @@ class Predictor:
     def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         structs = [
             pl.DataFrame({name: values[at] for name, at in self._shap_fields.items()}).to_struct()
-            for values in self._ensemble.scorer.shap(columns, offsets)
+            for values in self._explainer.values(columns, offsets)
         ]
         return by_output(self._ensemble, structs)

@@ -19,7 +19,8 @@ _SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
 def warm_up() -> None:
     frame = _frame()
     for target, options in _fits():
-        # The thread pool's kernel runs only beside a second thread, which the machine that builds an image may lack.
+        # The thread pool's kernel runs only beside a second thread, which the machine that builds an image may
+        # lack.
         common: dict[str, Any] = {"features": _DENSE, "n_estimators": 2, "n_threads": 2, "progress": False}
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):

@@ -23,6 +23,7 @@ from plboost.model.ensemble import Ensemble
 from plboost.options import Options
 from plboost.storage.arrays import Storage
 from plboost.training.checkpoint_store import CheckpointStore
+from plboost.training.context import RunContext
 from plboost.training.monitor import Round
 from plboost.training.progress import Report, describer
 
@@ -72,8 +73,9 @@ def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, S
         job, shares = pickle.loads(told)
         if job.version != __version__:
             raise BoostError(f"the client has plboost {job.version}, but {worker.address} has {__version__}")
-        options = _resources(worker) | job.options | _relays(job, comm)
-        model = fit_share(comm, {name: shares[name] | held[name] for name in shares}, job.target, options)
+        options: Any = _resources(worker) | job.options
+        context = _relayed(RunContext.of(options), job, comm)
+        model = fit_share(context, {name: shares[name] | held[name] for name in shares}, job.target, options)
         comm.allgather(None)  # no worker leaves while another still needs it
         comm.tell("end", replace(model) if rank == 0 else None)  # a copy has nothing cached
     except Exception as error:
@@ -82,11 +84,11 @@ def work(addresses: Sequence[Address], rank: int, told: bytes, held: dict[str, S
         comm.close()
 
 
-def fit_share(comm: Communicator, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
+def fit_share(context: RunContext, shares: dict[str, Share], target: Target, options: Any) -> Ensemble:
     """One machine's part of a fit. `shares` are its "partitions", and perhaps its part of "valid"."""
-    frames = {name: _joined(share, name, comm, target, options) for name, share in shares.items()}
+    frames = {name: _joined(share, name, context.comm, target, options) for name, share in shares.items()}
     options = options | ({"valid": frames["valid"]} if "valid" in frames else {})
-    return read_and_fit(frames["partitions"], target, options, comm)
+    return read_and_fit(frames["partitions"], target, options, context)
 
 
 def _joined(share: Share, argument: str, comm: Communicator, target: Target, options: Any) -> pl.LazyFrame:
@@ -116,7 +118,7 @@ def _resources(worker: Worker) -> dict[str, Any]:
     return resources
 
 
-def _relays(job: Job, comm: DaskCommunicator) -> dict[str, Any]:
+def _relayed(context: RunContext, job: Job, comm: DaskCommunicator) -> RunContext:
     """Stand-ins for the options that act on the client. Only the first worker talks to it."""
 
     def callback(round: Round) -> bool:
@@ -142,6 +144,5 @@ def _relays(job: Job, comm: DaskCommunicator) -> dict[str, Any]:
     job.store.comm = comm
     if comm.rank:
         job.store.work_per_save = None
-    return {"checkpoint": job.store, "progress": progress, "warn": warn} | (
-        {"callbacks": [callback]} if job.has_callbacks else {}
-    )
+    callbacks = [callback] if job.has_callbacks else []
+    return replace(context, comm=comm, checkpoint=job.store, progress=progress, callbacks=callbacks, warn=warn)

@@ -7,7 +7,8 @@ import pyarrow as pa
 from numba import uint64
 
 from plboost.collective.communicator import Communicator
-from plboost.data.column import Column
+from plboost.data.column import Column, Place
+from plboost.data.schema import Feature
 from plboost.numerics.hashing import absorb, mix
 from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import kernel
@@ -26,6 +27,14 @@ class Census(NamedTuple):
     n_categories: int
     text_bytes: int  # of the categories, each once and rounded up to a power of two
     has_common: bool  # some category has more than `FEW_ROWS`
+
+
+class Survey(NamedTuple):
+    """What is known of a fit's categorical columns before they are coded."""
+
+    ids: dict[Place, Feature]  # those that are set aside
+    unread: list[Column]  # and their columns
+    many: dict[str, Census]  # those of the rest that were counted, and have more categories than bins
 
 
 def take_census(column: Column, rows: np.ndarray | None, comm: Communicator) -> Census:

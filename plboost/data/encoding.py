@@ -1,119 +1,75 @@
-"""Encodings: numbers that are computed from a column, and that trees split on under the column's name."""
+"""`Encoding`: a number that is computed from a column, and that trees split on under the column's name.
 
-import bisect
-import datetime
-import zoneinfo
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+Each kind is a subclass in a file of its own in `encodings/`, which lists them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from plboost.data.column import Column, as_arrow
-from plboost.errors import DataError
+from plboost.data.column import Column, Kind, as_arrow
 
-_SECOND, _HOUR, _DAY = 10**9, 3600, 86_400
-_PERIOD = 256 * _DAY  # a zone's clock changes are found for this long at a time, and kept
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_KNOWN_PERIODS = (-2809, 11_455)  # from 1970, in the years that `datetime` has
+if TYPE_CHECKING:
+    import polars as pl
 
-
-def _within(inner: str, outer: str) -> Callable[[np.ndarray], np.ndarray]:
-    def number(days: np.ndarray) -> np.ndarray:
-        dates = days.astype("M8[D]")
-        return (dates.astype(f"M8[{inner}]") - dates.astype(f"M8[{outer}]")).astype(np.int64) + 1
-
-    return number
+    from plboost.data.schema import Cuts, Feature
+    from plboost.training.encoding import TrainingRows
 
 
-_OF_DAYS = {
-    "day": _within("D", "M"),
-    "month": _within("M", "Y"),
-    "ordinal_day": _within("D", "Y"),
-    "weekday": lambda days: (days + 3) % 7 + 1,
-}
-PARTS = ("hour", *_OF_DAYS)
+class Learned(NamedTuple):
+    encoding: Encoding
+    out_of_fold: Column | None = None  # the training rows' values, if `compute` would show a row its own target
+    is_usable: bool = True  # if not, it is in the index, but trees do not split on it
 
 
-@dataclass(frozen=True)
-class Calendar:
-    """A part of a date or a time, named and numbered as in Polars."""
+class Encoding(ABC):
+    """A frozen dataclass. Its `name` sets it apart from the other encodings of its column."""
 
     name: str
-    zone: str | None = None
+    tag: ClassVar[str]  # the key of its name in a model file
+    kinds: ClassVar[tuple[Kind, ...]]  # of the columns that it encodes
+    usual_count: ClassVar[int]  # per column; the index keeps room for so many
+    uses_target: ClassVar[bool] = False  # then it is learned again for each fold of the trials
+    is_whole: ClassVar[bool] = False  # its values are integers
 
+    @classmethod
+    def may_encode(cls, cuts: Cuts) -> bool:
+        """If so, a saved dataset keeps the column's values, and not only its bins."""
+        return cuts.feature.kind in cls.kinds
 
-@dataclass(frozen=True)
-class Statistic:
-    """A Float32 for each category. Other categories are missing values."""
+    @classmethod
+    @abstractmethod
+    def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
+        """The encodings of one column. They must be the same for any order of the rows, on any machines."""
 
-    name: str
-    values: dict[str, float] = field(repr=False)
+    @classmethod
+    @abstractmethod
+    def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
+        """The numbers that each gives for the rows of a mask. They must be exact in Float32."""
 
+    @abstractmethod
+    def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
+        """What the model file holds: JSON with its name under its `tag`, and any table."""
 
-Encoding = Calendar | Statistic
+    @classmethod
+    @abstractmethod
+    def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
+        """Reads its own table, and raises one of the container's `FAULTS` for what `save` would not write."""
+
+    @abstractmethod
+    def expression(self, values: pl.Expr, origin: Feature) -> pl.Expr:
+        """`compute` in native Polars, for an exported model. Categories come as text, spelled as at training."""
 
 
 def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | None = None) -> Iterator[Column]:
-    """The numbers that some encodings give for a column of categories or of times, or for the rows of a mask."""
-    values, present = column.read(rows)
-    values[~present] = 0
-    clocks: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
-    for encoding in encodings:
+    """Encodings of one kind are computed together, so that they can share work."""
+    for kind, own in groupby(encodings, lambda each: type(each)):
         if column.kind == "empty":
-            numbers = values
-        elif isinstance(encoding, Statistic):
-            numbers = column.lookup(encoding.values, np.nan, np.float32)[values]
+            yield from (Column(column.place, "number", as_arrow(*column.read(rows))) for _ in own)
         else:
-            if encoding.zone not in clocks:
-                clocks[encoding.zone] = _days_and_seconds(values.astype(np.int64), column, encoding.zone)
-            days, seconds = clocks[encoding.zone]
-            numbers = seconds // _HOUR if encoding.name == "hour" else _part(days, _OF_DAYS[encoding.name])
-        yield Column(column.place, "number", as_arrow(numbers, present))
-
-
-def _days_and_seconds(ticks: np.ndarray, column: Column, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """On the zone's clocks: the day, and the second within it."""
-    seconds = ticks * (column.tick // _SECOND) if column.tick >= _SECOND else ticks // (_SECOND // column.tick)
-    if zone not in (None, "UTC"):
-        try:
-            seconds += _offsets(seconds, zoneinfo.ZoneInfo(str(zone)))
-        except (LookupError, ValueError, OSError) as error:
-            raise DataError(
-                f"column {column.name!r} was trained in the time zone {zone!r}, which is unknown here\n\n"
-                "Upgrade the package `tzdata`."
-            ) from error
-    days = seconds // _DAY
-    return days, (seconds - days * _DAY).astype(np.int32)
-
-
-def _offsets(seconds: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
-    first, last = _KNOWN_PERIODS
-    periods = np.flatnonzero(np.bincount((seconds // _PERIOD).clip(first, last) - first)) + first
-    changes = [change for period in periods.tolist() for change in _changes(zone, period)]
-    starts, offsets = np.array(changes, np.int64).reshape(-1, 2).T
-    return offsets[starts[1:].searchsorted(seconds, "right")]
-
-
-@cache
-def _changes(zone: datetime.tzinfo, period: int) -> list[tuple[int, int]]:
-    """Each offset from UTC that holds in a period, after the second from which it does. None lasts under a day."""
-
-    def offset(second: int) -> int:
-        local = (_EPOCH + datetime.timedelta(seconds=second)).astimezone(zone)
-        return int((local.utcoffset() or datetime.timedelta()).total_seconds())
-
-    start = period * _PERIOD
-    changes = [(start, offset(start))]
-    for end in range(start + _DAY, start + _PERIOD + 1, _DAY):
-        if (now := offset(end)) != changes[-1][1]:
-            day = range(end - _DAY, end + 1)
-            changes.append((day[bisect.bisect(day, False, key=lambda second: offset(second) == now)], now))
-    return changes
-
-
-def _part(days: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Through a table, if it is shorter than the rows."""
-    if len(days) and (first := int(days.min())) + len(days) > (last := int(days.max())):
-        return function(np.arange(first, last + 1)).astype(np.int16)[days - first]
-    return function(days).astype(np.int16)
+            yield from kind.compute(list(own), column, rows)

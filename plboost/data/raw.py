@@ -1,10 +1,14 @@
 """The columns of a fit or an evaluation, each in its role."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
+from plboost.data.census import Survey
 from plboost.data.column import Column
 from plboost.errors import DataError
 from plboost.numerics.hashing import digest
@@ -18,15 +22,34 @@ ROLES = ("weight", *REMEMBERED, *SPLITS)
 LARGEST = 1e75  # of a target or weight: the sums of their products and squares stay finite
 
 
+@dataclass(frozen=True)
+class TargetSchema:
+    name: str | list[str] | None  # None for an expression
+    dtype: dict[str, Any] = field(default_factory=dict)  # its Polars dtype, spelled out
+    classes: list[Any] | None = None
+    roles: dict[str, str | None] = field(default_factory=dict)  # the columns of offset, exposure, group and event
+
+    @property
+    def offsets(self) -> dict[str, str]:
+        """The columns that predictions need besides the features, by role."""
+        return {role: str(name) for role, name in self.roles.items() if role in OFFSETS}
+
+
 @dataclass
 class RawData:
-    """Rows are left out by a mask, which copies no column."""
+    """The columns as they were read. Rows are left out by a mask, which copies no column."""
 
     features: list[Column]  # in the frame's order
     targets: list[Column]
     roles: dict[str, Column] = field(default_factory=dict)
     rows: np.ndarray | None = None
     comm: Communicator = ALONE  # the machines that hold the other rows
+    schema: TargetSchema = field(default_factory=lambda: TargetSchema(None))
+    valid: "RawData | None" = None  # the rows to validate on
+    categorical: frozenset[str] = frozenset()  # the features that `categorical=` names
+    named: frozenset[str] = frozenset()  # the columns that `features=` names outright
+    survey: Survey = field(default_factory=lambda: Survey({}, [], {}))
+    has_values: bool = True  # false where features have only their bins
 
     def __len__(self) -> int:
         return len(self.target) if self.rows is None else int(np.count_nonzero(self.rows))
@@ -38,6 +61,14 @@ class RawData:
     @property
     def target(self) -> Column:
         return self.targets[0]
+
+    @property
+    def parts(self) -> list["RawData"]:
+        """The rows to train on, and any to validate on."""
+        return [self] if self.valid is None else [self, self.valid]
+
+    def is_categorical(self, feature: Column) -> bool:
+        return feature.kind == "category" or feature.name in self.categorical
 
     def check_roles(self) -> None:
         """That each is of a kind that its role can take."""
@@ -75,6 +106,15 @@ class RawData:
         """None if every row counts once."""
         weights = self.numbers("weight")
         return None if weights is None or not self.comm.global_any((weights != 1).any()) else weights
+
+
+@contextmanager
+def in_valid() -> Iterator[None]:
+    """Says that an error is about the held-out rows."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"in `valid`: {error}") from error
 
 
 def read_complete(column: Column, rows: np.ndarray | None, role: str, comm: Communicator = ALONE) -> np.ndarray:
@@ -116,7 +156,7 @@ def _identity_of_number(category: str) -> int:
 
 def require_numbers(column: Column, role: str) -> None:
     if column.kind not in ("number", "empty"):
-        held = "labels" if column.kind == "category" else "times"
+        held = "categories" if column.kind == "category" else "times"
         raise DataError(
             f"{role} {column.name!r} must hold numbers, not {held}\n\n"
             "Convert it first, for example with `cast(pl.Float64)` or `dt.total_days()`."

@@ -100,7 +100,8 @@ class Feature(Placed):
             code = category if category == OTHER_CODES else f"{float(category) // 1 + 0.0:.0f}"
         except ValueError:
             raise DataError(
-                f"column {self.name!r} holds categories such as {category!r}, but the imported model knows only their "
+                f"column {self.name!r} holds categories such as {category!r}, but the imported model knows only "
+                "their "
                 "codes\n\nImport it with `labels=`, or pass the codes."
             ) from None
         return code if code in self._known else OTHER_CODES
@@ -114,7 +115,8 @@ class Feature(Placed):
             unseen = [category for category in column.as_codes().categories() if category not in self._known]
             if unseen:
                 raise DataError(
-                    f"column {self.name!r} has {len(unseen)} categories not seen at training: {listing(unseen)}{advice}"
+                    f"column {self.name!r} has {len(unseen)} categories not seen at training: "
+                    f"{listing(unseen)}{advice}"
                 )
 
 

@@ -1,4 +1,4 @@
-"""What lies above and below each node of a forest."""
+"""Each node's parent, share of cover and expected value, for TreeSHAP."""
 
 import numpy as np
 

@@ -7,11 +7,19 @@ from typing import Any, Literal, get_args
 import numpy as np
 import polars as pl
 
-from plboost.api.predict import NAME, Predictor, by_output, free_name, model_columns, model_offsets
 from plboost.data.column import Place
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.ingest.frames import as_frame, read
+from plboost.ingest.matching import (
+    NAME,
+    by_output,
+    free_name,
+    model_columns,
+    model_offsets,
+    model_sources,
+    require_sources,
+)
 from plboost.ingest.series import columns_at
 from plboost.model.ensemble import Ensemble
 from plboost.numerics.maths import exact_mean
@@ -23,9 +31,8 @@ def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scal
     if scale not in get_args(Scale):
         raise OptionError(f"`scale` must be one of {listing(get_args(Scale))}, not {scale!r}")
     feature = find_feature(ensemble, name)
-    frame, predictor = as_frame(data), Predictor(ensemble, "raw", False)
-    predictor.require_sources(frame)
-    sources = dict(zip(predictor.sources, read(frame, predictor.sources)[0], strict=True))
+    require_sources(names := model_sources(ensemble), frame := as_frame(data))
+    sources = dict(zip(names, read(frame, names)[0], strict=True))
     matched = ensemble.match(model_columns(ensemble, sources))
     columns = [each.as_codes() if each.kind == "category" else each for each in matched]  # once for the whole grid
     (offsets, are_known), n_rows = model_offsets(ensemble, sources), len(columns[0])
@@ -89,7 +96,10 @@ def _grid(grid: Any, feature: Feature, series: pl.Series) -> pl.Series:
 
 
 def _typical_values(series: pl.Series, count: int, is_categorical: bool) -> pl.Series:
-    """Values that occur: all if they are few, or else quantiles or the commonest categories. Then null, if any is."""
+    """Values that occur: all if they are few, or else quantiles or the commonest categories.
+
+    Then null, if any is.
+    """
     present = series.drop_nulls()
     values = present.unique().sort()
     if len(values) > count and is_categorical:

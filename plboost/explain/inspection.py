@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from plboost.data.encoding import Calendar
 from plboost.data.schema import Cuts
 from plboost.explain.ancestry import Ancestry
 from plboost.model.ensemble import Ensemble
@@ -70,7 +69,7 @@ def trees(ensemble: Ensemble) -> pl.DataFrame:
 def _thresholds(cuts: Cuts) -> pl.DataFrame:
     """Each point as a Float64 if it is a number that one can hold, and as exact text."""
     points = cuts.points.tolist()
-    if isinstance(cuts.feature.encoding, Calendar):  # its values are whole
+    if cuts.feature.encoding and cuts.feature.encoding.is_whole:
         points = list(map(math.floor, points))
     numbers: list[float | None] = [None] * len(points)
     texts: list[str | None] = [None] * len(points)

@@ -17,19 +17,22 @@ So one pass down gives each split's chance, and one pass up gives the expected v
 is divided by a cover, and the work per row is splits times points, however deep the tree.
 """
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int8, int64, uint32
 
+from plboost.data.column import Column
 from plboost.explain.ancestry import Ancestry
 from plboost.index.binning import Readers, read_bins
-from plboost.model.forest import Forest
+from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import Program, is_member
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.simd import FLOATS, aligned, broadcast, by_sign, load, store
 
+_WORK = 15  # of one split at one point of the quadrature, in nodes scored
 _RUN = 256  # rows that go through one tree before the next, which share the cost of fetching it
 
 _SPLIT = np.dtype(
@@ -63,7 +66,8 @@ class _Scratch(NamedTuple):
 
 
 class Shap:
-    def __init__(self, forest: Forest, used: np.ndarray, tests: Program, n_outputs: int) -> None:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, forest, used, tests = scorer, scorer.forest, scorer.used, scorer.walk.program
         nodes, ancestry, roots = forest.nodes, Ancestry(forest), forest.tree_starts[:-1]
         at = np.flatnonzero(nodes["feature"] >= 0)
         left, split_starts = forest.left[at], at.searchsorted(forest.tree_starts)
@@ -96,9 +100,17 @@ class Shap:
         self._used, self._most_splits = used, int(np.diff(split_starts).max())
         self._n_slots = int((2 * (np.maximum.reduceat(ancestry.depth, roots) + 1) * n_points).max())
         self.cost = int(np.diff(split_starts) @ n_points)  # of a row
-        self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, n_outputs), axis=0)[-1]
+        self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, len(scorer.base_scores)), axis=0)[-1]
 
-    def fill(self, readers: Readers, start: int, stop: int, values: np.ndarray) -> None:
+    def values(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
+        """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
+        scorer = self._scorer
+        values = np.zeros((len(scorer.base_scores), len(scorer.forest.plain) + 1, len(columns[0])))
+        values[:, -1] = (scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
+        scorer.in_parts(partial(self._fill, values=values), columns, _WORK * self.cost)
+        return values
+
+    def _fill(self, readers: Readers, start: int, stop: int, values: np.ndarray) -> None:
         """Write these rows of the (outputs, features, rows) values, for the features that splits use."""
         scratch = _Scratch(
             np.empty(_RUN, np.int64),

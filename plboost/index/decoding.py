@@ -9,7 +9,10 @@ from plboost.storage.arrays import Storage
 
 
 def decode(cuts: Cuts, bins: np.ndarray, storage: Storage) -> pa.ChunkedArray:
-    """Categories are coded by their bins. A number is its bin's threshold, or in the last bin, above all of them."""
+    """Categories are coded by their bins.
+
+    A number is its bin's threshold, or in the last bin, above all of them.
+    """
     if cuts.feature.kind == "empty":
         return pa.chunked_array([pa.nulls(len(bins))])
     table = _values(cuts)

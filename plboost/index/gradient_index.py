@@ -1,6 +1,8 @@
 """The gradient index, and how it is built from columns."""
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -41,7 +43,13 @@ class GradientIndex:
     hits: np.ndarray  # int64: the number of rows in each bin, at `offsets[feature] + bin`
     defaults: np.ndarray  # int64 per feature: the bin that its sparse column leaves out, or DENSE
     storage: Storage = field(default_factory=Storage)  # of what is derived from it
+    dense: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the feature of each matrix line
+    n_spare: int = 0  # lines that each matrix was made with, past its last, for `extended`
+    _spare: list[list[np.ndarray]] = field(default_factory=list, init=False)  # those longer matrices, if not lent
     _by_row: list[np.ndarray] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.dense = self.dense if len(self.dense) else np.flatnonzero(self.defaults == DENSE)
 
     @property
     def n_rows(self) -> int:
@@ -55,11 +63,6 @@ class GradientIndex:
     def offsets(self) -> np.ndarray:
         """Where each feature's bins start in the range of all bins, and where the last one's end."""
         return _offsets(self.cuts)
-
-    @cached_property
-    def dense(self) -> np.ndarray:
-        """The features of the column matrices, ascending."""
-        return np.flatnonzero(self.defaults == DENSE)
 
     @cached_property
     def sparse(self) -> np.ndarray:
@@ -79,7 +82,7 @@ class GradientIndex:
     def bins(self, feature: int) -> np.ndarray:
         """A copy of one feature's bins in all rows, however it is stored."""
         if self.defaults[feature] == DENSE:
-            return np.concatenate([page.columns[self.dense.searchsorted(feature)] for page in self.pages])
+            return np.concatenate([page.columns[(self.dense == feature).argmax()] for page in self.pages])
         bins = np.full(self.n_rows, self.defaults[feature], self.dtype)
         low, high = self.offsets[feature : feature + 2].tolist()
         for page in self.pages:
@@ -117,9 +120,12 @@ class GradientIndex:
 
     def take(self, rows: np.ndarray) -> "GradientIndex":
         """The index of the rows that a mask selects, with the same cuts."""
-        pages: list[Page] = []
+        pages, matrices = list[Page](), []
         for page in [page for page in self.pages if rows[page.rows].any()] or self.pages[:1]:
-            pages.append(taken(page, pages[-1].rows.stop if pages else 0, rows[page.rows], self.storage))
+            shape = len(self.dense), int(np.count_nonzero(rows[page.rows]))
+            matrices.append(_new_matrix(shape, self.n_spare, self.dtype, self.storage))
+            base = pages[-1].rows.stop if pages else 0
+            pages.append(taken(page, base, rows[page.rows], matrices[-1][: len(self.dense)], self.storage))
         hits = self.storage.table(self.hits.shape, np.int64)
         for page in pages:
             np.add.at(hits, page.entries, 1)
@@ -127,10 +133,19 @@ class GradientIndex:
                 counts = np.bincount(bins)
                 hits[self.offsets[feature] :][: len(counts)] += counts
         hits[self.default_bins] = pages[-1].rows.stop - np.add.reduceat(hits, self.offsets[:-1])[self.sparse]
-        return replace(self, pages=pages, hits=hits)
+        return replace(self, pages=pages, hits=hits).with_spare(matrices)
+
+    def with_spare(self, matrices: list[np.ndarray]) -> "GradientIndex":
+        """Each page's column matrix is the start of one of these."""
+        self._spare = [matrices]
+        return self
 
     def extended(self, cuts: Sequence[Cuts], columns: Sequence[Column], n_threads: int = 1) -> "GradientIndex":
-        """The index with more features, which are dense. Among features of one name, the new ones come last."""
+        """The index with more features, which are dense. Among features of one name, the new ones come last.
+
+        They go into the spare lines, so the two indexes share all other bins. Those are copied only if the lines
+        are too few or too narrow, or are in use by another fit on the same dataset.
+        """
         if not cuts:
             return self
         added = index_by(list(cuts), columns, None, n_threads, storage=self.storage)
@@ -143,15 +158,26 @@ class GradientIndex:
         hits = self.storage.table(moved.shape, np.int64)
         hits[moved[: len(self.hits)]], hits[moved[len(self.hits) :]] = self.hits, added.hits
 
-        lines = np.argsort(np.argsort(places[defaults == DENSE]))  # of the new column matrices
-        dtype, pages = np.promote_types(self.dtype, added.dtype), []
-        for page in self.pages:
-            matrix = self.storage.zeros((len(lines), page.n_rows), dtype)
-            matrix[lines[: len(self.dense)]] = page.columns
-            pages.append(Page(page.base, matrix, page.starts, stored(moved[page.entries], self.storage)))
-        for feature, line in enumerate(lines[len(self.dense) :]):
-            _write([page.columns for page in pages], line, added.bins(feature))
-        return GradientIndex(ordered, pages, hits, defaults[order], self.storage)
+        n_old, n_lines = len(self.dense), len(self.dense) + len(cuts)
+        dtype, spare = np.promote_types(self.dtype, added.dtype), list[np.ndarray]()
+        with suppress(IndexError):
+            spare = self._spare.pop()
+        matrices = spare
+        if not spare or dtype != self.dtype or min(map(len, spare)) < n_lines:
+            matrices = [self.storage.zeros((n_lines, page.n_rows), dtype) for page in self.pages]
+            for matrix, page in zip(matrices, self.pages, strict=True):
+                matrix[:n_old] = page.columns
+        for feature in range(len(cuts)):
+            _write(matrices, n_old + feature, added.bins(feature))
+        pages = [
+            Page(page.base, matrix[:n_lines], page.starts, stored(moved[page.entries], self.storage))
+            for page, matrix in zip(self.pages, matrices, strict=True)
+        ]
+        dense, n_spare = np.append(places[self.dense], places[len(self.cuts) :]), max(0, self.n_spare - len(cuts))
+        index = GradientIndex(ordered, pages, hits, defaults[order], self.storage, dense, n_spare)
+        # This keeps the present index alive too, and so whatever lines it has borrowed itself.
+        weakref.finalize(index, lambda: self._spare.append(spare)).atexit = False
+        return index.with_spare(matrices)
 
 
 def build_index(
@@ -159,12 +185,13 @@ def build_index(
     rows: np.ndarray | None,
     weights: np.ndarray | None,
     *,
-    categorical: set[str],
+    categorical: Collection[str],
     max_bin: int,
     n_threads: int,
     earlier: Sequence[Cuts] | None = None,
     storage: Storage | None = None,
     sparse_threshold: float = 0.0,
+    n_spare: int = 0,
     comm: Communicator = ALONE,
     ids: Mapping[Place, Feature] = {},
 ) -> GradientIndex:
@@ -188,7 +215,7 @@ def build_index(
             cuts = replace(cuts, feature=replace(cuts.feature, takes_numbers=True))
         builder.add(feature, cuts, own._replace(column=cuts.feature.match(own.column)))
 
-    builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold)
+    builder = _Builder(columns, rows, max_bin, storage or Storage(), sparse_threshold, n_spare)
     sorting = max(1, len(columns[0])) * (10 if weights is None else 40)
     n_at_once = min(len(columns) if comm.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
@@ -205,9 +232,12 @@ def index_by(
     *,
     storage: Storage | None = None,
     sparse_threshold: float = 0.0,
+    n_spare: int = 0,
 ) -> GradientIndex:
     """Bin matched columns by another index's cuts."""
-    builder = _Builder(columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold)
+    builder = _Builder(
+        columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold, n_spare
+    )
     parallel_map(
         lambda feature: builder.add(feature, cuts[feature], condense(columns[feature], rows)),
         range(len(cuts)),
@@ -231,12 +261,19 @@ class _Builder:
     """
 
     def __init__(
-        self, columns: Sequence[Column], rows: np.ndarray | None, max_bin: int, storage: Storage, threshold: float
+        self,
+        columns: Sequence[Column],
+        rows: np.ndarray | None,
+        max_bin: int,
+        storage: Storage,
+        threshold: float,
+        n_spare: int,
     ) -> None:
         self.storage, self._threshold, self._dtype = storage, threshold, _bin_dtype(max_bin)
         self._n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
         is_one_page = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage) >= n_rows
-        self._matrix = storage.zeros((len(columns), n_rows), self._dtype) if is_one_page else None
+        self._matrix = _new_matrix((len(columns), n_rows), n_spare, self._dtype, storage) if is_one_page else None
+        self._n_spare = n_spare
         self._added: dict[int, tuple[Cuts, np.ndarray]] = {}
         self._dense: dict[int, np.ndarray] = {}
         self._sparse: dict[int, SparseColumn] = {}
@@ -270,9 +307,11 @@ class _Builder:
         cuts, hits = zip(*(self._added[feature] for feature in sorted(self._added)), strict=True)
         offsets, narrowest = _offsets(cuts), _bin_dtype(max(each.n_bins for each in cuts))
         sparse = [(offsets[feature], self._sparse[feature]) for feature in sorted(self._sparse)]
-        pages = [make_page(*each, sparse, self.storage, n_threads) for each in self._matrices(narrowest)]
+        n_lines, matrices = len(self._dense), self._matrices(narrowest)
+        pages = [make_page(base, own[:n_lines], sparse, self.storage, n_threads) for base, own in matrices.items()]
         all_hits = np.concatenate(hits, out=self.storage.table((offsets[-1],), np.int64))
-        return GradientIndex(list(cuts), pages, all_hits, self._defaults, self.storage)
+        index = GradientIndex(list(cuts), pages, all_hits, self._defaults, self.storage, n_spare=self._n_spare)
+        return index.with_spare(list(matrices.values()))
 
     def _spread(self, feature: int, default: int, column: SparseColumn) -> None:
         line = self._new_line(feature)
@@ -282,20 +321,29 @@ class _Builder:
         line = self.storage.zeros((self._n_rows,), self._dtype) if self._matrix is None else self._matrix[feature]
         return self._dense.setdefault(feature, line)
 
-    def _matrices(self, dtype: np.dtype) -> list[tuple[int, np.ndarray]]:
-        """Each page's base and column matrix."""
+    def _matrices(self, dtype: np.dtype) -> dict[int, np.ndarray]:
+        """Each page's column matrix with its spare lines, by its base."""
         if self._matrix is not None and self._matrix.dtype == dtype and not self._sparse:
-            return [(0, self._matrix)]
+            return {0: self._matrix}
         n_rows, n_lines = self._n_rows, len(self._dense)
         entry_bytes = 4 * sum(len(column.rows) for column in self._sparse.values())
         row_bytes = n_lines * dtype.itemsize + (8 + entry_bytes // n_rows if self._sparse else 0)
         step = rows_per_page(n_rows, row_bytes, self.storage)
         bases = range(0, max(1, n_rows), step)
-        matrices = [self.storage.zeros((n_lines, min(step, n_rows - base)), dtype) for base in bases]
+        matrices = [
+            _new_matrix((n_lines, min(step, n_rows - base)), self._n_spare, dtype, self.storage) for base in bases
+        ]
         for line, feature in enumerate(sorted(self._dense)):
             _write(matrices, line, self._dense.pop(feature))
         self._matrix = None
-        return list(zip(bases, matrices, strict=True))
+        return dict(zip(bases, matrices, strict=True))
+
+
+def _new_matrix(shape: tuple[int, int], n_spare: int, dtype: np.dtype, storage: Storage) -> np.ndarray:
+    """Spare lines take no memory until they are used. They are left out where they could push bins to disk."""
+    n_lines, line_bytes = shape[0], shape[1] * dtype.itemsize
+    is_tight = storage.has_room(n_lines * line_bytes) and not storage.has_room(4 * (n_lines + n_spare) * line_bytes)
+    return storage.zeros((n_lines + n_spare * (not is_tight), shape[1]), dtype)
 
 
 def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) -> np.ndarray:

@@ -82,15 +82,13 @@ def _append(page: Page, first: int, starts: np.ndarray, entries: np.ndarray) -> 
     page.entries[filled : filled + len(entries)] = entries
 
 
-def taken(page: Page, base: int, mask: np.ndarray, storage: Storage) -> Page:
-    """The page of the rows that a mask of this page's rows selects."""
-    n_rows = int(np.count_nonzero(mask))
-    columns = storage.zeros((len(page.columns), n_rows), page.columns.dtype)
+def taken(page: Page, base: int, mask: np.ndarray, columns: np.ndarray, storage: Storage) -> Page:
+    """The page of the rows that a mask of this page's rows selects, in a matrix that is given."""
     for bins, out in zip(page.columns, columns, strict=True):
         out[:] = bins[mask]
     if not len(page.starts):
         return Page(base, columns, page.starts, page.entries)
-    lengths, starts = np.diff(page.starts), storage.zeros((n_rows + 1,), np.int64)
+    lengths, starts = np.diff(page.starts), storage.zeros((columns.shape[1] + 1,), np.int64)
     np.cumsum(lengths[mask], out=starts[1:])
     return Page(base, columns, starts, stored(page.entries[np.repeat(mask, lengths)], storage))
 

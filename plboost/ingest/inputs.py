@@ -1,16 +1,17 @@
 """From a frame and the options that name its columns to the input of a fit."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from plboost.api.model import ensemble_of
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import Column, Place, empty_column
-from plboost.data.raw import OFFSETS, REMEMBERED, ROLES, SPLITS, RawData, refuse
+from plboost.data.raw import OFFSETS, REMEMBERED, ROLES, SPLITS, RawData, in_valid, refuse
 from plboost.errors import DataError, OptionError, listing
 from plboost.ingest.dtypes import describe_dtype
 from plboost.ingest.frames import select_names
@@ -22,12 +23,10 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
 from plboost.storage.arrays import Storage
-from plboost.training.memory import limit_and_folder
-from plboost.training.prepared import Inputs, in_valid
 
 
 class Reading(NamedTuple):
-    inputs: Inputs
+    raw: RawData
     series: dict[str, pl.Series]  # by name: the features' sources, and the columns to keep
 
 
@@ -35,7 +34,9 @@ def read_inputs(
     data: Any,
     target: Target,
     options: Options,
-    check: Callable[[Inputs], object],
+    init: Ensemble | None,
+    storage: Storage,
+    check: Callable[[RawData], object],
     keep: Sequence[str] = (),
     comm: Communicator = ALONE,
 ) -> Reading:
@@ -43,31 +44,28 @@ def read_inputs(
 
     A stream cannot be read again after an error. So all is first done without rows, and `check` is shown that.
     """
-    source, storage = as_source(data), Storage(*limit_and_folder(options))
-    valid = as_source(options["valid"], "valid") if has_valid_table(options) else None
+    read = partial(_read, target, options, init, storage, keep, comm)
+    source, valid = as_source(data), as_source(options["valid"], "valid") if has_valid_table(options) else None
     if not (source.is_at_hand and (valid is None or valid.is_at_hand)):
-        check(_read(SchemaOnly(source), valid and SchemaOnly(valid), target, options, keep, storage, comm).inputs)
-    return _read(source, valid, target, options, keep, storage, comm)
+        check(read(SchemaOnly(source), valid and SchemaOnly(valid)).raw)
+    return read(source, valid)
 
 
 def has_valid_table(options: Options) -> bool:
     return not isinstance(options.get("valid"), float | Role | None)
 
 
-def init_of(options: Options) -> Ensemble | None:
-    return ensemble_of(options["init_model"], "init_model") if "init_model" in options else None
-
-
 def _read(
-    source: Source,
-    valid_source: Source | None,
     target: Target,
     options: Options,
-    keep: Sequence[str],
+    init: Ensemble | None,
     storage: Storage,
+    keep: Sequence[str],
     comm: Communicator,
+    source: Source,
+    valid_source: Source | None,
 ) -> Reading:
-    schema, init, valid = source.schema, init_of(options), options.get("valid")
+    schema, valid = source.schema, options.get("valid")
     others = {role: options.get(role) for role in ROLES}
     roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
     remembered, sources = _remembered(others), _choose_features(schema, roles, options.get("features"), init)
@@ -75,17 +73,19 @@ def _read(
     places = [feature.place for feature in init.features] if init else None
     if not (features := _expand({name: found[name] for name in sources}, places, storage, init)):
         raise DataError("there are no features to learn from\n\nThe frame needs a column besides the target.")
-    train = as_raw_data(features, roles, values, comm)
-    categorical = _choose_categorical(schema, features, options.get("categorical"), init)
+    name = list(target) if isinstance(target, list | tuple) else plain_name(target)
+    train = replace(
+        as_raw_data(features, roles, values, comm),
+        schema=TargetSchema(name, describe_dtype(values[0].dtype), roles=remembered),
+        categorical=frozenset(_choose_categorical(schema, features, options.get("categorical"), init)),
+        named=frozenset(filter(None, _named(options.get("features")))),
+    )
     if valid_source is not None:
-        valid = _read_valid(valid_source, target, others, roles, train, storage, init)
+        train.valid = _read_valid(valid_source, target, others, roles, train, storage, init)
     elif isinstance(valid, Role):
         is_valid = _read_marker(values[-1], train.weighted())
-        train, valid = train.where(~is_valid), train.where(is_valid)
-
-    name = list(target) if isinstance(target, list | tuple) else plain_name(target)
-    described = TargetSchema(name, describe_dtype(values[0].dtype), roles=remembered)
-    return Reading(Inputs(train, valid, described, categorical, init, storage), found)
+        train = replace(train.where(~is_valid), valid=train.where(is_valid))
+    return Reading(train, found)
 
 
 def _remembered(roles: dict[str, Any]) -> dict[str, str | None]:
@@ -174,7 +174,8 @@ def _choose_categorical(
     for feature in chosen:
         if feature.kind not in ("number", "category", "empty"):
             raise OptionError(
-                f"`categorical` is for numbers or categories, and {feature.name!r} holds times\n\nCast it to String."
+                f"`categorical` is for numbers or categories, and {feature.name!r} holds times\n\n"
+                "Cast it to String."
             )
     names = {feature.name for feature in chosen}
     if init is not None:

@@ -11,7 +11,6 @@ import polars as pl
 import polars.selectors as cs
 
 from plboost.data.column import Place
-from plboost.data.encoding import Calendar, Encoding
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
 from plboost.ingest.frames import column
@@ -90,7 +89,12 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
     if feature.encoding is not None:  # Float32 holds its values, so thresholds can be rounded down
         nearest = points.astype(dtype)
         lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
-        return Exported(feature, _computed(values, plain, feature.encoding).cast(target), lasts)
+        if plain.takes_numbers:
+            values = _codes(values, plain).replace_strict(
+                range(len(plain.categories)), plain.categories, default=None
+            )
+        values = values.cast(pl.String) if plain.kind == "category" else values
+        return Exported(feature, feature.encoding.expression(values, plain).cast(target), lasts)
     if feature.is_left_out:  # it keeps its place among the inputs
         nulls = pl.lit(None, target)
         return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
@@ -113,14 +117,6 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
     # The number of thresholds below a value is small enough for any format, and says all that the trees ask.
     ranks = _ranks(values, breaks).cast(target)
     return Exported(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
-
-
-def _computed(values: pl.Expr, plain: Feature, encoding: Encoding) -> pl.Expr:
-    if isinstance(encoding, Calendar):
-        instants = values.dt.epoch("ms").cast(pl.Datetime("ms", "UTC"))
-        return getattr(instants.dt.convert_time_zone(encoding.zone or "UTC").dt, encoding.name)()
-    table = pl.Series([encoding.values.get(category) for category in plain.categories], dtype=pl.Float32)
-    return _codes(values, plain).replace_strict(range(len(table)), table, default=None, return_dtype=pl.Float32)
 
 
 def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Exported | None:

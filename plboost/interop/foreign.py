@@ -1,5 +1,6 @@
 """Another library's model in neutral terms, and how it becomes an ensemble."""
 
+from plboost.options.params import Params
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -94,7 +95,7 @@ def to_ensemble(model: Foreign, classes: list[Any] | None) -> Ensemble:
     given = check_options(
         {**kind.defaults, **model.options, "objective": None, "n_estimators": len(model.trees) // n_outputs}
     )
-    options = learning_options(with_defaults(given)) | {"objective": kind.name}
+    options = Params(given).saved() | {"objective": kind.name}
     # Neither library stores the names of these columns, which `evaluate` needs.
     target = TargetSchema(None, {"name": "Float64"}, roles={r: r for r in ("group", "event") if r in kind.roles})
     if kind.name in FOR_CLASSES:

@@ -17,7 +17,7 @@ from plboost.model.predict.scorer import Scorer
 from plboost.objectives.classification import Multiclass
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import make_objective
-from plboost.objectives.targets import Targets, TargetSchema
+from plboost.objectives.targets import Targets, TargetSchema, read_targets
 from plboost.runtime.cached import cached_property
 
 
@@ -100,7 +100,7 @@ class Ensemble:
         data = data.weighted()
         if not len(data):
             raise DataError("there are no rows to evaluate\n\nPass at least one whose weight is not 0.")
-        targets = self.target.encode(data)
+        targets = read_targets(data, self.target)
         self.objective.check(targets, [column.name for column in data.targets])
         if isinstance(self.objective, Multiclass):
             scores = ClassScores(self.scorer, self.match(data.features), data.rows)

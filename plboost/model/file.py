@@ -1,7 +1,7 @@
 """The model file. docs/model-file.md gives its layout."""
 
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from plboost.data.column import DAY, LOADED_KINDS, SAVED_KINDS
-from plboost.data.encoding import PARTS, Calendar, Encoding, Statistic
 from plboost.data.limits import check_nodes
 from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
+from plboost.encodings import ENCODINGS
 from plboost.errors import ModelFileError
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.classification import Classification
 from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
-from plboost.options import check_options, learning_options, with_pairs, without_pairs
+from plboost.options import check_options, with_pairs, without_pairs
+from plboost.options.params import Params
 from plboost.storage.container import FAULTS, pack, require, unpack
 
 MAGIC = b"plboostM"
@@ -33,10 +34,14 @@ _LARGEST_ENCODED = 2e38  # within Float32
 def to_bytes(ensemble: Ensemble) -> bytes:
     forest = ensemble.forest
     points = [cuts.points.astype(cuts.points.dtype.newbyteorder("<")) for cuts in forest.cuts]
+    encodings = [
+        cuts.feature.encoding.save(forest.plain[origin].feature) if cuts.feature.encoding else (None, b"")
+        for cuts, origin in zip(forest.cuts, forest.origins, strict=False)
+    ]
     header = {
         "features": [
-            _fields(cuts.feature) | {"point_type": own.dtype.str, "n_points": len(own)}
-            for cuts, own in zip(forest.cuts, points, strict=True)
+            _fields(cuts.feature, encoding) | {"point_type": own.dtype.str, "n_points": len(own)}
+            for cuts, own, (encoding, _) in zip(forest.cuts, points, encodings, strict=True)
         ],
         "feature_order": ensemble.feature_names,
         "target": asdict(ensemble.target),
@@ -52,7 +57,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         "set_bins": forest.set_bins.astype("<i4").tobytes(),
         "history_values": np.array([record.value for record in ensemble.history], "<f8").tobytes(),
     }
-    if statistics := b"".join(_statistics(forest)):
+    if statistics := b"".join(table for _, table in encodings):
         sections["statistics"] = statistics
     return pack(MAGIC, VERSION, header, sections)
 
@@ -98,42 +103,21 @@ def _storable(options: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _fields(feature: Feature) -> dict[str, Any]:
+def _fields(feature: Feature, encoding: dict[str, Any] | None) -> dict[str, Any]:
     fields = {name: getattr(feature, name) for name, each in Feature.__dataclass_fields__.items() if each.compare}
     fields = {"labels" if name == "categories" else name: value for name, value in fields.items()}
     fields["kind"] = SAVED_KINDS[feature.kind]
-    if isinstance(encoding := feature.encoding, Calendar):
-        fields["encoding"] = {"part": encoding.name, "zone": encoding.zone}
-    elif encoding is not None:
-        fields["encoding"] = {"statistic": encoding.name}
+    fields["encoding"] = encoding
     return {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
 
 
-def _statistics(forest: Forest) -> Iterator[bytes]:
-    for cuts, origin in zip(forest.cuts, forest.origins, strict=False):
-        if isinstance(encoding := cuts.feature.encoding, Statistic):
-            categories = forest.plain[origin].feature.categories
-            yield np.array([encoding.values.get(category, np.nan) for category in categories], "<f4").tobytes()
-
-
-def _read_encoded(fields: dict[str, Any], origin: Feature, statistics: io.BytesIO) -> Feature:
+def _read_encoded(fields: dict[str, Any], origin: Feature, tables: io.BytesIO) -> Feature:
     described = fields.pop("encoding")
-    if "statistic" in described:
-        values = np.frombuffer(statistics.read(4 * len(origin.categories)), "<f4").tolist()
-        require(not any(abs(value) > _LARGEST_ENCODED for value in values), "a statistic is out of range")
-        known = {
-            category: value for category, value in zip(origin.categories, values, strict=True) if value == value
-        }
-        encoding: Encoding = Statistic(described["statistic"], known)
-        require(
-            origin.categories and isinstance(encoding.name, str) and encoding.name, "a statistic is misdescribed"
-        )
-    else:
-        encoding = Calendar(described["part"], described["zone"])
-        is_known = encoding.name in PARTS and isinstance(encoding.zone, str | None)
-        require(origin.kind in ("datetime", "instant") and is_known, "a calendar part is misdescribed")
-    require(Feature(**fields, encoding=encoding) == origin.encoded(encoding), "an encoding is misdescribed")
-    return origin.encoded(encoding)
+    kinds = [each for each in ENCODINGS if each.tag in described and origin.kind in each.kinds]
+    require(kinds, "an encoding is unknown, or misdescribed")
+    feature = origin.encoded(kinds[0].load(described, tables, origin))
+    require(Feature(**fields, encoding=feature.encoding) == feature, "an encoding is misdescribed")
+    return feature
 
 
 def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
@@ -239,7 +223,10 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     places = sorted(feature.place for feature in ensemble.features)
     require(all(b[: len(a)] != a for a, b in pairwise(places)), "a feature lies within another")
     options: Any = ensemble.options | ({"objective": print} if ensemble.options["objective"] == "custom" else {})
-    require(learning_options(options) == options == check_options(options), "an option is not in its plain form")
+    require(
+        Params(options).saved().keys() >= options.keys() and options == check_options(options),
+        "an option is not in its plain form",
+    )
     objective = ensemble.objective
     check_target(target, objective.roles)
     require(all(name in options for name in objective.defaults), "an option is missing")

@@ -114,7 +114,10 @@ def quantiles(groups: Sequence[Ordered], share: float, comm: Communicator) -> np
         return [np.array(parts) for parts in zip(*comm.allgather(columns), strict=True)]
 
     totals, least, greatest = gathered(
-        [(each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf))) for each in groups]
+        [
+            (each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf)))
+            for each in groups
+        ]
     )
     ranks, extremes = share * totals.sum(axis=0), np.stack([least.min(axis=0), greatest.max(axis=0)], axis=1)
     found = _select(groups, ranks[:, None], extremes, comm)

@@ -32,7 +32,8 @@ class Survival(Objective):
     def check(self, targets: Targets, names: list[str]) -> None:
         if not targets.comm.global_any(events_of(targets).any()):
             raise DataError(
-                f"all {targets.global_count()} times in {names[0]!r} are censored\n\n`event` must be true somewhere."
+                f"all {targets.global_count()} times in {names[0]!r} are censored\n\n"
+                "`event` must be true somewhere."
             )
 
 

@@ -1,7 +1,7 @@
 """The target as numbers, and what a model remembers of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from plboost.data.census import take_census
 from plboost.data.column import Column
 from plboost.data.limits import MOST_CLASSES
 from plboost.data.raw import (
-    OFFSETS,
     RawData,
+    TargetSchema,
     read_complete,
     read_identities,
     read_numbers,
@@ -86,47 +86,37 @@ class Targets:
         return self.global_count()
 
 
-@dataclass(frozen=True)
-class TargetSchema:
-    name: str | list[str] | None  # None for an expression
-    dtype: dict[str, Any] = field(default_factory=dict)  # its Polars dtype, spelled out
-    classes: list[Any] | None = None
-    roles: dict[str, str | None] = field(default_factory=dict)  # the columns of offset, exposure, group and event
-
-    @property
-    def offsets(self) -> dict[str, str]:
-        """The columns that predictions need besides the features, by role."""
-        return {role: str(name) for role, name in self.roles.items() if role in OFFSETS}
-
-    def encode(self, raw: RawData) -> Targets:
-        if self.classes is not None:
-            values = map_labels(raw, {label: at for at, label in enumerate(self.classes)})[None]
-        else:
-            columns = [read_numbers(column, raw.rows, "target", raw.comm) for column in raw.targets]
-            values = np.stack(columns) if len(columns) > 1 else columns[0][None]
-        offsets, events, groups = _read_offsets(raw), _read_events(raw), read_groups(raw)
-        return Targets(values, raw.weights(), offsets, events, groups, raw.comm)
-
-    def with_classes(self, raw: RawData, objective: object, positive: object) -> "TargetSchema":
-        name, found = raw.target.name, learnable_classes(raw)
-        classes = [label for label in self.dtype.get("categories") or sorted(found) if label in found]
-        if len(classes) < 2:
-            raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
-        if objective == "binary" and len(classes) > 2:
-            raise DataError(
-                f"objective 'binary' needs two classes, but target {name!r} has {len(classes)}: "
-                f"{listing(classes)}\n\n"
-                "Use `objective='multiclass'`, or a Boolean expression as the target."
-            )
-        if positive is not None:
-            if positive not in classes:
-                raise OptionError(f"`positive` is {positive!r}, but target {name!r} has {listing(classes)}")
-            classes.sort(key=lambda label: bool(label == positive))
-        return replace(self, classes=classes)
+def read_targets(raw: RawData, schema: TargetSchema) -> Targets:
+    if schema.classes is not None:
+        values = map_labels(raw, {label: at for at, label in enumerate(schema.classes)})[None]
+    else:
+        columns = [read_numbers(column, raw.rows, "target", raw.comm) for column in raw.targets]
+        values = np.stack(columns) if len(columns) > 1 else columns[0][None]
+    offsets, events, groups = _read_offsets(raw), _read_events(raw), read_groups(raw)
+    return Targets(values, raw.weights(), offsets, events, groups, raw.comm)
 
 
-def holds_classes(raw: RawData, schema: TargetSchema, objective: object) -> bool:
+def with_classes(raw: RawData, objective: object, positive: object) -> TargetSchema:
+    name, found = raw.target.name, learnable_classes(raw)
+    classes = [label for label in raw.schema.dtype.get("categories") or sorted(found) if label in found]
+    if len(classes) < 2:
+        raise DataError(f"target {name!r} has the single class {classes[0]!r}\n\nAt least two are needed.")
+    if objective == "binary" and len(classes) > 2:
+        raise DataError(
+            f"objective 'binary' needs two classes, but target {name!r} has {len(classes)}: "
+            f"{listing(classes)}\n\n"
+            "Use `objective='multiclass'`, or a Boolean expression as the target."
+        )
+    if positive is not None:
+        if positive not in classes:
+            raise OptionError(f"`positive` is {positive!r}, but target {name!r} has {listing(classes)}")
+        classes.sort(key=lambda label: bool(label == positive))
+    return replace(raw.schema, classes=classes)
+
+
+def holds_classes(raw: RawData, objective: object) -> bool:
     """Unless the objective says: labels and Booleans do, and so do integers that are just 0 and 1."""
+    schema = raw.schema
     if isinstance(schema.name, list):
         return False
     if objective != "auto":

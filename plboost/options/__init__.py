@@ -10,7 +10,6 @@ from plboost.options import checks
 from plboost.options.checks import Check
 from plboost.options.other_names import XGBOOST_OBJECTIVES
 from plboost.options.translation import Translation
-from plboost.runtime.threads import default_threads
 
 if TYPE_CHECKING:
     import polars as pl
@@ -53,7 +52,7 @@ class Options(TypedDict, total=False):
     ]
     categorical: Annotated[
         "str | Sequence[str] | pl.Expr | None",
-        Option("Columns", None, checks.SELECTION, "Numeric columns to read as labels: names or a selector."),
+        Option("Columns", None, checks.SELECTION, "Columns to read as categories: names or a selector."),
     ]
     weight: Annotated[
         "str | pl.Expr | None",
@@ -249,7 +248,7 @@ class Options(TypedDict, total=False):
             "Trees",
             0.0,
             checks.NON_NEGATIVE,
-            "Lowers the gain of a split on labels. At 1, by all that sorting them gains by chance.",
+            "Lowers the gain of a categorical split. At 1, by all that sorting them gains by chance.",
         ),
     ]
 
@@ -333,11 +332,6 @@ NAMING_DATA = [name for name, option in DECLARED.items() if option.group in ("Co
 # Those that belong to one run, on one machine.
 OF_ONE_RUN = {"callbacks", "checkpoint", "init_model"}
 OF_ONE_RUN |= {name for name, option in DECLARED.items() if option.group == "Resources"}
-_LEARNING = [
-    name
-    for name in DECLARED
-    if name not in (*NAMING_DATA, *OF_ONE_RUN, "sparse_threshold", "early_stopping_rounds")
-]
 
 
 def check_options(given: Mapping[str, Any]) -> Options:
@@ -358,17 +352,6 @@ def check_options(given: Mapping[str, Any]) -> Options:
     return cast(Options, checked)
 
 
-def with_defaults(options: Options) -> Options:
-    defaults = {name: option.default for name, option in DECLARED.items() if option.default is not None}
-    return cast(Options, defaults | dict(options))
-
-
-def learning_options(options: Options) -> dict[str, Any]:
-    """Those that a model records: none that names data or resources, or that `n_estimators` has settled."""
-    given: dict[str, Any] = dict(options)
-    return {name: given[name] for name in _LEARNING if name in given}
-
-
 def with_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
     """For JSON, whose keys must be text: `class_weight` as a list of pairs."""
     weights = options.get("class_weight")
@@ -378,7 +361,3 @@ def with_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
 def without_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
     weights = options.get("class_weight")
     return {**options, "class_weight": dict(weights)} if isinstance(weights, list) else dict(options)
-
-
-def thread_count(options: Options) -> int:
-    return options.get("n_threads") or default_threads()

@@ -18,7 +18,8 @@ from plboost.index.gradient_index import GradientIndex, index_by
 from plboost.numerics.maths import integer_weights
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
-from plboost.options import Options, thread_count
+from plboost.options.params import Params
+from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
 from plboost.tree.scale import diverged
 
@@ -28,23 +29,22 @@ _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round tr
 class Recutter:
     """A round's cuts depend on its scores alone, so a resumed fit finds the same ones."""
 
-    def __init__(self, parts: list[BinnedData], objective: Objective, options: Options) -> None:
-        """`parts` are the rows to train on, and then any that are held out."""
-        self._parts, self._objective, self._options = parts, objective, options
-        self._columns = [_columns(rows) for rows in parts]
+    def __init__(self, data: BinnedData, objective: Objective, params: Params, context: RunContext) -> None:
+        self._parts, self._objective, self._params = data.parts, objective, params
+        self._columns, self._n_threads = [_columns(rows) for rows in data.parts], context.n_threads
         self._weights: np.ndarray | None = None
 
     def indexes(self, scores: np.ndarray, given: Sequence[np.ndarray] | None) -> list[GradientIndex] | None:
         """An index for each part, unless the last ones still hold. `given` are the host's derivatives, if any."""
-        train, options = self._parts[0], self._options
-        weights, n_threads = self._weigh(scores, None if given is None else given[1]), thread_count(options)
+        train, params = self._parts[0], self._params
+        weights, n_threads = self._weigh(scores, None if given is None else given[1]), self._n_threads
         has_changed = self._weights is None or not np.array_equal(weights, self._weights)
         if not train.targets.comm.global_any(has_changed):
             return None
         self._weights = weights
         n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
         cuts = map_in_lanes(self._recut, range(len(train.index.cuts)), train.targets.comm, n_threads, n_at_once)
-        plain, stored = list(map(_plain, cuts)), {"sparse_threshold": options["sparse_threshold"]}
+        plain, stored = list(map(_plain, cuts)), {"sparse_threshold": params.sparse_threshold}
         return [
             replace(
                 index_by(plain, columns, rows.raw.rows, n_threads, storage=rows.index.storage, **stored),
@@ -76,7 +76,7 @@ class Recutter:
         if not _moves(first := train.index.cuts[feature]):
             return first
         column = self._columns[0][feature]
-        cuts = find_cuts(column, train.raw.rows, self._weights, self._options["max_bin"], comm)
+        cuts = find_cuts(column, train.raw.rows, self._weights, self._params.max_bin, comm)
         return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
 
 

@@ -9,10 +9,9 @@ from plboost.data.raw import REMEMBERED, RawData
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import check_options
-from plboost.storage.arrays import Storage
+from plboost.options.params import Params
+from plboost.training.context import RunContext
 from plboost.training.fit import fit
-from plboost.training.memory import limit_and_folder
-from plboost.training.prepared import Inputs, prepare
 
 
 def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensemble:
@@ -23,12 +22,7 @@ def fit_table(table: pa.Table, target: str | list[str], **given: Any) -> Ensembl
     roles = {role: columns.pop(options[role]) for role in ("weight", *REMEMBERED, "split_by") if role in options}
     if "split_time" in options:
         roles["split_time"] = columns[options["split_time"]]
-    inputs = Inputs(
-        RawData(list(columns.values()), targets, roles),
-        options.get("valid"),
-        TargetSchema(target, roles={role: options[role] for role in REMEMBERED if role in options}),
-        set(options.get("categorical", ())),
-        options.get("init_model"),
-        Storage(*limit_and_folder(options)),
-    )
-    return fit(prepare(inputs, options), options)
+    schema = TargetSchema(target, roles={role: options[role] for role in REMEMBERED if role in options})
+    categorical = frozenset(options.get("categorical", ()))
+    raw = RawData(list(columns.values()), targets, roles, schema=schema, categorical=categorical)
+    return fit(raw, Params(options), RunContext.of(options), options.get("init_model"))

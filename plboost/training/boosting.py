@@ -21,13 +21,14 @@ from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import Forest
 from plboost.numerics.hashing import digest, separate_duplicates
 from plboost.objectives.registry import make_objective
-from plboost.options import Options, learning_options, thread_count
+from plboost.options.params import Params
 from plboost.runtime.thread_pool import ThreadPool
 from plboost.training.approx import Recutter
 from plboost.training.assembly import join_all, make_forest
 from plboost.training.checkpoint import Checkpoint, State
-from plboost.training.data import BinnedData
-from plboost.training.memory import bound_histograms
+from plboost.training.context import RunContext
+from plboost.training.data import BinnedData, EncodedData
+from plboost.training.memory import most_histograms
 from plboost.training.monitor import Monitor
 from plboost.training.progress import Report, progress_bar
 from plboost.training.task import Task
@@ -45,56 +46,59 @@ class Booster:
     def __init__(
         self,
         task: Task,
-        train: BinnedData,
-        valid: BinnedData | None,
-        options: Options,
-        resumed: State | None = None,
+        data: EncodedData,
+        params: Params,
+        context: RunContext,
+        checkpoint: Checkpoint | None = None,
         history: list[Record] | None = None,
     ) -> None:
-        objective = make_objective(task.target, options).suited_to(train.targets)  # with what was chosen
-        self._task, self._options, self._train = replace(task, objective=objective), options, train
+        objective = make_objective(task.target, params).suited_to(data.targets)  # with what has been chosen
+        task, resumed = replace(task, objective=objective), checkpoint.resumed if checkpoint else None
+        if params.early_stopping_rounds and data.valid:
+            task = task.for_stopping(params, data.valid.targets)
+        self._task, self._data, self._params = task, data, params
+        self._context, self._checkpoint = context, checkpoint
         self._start = start = resumed.model if resumed else task.init
-        self._base_scores = start.base_scores if start else objective.base_scores(train.targets)
+        self._base_scores = start.base_scores if start else objective.base_scores(data.targets)
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
         self._forests: list[Forest] = [start.forest] if start else []  # of other cuts than the present ones
         self._trees: list[GrownTree] = []
         self._round = start.n_rounds if start else 0  # the last that is complete
-
         self.chance_gains = [0.0] * objective.n_outputs  # what a split that is blind to the target gained last
-        self._largest_leaf = objective.largest_leaf(train.targets)
-        self._grower = self._grower_for(train.index)
-        parts = [train] if valid is None else [train, valid]
-        self._recutter = Recutter(parts, objective, options) if options["tree_method"] == "approx" else None
-        rows, held = self._rows(train), self._rows(valid) if valid else None
-        if options["subsample"] < 1 or objective.orders_rows:
+
+        self._largest_leaf = objective.largest_leaf(data.targets)
+        self._grower = self._grower_for(data.index)
+        self._recutter = Recutter(data, objective, params, context) if params.tree_method == "approx" else None
+        rows, held = self._rows(data), self._rows(data.valid) if data.valid else None
+        if params.subsample < 1 or objective.orders_rows:
             ties = list(rows.scores) if task.init else []
-            rows.keys = separate_duplicates(train.hashes(thread_count(options)), ties, train.targets.comm)
-        n_trees = objective.n_outputs * (1 if self._recutter else options.get("n_estimators", _MOST_ROUNDS))
-        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(options), n_trees)
+            rows.keys = separate_duplicates(data.hashes(context.n_threads), ties, context.comm)
+        n_trees = objective.n_outputs * (1 if self._recutter else params.n_estimators or _MOST_ROUNDS)
+        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(params), n_trees)
         history = resumed.model.history if resumed else history or task.history_before
-        self._monitor = Monitor(self._workload, options, history, task.rounds_before + 1)
+        self._monitor = Monitor(task, self._workload, params, context.callbacks, history)
         self._n_records = len(history)  # of complete rounds
 
-    def run(self, checkpoint: Checkpoint | None) -> Ensemble:
-        options, monitor, objective = self._options, self._monitor, self._task.objective
-        rows = self._workload.train
-        last_round = self._task.rounds_before + options.get("n_estimators", _MOST_ROUNDS)
-        n_to_go = last_round - self._round if "n_estimators" in options else None
+    def run(self) -> Ensemble:
+        params, context, checkpoint, monitor = self._params, self._context, self._checkpoint, self._monitor
+        rows, objective = self._workload.train, self._task.objective
+        last_round = self._task.rounds_before + (params.n_estimators or _MOST_ROUNDS)
+        n_to_go = last_round - self._round if params.n_estimators else None
         with (
-            ThreadPool(thread_count(options)) as pool,
+            ThreadPool(context.n_threads) as pool,
             ExitStack() as device,
-            progress_bar(options.get("progress"), n_to_go) as report,
+            progress_bar(context.progress, n_to_go) as report,
             self._saving_on_error(checkpoint),
         ):
-            backend = device.enter_context(open_backend(self._workload, pool, options["device"]))
+            backend = device.enter_context(open_backend(self._workload, pool, context.device))
             on_host = objective.on_host(rows.targets, rows.keys, pool)
-            refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, options, pool)
+            refitter = None if objective.refit_quantile(0) is None else Refitter(rows.targets, params, pool)
             while self._round < last_round and not monitor.has_stalled(self._round):
                 given = on_host(backend.scores("train")) if on_host else None
                 if self._recutter and (indexes := self._recutter.indexes(backend.scores("train"), given)):
                     self._move_to(indexes, backend)
                     device.close()
-                    backend = device.enter_context(open_backend(self._workload, pool, options["device"]))
+                    backend = device.enter_context(open_backend(self._workload, pool, context.device))
                 backend.start_round(given)
                 for output in range(objective.n_outputs):
                     self._trees.append(self._grow(backend, output, refitter))
@@ -120,11 +124,11 @@ class Booster:
             raise
 
     def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
-        options, targets = self._options, self._train.targets
+        params, targets = self._params, self._data.targets
         scale, magnitudes = quantize(backend, output, self._scales[output], targets.global_copies())
-        self._scales[output], key = scale, digest(options["seed"], self._round, output)
+        self._scales[output], key = scale, digest(params.seed, self._round, output)
         self.chance_gains[output] = math.ldexp(magnitudes.chance_gain, scale.hess - 2 * scale.grad)
-        totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), options, key))
+        totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), params, key))
         refit = None
         if refitter is not None:
             quantile = cast(float, self._task.objective.refit_quantile(output))
@@ -143,8 +147,8 @@ class Booster:
         workload.n_slots = self._grower.n_slots
 
     def _grower_for(self, index: GradientIndex) -> Grower:
-        train, options = self._train, bound_histograms(self._options, self._train)
-        return Grower(index, options, train.targets.comm, self._task.excluded, self._largest_leaf)
+        data, most = self._data, most_histograms(self._data, self._context)
+        return Grower(index, self._params, self._context.comm, data.excluded, self._largest_leaf, most)
 
     def _latest(self) -> list[Forest]:
         """The forest of the present cuts, if it has trees."""
@@ -159,12 +163,12 @@ class Booster:
         forest = compacted(first_trees(whole, n_rounds * task.objective.n_outputs))
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()
-        options = learning_options(self._options | {"n_estimators": n_rounds})
-        return Ensemble(forest, self._base_scores, task.feature_names, task.target, options, history)
+        saved = self._params.replace(n_estimators=n_rounds).saved()
+        return Ensemble(forest, self._base_scores, task.feature_names, task.target, saved, history)
 
     def _state(self) -> State:
         history = self._monitor.history[: self._n_records]
-        return State(self._model(self._round, history), self._scales, self._options.get("n_estimators"))
+        return State(self._model(self._round, history), self._scales, self._params.n_estimators)
 
     @contextmanager
     def _saving_on_error(self, checkpoint: Checkpoint | None) -> Iterator[None]:

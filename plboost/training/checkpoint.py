@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.model import file
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options, check_options, learning_options, thread_count, with_defaults, with_pairs
+from plboost.options import check_options, with_pairs
+from plboost.options.params import Params
 from plboost.storage.container import FAULTS, pack, unpack
 from plboost.training.checkpoint_store import CheckpointStore
+from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
 from plboost.training.task import Task
 from plboost.tree.scale import Scale
@@ -35,61 +37,60 @@ class State:
     n_estimators: int | None  # None while early stopping alone is to end the run
 
 
-class Checkpoint:
-    def __init__(self, task: Task, train: BinnedData, valid: BinnedData | None, options: Options) -> None:
-        self._shelf, self._options, self._task = _shelf(options), options, task
-        self._features = [cuts.feature for cuts in train.index.cuts if not cuts.feature.encoding]
-        self._data = _digest(task, [train] if valid is None else [train, valid], thread_count(options))
-        self._due = 0.0
+class Saved(NamedTuple):
+    data: str  # a digest
+    state: State
 
-    def load(self) -> State | None:
-        if (saved := read_checkpoint(self._options)) is None:
-            return None
-        (data, state), title, fix = saved, self._shelf.title, self._shelf.fix
-        if data != self._data:
+
+class Checkpoint:
+    """`resumed` is the state that was saved by the same fit, if any."""
+
+    def __init__(self, task: Task, data: BinnedData, params: Params, context: RunContext) -> None:
+        assert context.checkpoint is not None
+        self._store, self._params, self._due = context.checkpoint, params, 0.0
+        self._data = _digest(task, data.parts, context.n_threads)
+        saved, title, fix = read_checkpoint(self._store, params), self._store.title, self._store.fix
+        if saved and saved.data != self._data:
             raise DataError(f"{title} is from a fit on other data\n\n{fix}")
-        if not _is_for(state.model, self._task, self._features):
+        features = [cuts.feature for cuts in data.index.cuts if not cuts.feature.encoding]
+        if saved and not _is_for(saved.state.model, task, features):
             raise ModelFileError(f"{title} is not valid: its model is not one of this fit\n\n{fix}")
-        return state
+        self.resumed = saved.state if saved else None
 
     def save_if_due(self, state: Callable[[], State]) -> None:
         """Saves as often as it can while taking its share of the time."""
-        if (work := self._shelf.work_per_save) is not None and (start := time.monotonic()) >= self._due:
+        if (work := self._store.work_per_save) is not None and (start := time.monotonic()) >= self._due:
             self.save(state())
             self._due = time.monotonic() + work * (time.monotonic() - start)
 
     def save(self, state: State) -> None:
         header = {
-            "options": _spelled_out(self._options),
+            "options": _spelled_out(self._params),
             "data": self._data,
             "scales": state.scales,
             "n_estimators": state.n_estimators,
         }
-        self._shelf.write(pack(MAGIC, VERSION, header, {"model": file.to_bytes(state.model)}))
+        self._store.write(pack(MAGIC, VERSION, header, {"model": file.to_bytes(state.model)}))
 
 
-def read_checkpoint(options: Options) -> tuple[str, State] | None:
-    """The digest of its data and its state, if one has been saved. It must be from a fit with these options."""
-    if not (content := (store := _shelf(options)).read()):
+def read_checkpoint(store: CheckpointStore, params: Params | None = None) -> Saved | None:
+    """None if nothing has been saved. Given `params`, it must be from a fit with those."""
+    if not (content := store.read()):
         return None
     header, sections = unpack(content, MAGIC, VERSION, "checkpoint")
     try:
-        saved = learning_options(with_defaults({})) | header["options"]  # a later version may have more
-        data, state = header["data"], _read_state(header, bytes(sections["model"]))
+        options = Params({}).saved() | header["options"]  # a later version may have more
+        saved = Saved(header["data"], _read_state(header, bytes(sections["model"])))
     except FAULTS as error:
         raise ModelFileError(f"{store.title} is not valid: {error}\n\n{store.fix}") from error
-    own = _spelled_out(options)
-    for name in sorted({*saved, *own}):
-        if saved.get(name) != own.get(name):
+    own = options if params is None else _spelled_out(params)
+    for name in sorted({*options, *own}):
+        if options.get(name) != own.get(name):
             raise OptionError(
-                f"{store.title} is from a fit with `{name}={saved.get(name)!r}`, not {own.get(name)!r}"
+                f"{store.title} is from a fit with `{name}={options.get(name)!r}`, not {own.get(name)!r}"
                 f"\n\n{store.fix}"
             )
-    return data, state
-
-
-def _shelf(options: Options) -> CheckpointStore:
-    return place if isinstance(place := options["checkpoint"], CheckpointStore) else CheckpointStore(place)
+    return saved
 
 
 def _read_state(header: dict[str, Any], content: bytes) -> State:
@@ -111,11 +112,9 @@ def _is_for(model: Ensemble, task: Task, features: list[Feature]) -> bool:
     )
 
 
-def _spelled_out(options: Options) -> dict[str, Any]:
+def _spelled_out(params: Params) -> dict[str, Any]:
     """Those that decide the model, as JSON gives them back. A function is known by its name alone."""
-    own = learning_options(options) | {
-        name: options.get(name) for name in ("early_stopping_rounds", "class_weight")
-    }
+    own = params.saved() | {name: params.get(name) for name in ("early_stopping_rounds", "class_weight")}
     return json.loads(
         json.dumps(with_pairs(own), default=lambda f: getattr(f, "__qualname__", type(f).__qualname__))
     )

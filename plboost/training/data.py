@@ -1,18 +1,18 @@
-"""Rows that are ready for boosting, and the hashes of their content."""
+"""`BinnedData`: rows that are ready for boosting. Folds and hold-outs are subsets of it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NewType
 
 import numpy as np
 
-from plboost.data.column import Column, in_name_order
-from plboost.data.encoding import Statistic
+from plboost.data.column import Column, as_arrow, in_name_order
 from plboost.data.raw import RawData, read_identities
 from plboost.data.schema import Feature
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.ensemble import Ensemble
 from plboost.numerics.hashing import absorb
+from plboost.objectives.objective import constant_scores
 from plboost.objectives.targets import Targets
 
 
@@ -21,41 +21,50 @@ class BinnedData:
     raw: RawData  # for encodings, and for an earlier model to score
     index: GradientIndex
     targets: Targets
-    # By feature with many categories: each row's position among them, or their number if it has none of them.
+    valid: "BinnedData | None" = None  # rows to score, from which nothing is learned
+    # By feature with more categories than bins: each row's position among them, or their number if it has none.
     categories: dict[str, np.ndarray] = field(default_factory=dict)
-    has_frequency_weights: bool = False  # see holdout/frequency weights.py
-    is_out_of_fold: bool = False  # of the statistics in its index
+    excluded: frozenset[tuple[str, str]] = frozenset()  # the keys of features that trees must not split on
+    has_frequency_weights: bool = False  # see splitting/frequency_weights.py
+    is_out_of_fold: bool = False  # of the target encodings in its index
+    is_rebinned: bool = False  # in each round, so rows are interchangeable only if their values are the same too
 
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(
-            self,
-            raw=self.raw.where(self.raw.spread(rows)),
-            index=self.index.take(rows),
-            targets=self.targets.take(rows),
-            categories={name: positions[rows] for name, positions in self.categories.items()},
-        )
+    @property
+    def parts(self) -> list["BinnedData"]:
+        return [self] if self.valid is None else [self, self.valid]
 
-    def column(self, feature: Feature) -> Column:
-        """It has all of the data's rows, also those that their mask leaves out."""
-        return feature.match(next(each for each in self.raw.features if each.place == feature.place))
+    @staticmethod
+    def of_parts(parts: list["BinnedData"]) -> "BinnedData":
+        """The first, validated on any second."""
+        return replace(parts[0], valid=parts[1] if parts[1:] else None)
+
+    def take(self, rows: np.ndarray) -> "BinnedData":
+        """The training rows that a mask selects."""
+        categories = {name: positions[rows] for name, positions in self.categories.items()}
+        raw, index, targets = self.raw.where(self.raw.spread(rows)), self.index.take(rows), self.targets.take(rows)
+        return replace(self, raw=raw, index=index, targets=targets, valid=None, categories=categories)
+
+    def values(self, feature: Feature) -> tuple[Column, np.ndarray | None]:
+        """A plain feature's column, and the mask that selects these rows of it."""
+        if (positions := self.categories.get(feature.name)) is None:
+            column = next(each for each in self.raw.features if each.place == feature.place)
+            return feature.match(column), self.raw.rows
+        codes = as_arrow(positions, positions < len(feature.categories))
+        return Column(feature.place, "category", codes, dictionary=dict(enumerate(feature.categories))), None
 
     def starting_scores(self, base_scores: np.ndarray, model: Ensemble | None) -> np.ndarray:
-        if model is not None:
-            return model.scores_of(
-                self.raw, self.targets, self._statistics_for(model) if self.is_out_of_fold else {}
-            )
-        scores = np.repeat(base_scores[:, None], len(self.targets), axis=1)
-        if self.targets.offsets is not None:
-            scores += self.targets.offsets
-        return scores
+        if model is None:
+            return constant_scores(base_scores, self.targets)
+        return model.scores_of(self.raw, self.targets, self._out_of_fold(model) if self.is_out_of_fold else {})
 
     def hashes(self, n_threads: int) -> np.ndarray:
         """Rows with the same bins, categories and targets are interchangeable, so nothing else is hashed."""
         hashes, targets = self.feature_hashes(n_threads), self.targets
-        roles = targets.weights, targets.offsets, targets.events, targets.groups
-        for values in (*targets.values, *roles):
+        for values in (*targets.values, targets.weights, targets.offsets, targets.events, targets.groups):
             if values is not None:
                 absorb(hashes, values)
+        for column in in_name_order(self.raw.features) if self.is_rebinned else ():
+            absorb(hashes, read_identities(column, self.raw.rows)[0])
         return hashes
 
     def feature_hashes(self, n_threads: int) -> np.ndarray:
@@ -64,23 +73,16 @@ class BinnedData:
             absorb(hashes, positions)
         return hashes
 
-    def _statistics_for(self, model: Ensemble) -> dict[int, Column]:
-        """A model that was grown on these rows met their out-of-fold statistics, which only the index has."""
-        index = self.index
+    def _out_of_fold(self, model: Ensemble) -> dict[int, Column]:
+        """A model that was grown on these rows met their out-of-fold encodings, which only the index has."""
         return {
-            at: column_for(own, decode(own, self.raw.spread(index.bins(number)), index.storage))
-            for number, own in enumerate(index.cuts)
-            if isinstance(own.feature.encoding, Statistic)
+            at: column_for(own, decode(own, self.raw.spread(self.index.bins(number)), self.index.storage))
+            for number, own in enumerate(self.index.cuts)
+            if own.feature.encoding and own.feature.encoding.uses_target
             for at, cuts in enumerate(model.forest.cuts)
             if cuts.feature == own.feature
         }
 
 
-class ApproxData(BinnedData):
-    """Rows that will be binned again, and so are interchangeable only if their values are the same too."""
-
-    def hashes(self, n_threads: int) -> np.ndarray:
-        hashes = super().hashes(n_threads)
-        for column in in_name_order(self.raw.features):
-            absorb(hashes, read_identities(column, self.raw.rows)[0])
-        return hashes
+# With its target encodings, which are learned anew for each subset. Only this can be boosted.
+EncodedData = NewType("EncodedData", BinnedData)

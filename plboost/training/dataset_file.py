@@ -16,7 +16,8 @@ import pyarrow as pa
 from plboost.data.column import LOADED_KINDS, SAVED_KINDS, TIME_KINDS, Column, Place, as_arrow
 from plboost.data.limits import MOST_BINS, MOST_ROWS
 from plboost.data.raw import REMEMBERED, SPLITS, RawData
-from plboost.data.schema import FEW_CATEGORIES, Cuts
+from plboost.data.schema import Cuts
+from plboost.encodings import may_be_encoded
 from plboost.errors import ModelFileError
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
@@ -26,11 +27,9 @@ from plboost.model.ensemble import Ensemble
 from plboost.model.forest import NODE, Forest
 from plboost.numerics.hashing import blocks
 from plboost.objectives.targets import TargetSchema
-from plboost.options import Options
 from plboost.runtime.cached import cached_property
 from plboost.storage.arrays import Storage
 from plboost.storage.container import FAULTS, map_file, pieces, require, unpack, write_atomically
-from plboost.training.prepared import Prepared
 
 MAGIC = b"plboostD"
 VERSION = 1
@@ -44,32 +43,35 @@ Sections = dict[str, memoryview]  # each is taken out when read, so a small file
 Add = Callable[[np.ndarray], str]  # makes an array a section, and gives its name
 
 
-def save(path: str | os.PathLike[str], data: Prepared, options: dict[str, Any]) -> None:
+def save(
+    path: str | os.PathLike[str],
+    raw: RawData,
+    indexes: list[GradientIndex],
+    has_classes: bool,
+    options: dict[str, Any],
+) -> None:
     """`options` are any JSON, and come back as they are."""
-    index, sections = data.indexes[0], {"cuts": _as_model(data)}
+    index, sections = indexes[0], {"cuts": _as_model(raw, indexes[0].cuts)}
 
     def add(array: np.ndarray) -> str:
         sections[name := str(len(sections))] = array.reshape(-1).view(np.uint8).data
         return name
 
-    whole = {cuts.feature.place: cuts.feature.kind == "category" for cuts in index.cuts if _is_kept_whole(cuts)}
-    parts = [
-        _write_raw(raw, whole, add, data.storage) | _write_index(own, add)
-        for raw, own in zip((data.train, data.valid), data.indexes, strict=True)
-        if raw is not None and own is not None
-    ]
-    described = {"target": asdict(data.target), "has_classes": data.has_classes, "options": options}
-    header = described | {"categorical": sorted(data.categorical), "parts": parts}
+    whole = {cuts.feature.place: cuts.feature.kind == "category" for cuts in index.cuts if may_be_encoded(cuts)}
+    pairs = zip(raw.parts, indexes, strict=True)
+    parts = [_write_raw(rows, whole, add, index.storage) | _write_index(own, add) for rows, own in pairs]
+    described = {"target": asdict(raw.schema), "has_classes": has_classes, "options": options}
+    header = described | {"categorical": sorted(raw.categorical), "parts": parts}
     if ids := [cuts.feature.name for cuts in index.cuts if cuts.feature.is_id]:
         header["ids"] = ids
     write_atomically(path, pieces(MAGIC, VERSION, header, sections, _ALIGNMENT))
 
 
-def load(path: str | os.PathLike[str]) -> tuple[Prepared, Any]:
-    """The dataset and its options."""
+def load(path: str | os.PathLike[str]) -> tuple[RawData, list[GradientIndex], Any]:
+    """The rows, which are prepared already, their indexes and the options."""
     header, sections = unpack(map_file(path), MAGIC, VERSION, "dataset", _ALIGNMENT)
     try:
-        return _read(header, sections), header["options"]
+        return *_read(header, sections), header["options"]
     except (*FAULTS, ModelFileError, pa.ArrowException) as error:
         raise invalid(error) from error
 
@@ -79,20 +81,12 @@ def invalid(error: object) -> ModelFileError:
     return ModelFileError(f"the dataset's contents are not valid: {fault}\n\nSave the dataset again.")
 
 
-def _is_kept_whole(cuts: Cuts) -> bool:
-    """Encodings are computed from more than the bins: from each row's date, or its one category of many."""
-    return cuts.feature.kind in ("datetime", "instant") or len(cuts.feature.categories) > FEW_CATEGORIES
-
-
-def _as_model(data: Prepared) -> Any:
+def _as_model(raw: RawData, cuts: list[Cuts]) -> Any:
     """The cuts as a model of one leaf, so that the model file's code writes them and checks them."""
     leaf, no_sets = np.zeros(1, NODE), (np.zeros(1, np.int64), np.zeros(0, np.int32))
     leaf["feature"] = leaf["left"] = -1
-    forest = Forest(data.indexes[0].cuts, leaf, np.arange(2), *no_sets)
-    names, options = (
-        [column.name for column in data.train.features],
-        {"objective": "squared_error", "n_estimators": 1},
-    )
+    forest = Forest(cuts, leaf, np.arange(2), *no_sets)
+    names, options = [each.name for each in raw.features], {"objective": "squared_error", "n_estimators": 1}
     return file.to_bytes(Ensemble(forest, np.zeros(1), names, TargetSchema(None), options, []))
 
 
@@ -124,8 +118,7 @@ def _write_raw(raw: RawData, whole: dict[Place, bool], add: Add, storage: Storag
     }
 
 
-def _read(header: dict[str, Any], sections: Sections) -> Prepared:
-    """The rows are weighted, divided and binned already."""
+def _read(header: dict[str, Any], sections: Sections) -> tuple[RawData, list[GradientIndex]]:
     target, schema, storage = TargetSchema(**header["target"]), file.from_bytes(bytes(sections["cuts"])), Storage()
     require(len(header["parts"]) in (1, 2), "the parts are misdescribed")
     ids = set(header.get("ids", ()))
@@ -135,11 +128,9 @@ def _read(header: dict[str, Any], sections: Sections) -> Prepared:
     parts = [_read_part(part, sections, schema, storage) for part in header["parts"]]
     for raw, _ in parts:
         _check_target(target, raw)
-    (train, index), (valid, valid_index) = parts[0], parts[1] if parts[1:] else (None, None)
-    categorical, has_classes = set(header["categorical"]), header["has_classes"]
-    data = Prepared(train, valid, target, categorical, None, storage, Options(), has_classes, has_values=False)
-    data.indexes = index, valid_index
-    return data
+    valid, categorical = parts[1][0] if parts[1:] else None, frozenset(header["categorical"])
+    raw = replace(parts[0][0], schema=target, valid=valid, categorical=categorical, has_values=False)
+    return raw, [index for _, index in parts]
 
 
 def _read_part(
@@ -167,9 +158,7 @@ def _read_column(fields: dict[str, Any], sections: Sections, n_rows: int) -> Col
     place, kind, tick, zone, categories = (fields[name] for name in ("place", "kind", "tick", "zone", "labels"))
     kind = LOADED_KINDS[kind]
     is_text = isinstance(zone, str | None) and all(type(text) is str for text in [*place, *(categories or ())])
-    is_kind = (kind == "category") == (
-        categories is not None
-    )
+    is_kind = (kind == "category") == (categories is not None)
     require(place and is_text and is_kind and type(tick) is int and 0 < tick < 2**47, "a column is misdescribed")
     require(fields["type"] in _VALUE_TYPES, "a column's type is unknown")
     values, bits = np.frombuffer(sections.pop(fields["values"]), fields["type"]), sections.pop(fields["present"])
@@ -263,6 +252,9 @@ class _Decoded(Column):
 
     def __len__(self) -> int:
         return self._index.n_rows
+
+    def slice(self, start: int, n_rows: int) -> Column:
+        return column_for(self._index.cuts[self._feature], self.array).slice(start, n_rows)
 
     @cached_property
     def array(self) -> pa.ChunkedArray:

@@ -1,11 +1,10 @@
 """Setting aside large columns of ids before their categories are copied, and sizing up the categories of the others."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import pyarrow as pa
 
-from plboost.data.census import Census, starts_with_common, take_census
+from plboost.data.census import Census, Survey, starts_with_common, take_census
 from plboost.data.column import Column, Place
 from plboost.data.raw import RawData
 from plboost.data.schema import FEW_CATEGORIES, Feature
@@ -16,21 +15,14 @@ _CATEGORY_BYTES, _TEXT_COPIES = 400, 4  # what a fit holds for each category, as
 _SMALL = 1 << 22  # bytes; a column whose categories take no more stays, in case its few repeats are of use
 
 
-class Categories(NamedTuple):
-    """What is known of a fit's category columns before they are coded."""
+def survey_categories(train: RawData, earlier: list[Ensemble], max_bin: int, room: int) -> Survey:
+    """A column is never set aside if an `earlier` model, which training goes on from, has its categories.
 
-    ids: dict[Place, Feature]  # those that are set aside
-    unread: list[Column]  # and their columns
-    many: dict[str, Census]  # those of the rest that were counted, and have more categories than bins
-
-
-def survey_categories(
-    train: RawData, categorical: Collection[str], init: Ensemble | None, max_bin: int, room: int
-) -> Categories:
-    """Categories that surely fit in `room` bytes need not be counted. That never decides which columns are ids."""
-    comm, rows, found = train.comm, train.rows, Categories({}, [], {})
-    columns = [each for each in train.features if each.kind == "category" or each.name in categorical]
-    known = {feature.place for feature in init.features if feature.categories} if init else set()
+    Categories that surely fit in `room` bytes need not be counted. That never decides which columns are ids.
+    """
+    comm, rows, found = train.comm, train.rows, Survey({}, [], {})
+    columns = list(filter(train.is_categorical, train.features))
+    known = {feature.place for model in earlier for feature in model.features if feature.categories}
     worst = sum(map(_most_bytes, columns))
     own = {each.place: starts_with_common(each, rows) for each in columns}
     reports = comm.allgather((worst > room, own))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from plboost.data.schema import Cuts
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
-from plboost.options import Options
-from plboost.storage.arrays import HISTOGRAM_SHARE, Storage
+from plboost.options.params import Params
+from plboost.storage.arrays import HISTOGRAM_SHARE
+from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
-from plboost.training.ids import Categories, category_bytes
-from plboost.training.splitting import holds_out
+from plboost.training.ids import category_bytes
 from plboost.tree import cache
 
 _SPARE_SHARE = 1 / 8  # for compiled kernels, and for what allocators keep
@@ -27,53 +27,44 @@ _NEGLIGIBLE = 1 << 21  # bytes of cuts and categories, beside what any fit takes
 _FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each category
 
 
-def limit_and_folder(options: Options) -> tuple[Any, Any]:
-    """What a Storage is made with. The options are checked, so the limit is in bytes."""
-    return options.get("memory_limit"), options.get("temp_dir")
-
-
-def unwatched(storage: Storage, options: Options) -> int:
+def unwatched(context: RunContext) -> int:
     """The bytes that are not worth the time of counting. The default limit is only a guide."""
-    return int(_SPARE_SHARE * storage.limit) if "memory_limit" in options else storage.limit
+    return int(_SPARE_SHARE * context.memory_limit) if context.memory_limit else context.storage.limit
 
 
 def set_aside(
-    storage: Storage,
-    parts: list[RawData],
-    objective: Objective | None,
-    options: Options,
-    categories: Categories,
-    cuts: Sequence[Cuts] = (),
+    train: RawData, objective: Objective | None, params: Params, context: RunContext, cuts: Sequence[Cuts] = ()
 ) -> None:
-    """Keep room for a fit on the first part that scores any other. Objective and cuts may not be known yet."""
-    train, n_rows, n_outputs = parts[0], sum(map(len, parts)), objective.n_outputs if objective else 1
-    if len(parts) > 1 or "n_estimators" not in options:
-        scored = len(parts[-1]) / max(1, n_rows) if len(parts) > 1 else _HELD_OUT
+    """Keep room in the context's storage for a fit. Its objective and its cuts may not be known yet."""
+    storage, many = context.storage, train.survey.many
+    n_rows, n_outputs = sum(map(len, train.parts)), objective.n_outputs if objective else 1
+    if train.valid is not None:
+        scored = len(train.valid) / max(1, n_rows)
     else:
-        scored = "metric" in options or "callbacks" in options
-    scratch = max(*_scratch(train, objective, options), math.ceil(scored * (32 + 20 * n_outputs)))
+        scored = bool(params.metric or context.callbacks) if params.n_estimators else _HELD_OUT
+    scratch = max(*_scratch(train, objective, params), math.ceil(scored * (32 + 20 * n_outputs)))
 
     def total(n_encoded: int) -> int:
         """If so many features have statistics of their categories."""
         statistics = n_encoded and 56 + 4 * n_encoded * (1 + min(n_outputs, 8))
-        return n_rows * (_state(train, objective, options) + max(scratch, statistics))
+        return n_rows * (_state(train, objective, params) + max(scratch, statistics))
 
     # Until the cuts are known, any categories may be many. That takes room from pages, but refuses no fit.
-    of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(categories.many))
+    of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(many))
     feared = of_rows if cuts else total(sum(column.kind == "category" for column in train.features))
     needs = [
         _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
-        _for_features(train, options, cuts),
-        *(_for_categories(name, census, n_outputs, options) for name, census in categories.many.items()),
+        _for_features(train, params, cuts),
+        *(_for_categories(name, census, n_outputs, params) for name, census in many.items()),
     ]
 
     def with_rows(others: int) -> int:
         return of_rows + others * (others > _NEGLIGIBLE)
 
     if not storage.could_ever_hold(needed := with_rows(others := sum(need.n_bytes for need in needs[1:]))):
-        unsure = 0 if cuts else needs[1].n_bytes - _least_for_features(train, options)
+        unsure = 0 if cuts else needs[1].n_bytes - _least_for_features(train, params)
         if not storage.could_ever_hold(with_rows(others - unsure)):
-            raise _refusal(storage, options, needed, max(needs) if needed > of_rows else needs[0])
+            raise _refusal(context, needed, max(needs) if needed > of_rows else needs[0])
     shares = _for_histograms(storage.limit) + int(_SPARE_SHARE * storage.limit)
     storage.set_aside = needed + feared - of_rows + shares
 
@@ -84,68 +75,67 @@ class _Need(NamedTuple):
     fix: str
 
 
-def _refusal(storage: Storage, options: Options, needed: int, largest: _Need) -> OptionError:
+def _refusal(context: RunContext, needed: int, largest: _Need) -> OptionError:
     return OptionError(
-        f"`memory_limit` is {storage.limit:,} bytes{'' if 'memory_limit' in options else ' by default here'}, "
+        f"`memory_limit` is {context.storage.limit:,} bytes{'' if context.memory_limit else ' by default here'}, "
         f"but {largest.what} need {largest.n_bytes:,}, and the fit {needed:,} that cannot go to disk"
         f"\n\nSet it to {math.ceil(needed / _ROWS_SHARE / 1e6)}MB or more, or {largest.fix}."
     )
 
 
-def _for_features(rows: RawData, options: Options, cuts: Sequence[Cuts]) -> _Need:
+def _for_features(rows: RawData, params: Params, cuts: Sequence[Cuts]) -> _Need:
     """Until the cuts are known, a feature has as many bins as its dtype and the rows allow."""
-    most = min(options["max_bin"], len(rows) + 1)
+    most = min(params.max_bin, len(rows) + 1)
     n_bins = sum(each.n_bins for each in cuts) or sum(3 if each.dtype == bool else most for each in rows.features)
     n_bytes = _FEATURE_BYTES * len(rows.features) + _BIN_BYTES * n_bins
     return _Need(n_bytes, f"the cuts of {len(rows.features):,} features", "lower `max_bin`")
 
 
-def _least_for_features(rows: RawData, options: Options) -> int:
+def _least_for_features(rows: RawData, params: Params) -> int:
     """The distinct values of the first rows will have bins."""
-    first, mask = options["max_bin"], None if rows.rows is None else rows.rows[: options["max_bin"]]
+    first, mask = params.max_bin, None if rows.rows is None else rows.rows[: params.max_bin]
     probes = (each.slice(0, first).view(mask) for each in rows.features if each.kind != "category")
     n_bins = sum(len(np.unique(values[present])) for values, present in probes)
     return _FEATURE_BYTES * len(rows.features) + _BIN_BYTES * n_bins
 
 
-def _for_categories(name: str, census: Census, n_outputs: int, options: Options) -> _Need:
-    n_statistics = (1 + min(n_outputs, 8)) * (1 if "n_estimators" in options else 2)  # a trial has its own
+def _for_categories(name: str, census: Census, n_outputs: int, params: Params) -> _Need:
+    n_statistics = (1 + min(n_outputs, 8)) * (1 if params.n_estimators is not None else 2)  # a trial has its own
     n_bytes = category_bytes(census) + _STATISTIC_BYTES * n_statistics * census.n_categories
     return _Need(
         n_bytes, f"the {census.n_categories:,} categories of {name!r}", "leave that column out with `features=`"
     )
 
 
-def _state(rows: RawData, objective: Objective | None, options: Options) -> int:
+def _state(rows: RawData, objective: Objective | None, params: Params) -> int:
     """The bytes that a fit keeps for each row, apart from its bins."""
-    known = len(rows.targets) + len(rows.roles) + ("class_weight" in options)
-    copies = 1 if "n_estimators" in options else 2  # a trial has its own
+    known = len(rows.targets) + len(rows.roles) + (params.class_weight is not None)
+    copies = 1 if params.n_estimators is not None else 2  # a trial has its own
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
-    has_keys = options["subsample"] < 1 or (objective is not None and objective.orders_rows)
+    has_keys = params.subsample < 1 or (objective is not None and objective.orders_rows)
     return 8 * (known * copies + scores + has_keys) + 10  # the last: a packed gradient, and a place in the order
 
 
-def _scratch(rows: RawData, objective: Objective | None, options: Options) -> Iterator[int]:
+def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iterator[int]:
     """The bytes per row that each step needs for a while, as measured. A test holds these to the truth."""
     yield 32 if "weight" in rows.roles else 12  # sorting a column
     if n_dated := sum(column.kind in ("datetime", "instant") for column in rows.features):
         yield 34 + 12 * n_dated  # calendar parts
-    yield 24 * (options["subsample"] < 1)
-    yield 36 * holds_out(options)
-    yield 56 * (options["tree_method"] == "approx")
+    yield 24 * (params.subsample < 1)
+    yield 36 * params.holds_out
+    yield 56 * (params.tree_method == "approx")
     if objective is not None:
         yield 48 * (objective.loss in (Loss.PINBALL, Loss.HUBER) or objective.refit_quantile(0) is not None)
         if objective.loss == Loss.GIVEN:
             yield 56 * (objective.n_outputs + (objective.name != "custom"))
 
 
-def bound_histograms(options: Options, rows: BinnedData) -> Options:
-    """The options, with no more histograms than a low limit has room for. All machines keep the same number."""
-    if "max_cached_hist_node" in options:
-        return options
-    room = min(rows.targets.comm.allgather(_for_histograms(rows.index.storage.limit)))
-    most = max(1, room // (_HISTOGRAM_CELL * int(rows.index.offsets[-1])))
-    return options if room == cache.DEFAULT_BYTES else options | {"max_cached_hist_node": most}
+def most_histograms(data: BinnedData, context: RunContext) -> int | None:
+    """No more than a low limit has room for, or None for the default. All machines keep the same number."""
+    if context.max_cached_hist_node:
+        return context.max_cached_hist_node
+    room = min(context.comm.allgather(_for_histograms(data.index.storage.limit)))
+    return None if room == cache.DEFAULT_BYTES else max(1, room // (_HISTOGRAM_CELL * int(data.index.offsets[-1])))
 
 
 def _for_histograms(limit: int) -> int:

@@ -8,9 +8,10 @@ from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Workload
 from plboost.collective.communicator import ALONE
 from plboost.errors import DataError
-from plboost.metrics import Metric, find_metrics, stopping_metrics
+from plboost.metrics import Metric
 from plboost.model.ensemble import Record
-from plboost.options import Options
+from plboost.options.params import Params
+from plboost.training.task import Task
 
 _GLANCE = 50_000  # rows that the progress bar scores when nothing else is
 
@@ -24,7 +25,10 @@ class Round:
     metrics: dict[str, float]
 
 
-def any_says_stop(callbacks: Sequence[Callable[[Round], object]], round: Round) -> bool:
+Callbacks = Sequence[Callable[[Round], object]]
+
+
+def any_says_stop(callbacks: Callbacks, round: Round) -> bool:
     """Every callback hears of the round, even if an earlier one says stop."""
     answers = [callback(replace(round, metrics=dict(round.metrics))) for callback in callbacks]
     return any(answer is True or (getattr(answer, "dtype", None) == "bool" and answer) for answer in answers)
@@ -33,16 +37,14 @@ def any_says_stop(callbacks: Sequence[Callable[[Round], object]], round: Round) 
 class Monitor:
     """Scores the held-out rows if there are any, or else the training rows if someone wants to know."""
 
-    def __init__(self, workload: Workload, options: Options, history: list[Record], first_round: int) -> None:
-        rows, objective = workload.valid or workload.train, workload.objective
-        self._objective, self._targets = objective, rows.targets
+    def __init__(
+        self, task: Task, workload: Workload, params: Params, callbacks: Callbacks, history: list[Record]
+    ) -> None:
+        rows, objective = workload.valid or workload.train, task.objective
+        self._objective, self._metrics, self._targets = objective, task.metrics, rows.targets
         self._part: Part = "valid" if workload.valid else "train"
-        stops, asked = "early_stopping_rounds" in options and workload.valid, options.get("metric")
-        self._metrics = (
-            stopping_metrics(asked, objective, rows.targets) if stops else find_metrics(asked, objective)
-        )
-        self._records = workload.valid is not None or "metric" in options
-        self._callbacks, self._patience = options.get("callbacks", []), options.get("early_stopping_rounds")
+        self._records = bool(workload.valid or params.metric)
+        self._callbacks, self._patience = callbacks, params.early_stopping_rounds
         self._best_loss, self._latest = math.inf, dict[str, float]()
         self.best_round: int | None = None  # None without early stopping
         self.history = list(history)
@@ -50,7 +52,7 @@ class Monitor:
             decisive = self._metrics[-1]
             self._require_defined(decisive, decisive.compute(objective, rows.targets, rows.scores))
             for record in history:  # of a fit that is being resumed
-                if record.round >= first_round and (record.set, record.metric) == (self._part, decisive.name):
+                if record.round > task.rounds_before and (record.set, record.metric) == (self._part, decisive.name):
                     self._compare(record.round, record.value)
 
     def score(self, backend: Backend, round: int) -> None:

@@ -1,21 +1,21 @@
-"""What is to be learned: the objective, the target and the options, checked against each other."""
+"""`Task`: the objective, the target and the metrics, resolved once and checked against the options."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from plboost.collective.communicator import ALONE, Communicator
-from plboost.data.column import Column
+from plboost.collective.communicator import ALONE
 from plboost.data.limits import MOST_TREES
+from plboost.data.raw import RawData, TargetSchema
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
-from plboost.metrics import find_metrics
+from plboost.metrics import Metric, find_metrics, stopping_metrics
 from plboost.model.ensemble import Ensemble, Record
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
-from plboost.objectives.targets import TargetSchema, holds_classes
-from plboost.options import DECLARED, Options, thread_count, with_defaults
+from plboost.objectives.targets import Targets, holds_classes, read_targets, with_classes
+from plboost.options import DECLARED, Options
+from plboost.options.params import Params
 from plboost.training.data import BinnedData
-from plboost.training.prepared import Inputs
 from plboost.training.splitting import check_splits, splitter_of_bins
 from plboost.training.splitting.splitter import Splitter
 
@@ -24,9 +24,9 @@ from plboost.training.splitting.splitter import Splitter
 class Task:
     objective: Objective
     target: TargetSchema
+    metrics: list[Metric]
     feature_names: list[str]  # in the frame's order
     init: Ensemble | None  # the model to train on from
-    excluded: frozenset[tuple[str, str]] = frozenset()  # the keys of features that trees must not split on
 
     @property
     def rounds_before(self) -> int:
@@ -37,38 +37,47 @@ class Task:
         """Without the rounds that ran past that model's best: this fit takes their numbers."""
         return [record for record in self.init.history if record.round <= self.rounds_before] if self.init else []
 
-    def splitter(self, rows: BinnedData, options: Options) -> Splitter:
-        """For dividing the rows. Those with the same bins are told apart by the scores that they start from."""
-        ties = list(self.init.scores_of(rows.raw, rows.targets)) if self.init else []
-        return splitter_of_bins(rows, bool(self.target.classes), ties, thread_count(options))
+    def targets_of(self, raw: RawData) -> Targets:
+        targets = read_targets(raw, self.target)
+        self.objective.check(targets, [column.name for column in raw.targets])
+        return targets
+
+    def for_stopping(self, params: Params, held: Targets) -> "Task":
+        """With a last metric that can decide, on these held-out rows, when to stop."""
+        return replace(self, metrics=stopping_metrics(params.metric, self.objective, held))
+
+    def splitter(self, data: BinnedData, n_threads: int) -> Splitter:
+        """Rows with the same bins are told apart by the scores that they start from."""
+        ties = list(self.init.scores_of(data.raw, data.targets)) if self.init else []
+        return splitter_of_bins(data, bool(self.target.classes), ties, n_threads)
 
 
-def resolve(data: Inputs, given: Options) -> tuple[Task, Options]:
-    """The task, and the options with their defaults."""
-    name, target = given.get("objective", "auto"), data.target
-    if data.init is None and holds_classes(data.train, target, name):
-        target = target.with_classes(data.train, name, given.get("positive"))
-    return resolve_as(default_objective(target) if name == "auto" else name, target, data, given)
+def resolve(raw: RawData, params: Params, init: Ensemble | None) -> tuple[Task, Params]:
+    """The task, and the parameters with the objective and its own defaults."""
+    name, target = params.objective, raw.schema
+    if init is None and holds_classes(raw, name):
+        target = with_classes(raw, name, params.positive)
+    return resolve_as(default_objective(target) if name == "auto" else name, target, raw, params, init)
 
 
-def resolve_as(name: Any, target: TargetSchema, data: Inputs, given: Options) -> tuple[Task, Options]:
+def resolve_as(
+    name: Any, target: TargetSchema, raw: RawData, params: Params, init: Ensemble | None
+) -> tuple[Task, Params]:
     """The part of `resolve` that looks at no row."""
-    if data.init is not None:
-        target = _continued(target, data.init.target, given)
-    kind = kind_of(name)
-    _check_objective(kind, target, given, data.train.comm)
-    options = with_defaults(cast(Options, {**kind.defaults, **given, "objective": name}))
-    if "positive" in options and target.classes:
-        options["positive"] = target.classes[1]
-    objective = kind(target, options)
-    find_metrics(options.get("metric"), objective)
-    _check_rounds(objective, options, has_valid=data.valid is not None)
-    _check_constraints(data, options)
-    check_splits(options, has_statistics=any(_is_categorical(data, column) for column in data.train.features))
-    if options["sampling_method"] != "uniform" and options["subsample"] == 1:
+    target, kind = target if init is None else _continued(target, init.target, params), kind_of(name)
+    _check_objective(kind, raw, params)
+    params = params.choose(**kind.defaults).replace(objective=name)
+    if params.positive is not None and target.classes:
+        params = params.replace(positive=target.classes[1])
+    objective = kind(target, params)
+    metrics = find_metrics(params.metric, objective)
+    _check_rounds(objective, params, has_valid=bool(params.valid) or raw.valid is not None)
+    _check_constraints(raw, params)
+    check_splits(raw, params, has_folds=any(map(raw.is_categorical, raw.features)))
+    if params.sampling_method != "uniform" and params.subsample == 1:
         raise OptionError("`sampling_method` has no effect while all rows are used\n\nSet `subsample` below 1.")
-    names = data.init.feature_names if data.init else [column.name for column in data.train.features]
-    return Task(objective, target, names, data.init), options
+    names = init.feature_names if init else [column.name for column in raw.features]
+    return Task(objective, target, metrics, names, init), params
 
 
 def default_objective(target: TargetSchema) -> str:
@@ -100,18 +109,19 @@ def inherit(given: Options, init: Ensemble) -> Options:
     return cast(Options, merged)
 
 
-def _continued(target: TargetSchema, earlier: TargetSchema, options: Options) -> TargetSchema:
+def _continued(target: TargetSchema, earlier: TargetSchema, params: Params) -> TargetSchema:
     if (isinstance(target.name, list) or isinstance(earlier.name, list)) and target.name != earlier.name:
         raise OptionError(f"`target` is {target.name!r}, but `init_model` predicts {earlier.name!r}")
-    if earlier.classes and options.get("positive", earlier.classes[1]) != earlier.classes[1]:
+    if earlier.classes and params.positive not in (None, earlier.classes[1]):
         raise OptionError(f"`positive` must be that of `init_model`, {earlier.classes[1]!r}\n\nLeave it out.")
     return replace(target, classes=earlier.classes, dtype=earlier.dtype)
 
 
-def _check_objective(kind: type[Objective], target: TargetSchema, given: Options, comm: Communicator) -> None:
+def _check_objective(kind: type[Objective], raw: RawData, params: Params) -> None:
     """No option or column is ignored: what this objective cannot use is an error that says which can."""
-    for name in given:
-        is_own = name not in ("objective", "warn") and DECLARED[name].group == "Objective"
+    target = raw.schema
+    for name in (each for each in DECLARED if each in params.given):
+        is_own = name != "objective" and DECLARED[name].group == "Objective"
         if (is_own or name in target.roles) and not kind.takes(name):
             users = [repr(user) for user, other in OBJECTIVES.items() if other.takes(name) and user != "custom"]
             raise OptionError(
@@ -124,38 +134,34 @@ def _check_objective(kind: type[Objective], target: TargetSchema, given: Options
         )
     if isinstance(target.name, list) and not kind.takes_several_targets:
         raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
-    if kind.needs_all_rows and comm is not ALONE:
+    if kind.needs_all_rows and raw.comm is not ALONE:
         raise OptionError(
             f"objective {kind.name!r} cannot be trained on a cluster, because each row's gradient depends on all "
             "others\n\nUse `objective='aft'`, or fit on one machine."
         )
 
 
-def _check_rounds(objective: Objective, options: Options, has_valid: bool) -> None:
-    if (n_trees := options.get("n_estimators", 1) * objective.n_outputs) > MOST_TREES:
+def _check_rounds(objective: Objective, params: Params, has_valid: bool) -> None:
+    if (n_trees := (params.n_estimators or 1) * objective.n_outputs) > MOST_TREES:
         raise OptionError(
             f"`n_estimators` times {objective.n_outputs} outputs is {n_trees:,} trees, and the limit is "
             f"{MOST_TREES:,}\n\nLower it, and raise `learning_rate`."
         )
-    if "early_stopping_rounds" in options and "n_estimators" in options and not has_valid:
+    if params.early_stopping_rounds is not None and params.n_estimators is not None and not has_valid:
         raise OptionError(
             "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
         )
 
 
-def _check_constraints(data: Inputs, options: Options) -> None:
-    features = data.train.features
-    for group in options.get("interaction_constraints", []):
+def _check_constraints(raw: RawData, params: Params) -> None:
+    features = raw.features
+    for group in params.interaction_constraints or []:
         for name in group:
             find_features(features, name, "interaction_constraints")
-    for name, sign in options.get("monotone_constraints", {}).items():
+    for name, sign in (params.monotone_constraints or {}).items():
         for at in find_features(features, name, "monotone_constraints"):
-            if sign and _is_categorical(data, features[at]):
+            if sign and raw.is_categorical(features[at]):
                 raise OptionError(
                     f"`monotone_constraints` names {features[at].name!r}, whose categories have no order\n\n"
                     "Turn it into numbers first; for an Enum, `to_physical()` gives its order."
                 )
-
-
-def _is_categorical(data: Inputs, feature: Column) -> bool:
-    return feature.kind == "category" or feature.name in data.categorical

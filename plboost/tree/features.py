@@ -14,7 +14,7 @@ from plboost.collective.communicator import Communicator
 from plboost.data.schema import find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.hashing import draw, mix
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.runtime.jit import helper, kernel, pinned
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
@@ -22,22 +22,22 @@ _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
 class FeatureChooser:
     def __init__(
-        self, index: GradientIndex, options: Options, comm: Communicator, excluded: Collection[tuple[str, str]]
+        self, index: GradientIndex, params: Params, comm: Communicator, excluded: Collection[tuple[str, str]]
     ) -> None:
         features = [cuts.feature for cuts in index.cuts]
         monotone = np.zeros(len(features), np.int8)
-        for name, sign in options.get("monotone_constraints", {}).items():
+        for name, sign in (params.monotone_constraints or {}).items():
             monotone[find_features(features, name, "monotone_constraints")] = sign
         groups = [
             sorted({at for name in group for at in find_features(features, name, "interaction_constraints")})
-            for group in options.get("interaction_constraints", [])
+            for group in (params.interaction_constraints or [])
         ]
-        if "interaction_constraints" in options:  # a feature in no group is a group of its own
+        if params.interaction_constraints is not None:  # a feature in no group is a group of its own
             alone = sorted(set(range(len(features))).difference(*groups))
             groups += [list(own) for _, own in groupby(alone, lambda at: features[at].name)]  # with its encodings
         self._tree_rate, self._rates = (
-            options["colsample_bytree"],
-            (options["colsample_bylevel"], options["colsample_bynode"]),
+            params.colsample_bytree,
+            (params.colsample_bylevel, params.colsample_bynode),
         )
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
         hits = zip(features, np.split(comm.allreduce(index.hits), index.offsets[1:-1]), strict=True)

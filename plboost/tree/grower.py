@@ -9,7 +9,7 @@ import numpy as np
 from plboost.backends.protocol import JOB, MOST_JOBS, NODE, SPLIT, SPLIT_PARAMS, Backend, Totals, Tree, extended
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.index.gradient_index import GradientIndex
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.runtime.jit import kernel, pinned
 from plboost.tree.cache import count_slots, make_cache
 from plboost.tree.features import FeatureChooser
@@ -43,22 +43,23 @@ class Grower:
     def __init__(
         self,
         index: GradientIndex,
-        options: Options,
+        params: Params,
         comm: Communicator = ALONE,
         excluded: Collection[tuple[str, str]] = (),
         largest_leaf: float = math.inf,
+        most_histograms: int | None = None,
     ) -> None:
         """`excluded` are the keys of features never to split on. `max_delta_step` replaces `largest_leaf`."""
-        self._options, self._features = options, FeatureChooser(index, options, comm, excluded)
-        max_depth, max_leaves = options["max_depth"] or _UNLIMITED, options["max_leaves"] or _UNLIMITED
+        self._params, self._features = params, FeatureChooser(index, params, comm, excluded)
+        max_depth, max_leaves = params.max_depth or _UNLIMITED, params.max_leaves or _UNLIMITED
         most_leaves = min(max_leaves, 1 << min(max_depth, 30), comm.global_sum(index.n_rows))
-        self.n_slots = count_slots(options.get("max_cached_hist_node"), int(index.offsets[-1]), most_leaves)
+        self.n_slots = count_slots(most_histograms, int(index.offsets[-1]), most_leaves)
         self._cache = make_cache(self.n_slots)
 
         state = np.zeros(1, STATE)
         state["max_depth"], state["max_leaves"] = min(max_depth, _UNLIMITED), min(max_leaves, _UNLIMITED)
-        state["is_best_first"] = options["grow_policy"] == "lossguide"
-        state["largest_leaf"] = math.inf if options["max_delta_step"] else largest_leaf
+        state["is_best_first"] = params.grow_policy == "lossguide"
+        state["largest_leaf"] = math.inf if params.max_delta_step else largest_leaf
         lists, parents = np.empty(0, np.int32), np.empty(min(self.n_slots, MOST_JOBS) // 2, np.int32)
         self._frontier = Frontier(state, lists, lists, lists, parents, np.empty(MOST_JOBS, JOB))
         self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]
@@ -108,18 +109,18 @@ class Grower:
 
     def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""
-        options, grad, hess = self._options, 2.0**scale.grad, 2.0**scale.hess
+        params, grad, hess = self._params, 2.0**scale.grad, 2.0**scale.hess
         self._tree.params[0] = (
-            min(options["reg_lambda"] * hess, 1e140),
-            options["reg_alpha"] * grad,
-            options["min_split_loss"] * grad / hess * grad,
-            options["label_penalty"] * chance_gain,
-            1 + options["split_noise"],
-            max(1, math.ceil(min(options["min_child_weight"] * hess, 2.0**60))),
-            min(options["min_child_samples"], 2**60) if counts_rows(options) else 0,
+            min(params.reg_lambda * hess, 1e140),
+            params.reg_alpha * grad,
+            params.min_split_loss * grad / hess * grad,
+            params.label_penalty * chance_gain,
+            1 + params.split_noise,
+            max(1, math.ceil(min(params.min_child_weight * hess, 2.0**60))),
+            min(params.min_child_samples, 2**60) if counts_rows(params) else 0,
         )
-        self._rate[0] = options["learning_rate"] * hess / grad
-        return options["max_delta_step"] * grad / hess or math.inf
+        self._rate[0] = params.learning_rate * hess / grad
+        return params.max_delta_step * grad / hess or math.inf
 
     def _finish(self, kept: np.ndarray, scale: Scale) -> GrownTree:
         nodes, sets = np.zeros(len(kept), GROWN), np.empty((len(kept) // 2, self._tree.sets.shape[1]), np.uint64)
@@ -134,9 +135,9 @@ class Grower:
         self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
 
 
-def counts_rows(options: Options) -> bool:
+def counts_rows(params: Params) -> bool:
     """Children are never empty, so a minimum of one row needs no counting."""
-    return options["min_child_samples"] > 1
+    return params.min_child_samples > 1
 
 
 @kernel

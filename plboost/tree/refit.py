@@ -13,7 +13,7 @@ from plboost.index.groups import Groups, build_groups
 from plboost.numerics.hashing import mix
 from plboost.numerics.order import Ordered, quantiles
 from plboost.objectives.targets import Targets
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.runtime.jit import helper, kernel
 from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
@@ -26,12 +26,12 @@ class _Residuals(NamedTuple):
 
 
 class Refitter:
-    def __init__(self, targets: Targets, options: Options, pool: ThreadPool) -> None:
+    def __init__(self, targets: Targets, params: Params, pool: ThreadPool) -> None:
         counts, self._comm = targets.integer_weights(), targets.comm
         weights = np.empty(0, np.int64) if counts is None else counts
         self._is_weighted = counts is not None
         self._residuals = _Residuals(weights, np.empty(len(targets)), np.empty_like(weights))
-        self._rate, self._bound, self._pool = options["learning_rate"], options["max_delta_step"] or np.inf, pool
+        self._rate, self._bound, self._pool = params.learning_rate, params.max_delta_step or np.inf, pool
 
     def __call__(
         self,

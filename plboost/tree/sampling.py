@@ -7,16 +7,16 @@ magnitude over a threshold, capped at 1, and the threshold is that at which the 
 import math
 
 from plboost.backends.protocol import Backend, Magnitudes, Sample
-from plboost.options import Options
+from plboost.options.params import Params
 
 _TOLERANCE, _MOST_PASSES = 0.01, 16
 
 
-def plan_sample(backend: Backend, magnitudes: Magnitudes, n_rows: int, options: Options, key: int) -> Sample | None:
-    rate = options["subsample"]
+def plan_sample(backend: Backend, magnitudes: Magnitudes, n_rows: int, params: Params, key: int) -> Sample | None:
+    rate = params.subsample
     if rate == 1:
         return None
-    if options["sampling_method"] == "uniform":
+    if params.sampling_method == "uniform":
         return Sample(key, rate)
     # Hessians count as much as gradients do on average, as if a leaf took the mean step.
     balance, threshold, wanted = magnitudes.sums[0] / magnitudes.sums[1], math.inf, rate * n_rows

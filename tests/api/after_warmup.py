@@ -36,7 +36,7 @@ plain = pl.DataFrame(
 )
 plain = plain.with_columns(
     gaps=pl.when(pl.col("z") > 0.2).then("x"),
-    label=pl.Series(rng.constraints(list("abc"), n)).cast(pl.Categorical),
+    label=pl.Series(rng.choice(list("abc"), n)).cast(pl.Categorical),
     when=pl.Series(np.datetime64("2020-01-01T00", "us") + rng.integers(9000, size=n).astype("m8[h]")),
     y=np.exp(x + rng.normal(size=n)),
     query=rng.integers(20, size=n),

@@ -14,12 +14,12 @@ def rows():
             "x": np.where(rng.random(n) < 0.01, np.nan, x),
             "count": count,
             "shop": shop.astype(str),
-            "colour": pl.Series(rng.constraints(["red", "green", "blue"], n), dtype=pl.Categorical),
+            "colour": pl.Series(rng.choice(["red", "green", "blue"], n), dtype=pl.Categorical),
             "day": pl.Series(rng.integers(19_000, 19_400, n)).cast(pl.Date),
             "amount": amount,
             "flag": x + count + rng.normal(size=n) > 1,
             "grade": np.digitize(amount, [0.8, 1.5, 3]),
-            "weight": rng.integers(0, 4, n) * rng.constraints([0.5, 1, 40], n),
+            "weight": rng.integers(0, 4, n) * rng.choice([0.5, 1, 40], n),
             "query": rng.integers(150, size=n),
         }
     )

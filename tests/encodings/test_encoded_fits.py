@@ -15,7 +15,7 @@ from plboost.sklearn import BoostRegressor
 
 TEST = visits(n_users=420, seed=1)
 AUTOMATIC = dict.fromkeys(QUICK) | {"learning_rate": 0.5}
-WEIGHTED = visits().with_columns(w=np.random.default_rng(7).constraints([0, 0.3, 2.5], len(visits())))
+WEIGHTED = visits().with_columns(w=np.random.default_rng(7).choice([0, 0.3, 2.5], len(visits())))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from plboost.training.encodings.statistics import N_FOLDS, TargetEncoder
 from visits import encodings, fit, model, rmse, visits
 
 import plboost
-from plboost.training.encodings.statistics import N_FOLDS, TargetEncoder
 from plboost.training.splitting.splitter import Splitter
 
 

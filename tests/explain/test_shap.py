@@ -97,7 +97,7 @@ def chain(n_features, depth, rng):
 def test_there_are_enough_points_for_each_number_of_features_on_a_path(n_features):
     rng = np.random.default_rng(n_features)
     cuts, nodes = chain(n_features, 2 * n_features, rng)
-    frame = pl.DataFrame({each.feature.name: rng.constraints([0, 1, 2, 2, 2, 2], 40) for each in cuts})
+    frame = pl.DataFrame({each.feature.name: rng.choice([0, 1, 2, 2, 2, 2], 40) for each in cuts})
     found = shap_of(seams.forest_of(cuts, [covered(nodes, rng, 0)]), np.zeros(1), frame)
     assert_allclose(found[0], shapley(cuts, nodes, frame), rtol=0, atol=1e-12)
 

@@ -38,10 +38,10 @@ def swept(document, most):
 def at_random(document, random):
     """One to three changes, and where they are."""
     paths = []
-    for _ in range(random.constraints([1, 1, 2, 3])):
-        found = list(parts(document, most=random.constraints([1, 4, 16])))
+    for _ in range(random.choice([1, 1, 2, 3])):
+        found = list(parts(document, most=random.choice([1, 4, 16])))
         runs = [part for part in found if isinstance(part[1], bytes)]
-        path, old = random.constraints(runs if runs and random.random() < 0.5 else found)
+        path, old = random.choice(runs if runs and random.random() < 0.5 else found)
         document = changed(document, path, _spoilt(old, [value for _, value in found], random))
         paths.append(path)
     return paths, document
@@ -50,25 +50,25 @@ def at_random(document, random):
 def _spoilt(old, others, random):
     if isinstance(old, bytes):
         return spoilt_bytes(old, random)
-    choices = [random.constraints(ODD), random.constraints([each for each in others if type(each) is type(old)])]
+    choices = [random.choice(ODD), random.choice([each for each in others if type(each) is type(old)])]
     if type(old) in (int, float):
         choices += [old + 1, old - 1, -old, old * 1000]
     elif isinstance(old, str) and old.removeprefix("-").isdecimal():
-        choices += [str(int(old) + random.constraints([-1, 1, 1000, 10**9]))]
+        choices += [str(int(old) + random.choice([-1, 1, 1000, 10**9]))]
     elif isinstance(old, list) and old:
         at = random.randrange(len(old))
         choices += [old[:at] + old[at + 1 :], old[: at + 1] + old[at:], random.sample(old, len(old))]
     elif isinstance(old, dict) and old:
-        lost = random.constraints(list(old))
+        lost = random.choice(list(old))
         choices += [{key: value for key, value in old.items() if key != lost}]
-    return random.constraints(choices)
+    return random.choice(choices)
 
 
 def spoilt_bytes(old, random):
     """Mostly of the same length, which is what gets past the first checks."""
-    word, other = random.constraints(_WORDS), random.randrange(len(old) + 1)
-    word = random.constraints([word, word, random.randbytes(1), old[other : other + 8]])
+    word, other = random.choice(_WORDS), random.randrange(len(old) + 1)
+    word = random.choice([word, word, random.randbytes(1), old[other : other + 8]])
     at = random.randrange(len(old) + 1)
-    at -= at % random.constraints([1, len(word) or 1])
+    at -= at % random.choice([1, len(word) or 1])
     overwritten = (old[:at] + word + old[at + len(word) :])[: len(old)]
-    return overwritten if random.random() < 0.9 else random.constraints([old[:at], old[:at] + old[other:]])
+    return overwritten if random.random() < 0.9 else random.choice([old[:at], old[:at] + old[other:]])

@@ -25,7 +25,7 @@ def random_series(dtype, n=N, nulls=0.1):
         kind = pl.Series(dtype=dtype).to_numpy().dtype
         values = rng.random(n) < 0.5 if dtype == pl.Boolean else np.frombuffer(rng.bytes(n * kind.itemsize), kind)
     elif dtype in (pl.String, pl.Categorical, pl.Enum):
-        values = rng.constraints(LABELS, n)
+        values = rng.choice(LABELS, n)
     else:
         values = rng.integers(0, 60_000, n)
     return pl.Series("x", values).cast(dtype).scatter(np.flatnonzero(rng.random(n) < nulls), None)
@@ -71,7 +71,7 @@ def test_every_dtype_in_any_chunks(dtype, nulls):
 @pytest.mark.parametrize("max_bin", [12, 200, 1000])
 def test_columns_that_are_mostly_one_value(dtype, common, max_bin):
     rng = np.random.default_rng(0)
-    rare = rng.constraints([np.nan, -0.0, *range(-400, 400)], 20_000)
+    rare = rng.choice([np.nan, -0.0, *range(-400, 400)], 20_000)
     values = [x if is_rare else common for x, is_rare in zip(rare, rng.random(len(rare)) < 0.05, strict=True)]
     series = pl.Series("x", values, pl.Float64).cast(dtype, strict=False)
     assert_index_holds(seams.index_of(in_chunks(series), max_bin), [series])
@@ -83,7 +83,7 @@ def test_columns_that_are_mostly_one_value(dtype, common, max_bin):
 )
 def test_condensing_a_column_changes_neither_cuts_nor_bins(dtype, common, has_nulls, monkeypatch):
     rng, n_rows = np.random.default_rng(0), 6000
-    rare = rng.constraints([*([None] * 50 if has_nulls else []), -0.0, *range(-400, 400)], n_rows)
+    rare = rng.choice([*([None] * 50 if has_nulls else []), -0.0, *range(-400, 400)], n_rows)
     values = pl.Series("x", np.where(rng.random(n_rows) < 0.1, rare, common).tolist(), pl.Float64, strict=False)
     series = values.cast(dtype) if dtype.is_float() else values.cast(pl.Int32, strict=False).cast(dtype)
     rows = rng.random(n_rows) < 0.8

@@ -19,15 +19,15 @@ SAMPLES = {
     "int8": lambda rng: rng.integers(-128, 128, N, np.int8),
     "constant": lambda rng: np.full(N, 3),
     "boolean": lambda rng: rng.random(N) < 0.01,
-    "few": lambda rng: rng.constraints(7, N, p=[0.94] + [0.01] * 6),
+    "few": lambda rng: rng.choice(7, N, p=[0.94] + [0.01] * 6),
     "mostly zero": lambda rng: rng.normal(size=N) * (rng.random(N) < 0.3),
     "heavy ends": lambda rng: rng.normal(size=N).clip(-0.5, 0.5),
     "heavy neighbours": lambda rng: rng.zipf(1.3, N),
-    "extreme floats": lambda rng: rng.constraints([-np.inf, -HUGE, -TINY, -0.0, 0.0, TINY, 1e308, HUGE, np.inf], N),
-    "both infinities": lambda rng: rng.constraints([-np.inf, np.inf], N),
+    "extreme floats": lambda rng: rng.choice([-np.inf, -HUGE, -TINY, -0.0, 0.0, TINY, 1e308, HUGE, np.inf], N),
+    "both infinities": lambda rng: rng.choice([-np.inf, np.inf], N),
     "adjacent floats": lambda rng: 1 + rng.integers(300, size=N) * 2.0**-52,
     "around 2^53": lambda rng: 2**53 + rng.integers(-150, 150, N),
-    "ends of int64": lambda rng: rng.constraints([-(2**63), 1 - 2**63, -1, 2**63 - 2, 2**63 - 1], N),
+    "ends of int64": lambda rng: rng.choice([-(2**63), 1 - 2**63, -1, 2**63 - 2, 2**63 - 1], N),
     "top of uint64": lambda rng: np.uint64(2**64 - 1) - rng.integers(300, size=N, dtype=np.uint64),
 }
 
@@ -53,7 +53,7 @@ LONG_SAMPLES = {
     "skewed": lambda rng: rng.lognormal(sigma=4, size=LONG),
     "gaps": lambda rng: rng.normal(size=LONG) + 1000 * (np.arange(LONG) % 4 == 1) * rng.integers(1, 3, LONG),
     "infinities": lambda rng: np.where(
-        rng.random(LONG) < 0.002, rng.constraints([-np.inf, np.inf], LONG), rng.random(LONG)
+        rng.random(LONG) < 0.002, rng.choice([-np.inf, np.inf], LONG), rng.random(LONG)
     ),
     "one heavy value": lambda rng: rng.normal(size=LONG) * (rng.random(LONG) < 0.9),
     "a heavy top": lambda rng: rng.normal(size=LONG).clip(max=2.6),
@@ -83,7 +83,7 @@ def test_a_few_of_the_values_hold_each_rank_and_the_next_value(name):
 def test_finding_the_values_that_differ(dtype):
     rng = np.random.default_rng(0)
     for length in (0, 1, 7, 63, 64, 65, 1000):
-        values = np.where(rng.random(length) < 0.3, rng.constraints([0, 257, 65537], length), 1).astype(dtype)
+        values = np.where(rng.random(length) < 0.3, rng.choice([0, 257, 65537], length), 1).astype(dtype)
         expected = np.flatnonzero(values != 1)
         assert_array_equal(differing(values, 1, len(expected)), expected)
         assert not len(expected) or differing(values, 1, len(expected) - 1) is None

@@ -24,14 +24,14 @@ def random_forest(seed, n_trees=3):
     """Each has its own labels and thresholds, and trees that range from a leaf to a few splits."""
     rng = np.random.default_rng(seed)
     cuts = [
-        seams.label_cuts("label", rng.constraints(LABELS, 4, replace=False).tolist()),
-        seams.number_cuts("number", np.sort(rng.constraints(8, 5, replace=False)) * 1.0),
+        seams.label_cuts("label", rng.choice(LABELS, 4, replace=False).tolist()),
+        seams.number_cuts("number", np.sort(rng.choice(8, 5, replace=False)) * 1.0),
     ]
 
     def tree(n_splits):
         nodes = [{"value": value} for value in rng.normal(size=2 * n_splits + 1)]
         for at, node in enumerate(nodes[:n_splits]):
-            on_label = {"feature": 0, "set": sorted(1 + rng.constraints(4, rng.integers(1, 3), replace=False))}
+            on_label = {"feature": 0, "set": sorted(1 + rng.choice(4, rng.integers(1, 3), replace=False))}
             on_number = {"feature": 1, "cut": rng.integers(6), "missing_left": rng.integers(2)}
             node |= (on_label if rng.random() < 0.5 else on_number) | {"left": 2 * at + 1}
         return nodes

@@ -37,10 +37,10 @@ FORESTS = {
 def rows():
     rng = np.random.default_rng(0)
     columns = [
-        rng.constraints([-np.inf, -1, -0.0, 1, 2.5, np.inf, np.nan], N),
+        rng.choice([-np.inf, -1, -0.0, 1, 2.5, np.inf, np.nan], N),
         np.zeros(N),
         rng.permutation(N) % 803 - 1,
-        rng.constraints(list("abcz"), N),
+        rng.choice(list("abcz"), N),
         rng.integers(320, size=N).astype(str),
         2**62 + rng.integers(-1, 42, N),
     ]
@@ -53,7 +53,7 @@ def random_tree(n_leaves, rng):
     nodes = [{"value": rng.normal()} for _ in range(2 * n_leaves - 1)]
     leaves = [0]
     for left in range(1, len(nodes), 2):
-        node, feature = nodes[leaves.pop(rng.integers(min(len(leaves), 8)))], rng.constraints([0, 2, 2, 3, 4, 5])
+        node, feature = nodes[leaves.pop(rng.integers(min(len(leaves), 8)))], rng.choice([0, 2, 2, 3, 4, 5])
         n_points = len(CUTS[feature].points)
         node.update(feature=feature, left=left)
         if CUTS[feature].feature.kind == "category":
@@ -122,7 +122,7 @@ def test_every_cut_of_a_feature_with_more_than_a_byte_of_them(kind, missing_left
 
 def test_small_sets_of_very_many_labels_take_little_memory():
     labels, rng = [f"{k:05}" for k in range(60_000)], np.random.default_rng(0)
-    sets = [np.sort(1 + rng.constraints(40, size, replace=False)) * 1499 for size in rng.integers(0, 20, 300)]
+    sets = [np.sort(1 + rng.choice(40, size, replace=False)) * 1499 for size in rng.integers(0, 20, 300)]
     stumps = [[{"feature": 0, "left": 1, "set": own}, {"value": 1}, {"value": 0}] for own in sets]
     forest = seams.forest_of([seams.label_cuts("x", labels)], stumps)
     bins = np.append(np.arange(1, 41) * 1499, [1, 1500, 60_000])

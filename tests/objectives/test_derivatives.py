@@ -162,7 +162,7 @@ def test_lambdas(spread, digits):
     rng = np.random.default_rng(0)
     groups = rng.permutation(np.repeat(np.arange(607) * 7 - 9, [1, 2, 3, 9, 33, 70, 9] + [4] * 600))
     relevance, keys = (
-        rng.constraints([0, 0, 1, 2.5, 4], len(groups)),
+        rng.choice([0, 0, 1, 2.5, 4], len(groups)),
         rng.permutation(len(groups)).astype(np.uint64),
     )
     scores = spread * rng.normal(size=len(groups)).round(digits)

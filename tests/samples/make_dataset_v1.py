@@ -21,7 +21,7 @@ def make_rows(n_rows=120):
     x = rng.normal(size=n_rows)
     columns = {
         "x": pl.Series(x).set(pl.Series(rng.random(n_rows) < 0.1), None),
-        "kind": rng.constraints(["a", "b", "c"], n_rows),
+        "kind": rng.choice(["a", "b", "c"], n_rows),
         "code": rng.integers(0, 60, n_rows),
         "span": pl.Series(rng.integers(0, 10**6, n_rows)).cast(pl.Duration("ms")),
         **{f"rare{number}": (rng.random(n_rows) < 0.05) * 2.5 for number in range(16)},

@@ -70,7 +70,7 @@ def mixed(n_rows=600, objective="squared_error", seed=0):
             "city": with_nulls(np.array(["Oslo", "Lima", "Rome", "Kyiv", "Baku", "Doha"])[city]),
             "flag": with_nulls(flag),
             "day": pl.Series(day).cast(pl.Date),
-            "size": pl.Series(rng.constraints(["S", "M", "L"], n_rows)).cast(pl.Categorical),
+            "size": pl.Series(rng.choice(["S", "M", "L"], n_rows)).cast(pl.Categorical),
             "y": targets[objective],
         }
     )

@@ -24,7 +24,7 @@ def features(seed=0):
             "price": rng.integers(-20, 20, N) / 10,
             "count": holes(rng.integers(-2, 4, N)),
             "city": holes([f"c{at}" for at in rng.integers(0, 70, N)]),
-            "tier": rng.constraints(["low", "mid", "top"], N),
+            "tier": rng.choice(["low", "mid", "top"], N),
         }
     )
 

@@ -93,7 +93,7 @@ def shuffled(frame, seed=1):
 
 
 def weighted(frame, choices=(1, 2, 3)):
-    return frame.with_columns(w=np.random.default_rng(2).constraints(choices, len(frame)))
+    return frame.with_columns(w=np.random.default_rng(2).choice(choices, len(frame)))
 
 
 def paths(model):

@@ -54,5 +54,5 @@ def deal(n_rows, size, seed=0):
     """Each machine's rows: uneven shares, and none for the second of three or more."""
     rng = np.random.default_rng(seed)
     shares = rng.uniform(0.1, 1, size) * (np.arange(size) != (1 if size > 2 else -1))
-    ranks = rng.constraints(size, n_rows, p=shares / shares.sum())
+    ranks = rng.choice(size, n_rows, p=shares / shares.sum())
     return [np.flatnonzero(ranks == rank) for rank in range(size)]

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from machines import on_machines
+from plboost.training.prepared import prepare
 
 import plboost
 from plboost.collective.communicator import ALONE
 from plboost.ingest.inputs import read_inputs
 from plboost.numerics.hashing import absorb, separate_duplicates
 from plboost.options import check_options
-from plboost.training.prepared import prepare
 from plboost.training.splitting import check_splits, hold_out_fraction, splitter_of, splitter_of_bins
 from plboost.training.splitting.ranks import apportion, ordered_keys
 from plboost.training.task import resolve
@@ -29,7 +29,7 @@ def table(n=3000, seed=0):
             "x": rng.normal(size=n),
             "z": rng.normal(size=n),
             "y": rng.lognormal(size=n),
-            "kind": rng.constraints(["a", "b", "c"], n, p=[0.9, 0.08, 0.02]),
+            "kind": rng.choice(["a", "b", "c"], n, p=[0.9, 0.08, 0.02]),
             "seen": rng.random(n) < 0.1,
             "w": np.where(rng.random(n) < 0.3, rng.lognormal(0, 1, n), 1.0),
             "shop": rng.zipf(1.5, n) % 40,

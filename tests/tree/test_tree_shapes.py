@@ -51,7 +51,7 @@ def test_without_a_limit_on_leaves_the_policies_agree():
 
 
 def test_one_split_finds_the_best_partition_of_labels():
-    effects = np.random.default_rng(0).constraints([-1.0, 1.0], 200)
+    effects = np.random.default_rng(0).choice([-1.0, 1.0], 200)
     frame = pl.DataFrame({"x": map(str, range(200)), "y": effects})
     np.testing.assert_allclose(raw(frame.boost.fit("y", **EXACT | {"max_depth": 1}), frame), effects, atol=1e-5)
 

@@ -99,7 +99,7 @@ class CpuBackend:
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         if constraints.features is not self._chosen:
             lines = self._train.states[0].shards.lines[constraints.features]
-            self._chosen, self._chosen_lines = constraints.features, lines[lines >= 0]
+            self._chosen, self._chosen_lines = constraints.features, np.sort(lines[lines >= 0])
             self._chosen_sparse = constraints.features[lines < 0]
         histograms, nodes, lines, features = self._histograms, tree.nodes, self._chosen_lines, self._chosen_sparse
         for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):

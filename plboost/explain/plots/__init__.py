@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
-from plboost.api.predict import Predictor, free_name
 from plboost.errors import DataError, OptionError, listing
 from plboost.explain import inspection
 from plboost.explain.dependence import Scale, feature_series, find_feature, partial_dependence
 from plboost.ingest.frames import as_frame, column, read
+from plboost.ingest.matching import free_name, model_sources, require_sources
 from plboost.model.ensemble import Ensemble
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 class Plots:
     """Altair charts of a model. Change one as any other: `model.plot.importance().properties(width=300)`."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+    def __init__(self, ensemble: Ensemble, predict: Callable[[Any, Any], pl.Series]) -> None:
+        self._ensemble, self._predict = ensemble, predict
 
     def learning_curve(self) -> alt.LayerChart | alt.VConcatChart:
         """Each metric of `model.history` by round. A dashed line marks where early stopping cut the model."""
@@ -71,7 +72,7 @@ class Plots:
             raise DataError(f"`data` has no row {row}\n\nRows count from 0.")
         output, fields = self._output(of), self._ensemble.objective.fields
         if fields and output is None:
-            scores = Predictor(self._ensemble, "raw", False)(rows.get_columns()).struct.unnest().row(0)
+            scores = self._predict(rows, "raw").struct.unnest().row(0)
             output = fields[int(np.argmax(scores)) if self._ensemble.target.classes else 0]
         values, shap = self._explained(rows, output)
         if not np.isfinite(shap.to_numpy()).all():
@@ -101,9 +102,8 @@ class Plots:
         return tree(inspection.trees(self._ensemble).filter(tree=index), _count("max_depth", max_depth))
 
     def _sources(self, data: Any) -> pl.LazyFrame:
-        frame, predictor = as_frame(data), Predictor(self._ensemble, "raw", False)
-        predictor.require_sources(frame)
-        return frame.lazy().select(map(column, predictor.sources))
+        require_sources(names := model_sources(self._ensemble), frame := as_frame(data))
+        return frame.lazy().select(map(column, names))
 
     def _sample(self, data: Any, max_rows: int) -> pl.DataFrame:
         """Rows by a hash of their position: a scan is never held whole, and late rows do not cover early ones."""
@@ -121,7 +121,7 @@ class Plots:
 
     def _explained(self, rows: pl.DataFrame, output: str | None) -> tuple[dict[str, pl.Series], pl.DataFrame]:
         """The features' values, and their SHAP values with the base last, of the rows that have a prediction."""
-        shap = Predictor(self._ensemble, "shap", False)(rows.get_columns())
+        shap = self._predict(rows, "shap")
         if shap.null_count() == len(shap):
             raise DataError(
                 "there are no rows to explain\n\nPass at least one, with its offset if the model has one."

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.explain.shap import Shap
 from plboost.index.binning import Binner, Readers
 from plboost.model.editing import of_output
 from plboost.model.forest import Forest
@@ -21,7 +20,6 @@ _MOST_PARTS = 8  # per thread: with several, threads end together
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
 _MOST_SCORES = 1 << 21  # in a block
-_SHAP_WORK = 15  # of one split at one point of the quadrature, in nodes scored
 
 _running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
 
@@ -30,25 +28,21 @@ class Scorer:
     """Holds nothing that a call changes, so any number of threads can use it at once."""
 
     def __init__(self, forest: Forest, base_scores: np.ndarray) -> None:
-        self._forest, self._base_scores = forest, base_scores
-        self._used = np.flatnonzero(np.bincount(forest.nodes["feature"] + 1)[1:])
-        self._binner = Binner([forest.cuts[feature] for feature in self._used])
+        self.forest, self.base_scores = forest, base_scores
+        self.used = np.flatnonzero(np.bincount(forest.nodes["feature"] + 1)[1:])
+        self._binner = Binner([forest.cuts[feature] for feature in self.used])
 
     @cached_property
-    def _walk(self) -> TreeWalker:
-        return TreeWalker(self._forest, self._used)
+    def walk(self) -> TreeWalker:
+        return TreeWalker(self.forest, self.used)
 
     @cached_property
     def _fastest(self) -> BitVectorPredictor | TreeWalker:
         return (
-            BitVectorPredictor(self._forest, self._used)
-            if BitVectorPredictor.suits(self._forest, self._used)
-            else self._walk
+            BitVectorPredictor(self.forest, self.used)
+            if BitVectorPredictor.suits(self.forest, self.used)
+            else self.walk
         )
-
-    @cached_property
-    def _shap(self) -> Shap:
-        return Shap(self._forest, self._used, self._walk.program, len(self._base_scores))
 
     def scores(
         self,
@@ -57,53 +51,46 @@ class Scorer:
         link: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
         """The (outputs, rows) scores of one matched column per feature."""
-        method, scores = self._fastest, np.empty((len(self._base_scores), len(columns[0])))
+        method, scores = self._fastest, np.empty((len(self.base_scores), len(columns[0])))
 
         def score(readers: Readers, start: int, stop: int) -> None:
-            scores[:, start:stop] = self._base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
+            scores[:, start:stop] = self.base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
             method.add_scores(readers, start, stop, scores)
             if link:
                 scores[:, start:stop] = link(scores[:, start:stop])
 
-        self._in_parts(score, columns)
+        self.in_parts(score, columns)
         return scores
 
     def blocks(
         self, columns: Sequence[Column], offsets: np.ndarray | None = None
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows with their `scores`, for a caller that keeps less than a score per output."""
-        n_rows, step = len(columns[0]), max(LANES, _MOST_SCORES // len(self._base_scores))
+        n_rows, step = len(columns[0]), max(LANES, _MOST_SCORES // len(self.base_scores))
         for start in range(0, max(1, n_rows), step):
             rows = slice(start, start + step)
             own = columns if n_rows <= step else [column.slice(start, step) for column in columns]
             yield rows, self.scores(own, None if offsets is None else offsets[rows])
 
     def of_each_output(self) -> Iterator["Scorer"]:
-        for output, base in enumerate(self._base_scores):
-            yield Scorer(of_output(self._forest, output, len(self._base_scores)), np.array([base]))
+        for output, base in enumerate(self.base_scores):
+            yield Scorer(of_output(self.forest, output, len(self.base_scores)), np.array([base]))
 
     def leaves(self, columns: Sequence[Column]) -> np.ndarray:
         """The (rows, trees) leaves, each as its node's number in its tree."""
-        walk, leaves = self._walk, np.empty((len(columns[0]), self._forest.n_trees), np.int32)
-        self._in_parts(partial(walk.find_leaves, leaves=leaves), columns)
+        walk, leaves = self.walk, np.empty((len(columns[0]), self.forest.n_trees), np.int32)
+        self.in_parts(partial(walk.find_leaves, leaves=leaves), columns)
         return leaves
 
-    def shap(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
-        """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
-        shap, values = self._shap, np.zeros((len(self._base_scores), len(self._forest.plain) + 1, len(columns[0])))
-        values[:, -1] = (self._base_scores + shap.expected)[:, None] + (0.0 if offsets is None else offsets)
-        self._in_parts(partial(shap.fill, values=values), columns, _SHAP_WORK * shap.cost)
-        return values
-
-    def _in_parts(
+    def in_parts(
         self, work: Callable[[Readers, int, int], None], columns: Sequence[Column], extra_cost: int = 0
     ) -> None:
-        n_rows, cost = len(columns[0]), len(self._forest.nodes) + 100 * len(self._used) + extra_cost
+        n_rows, cost = len(columns[0]), len(self.forest.nodes) + 100 * len(self.used) + extra_cost
         _running.append(None)
         try:
             worthwhile = n_rows * cost // _LEAST_WORK
             n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
-            readers, _owners = self._binner.bind([columns[feature] for feature in self._used.tolist()], n_threads)
+            readers, _owners = self._binner.bind([columns[feature] for feature in self.used.tolist()], n_threads)
             n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
             step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
             parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)

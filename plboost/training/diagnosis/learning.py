@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from plboost.errors import listing
-from plboost.metrics import find_metrics
 from plboost.numerics.maths import exp
 from plboost.training.diagnosis.probes import LIMITS, Probes, gains_by_round
 
@@ -32,24 +31,22 @@ def no_split(probes: Probes) -> str | None:
 def no_progress(probes: Probes) -> str | None:
     """A fit is suspect if its last trees gain as much as its first did, or make no split."""
     gains, distance = gains_by_round(probes.model)[probes.task.rounds_before :], probes.distance
-    rate, usual = probes.options["learning_rate"], max(0.25, float(exp(-distance / 2)))
+    rate, usual = probes.params.learning_rate, max(0.25, float(exp(-distance / 2)))
     gains = gains.sum(axis=1, keepdims=True) if probes.task.target.classes else gains
     is_idle = not gains[-1].all()
     if not is_idle and not ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any() and rate <= 1:
         return None
     before, after = probes.losses
-    runs_away = callable(probes.options["objective"]) and after < -10 and (gains[-1] > 10 * gains[0]).any()
+    runs_away = callable(probes.params.objective) and after < -10 and (gains[-1] > 10 * gains[0]).any()
     if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.task.init:
         return (
             f"training diverged: the loss on the training rows went from {before:.4g} to {after:.4g}\n\n"
             f"Lower `learning_rate`, which is {rate:g}, or set `max_delta_step`."
             + " Check the sign of the `objective` function's gradient, and that its Hessian is not too small."
-            * callable(probes.options["objective"])
+            * callable(probes.params.objective)
         )
-    is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and "init_model" not in probes.options
-    is_due = is_idle or (
-        distance * probes.options["colsample_bytree"] >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS
-    )
+    is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and not probes.task.init
+    is_due = is_idle or (distance * probes.params.colsample_bytree >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS)
     if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
         return None
     fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.global_count() // 50, "label_penalty": 1.0}
@@ -65,19 +62,19 @@ def no_progress(probes: Probes) -> str | None:
 
 def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_share: float) -> str:
     """Name each limit that alone takes away all but a share of a round's gain, or else all that are set."""
-    options: Any = probes.options
+    params = probes.params
     lifted: dict[str, Any] = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
-    limits, free = {name: options[name] for name in names if options.get(name)}, probes.gain(start, **lifted).total
+    limits, free = {name: params[name] for name in names if params.get(name)}, probes.gain(start, **lifted).total
     blamed = [
         name for name in limits if probes.gain(start, **lifted | {name: limits[name]}).total <= most_share * free
     ]
-    if not blamed and start and callable(options["objective"]):
+    if not blamed and start and callable(params.objective):
         return (
             f"{what}, because the `objective` function's Hessians are far too large for its gradients\n\n"
             "A leaf moves by their ratio. Return the true curvature, rescale the target, or raise `learning_rate`."
         )
-    if not blamed and options["subsample"] < 1:
-        limits["subsample"] = options["subsample"]
+    if not blamed and params.subsample < 1:
+        limits["subsample"] = params.subsample
     spelled = " and ".join(f"`{name}={limits[name]!r}`" for name in blamed or limits)
     hessian = probes.model.forest.nodes["cover"][0]
     return (
@@ -88,11 +85,12 @@ def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_s
 
 def reversed_metric(probes: Probes) -> str | None:
     """A user's metric that stopped the fit at once, and that gets worse even on the training rows."""
-    asked = probes.options.get("metric")
+    asked = probes.params.metric
     function = asked[-1] if isinstance(asked, list) else asked
-    if not callable(function) or probes.distance > _SHORT:
+    has_stopped = probes.params.early_stopping_rounds or "n_estimators" not in probes.params.given
+    if not (callable(function) and has_stopped) or probes.distance > _SHORT:
         return None
-    (metric,), (first, *_, last) = find_metrics(function, probes.model.objective), probes.curve(20, function)
+    metric, (first, *_, last) = probes.task.metrics[-1], probes.curve(20)
     if not (last < first if metric.higher_is_better else last > first):
         return None
     better = "higher" if metric.higher_is_better else "lower"
@@ -113,11 +111,7 @@ def leak(probes: Probes) -> str | None:
         return None
     gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"])[1:]
     feature, share = forest.plain[gains.argmax()].feature, gains.max() / gains.sum()
-    named: Any = probes.options.get("features")
-    is_meant = feature.source in [
-        each for each in (named if isinstance(named, list) else [named]) if type(each) is str
-    ]
-    if share < 0.999 or feature.kind not in ("number", "category") or is_meant:
+    if share < 0.999 or feature.kind not in ("number", "category") or feature.source in probes.rows.raw.named:
         return None
     alone = probes.gain(max_depth=6)
     others = probes.gain(without=feature.name, min_child_samples=n_rows // 50, label_penalty=1.0)

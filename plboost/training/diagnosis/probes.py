@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Ensemble
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
 from plboost.training.boosting import Booster
-from plboost.training.data import BinnedData
+from plboost.training.context import RunContext
+from plboost.training.data import EncodedData
 from plboost.training.task import Task
 
 # The options that can keep trees from learning, each with the value that lifts it.
@@ -27,9 +28,6 @@ _PLAIN: dict[str, Any] = {
     "grow_policy": "depthwise",
     "tree_method": "hist",
     "learning_rate": 0.1,
-    "device": "cpu",
-    "progress": False,
-    "callbacks": [],
     "early_stopping_rounds": None,
 }
 
@@ -42,23 +40,22 @@ class Gain(NamedTuple):
 
 
 class Probes:
-    def __init__(self, task: Task, rows: BinnedData, options: Options, model: Ensemble) -> None:
-        self.task, self.rows, self.options, self.model = task, rows, options, model
+    def __init__(self, task: Task, data: EncodedData, params: Params, context: RunContext, model: Ensemble) -> None:
+        self.task, self.rows, self.params, self.model, self._context = task, data, params, model, context
         self.n_rounds = model.n_rounds - task.rounds_before  # of this fit
-        self.distance = self.n_rounds * options["learning_rate"]
+        self.distance = self.n_rounds * params.learning_rate
 
     def gain(self, start: Ensemble | None = None, without: str | None = None, **changes: Any) -> Gain:
         """Of one more round of small trees with no limits but `changes`, and perhaps without a feature."""
         keys = {cuts.feature.key for cuts in self.rows.index.cuts if cuts.feature.name == without}
-        task = replace(self.task, init=start, excluded=self.task.excluded | keys)
-        small = {"n_estimators": 1, "max_depth": min(self.options["max_depth"] or 3, 3), "metric": None}
-        booster = self._booster(task, LIMITS | small | changes)
-        return Gain(math.fsum(gains_by_round(booster.run(None))[-1]), math.fsum(booster.chance_gains))
+        small = {"n_estimators": 1, "max_depth": min(self.params.max_depth or 3, 3), "metric": None}
+        booster = self._booster(replace(self.task, init=start), LIMITS | small | changes, keys)
+        return Gain(math.fsum(gains_by_round(booster.run())[-1]), math.fsum(booster.chance_gains))
 
-    def curve(self, n_rounds: int, metric: Any) -> list[float]:
-        """A metric on the training rows, as the fit's own trees get better at them."""
-        history = self._booster(replace(self.task, init=None), {"n_estimators": n_rounds, "metric": metric})
-        return [record.value for record in history.run(None).history]
+    def curve(self, n_rounds: int) -> list[float]:
+        """The last metric on the training rows, as the fit's own trees get better at them."""
+        task = replace(self.task, init=None, metrics=self.task.metrics[-1:])
+        return [record.value for record in self._booster(task, {"n_estimators": n_rounds}, set()).run().history]
 
     @cached_property
     def losses(self) -> tuple[float, float]:
@@ -72,9 +69,9 @@ class Probes:
             )
         return (1 - before, 1 - after) if metric.higher_is_better else (before, after)
 
-    def _booster(self, task: Task, changes: dict[str, Any]) -> Booster:
-        options = {name: value for name, value in (self.options | _PLAIN | changes).items() if value is not None}
-        return Booster(task, self.rows, None, cast(Options, options))
+    def _booster(self, task: Task, changes: dict[str, Any], excluded: set[tuple[str, str]]) -> Booster:
+        data = EncodedData(replace(self.rows, valid=None, excluded=self.rows.excluded | excluded))
+        return Booster(task, data, self.params.replace(**_PLAIN | changes), self._context.for_probe())
 
 
 def gains_by_round(model: Ensemble) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from plboost.data.column import Column
 from plboost.data.raw import RawData
 from plboost.errors import listing
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.training.data import BinnedData
 from plboost.training.task import Task
 
@@ -67,9 +67,9 @@ _FORMS = [
 _ANY_FORM = re.compile("|".join(f"(?:{form.pattern})" for form in _FORMS))
 
 
-def in_target(task: Task, raw: RawData, given: Options) -> str | None:
+def in_target(task: Task, raw: RawData, params: Params) -> str | None:
     classes, name = task.target.classes or [], raw.target.name
-    if raw.target.kind != "category" or given.get("objective", "auto") != "auto" or not (form := _form(classes)):
+    if raw.target.kind != "category" or "objective" in params.given or not (form := _form(classes)):
         return None
     offending = [text for text in classes if not re.fullmatch(form.pattern, text)]
     are_codes = {str(code) for code in range(len(classes) + 1)}.issuperset(classes)
@@ -82,12 +82,11 @@ def in_target(task: Task, raw: RawData, given: Options) -> str | None:
     )
 
 
-def in_features(task: Task, rows: BinnedData, categorical: set[str], ids: list[Column]) -> str | None:
-    """`ids` are the columns that were set aside, which `rows` no longer has."""
+def in_features(task: Task, rows: BinnedData) -> str | None:
     raw, findings, calls = rows.raw, [], []
     comm = raw.comm
-    for column in [*raw.features, *ids] if not task.init else ():
-        if column.kind != "category" or column.name in categorical:
+    for column in [*raw.features, *raw.survey.unread] if not task.init else ():
+        if column.kind != "category" or column.name in raw.categorical:
             continue
         sample = [pair for part in comm.allgather(_sample(column, rows)) for pair in part]
         if not (form := _form(texts := sorted({text for text, _ in sample}))):

@@ -11,21 +11,16 @@ from plboost.data.raw import SPLITS, RawData, read_identities, refuse
 from plboost.errors import DataError, OptionError
 from plboost.numerics.hashing import absorb
 from plboost.objectives.targets import read_groups
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.training.data import BinnedData
 from plboost.training.splitting.ranks import ordered_keys
 from plboost.training.splitting.splitter import Splitter, number_distinct
 
 
-def holds_out(options: Options) -> bool:
-    """Whether a fit with these options chooses rows to hold out."""
-    return isinstance(options.get("valid"), float) or "n_estimators" not in options
-
-
-def check_splits(options: Options, has_statistics: bool) -> None:
-    """`split_by` and `split_time` are never ignored. The first also shapes the folds of labels' statistics."""
-    for name in ("split_time",) if has_statistics else SPLITS:
-        if name in options and not holds_out(options):
+def check_splits(raw: RawData, params: Params, has_folds: bool) -> None:
+    """`split_by` and `split_time` are never ignored. The first also shapes the folds of target encodings."""
+    for name in ("split_time",) if has_folds else SPLITS:
+        if name in raw.roles and not params.holds_out:
             raise OptionError(
                 f"`{name}` has no effect, because with `n_estimators` plboost chooses no rows to hold out\n\n"
                 f"Leave it out{' and drop its column' * (name == 'split_by')}, or pass a fraction as `valid`."

@@ -10,15 +10,16 @@ import numpy as np
 
 from plboost.data.raw import SPLITS
 from plboost.numerics.hashing import absorb, count_repeats, often_repeat
-from plboost.options import Options, thread_count
+from plboost.options.params import Params
+from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
 from plboost.training.task import Task
 
 
-def with_frequency_weights(task: Task, rows: BinnedData, options: Options) -> BinnedData:
-    """It matters only where rows go into folds: for trials, or for the statistics of labels."""
-    matters = task.target.classes and ("n_estimators" not in options or rows.categories)
-    return replace(rows, has_frequency_weights=_are_frequencies(rows, thread_count(options))) if matters else rows
+def detect_frequency_weights(task: Task, data: BinnedData, params: Params, context: RunContext) -> BinnedData:
+    """It matters only where rows go into folds: for trials, or for target encodings."""
+    matters = task.target.classes and (not params.n_estimators or data.categories)
+    return replace(data, has_frequency_weights=_are_frequencies(data, context.n_threads)) if matters else data
 
 
 def _are_frequencies(rows: BinnedData, n_threads: int) -> bool:

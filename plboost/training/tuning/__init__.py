@@ -1,4 +1,4 @@
-"""Choosing the options that were left out, when `n_estimators` was.
+"""Choosing the parameters that were left out. With `n_estimators`, defaults.py only scales the fixed defaults.
 
 Regularisation and sampling follow from the data's shape. The size of the trees and the distance that boosting
 should go, its rate times its rounds, come from quick trials at a high rate. The fit itself then goes that distance
@@ -7,21 +7,21 @@ every machine chooses alike.
 """
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from plboost.model.ensemble import Record
 from plboost.numerics.maths import exact_sum
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.regression import Huber
 from plboost.objectives.weights import typical_weight
-from plboost.options import Options
+from plboost.options.params import Params
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import State
-from plboost.training.data import BinnedData
-from plboost.training.defaults import rounded
+from plboost.training.context import RunContext
+from plboost.training.data import BinnedData, EncodedData
 from plboost.training.task import Task
+from plboost.training.tuning.defaults import rounded, scale_defaults
 from plboost.training.tuning.trials import TRIAL_FOLDS, Trials
 
 _PATIENCE = 50  # on `valid`
@@ -38,73 +38,68 @@ _RATES, _CLEAN_RATE = (0.02, 0.1), 0.06
 _ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100  # the first is aimed at, within those rates
 
 
-def choose(
-    task: Task, rows: BinnedData, options: Options, given: Collection[str], resumed: State | None, has_valid: bool
-) -> tuple[Options, list[Record]]:
-    """The options with all that was not given, and the history of the trial that the rounds rest on, if any."""
-    if resumed:
-        options, history = as_chosen(options, resumed), list[Record]()
+def tune(
+    task: Task, data: BinnedData, params: Params, context: RunContext, resumed: State | None
+) -> tuple[Params, list[Record]]:
+    """The parameters with all that was left out, and the history of the trial that the rounds rest on, if any."""
+    history, has_rounds = list[Record](), bool(params.n_estimators)
+    if resumed:  # its model records what was chosen, but holds no functions
+        kept = {"objective": params.objective, "metric": params.metric, "n_estimators": resumed.n_estimators}
+        params = params.replace(**resumed.model.options | kept)
+    elif has_rounds:
+        params = scale_defaults(task.objective, data.targets, params)
     else:
-        options, history = _by_trial(task, rows, options, given, has_valid)
-    if has_valid:  # which decides the rounds
-        del options["n_estimators"]
-        options.setdefault("early_stopping_rounds", _PATIENCE)
-        return options, []
-    options.pop("early_stopping_rounds", None)
-    return options, history
+        params, history = _by_trial(task, data, params, context)
+    if has_rounds:
+        return params, history
+    if data.valid:  # which decides the rounds
+        return params.replace(n_estimators=None).choose(early_stopping_rounds=_PATIENCE), []
+    return params.replace(early_stopping_rounds=None), history
 
 
-def as_chosen(options: Options, resumed: State) -> Options:
-    """A checkpoint's model records what was chosen, but holds no functions."""
-    chosen = {name: value for name, value in resumed.model.options.items() if name not in ("objective", "metric")}
-    return cast(Options, options | chosen | {"n_estimators": resumed.n_estimators})
-
-
-def _by_trial(
-    task: Task, rows: BinnedData, options: Options, given: Collection[str], has_valid: bool
-) -> tuple[Options, list[Record]]:
-    sample = _sample(task, rows, options)
+def _by_trial(task: Task, data: BinnedData, params: Params, context: RunContext) -> tuple[Params, list[Record]]:
+    sample = _sample(task, data, params, context)
     if isinstance(task.objective, Huber):
-        options = _override(options, {"huber_slope": rounded(task.objective.spread(sample.targets) / 2)}, given)
-    shape = _measure(task, sample, options)
-    options = _override(options, _for_shape(task, shape, options, given), given)
+        params = params.choose(huber_slope=rounded(task.objective.spread(sample.targets) / 2))
+    shape = _measure(task, sample, params, context)
+    params = params.choose(**_for_shape(task, shape, params))
     # Trials decide the rounds, the rate and the leaves, and for classes also whether trees are balanced.
-    is_decided = has_valid and "learning_rate" in given and "max_leaves" in given and not task.target.classes
-    if is_decided or not len(trials := Trials(task, sample, options)):
-        return options | {"n_estimators": _ROUNDS_WITHOUT_TRIAL}, []
-    search = _Search(task, trials, options, given, sample.targets.global_count())
-    if not (search.is_clean and search.improves(_balanced(options, shape.hessian))):
+    is_decided = data.valid and {"learning_rate", "max_leaves"} <= params.given and not task.target.classes
+    if is_decided or not len(trials := Trials(task, sample, params, context)):
+        return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), []
+    search = _Search(task, trials, params, sample.targets.global_count())
+    if not (search.is_clean and search.improves(_balanced(params, shape.hessian))):
         search.try_sizes()
 
     # The fit has more rows than the trials had, which bear larger trees and a longer way.
-    more, rate = rows.targets.global_count() / sample.targets.global_count(), search.options["learning_rate"]
+    more, rate = data.targets.global_count() / sample.targets.global_count(), search.params.learning_rate
     n_rounds = distance = search.curve.n_rounds * 1.15 * math.sqrt(math.sqrt(more))
-    if "learning_rate" not in given:
+    if "learning_rate" not in params.given:
         lowest, highest = _RATES[0], _CLEAN_RATE if search.is_clean else _RATES[1]
         n_rounds = max(min(_ROUNDS, distance * rate / lowest), distance * rate / highest)
-    chosen = {
-        "max_leaves": min(_MOST_LEAVES, round(search.options["max_leaves"] * math.sqrt(more))),
-        "learning_rate": rounded(rate * distance / n_rounds),
-    }
-    history = task.history_before + search.curve.history(task.rounds_before, round(n_rounds))
-    return _override(search.options, chosen, given) | {"n_estimators": round(n_rounds)}, history
+    chosen = search.params.choose(
+        max_leaves=min(_MOST_LEAVES, round(search.params.max_leaves * math.sqrt(more))),
+        learning_rate=rounded(rate * distance / n_rounds),
+        n_estimators=round(n_rounds),
+    )
+    return chosen, task.history_before + search.curve.history(task.rounds_before, round(n_rounds))
 
 
 class _Search:
-    """The best options so far, and their curve. Each trial uses the same folds."""
+    """The best parameters so far, and their curve. Each trial uses the same folds."""
 
-    def __init__(self, task: Task, trials: Trials, options: Options, given: Collection[str], n_rows: int) -> None:
+    def __init__(self, task: Task, trials: Trials, params: Params, n_rows: int) -> None:
         rate = _TRIAL_RATE * (2 if task.objective.loss == Loss.SOFTMAX else 1)  # whose Hessian is doubled
-        self.options, self._trials, self._given = _override(options, {"learning_rate": rate}, given), trials, given
-        self._slowness = slowness = max(1.0, rate / self.options["learning_rate"])
-        patience = options.get("early_stopping_rounds") or math.ceil(_TRIAL_PATIENCE * min(slowness, 5))
+        self.params, self._trials = params.choose(learning_rate=rate), trials
+        self._slowness = slowness = max(1.0, rate / self.params.learning_rate)
+        patience = params.early_stopping_rounds or math.ceil(_TRIAL_PATIENCE * min(slowness, 5))
         self._limits = math.ceil(_MOST_TRIAL_ROUNDS * min(slowness, 16)), patience
 
-        first = trials.run(self.options, range(1), *self._limits)
+        first = trials.run(self.params, range(1), *self._limits)
         n_trees = (first.n_rounds / slowness + _TRIAL_PATIENCE) * task.objective.n_outputs
         affordable = min(_TREES_PER_TRIAL / n_trees, TRIAL_FOLDS * _HELD_OUT_ROWS / n_rows)
         self._folds = range(max(1, min(len(trials), round(affordable))))
-        self.curve = first + trials.run(self.options, self._folds[1:], *self._limits)
+        self.curve = first + trials.run(self.params, self._folds[1:], *self._limits)
         self._is_weak = self.curve.share_left > _WEAK and n_rows > _HELD_OUT_ROWS  # fewer rows could not tell
         self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
@@ -112,17 +107,17 @@ class _Search:
         """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
         factor = 1 / _GROWTH if self._is_weak or self.curve.n_rounds < _SHORT * self._slowness else _GROWTH
         while factor < 1 or self._is_long:
-            leaves = round(self.options["max_leaves"] * factor)
+            leaves = round(self.params.max_leaves * factor)
             if not self.improves({"max_leaves": min(max(leaves, _FEWEST_LEAVES), _MOST_LEAVES)}):
                 break
 
     def improves(self, change: dict[str, Any]) -> bool:
         """Keep a change if it lowers the loss."""
-        if (options := _override(self.options, change, self._given)) == self.options:
+        if (params := self.params.choose(**change)) == self.params:
             return False
-        if (curve := self._trials.run(options, self._folds, *self._limits)).loss >= self.curve.loss:
+        if (curve := self._trials.run(params, self._folds, *self._limits)).loss >= self.curve.loss:
             return False
-        self.options, self.curve = options, curve
+        self.params, self.curve = params, curve
         return True
 
     @property
@@ -130,25 +125,20 @@ class _Search:
         return self.curve.n_rounds > _LONG * self._slowness
 
 
-def _override(options: Options, chosen: dict[str, Any], given: Collection[str]) -> Options:
-    return cast(Options, options | {name: value for name, value in chosen.items() if name not in given})
+def _sample(task: Task, data: BinnedData, params: Params, context: RunContext) -> BinnedData:
+    share = max(_TRIED_ROWS / data.targets.global_count(), _TRIED_SHARE)
+    if share > 0.8 or data.has_frequency_weights:
+        return data
+    sample = data.take(task.splitter(data, context.n_threads).hold_out(share, params.seed + 1))
+    return sample if sample.targets.global_count() >= _TRIED_ROWS // 2 else data  # groups may be few and large
 
 
-def _sample(task: Task, rows: BinnedData, options: Options) -> BinnedData:
-    if (share := max(_TRIED_ROWS / rows.targets.global_count(), _TRIED_SHARE)) > 0.8 or rows.has_frequency_weights:
-        return rows
-    sample = rows.take(task.splitter(rows, options).hold_out(share, options["seed"] + 1))
-    return (
-        sample if sample.targets.global_count() >= _TRIED_ROWS // 2 else rows
-    )  # a few large groups cannot be sampled
-
-
-def _for_shape(task: Task, shape: "_Shape", options: Options, given: Collection[str]) -> dict[str, Any]:
+def _for_shape(task: Task, shape: "_Shape", params: Params) -> dict[str, Any]:
     n_rows, n_features, row, event, chance = shape
     prior = min(max(n_rows / 100, 1), _MOST_PRIOR)
     chosen = {
         "grow_policy": "lossguide",
-        "max_depth": 0 if options["max_leaves"] or "max_leaves" not in given else options["max_depth"],
+        "max_depth": 0 if params.max_leaves or "max_leaves" not in params.given else params.max_depth,
         "max_leaves": min(max(_FEWEST_LEAVES, round(1.25 * math.sqrt(math.sqrt(n_rows)))), _MOST_LEAVES),
         # Where events are rare, so is the Hessian, and a leaf that held a single event would take a huge step.
         "reg_lambda": rounded(prior * max(row, event / _MOST_PRIOR)),
@@ -157,7 +147,7 @@ def _for_shape(task: Task, shape: "_Shape", options: Options, given: Collection[
         "label_penalty": rounded(0.75 * chance),
         "split_noise": 9.0,
     }
-    if n_features > _FEW_FEATURES and not any(name in given for name in _COLUMN_SAMPLES):
+    if n_features > _FEW_FEATURES and not any(name in params.given for name in _COLUMN_SAMPLES):
         chosen |= {
             "colsample_bynode": _NODE_SAMPLE,
             "colsample_bytree": 0.5 if n_features > _MANY_FEATURES else 1.0,
@@ -165,17 +155,17 @@ def _for_shape(task: Task, shape: "_Shape", options: Options, given: Collection[
     return chosen
 
 
-def _balanced(options: Options, row: float) -> dict[str, Any]:
+def _balanced(params: Params, row: float) -> dict[str, Any]:
     """Where classes hardly overlap, the loss lies at their borders, which large and nearly random trees smooth."""
     chosen = {
         "learning_rate": _TRIAL_RATE,  # they overshoot sooner
         "grow_policy": "depthwise",
-        "max_leaves": min(_MOST_LEAVES, 5 * options["max_leaves"]),
+        "max_leaves": min(_MOST_LEAVES, 5 * params.max_leaves),
         "reg_lambda": rounded(4 * row),
         "min_child_weight": rounded(row / 10),
         "split_noise": 1000.0,
     }
-    return chosen | ({"colsample_bynode": 0.5} if options["colsample_bynode"] == _NODE_SAMPLE else {})
+    return chosen | ({"colsample_bynode": 0.5} if params.colsample_bynode == _NODE_SAMPLE else {})
 
 
 class _Shape(NamedTuple):
@@ -186,11 +176,11 @@ class _Shape(NamedTuple):
     chance: float  # the share of `Magnitudes.chance_gain` that is real; it takes a large count for one observation
 
 
-def _measure(task: Task, rows: BinnedData, options: Options) -> _Shape:
+def _measure(task: Task, rows: BinnedData, params: Params, context: RunContext) -> _Shape:
     """The roots of one round's stumps cover all rows."""
-    stumps = {"n_estimators": 1, "max_depth": 1, "subsample": 1.0, "callbacks": [], "progress": False}
-    probe = cast(Options, options | stumps | {"early_stopping_rounds": None, "device": "cpu"})
-    forest = Booster(replace(task, init=None), rows, None, probe).run(None).forest
+    stumps = params.replace(n_estimators=1, max_depth=1, subsample=1.0, early_stopping_rounds=None)
+    alone = EncodedData(replace(rows, valid=None))  # encodings would change no root
+    forest = Booster(replace(task, init=None), alone, stumps, context.for_probe()).run().forest
     covers, targets = forest.nodes["cover"][forest.tree_starts[:-1]], rows.targets
     hessian = math.fsum(covers) / len(covers) if task.target.classes else float(covers.min())
     total = targets.global_count() if targets.weights is None else exact_sum(targets.weights, targets.comm)

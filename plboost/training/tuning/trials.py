@@ -3,22 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Record
 from plboost.numerics.hashing import digest
 from plboost.objectives.targets import Targets
 from plboost.objectives.weights import truncated_weights
-from plboost.options import Options, thread_count
+from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
 from plboost.training.boosting import Booster
-from plboost.training.data import BinnedData
-from plboost.training.encodings import Parts, with_statistics
+from plboost.training.context import RunContext
+from plboost.training.data import BinnedData, EncodedData
+from plboost.training.encoding import add_target_encodings
 from plboost.training.monitor import Round
-from plboost.training.progress import for_trial
 from plboost.training.splitting.frequency_weights import split_counts
 from plboost.training.task import Task
 
@@ -80,28 +79,29 @@ def _least(losses: list[float]) -> tuple[float, int]:
 class Trials:
     """Under `split_time` there is one fold, of the latest rows. Too few rows give none."""
 
-    def __init__(self, task: Task, rows: BinnedData, options: Options) -> None:
-        self._task, self._rows = task, rows
-        self._metrics = stopping_metrics(options.get("metric"), task.objective, rows.targets)
+    def __init__(self, task: Task, data: BinnedData, params: Params, context: RunContext) -> None:
+        self._task, self._data, self._context = task.for_stopping(params, data.targets), data, context
+        self._metrics = self._task.metrics
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
-        self._parts: dict[int, Parts] = {}
-        self._folds = [(train, held) for train, held in _folds(task, rows, options) if self._can_judge(train, held)]
+        self._encoded: dict[int, EncodedData] = {}
+        self._folds = [
+            fold for fold in _folds(task, data, params.seed, context.n_threads) if self._can_judge(*fold)
+        ]
 
     def __len__(self) -> int:
         return len(self._folds)
 
-    def run(self, options: Options, folds: range, most_rounds: int, patience: int) -> Curve:
-        """Trials are the fit's own business: they call no callback, and show a bar only if they take long."""
-        quiet = {"progress": for_trial(options.get("progress")), "early_stopping_rounds": None}
-        runs = [self._run(cast(Options, options | quiet), fold, most_rounds, patience) for fold in folds]
+    def run(self, params: Params, folds: range, most_rounds: int, patience: int) -> Curve:
+        params = params.replace(n_estimators=most_rounds, early_stopping_rounds=None)
+        runs = [self._run(params, fold, patience) for fold in folds]
         return Curve([metric.name for metric in self._metrics], self._sign, runs)
 
-    def _run(self, options: Options, fold: int, most_rounds: int, patience: int) -> list[list[float]]:
-        if fold not in self._parts:
-            train, held = (
-                replace(self._rows, targets=side.all_targets).take(side.rows) for side in self._folds[fold]
+    def _run(self, params: Params, fold: int, patience: int) -> list[list[float]]:
+        if fold not in self._encoded:
+            parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
+            self._encoded[fold] = add_target_encodings(
+                self._task, BinnedData.of_parts(parts), params, self._context
             )
-            self._parts[fold] = with_statistics(self._task, train, held, options)
         values: list[list[float]] = []
         least: list[float] = []  # the best loss up to each round
 
@@ -111,9 +111,7 @@ class Trials:
             span = max(patience, len(least) // 5)  # a long descent has long pauses
             return len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
 
-        Booster(
-            self._task, *self._parts[fold], options | {"n_estimators": most_rounds, "callbacks": [has_stalled]}
-        ).run(None)
+        Booster(self._task, self._encoded[fold], params, self._context.for_trial(has_stalled)).run()
         return values
 
     def _can_judge(self, train: "_Side", held: "_Side") -> bool:
@@ -138,14 +136,14 @@ class _Side(NamedTuple):
     rows: np.ndarray
 
 
-def _folds(task: Task, rows: BinnedData, options: Options) -> Iterator[tuple[_Side, ...]]:
-    targets, seed, n_threads = rows.targets, options["seed"], thread_count(options)
+def _folds(task: Task, rows: BinnedData, seed: int, n_threads: int) -> Iterator[tuple[_Side, ...]]:
+    targets = rows.targets
     if rows.has_frequency_weights:
         for fold in range(TRIAL_FOLDS):
             sides = split_counts(rows, 1 / TRIAL_FOLDS, digest("copies", seed, fold), n_threads)
             yield tuple(_Side(replace(targets, weights=weights), weights > 0) for weights in sides)
         return
-    splitter = task.splitter(rows, options)
+    splitter = task.splitter(rows, n_threads)
     if splitter.times is not None:
         masks = [splitter.hold_out(1 / TRIAL_FOLDS, seed)]
     else:

@@ -25,7 +25,7 @@ def related(n_rows, n_flags=0):
     )
     flags = rng.random((n_flags, n_rows)) < 0.4
     columns = {"minute": minute, "quarter": minute // 15, "smooth": smooth, "constant": np.ones(n_rows)}
-    columns |= {"label": pl.Series(rng.constraints(["a", "b", "c", ""], n_rows)).replace("", None)}
+    columns |= {"label": pl.Series(rng.choice(["a", "b", "c", ""], n_rows)).replace("", None)}
     columns |= {f"is_{k}": kind == k for k in range(6)} | {f"z{k:02}": flag for k, flag in enumerate(flags)}
     signal = np.sin(minute / 9) + (kind % 3) * smooth + flags[::5].sum(axis=0)
     return pl.DataFrame(columns | {"y": signal + noise})

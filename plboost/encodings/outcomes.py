@@ -12,6 +12,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Tweedie
 from plboost.objectives.targets import Targets, TargetSchema
 
+N_FOLDS = 5  # of an out-of-fold encoding
 _MOST_OUTCOMES = 8
 
 
@@ -79,7 +80,10 @@ def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Ite
 
 
 def _tamed(values: np.ndarray, targets: Targets) -> np.ndarray:
-    """One wild value would drown all categories' effects. It is brought within the spread of the others from them."""
+    """One wild value would drown all categories' effects.
+
+    It is brought within the spread of the others from them.
+    """
     n_rows = targets.global_count()
     skipped = min(2 + n_rows // 200, (n_rows - 1) // 2)
     low, high = Ordered(values.copy(), None, targets.comm).at(np.array([1 + skipped, n_rows - skipped])).tolist()

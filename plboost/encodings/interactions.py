@@ -13,9 +13,9 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.schema import Cuts
+from plboost.encodings.outcomes import Outcomes, ratios, sums_by
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.maths import exact_sum
-from plboost.training.encodings.outcomes import Outcomes, ratios, sums_by
 
 _SCREENED_ROWS, _FEWEST_ROWS = 20_000, 6  # in all, and per category
 _MOST_SCREENED, _MOST_FOUND, _MOST_GROUPS = 100, 2, 8  # features, features, and groups of one's bins
@@ -31,7 +31,10 @@ class Condition(NamedTuple):
 def find_conditions(
     outcomes: Outcomes, categories: np.ndarray, n_categories: int, index: GradientIndex, comm: Communicator
 ) -> list[Condition]:
-    """`labels` are the rows' positions among the categories. Only the rows of every so manyth category are screened."""
+    """`labels` are the rows' positions among the categories.
+
+    Only the rows of every so manyth category are screened.
+    """
     counts = comm.allreduce(np.bincount(categories, minlength=n_categories + 1))[:-1]
     repeated = np.flatnonzero(counts >= _FEWEST_ROWS)
     if 2 * (n_rows := int(counts[repeated].sum())) < counts.sum() or not n_rows:

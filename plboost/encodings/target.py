@@ -1,28 +1,95 @@
-"""What the target says of each category of a column, without a row ever seeing its own target.
+"""Out-of-fold target encoding and count encoding, for columns with more categories than bins.
 
 A category's *effect* is by how much its rows' outcomes exceed what is expected of them, shrunk toward 0 as if it had
 some more rows of no effect. A training row gets the effect that the other folds find. All sums are of integers, so
 they add up over any machines.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from plboost.collective.communicator import Communicator
+from plboost.data.column import Column, as_arrow
+from plboost.data.encoding import Encoding, Learned
+from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
+from plboost.encodings.interactions import Condition, find_conditions
+from plboost.encodings.outcomes import N_FOLDS, Outcomes, integer_sums
 from plboost.numerics.maths import exact_sum
-from plboost.training.encodings.interactions import Condition
-from plboost.training.encodings.outcomes import Outcomes, integer_sums
+from plboost.storage.container import require
 
-N_FOLDS = 5
+if TYPE_CHECKING:
+    import polars as pl
+
+    from plboost.training.encoding import TrainingRows
+
 _SHRINKAGE = (0.5, 1000.0)  # the least and the most, in rows
 _LARGEST = 1e38
 
 
+@dataclass(frozen=True)
+class Statistic(Encoding):
+    """A Float32 for each category. Other categories are missing values."""
+
+    name: str
+    values: dict[str, float] = field(repr=False)
+
+    tag, kinds, usual_count, uses_target = "statistic", ("category",), 9, True
+
+    @classmethod
+    def may_encode(cls, cuts: Cuts) -> bool:
+        return len(cuts.feature.categories) > FEW_CATEGORIES
+
+    @classmethod
+    def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
+        if not cuts.has_many_categories:
+            return
+        feature, outcomes, folds = cuts.feature, rows.outcomes, rows.folds
+        positions = rows.data.categories[feature.name], len(feature.categories)
+        conditions = [] if folds is None else find_conditions(outcomes, *positions, rows.data.index, rows.comm)
+        for name, table, own in TargetEncoder(outcomes, folds, rows.comm).of(*positions, conditions):
+            seen = np.flatnonzero(table == table)
+            values = dict(zip([feature.categories[at] for at in seen.tolist()], table[seen].tolist(), strict=True))
+            yield Learned(cls(name, values), Column(feature.place, "number", as_arrow(own, own == own)))
+
+    @classmethod
+    def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
+        codes, present = (column := column.as_codes()).read(rows)
+        codes[~present] = 0
+        for each in encodings:
+            numbers = column.lookup(each.values, np.nan, np.float32)[codes]
+            yield Column(column.place, "number", as_arrow(numbers, present))
+
+    def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
+        table = np.array([self.values.get(each, np.nan) for each in origin.categories], "<f4")
+        return {self.tag: self.name}, table.tobytes()
+
+    @classmethod
+    def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
+        name, values = described[cls.tag], np.frombuffer(tables.read(4 * len(origin.categories)), "<f4").tolist()
+        require(not any(abs(value) > 2 * _LARGEST for value in values), "a statistic is out of range")
+        require(origin.categories and isinstance(name, str) and name, "a statistic is misdescribed")
+        pairs = zip(origin.categories, values, strict=True)
+        return cls(name, {each: value for each, value in pairs if value == value})
+
+    def expression(self, values: pl.Expr, origin: Feature) -> pl.Expr:
+        import polars as pl
+
+        table = pl.Series([self.values.get(each) for each in origin.categories], dtype=pl.Float32)
+        return values.replace_strict(origin.categories, table, default=None, return_dtype=pl.Float32)
+
+
 class TargetEncoder:
     def __init__(self, outcomes: Outcomes, folds: np.ndarray | None, comm: Communicator) -> None:
-        """Frequency weights have no folds. Each is many observations, and a category's own say little of any one of them."""
+        """Frequency weights have no folds.
+
+        Each is many observations, and a category's own say little of any one of them.
+        """
         self._outcomes, self._folds, self._comm = outcomes, folds, comm
         # What a typical observation expects.
         self._row = 1.0 if folds is None else exact_sum(np.square(outcomes.expected), comm) / outcomes.total
@@ -70,7 +137,10 @@ class TargetEncoder:
 
 
 def _sums_by_fold(values: np.ndarray, cells: np.ndarray, n_categories: int, comm: Communicator) -> np.ndarray:
-    """(categories + 1, folds + 1): a category's sum without each fold, and then its whole. Missing values sum to 0."""
+    """(categories + 1, folds + 1): a category's sum without each fold, and then its whole.
+
+    Missing values sum to 0.
+    """
     sums, shift = integer_sums(values, cells, (n_categories + 1) * N_FOLDS, comm)
     sums = sums.reshape(-1, N_FOLDS) * (np.arange(n_categories + 1) < n_categories)[:, None]
     whole = sums.sum(axis=1, keepdims=True)

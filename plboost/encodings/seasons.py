@@ -5,17 +5,18 @@ the year turns. So a part must earn its place: the target must differ less from 
 on average, from the times between. Where it differs clearly more, the part is not split on.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.column import DAY
-from plboost.data.encoding import Calendar
 from plboost.data.schema import Cuts
+from plboost.encodings.outcomes import Outcomes, ratios, sums_by
 from plboost.numerics.maths import exact_sum
-from plboost.objectives.weights import truncated_weights
-from plboost.training.data import BinnedData
-from plboost.training.encodings.outcomes import Outcomes, ratios, sums_by
-from plboost.training.task import Task
+
+if TYPE_CHECKING:
+    from plboost.training.encoding import TrainingRows
 
 # The length of each part's cycle in days, and the slots that it is divided into.
 _CYCLES = {"hour": (1, 24), "weekday": (7, 7), "day": (30, 30), "month": (365.25, 24), "ordinal_day": (365.25, 24)}
@@ -24,25 +25,16 @@ _CLEARLY = 1.5  # a straight line gives 3, a random walk 2, noise 1, and a seaso
 _LEAST_SHARE = 0.05  # of the variance within slots, where a part may still matter together with other features
 
 
-def trending_parts(task: Task, rows: BinnedData) -> frozenset[tuple[str, str]]:
-    """Their features' keys."""
-    parts = [cuts.feature for cuts in rows.index.cuts if isinstance(cuts.feature.encoding, Calendar)]
-    if not parts:
-        return frozenset()
-    targets, found = rows.targets, set()
-    outcomes = Outcomes(task.objective, task.target, targets, truncated_weights(targets))
-    for cuts in (each for each in rows.index.cuts if not each.feature.encoding):
-        keys = [part.key for part in parts if part.place == cuts.feature.place]
-        for cycle in dict.fromkeys(_CYCLES[name] for _, name in keys):
-            if _drifts(outcomes, _slots(rows, cuts, cycle[0] / cycle[1]), cycle[1], targets.comm):
-                found |= {key for key in keys if _CYCLES[key[1]] == cycle}
-    return frozenset(found)
+def find_trending(parts: list[str], cuts: Cuts, rows: "TrainingRows") -> set[str]:
+    cycles = dict.fromkeys(_CYCLES[name] for name in parts)  # in a fixed order, as machines meet for each
+    drifts = {(days, n): _drifts(rows.outcomes, _slots(rows, cuts, days / n), n, rows.comm) for days, n in cycles}
+    return {name for name in parts if drifts[_CYCLES[name]]}
 
 
-def _slots(rows: BinnedData, cuts: Cuts, days: float) -> np.ndarray:
+def _slots(rows: "TrainingRows", cuts: Cuts, days: float) -> np.ndarray:
     """Each row's slot, counted back from the last cut, which no stray date can move. Other rows get one more."""
-    column = rows.column(cuts.feature)
-    ticks, present = column.view(rows.raw.rows)
+    column, mask = rows.data.values(cuts.feature)
+    ticks, present = column.view(mask)
     length = days * DAY / column.tick
     slots = np.floor(float(cuts.points[-1]) * cuts.feature.tick / column.tick / length) - np.floor(ticks / length)
     return np.where(present & (slots >= 0) & (slots < _MOST_SLOTS), slots, _MOST_SLOTS).astype(np.int16)

@@ -1,0 +1,20 @@
+"""The kinds of encoding, a file each. This is the only list of them; data/encoding.py says what each must offer."""
+
+from plboost.data.column import Kind
+from plboost.data.encoding import Encoding
+from plboost.data.schema import Cuts
+from plboost.encodings.calendar import Calendar
+from plboost.encodings.target import Statistic
+
+ENCODINGS: tuple[type[Encoding], ...] = (Calendar, Statistic)
+
+_MOST_SPARE = 32
+
+
+def may_be_encoded(cuts: Cuts) -> bool:
+    return any(kind.may_encode(cuts) for kind in ENCODINGS)
+
+
+def count_spare_lines(columns: list[Kind]) -> int:
+    """For an index of columns of these kinds, so that their encodings can be added to it in place."""
+    return min(sum(kind.usual_count for each in columns for kind in ENCODINGS if each in kind.kinds), _MOST_SPARE)
