@@ -19,7 +19,8 @@ from plboost.numerics.maths import exact_sum
 
 _SCREENED_ROWS, _FEWEST_ROWS = 20_000, 6  # in all, and per category
 _MOST_SCREENED, _MOST_FOUND, _MOST_GROUPS = 100, 2, 8  # features, features, and groups of one's bins
-_LEAST_SHARE = 0.1  # of the variance within categories that an interaction must explain, beyond chance
+# What an interaction must explain beyond chance: of the variance within categories, and of that between them.
+_LEAST_SHARE, _LEAST_BESIDE_MEANS = 0.01, 0.5
 
 
 class Condition(NamedTuple):
@@ -31,7 +32,7 @@ class Condition(NamedTuple):
 def find_conditions(
     outcomes: Outcomes, categories: np.ndarray, n_categories: int, index: GradientIndex, comm: Communicator
 ) -> list[Condition]:
-    """`labels` are the rows' positions among the categories.
+    """`categories` are the rows' positions among the categories.
 
     Only the rows of every so manyth category are screened.
     """
@@ -79,7 +80,7 @@ def _groupings(index: GradientIndex, comm: Communicator) -> Iterator[tuple[int, 
 def _interaction(
     excess: np.ndarray, expected: np.ndarray, cells: np.ndarray, shape: tuple[int, int], comm: Communicator
 ) -> float:
-    """The share of the variance within categories that their cells explain, beyond the groups' effects and chance."""
+    """The share of the variance within categories that the cells explain, beyond main effects and chance."""
     sums, sizes = (sums_by(each, cells, math.prod(shape), comm).reshape(shape) for each in (excess, expected))
     category_means = ratios(sum(sums.T), sum(sizes.T))
     within = sums - category_means[:, None] * sizes
@@ -91,8 +92,13 @@ def _interaction(
     of_groups = exact_sum(by_group * ratios(by_group, group_spreads)) * (1 - 1 / shape[1])
     n_cells, n_rows = int(np.count_nonzero(sizes)), comm.global_sum(len(cells))
     n_free, noise = n_cells - shape[0], (total - of_cells) / max(n_rows - n_cells, 1)
-    chance = noise * (n_free + 4 * math.sqrt(2 * max(n_free, 0)))
-    return (of_cells - of_groups - chance) / (total - of_groups) if total > 1.001 * of_groups else 0.0
+    found = (
+        of_cells - of_groups - noise * (1.3 * n_free + 4 * math.sqrt(2 * max(n_free, 0)))
+    )  # variances may differ
+    of_means = exact_sum(category_means * sum(sums.T)) - noise * shape[0]
+    return (
+        found / (total - of_groups) if total > 1.001 * of_groups and found > _LEAST_BESIDE_MEANS * of_means else 0.0
+    )
 
 
 def _described(cuts: Cuts, groups: np.ndarray, group: int) -> str:

@@ -5,6 +5,9 @@ the year turns. So a part must earn its place: the target must differ less from 
 on average, from the times between. Where it differs clearly more, the part is not split on.
 """
 
+import math
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,23 +15,48 @@ import numpy as np
 from plboost.collective.communicator import Communicator
 from plboost.data.column import DAY
 from plboost.data.schema import Cuts
-from plboost.encodings.outcomes import Outcomes, ratios, sums_by
+from plboost.encodings.outcomes import ratios
 from plboost.numerics.maths import exact_sum
 
 if TYPE_CHECKING:
     from plboost.training.encoding import TrainingRows
 
 # The length of each part's cycle in days, and the slots that it is divided into.
-_CYCLES = {"hour": (1, 24), "weekday": (7, 7), "day": (30, 30), "month": (365.25, 24), "ordinal_day": (365.25, 24)}
-_MOST_SLOTS = 2048  # the latest
+_YEAR = 365.25, 52
+_CYCLES = {"hour": (1, 24), "weekday": (7, 7), "day": (30, 30), "month": _YEAR, "ordinal_day": _YEAR}
+_MOST_SLOTS = 1024  # the latest
+_MOST_SERIES, _MOST_COLUMNS = 64, 4  # that tell series apart
 _CLEARLY = 1.5  # a straight line gives 3, a random walk 2, noise 1, and a season less
+_LATELY = 6  # the same for the last eighth of a cycle alone, which is less sure
 _LEAST_SHARE = 0.05  # of the variance within slots, where a part may still matter together with other features
 
 
 def find_trending(parts: list[str], cuts: Cuts, rows: "TrainingRows") -> set[str]:
-    cycles = dict.fromkeys(_CYCLES[name] for name in parts)  # in a fixed order, as machines meet for each
-    drifts = {(days, n): _drifts(rows.outcomes, _slots(rows, cuts, days / n), n, rows.comm) for days, n in cycles}
+    """A frame may hold several series, so a year is also tried within the categories of a few columns."""
+    if not parts:
+        return set()
+    variograms, drifts = _Variograms(rows), {}
+    for cycle in dict.fromkeys(_CYCLES[name] for name in parts):  # in a fixed order, as machines meet for each
+        slots = _slots(rows, cuts, cycle[0] / cycle[1])
+        groupings = chain([np.zeros(1, np.int32)], _series(rows) if cycle == _YEAR else ())
+        drifts[cycle] = any(variograms.drifts(series, slots, cycle[1]) for series in groupings)
     return {name for name in parts if drifts[_CYCLES[name]]}
+
+
+def _series(rows: "TrainingRows") -> Iterator[np.ndarray]:
+    """For the features with the fewest values, each row's among the first few, or else 0."""
+    index = rows.data.index
+    hits = np.split(rows.comm.allreduce(index.hits), index.offsets[1:-1])
+    sizes = [
+        (cuts.feature.kind != "category", cuts.n_bins, at)
+        for at, cuts in enumerate(index.cuts)
+        if 0 < hits[at].max() < 0.9 * hits[at].sum()
+        and (cuts.feature.kind == "category" or cuts.n_bins < _MOST_SERIES)
+        and not cuts.feature.encoding
+    ]
+    for *_, feature in sorted(sizes)[:_MOST_COLUMNS]:
+        bins = index.bins(feature)
+        yield np.where(bins < _MOST_SERIES, bins, 0).astype(np.int32)
 
 
 def _slots(rows: "TrainingRows", cuts: Cuts, days: float) -> np.ndarray:
@@ -36,25 +64,55 @@ def _slots(rows: "TrainingRows", cuts: Cuts, days: float) -> np.ndarray:
     column, mask = rows.data.values(cuts.feature)
     ticks, present = column.view(mask)
     length = days * DAY / column.tick
-    slots = np.floor(float(cuts.points[-1]) * cuts.feature.tick / column.tick / length) - np.floor(ticks / length)
-    return np.where(present & (slots >= 0) & (slots < _MOST_SLOTS), slots, _MOST_SLOTS).astype(np.int16)
+    slots = np.floor((float(cuts.points[-1]) * cuts.feature.tick / column.tick - ticks) / length + 0.5)
+    return np.where(present & (slots >= 0) & (slots < _MOST_SLOTS), slots, _MOST_SLOTS).astype(np.int32)
 
 
-def _drifts(outcomes: Outcomes, slots: np.ndarray, n_per_cycle: int, comm: Communicator) -> bool:
-    """By the variogram of the slots' means. Where the rows span little over a cycle, a shorter lag stands in."""
-    sizes = sums_by(outcomes.expected, slots, _MOST_SLOTS + 1, comm)
-    is_filled, cycle, between, within = sizes[:-1] > 0, 0.0, 0.0, 0.0
-    longest = min(n_per_cycle, 3 * int(np.flatnonzero(is_filled).max(initial=0)) // 4)
-    pairs = {lag: is_filled[lag:] & is_filled[:-lag] for lag in range(1, longest + 1)}
-    n_between = sum(int(pairs[lag].sum()) for lag in range(1, longest))
-    if not n_between or not pairs[longest].any():
-        return False
-    for _, excess in outcomes.excesses():
-        sums = sums_by(excess, slots, _MOST_SLOTS + 1, comm)
-        means = ratios(sums, sizes)[:-1]
-        total = exact_sum(excess * ratios(excess, outcomes.expected), comm) / outcomes.total or 1.0
-        squares = [np.square(means[lag:] - means[:-lag])[are_pairs] for lag, are_pairs in pairs.items()]
-        cycle += exact_sum(squares[-1]) / len(squares[-1]) / total
-        between += exact_sum(np.concatenate(squares[:-1])) / n_between / total
-        within += 1 - exact_sum(sums * ratios(sums, sizes)) / outcomes.total / total
-    return cycle > _CLEARLY * between and cycle - between > _LEAST_SHARE * within
+class _Variograms:
+    """The rows' outcomes, rounded to whole numbers, whose sums in floats are exact in any order."""
+
+    def __init__(self, rows: "TrainingRows") -> None:
+        self._comm, n_rows = rows.comm, rows.data.targets.global_count()
+        self._expected = _whole(rows.outcomes.expected, n_rows, rows.comm)
+        self._excesses = [_whole(excess, n_rows, rows.comm) for _, excess in rows.outcomes.excesses()]
+        self._squares = [
+            exact_sum(each * ratios(each, self._expected), rows.comm) or 1.0 for each in self._excesses
+        ]
+
+    def drifts(self, series: np.ndarray, slots: np.ndarray, n_per_cycle: int) -> bool:
+        """Where the rows span little over a cycle, a shorter lag stands in."""
+        cells = series * (_MOST_SLOTS + 1) + slots
+        all_sizes = self._sums(self._expected, cells)
+        n_slots = int(np.flatnonzero(all_sizes[:, :-1].any(axis=0)).max(initial=0)) + 1
+        used = np.ix_(all_sizes.any(axis=1), range(n_slots))
+        is_filled, longest = all_sizes[used] > 0, min(n_per_cycle, 3 * (n_slots - 1) // 4)
+        lags = [*range(1, longest, longest // 12 + 1), longest]
+        pairs = [is_filled[:, lag:] & is_filled[:, :-lag] for lag in lags] if longest > 1 else []
+        if not (pairs and pairs[-1].any() and any(each.any() for each in pairs[:-1])):
+            return False
+        is_late = np.nonzero(pairs[-1])[1] < n_per_cycle // 8
+        cycle = lately = between = within = 0.0
+        for excess, total in zip(self._excesses, self._squares, strict=True):
+            means = ratios(sums := self._sums(excess, cells), all_sizes)
+            within += (1 - exact_sum((sums * means)[all_sizes > 0]) / total) / all_sizes.sum()
+            own = means[used]
+            squares = [
+                np.square(own[:, lag:] - own[:, :-lag])[each] / total for lag, each in zip(lags, pairs, strict=True)
+            ]
+            cycle, between = cycle + _mean(squares[-1]), between + _mean(np.concatenate(squares[:-1]))
+            lately += _mean(squares[-1][is_late]) * (n_per_cycle == _YEAR[1])
+        is_clear = cycle > _CLEARLY * between or lately > _LATELY * between
+        return is_clear and max(cycle, lately) - between > _LEAST_SHARE * within
+
+    def _sums(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        sums = np.bincount(cells, values, _MOST_SERIES * (_MOST_SLOTS + 1)).astype(np.int64)
+        return self._comm.allreduce(sums).reshape(_MOST_SERIES, -1).astype(np.float64)
+
+
+def _whole(values: np.ndarray, n_rows: int, comm: Communicator) -> np.ndarray:
+    largest = max(comm.allgather(np.abs(values).max(initial=0)))
+    return np.rint(np.ldexp(values, 52 - n_rows.bit_length() - math.frexp(largest)[1]))
+
+
+def _mean(values: np.ndarray) -> float:
+    return exact_sum(values) / max(len(values), 1)

@@ -1,8 +1,8 @@
 """Out-of-fold target encoding and count encoding, for columns with more categories than bins.
 
-A category's *effect* is by how much its rows' outcomes exceed what is expected of them, shrunk toward 0 as if it had
-some more rows of no effect. A training row gets the effect that the other folds find. All sums are of integers, so
-they add up over any machines.
+A category's *effect* is by how much its rows' outcomes exceed what is expected of them, shrunk toward 0 as if it
+had some more rows of no effect. A training row gets the effect that the other folds find. All sums are of integers,
+so they add up over any machines.
 """
 
 from __future__ import annotations
@@ -99,8 +99,8 @@ class TargetEncoder:
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each statistic's name, its value for each category and then NaN, and its value for each row.
 
-        `labels` are the rows' positions among the categories, or `n_categories`. A category that no other fold has is
-        missing, which teaches the trees what to do with a new one.
+        `categories` are the rows' positions among them, or `n_categories`. One that no other fold has is missing,
+        which teaches the trees what to do with a new one.
         """
         outcomes, comm, folds = self._outcomes, self._comm, self._folds
         cells = categories.astype(np.int64) * N_FOLDS + (0 if folds is None else folds)

@@ -1,6 +1,5 @@
 """Another library's model in neutral terms, and how it becomes an ensemble."""
 
-from plboost.options.params import Params
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,8 @@ from plboost.model.file import validate
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.registry import OBJECTIVES
 from plboost.objectives.targets import FOR_CLASSES, TargetSchema
-from plboost.options import check_options, learning_options, with_defaults
+from plboost.options import check_options
+from plboost.options.params import Params
 from plboost.storage.container import require
 
 _MOST_MEMBERS = 2**27  # of all sets together: a small file can describe more than memory holds

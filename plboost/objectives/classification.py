@@ -1,13 +1,14 @@
 """Objectives for classes."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plboost.numerics.maths import exp, log
-from plboost.objectives.elementwise import Loss
-from plboost.objectives.objective import Objective
+from plboost.objectives.elementwise import Loss, derivatives_of
+from plboost.objectives.objective import Objective, solve_constant
 from plboost.objectives.targets import Targets, TargetSchema
 
 _LEAST_SHARE = 1e-15  # of a class that the training rows lack
@@ -45,7 +46,8 @@ class Binary(Classification):
         odds = _log_share(targets, 1) - _log_share(targets, 0)
         if targets.offsets is None:
             return odds
-        return self._solve(targets, output, odds - targets.global_mean(targets.offsets))
+        derivatives = partial(derivatives_of, self.loss, 0.0, targets.values[0])
+        return solve_constant(derivatives, targets, odds - targets.global_mean(targets.offsets))
 
 
 class Multiclass(Classification):

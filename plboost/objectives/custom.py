@@ -33,9 +33,7 @@ class Custom(Objective):
         return not targets.comm.global_any(False)
 
     def _derivatives(self, targets: Targets) -> Derivatives:
-        """A loss of the error is treated like Huber's: its Hessian gets a floor, or is replaced if of no use."""
-        floor = self._options["learning_rate"] / 2 if self._is_least_at_target(targets) else 0.0
-        is_replaced = floor and self._is_far_from_secant(targets)
+        is_replaced = self._is_least_at_target(targets) and self._needs_secants(targets)
 
         def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradients, hessians = self.call(targets, raw)
@@ -52,10 +50,6 @@ class Custom(Objective):
                 )
             if is_replaced:
                 return gradients, secant_hessians(gradients, raw - targets.values, targets)
-            if floor:
-                errors = raw - targets.values
-                slopes = np.divide(gradients, errors, out=np.zeros(raw.shape), where=errors != 0)
-                np.maximum(hessians, floor * slopes, out=hessians)
             return gradients, hessians
 
         return derivatives
@@ -72,13 +66,15 @@ class Custom(Objective):
         size, curvature = (sum(map(targets.global_mean, np.abs(each))) for each in (gradients, hessians))
         return super().largest_leaf(targets) * max(1.0, size / curvature) if curvature > 0 else math.inf
 
-    def _is_far_from_secant(self, targets: Targets) -> bool:
-        """Whether at the start, most rows' steps would be out of all proportion to their errors."""
+    def _needs_secants(self, targets: Targets) -> bool:
+        """For a loss of the error: whether at the start, many rows' steps would overshoot, or most hardly move."""
         raw = constant_scores(self.base_scores(targets), targets)
         gradients, hessians = self.call(targets, raw)
         gradients, expected = np.abs(gradients), hessians * np.abs(raw - targets.values)
-        is_far = (gradients > _FAR * expected) | (expected > _FAR * gradients)
-        return max(map(targets.global_mean, is_far)) > 0.5
+        overshoot, creep = (
+            max(map(targets.global_mean, each)) for each in (gradients > 2 * expected, expected > _FAR * gradients)
+        )
+        return overshoot > 0.1 or creep > 0.5
 
     def _is_least_at_target(self, targets: Targets) -> bool:
         """Whether the raw score estimates the target itself: the gradient changes its sign there, in all rows."""

@@ -15,7 +15,6 @@ class Loss(enum.IntEnum):
     LOGISTIC = enum.auto()
     SOFTMAX = enum.auto()  # the parameter is the class, and `extra` the log of each row's sum of exponentials
     PINBALL = enum.auto()  # the parameter is the quantile
-    HUBER = enum.auto()  # the slope, and then the least Hessian as a share of gradient / error
     POISSON = enum.auto()  # the log of a factor on the Hessian
     TWEEDIE = enum.auto()  # the variance power; 2 is the gamma distribution
     GIVEN = enum.auto()  # computed on the host: `target` holds the gradients, and `extra` the Hessians
@@ -24,7 +23,7 @@ class Loss(enum.IntEnum):
 @helper
 def derivatives(
     loss: int,
-    parameters: tuple[float, float],
+    parameter: float,
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
@@ -32,7 +31,6 @@ def derivatives(
     h: np.ndarray,
 ) -> None:
     """Write the unweighted gradient and Hessian of each of `raw`'s rows."""
-    parameter = parameters[0]
     if loss == Loss.SQUARED:
         for i in range(len(raw)):
             g[i], h[i] = raw[i] - target[i], 1.0
@@ -52,11 +50,6 @@ def derivatives(
         for i in range(len(raw)):
             above, below = 1.0 if raw[i] > target[i] else 0.0, 1.0 if raw[i] < target[i] else 0.0
             g[i], h[i] = above * (1.0 - parameter) - below * parameter, 1.0
-    elif loss == Loss.HUBER:
-        for i in range(len(raw)):
-            error = raw[i] - target[i]
-            ratio = parameter / np.sqrt(parameter * parameter + error * error)
-            g[i], h[i] = error * ratio, ratio * max(ratio * ratio, parameters[1])
     elif loss == Loss.POISSON:
         factor = scalar_exp(parameter)
         scaled_exp(1.0, raw, g)
@@ -75,14 +68,12 @@ def derivatives(
 
 
 @kernel
-def _derivatives(
-    loss: int, parameters: tuple[float, float], target: np.ndarray, raw: np.ndarray, out: np.ndarray
-) -> None:
-    derivatives(loss, parameters, target, raw, raw, out[0], out[1])
+def _derivatives(loss: int, parameter: float, target: np.ndarray, raw: np.ndarray, out: np.ndarray) -> None:
+    derivatives(loss, parameter, target, raw, raw, out[0], out[1])
 
 
-def derivatives_of(loss: Loss, parameters: tuple[float, float], target: np.ndarray, raw: np.ndarray) -> np.ndarray:
+def derivatives_of(loss: Loss, parameter: float, target: np.ndarray, raw: np.ndarray) -> np.ndarray:
     """The gradients and the Hessians of a loss that needs no `extra`, outside a backend."""
     out = np.empty((2, len(raw)))
-    _derivatives(int(loss), parameters, target, raw, out)
+    _derivatives(int(loss), parameter, target, raw, out)
     return out

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plboost.errors import DataError
-from plboost.objectives.elementwise import Loss, derivatives_of
+from plboost.objectives.elementwise import Loss
 from plboost.objectives.targets import Targets, TargetSchema
 from plboost.runtime.thread_pool import ThreadPool
 
 # From scores to unweighted gradients and Hessians.
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
+_LARGEST_LEAF = 5.0
 _MOST_STEPS, _CLOSE_ENOUGH, _VANISHED = 200, 1e-9, 1e-30
 
 
@@ -30,7 +31,7 @@ class Objective:
     has_log_link: ClassVar[bool] = False  # its raw score is a log or a logit, where the Hessian can vanish
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
-        self._target, self._options = target, options
+        self._options = options
         # The names of the outputs, if predictions are Structs.
         self.fields: list[str] | None = target.name if isinstance(target.name, list) else None
 
@@ -47,10 +48,6 @@ class Objective:
         """What the loss's derivatives need besides the rows."""
         return 0.0
 
-    def parameters(self, output: int) -> tuple[float, float]:
-        """That, and a second number for the loss that needs one."""
-        return self.parameter(output), 0.0
-
     def refit_quantile(self, output: int) -> float | None:
         """The quantile of their residuals that leaves are set to, if Newton's step is of no use."""
         return None
@@ -61,10 +58,6 @@ class Objective:
     def mean(self, raw: np.ndarray) -> np.ndarray:
         """The inverse of the link: what is predicted, or its probability."""
         return raw
-
-    def suited_to(self, targets: Targets) -> "Objective":
-        """The same loss, with the Hessian that serves at the scale of these targets."""
-        return self
 
     def point(self, raw: np.ndarray) -> np.ndarray:
         """One estimate of each target, for the metrics that measure a distance."""
@@ -80,7 +73,7 @@ class Objective:
 
     def largest_leaf(self, targets: Targets) -> float:
         """Where the Hessian vanishes, Newton's step does not, and would throw its rows far past their targets."""
-        return max(3.0, 10 * self._options["learning_rate"]) if self.has_log_link else math.inf
+        return max(_LARGEST_LEAF, 10 * self._options["learning_rate"]) if self.has_log_link else math.inf
 
     def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives | None:
         """The derivatives for these rows, if backends cannot compute them."""
@@ -92,22 +85,6 @@ class Objective:
 
     def _base_score(self, targets: Targets, output: int) -> float:
         return 0.0
-
-    def _solve(self, targets: Targets, output: int, start: float) -> float:
-        target = targets.of_output(output)
-        return solve_constant(
-            lambda raw: derivatives_of(self.loss, self.parameters(output), target, raw), targets, start
-        )
-
-    def _measured_hessian(self, targets: Targets) -> float:
-        """`mean_hessian`, of a loss that backends compute."""
-        scores = constant_scores(self.base_scores(targets), targets)
-        return min(
-            targets.global_mean(
-                derivatives_of(self.loss, self.parameters(output), targets.of_output(output), raw)[1]
-            )
-            for output, raw in enumerate(scores)
-        )
 
     def _refuse(self, targets: Targets, is_bad: np.ndarray, names: list[str], what: str, fix: str) -> None:
         for name, count in zip(names, targets.comm.allreduce(np.count_nonzero(is_bad, axis=1)), strict=True):

@@ -10,11 +10,10 @@ from plboost.collective.communicator import Communicator
 from plboost.numerics.maths import exp, log
 from plboost.numerics.order import Ordered
 from plboost.objectives.elementwise import Loss, derivatives_of
-from plboost.objectives.objective import Derivatives, Objective, solve_constant
+from plboost.objectives.objective import Derivatives, Objective, constant_scores, solve_constant
 from plboost.objectives.targets import Targets, TargetSchema
 from plboost.runtime.thread_pool import ThreadPool
 
-_STEEP = 16  # errors of so many slopes leave Huber's loss no curvature to go by
 _LEAST_MEAN = 1e-15  # stands for the mean of targets that are all 0
 
 
@@ -38,7 +37,7 @@ def _rough_median(values: np.ndarray, counts: np.ndarray | None, comm: Communica
 
 
 def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets) -> np.ndarray:
-    """For a loss that is nearly linear in the error, whose own Hessian says nothing of how far a leaf should move.
+    """For a loss that turns linear in the error, where its own Hessian says nothing of how far a leaf should move.
 
     As in iteratively reweighted least squares, it is the gradient over the error. Neither counts as less than is
     typical, or the rows that are nearly right would outweigh all others.
@@ -46,7 +45,7 @@ def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets)
     hessians, counts = np.abs(gradients), targets.integer_weights()
     for own, sizes in zip(hessians, np.abs(errors), strict=True):
         typical = max(_rough_median(sizes, counts, targets.comm), targets.global_mean(sizes) / 1024)
-        np.divide(np.maximum(own, targets.global_mean(own)), np.maximum(sizes, typical), out=own)
+        np.divide(np.maximum(own, targets.global_mean(own)), np.maximum(sizes, max(typical, 1e-300)), out=own)
     return hessians
 
 
@@ -123,32 +122,32 @@ class Quantile(_Refitted):
 class Huber(Objective):
     """The smooth, or pseudo-Huber, loss."""
 
-    name, loss, metrics, defaults = "huber", Loss.HUBER, ("huber", "mae", "rmse"), {"huber_slope": 1.0}
+    name, loss, metrics, defaults = "huber", Loss.GIVEN, ("huber", "mae", "rmse"), {"huber_slope": 1.0}
     takes_several_targets = True
 
     def parameter(self, output: int) -> float:
         return self._options["huber_slope"]
 
-    def parameters(self, output: int) -> tuple[float, float]:
-        """The Hessian vanishes far from the target, where Newton's step would explode, so it has a floor.
+    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
+        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            errors = raw - targets.values
+            return (gradients := errors * self._secants(errors)), secant_hessians(gradients, errors, targets)
 
-        A parabola of curvature gradient / error lies above the loss, and up to twice its own step lowers it.
-        With that share of it as the floor, no leaf goes further than that once the learning rate is applied.
-        """
-        return self.parameter(output), self._options["learning_rate"] / 2
-
-    def _base_score(self, targets: Targets, output: int) -> float:
-        target, parameters = targets.of_output(output), self.parameters(output)
-        median = _quantile(targets, output, 0.5)
-        return solve_constant(lambda raw: derivatives_of(Loss.HUBER, parameters, target, raw), targets, median)
+        return derivatives
 
     def mean_hessian(self, targets: Targets) -> float:
-        return self._measured_hessian(targets)
+        return float(self._secants(np.array(2 * self.spread(targets))))
 
-    def suited_to(self, targets: Targets) -> Objective:
-        if self.spread(targets) > _STEEP * self.parameter(0):
-            return _LinearHuber(self._target, self._options)
-        return self
+    def _secants(self, errors: np.ndarray) -> np.ndarray:
+        slope = self.parameter(0)
+        return slope / np.sqrt(slope * slope + errors * errors)
+
+    def _base_score(self, targets: Targets, output: int) -> float:
+        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            secants = self._secants(errors := raw - targets.of_output(output))
+            return errors * secants, secants * secants * secants
+
+        return solve_constant(derivatives, targets, _quantile(targets, output, 0.5))
 
     def spread(self, targets: Targets) -> float:
         """The median distance from the median, of the rows that have one. Of several targets, the least."""
@@ -159,23 +158,6 @@ class Huber(Objective):
             ordered = Ordered(distances[apart], None if weights is None else weights[apart], targets.comm)
             spreads += ordered.at(np.array([ordered.global_total() / 2])).tolist() if ordered.global_total() else []
         return min(spreads, default=1.0)
-
-
-class _LinearHuber(Huber):
-    """Where the slope is far below most errors."""
-
-    loss = Loss.GIVEN
-
-    def on_host(self, targets: Targets, keys: np.ndarray | None, pool: ThreadPool) -> Derivatives:
-        def derivatives(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            errors, slope = raw - targets.values, self.parameter(0)
-            gradients = errors * (slope / np.sqrt(slope * slope + errors * errors))
-            return gradients, secant_hessians(gradients, errors, targets)
-
-        return derivatives
-
-    def mean_hessian(self, targets: Targets) -> float:
-        return self.parameter(0) / self.spread(targets) / 2
 
 
 class Tweedie(Objective):
@@ -203,7 +185,9 @@ class Tweedie(Objective):
         return np.where(raw == -np.inf, 0.0, exp(raw))  # an exposure of 0
 
     def mean_hessian(self, targets: Targets) -> float:
-        return self._measured_hessian(targets)
+        scores = enumerate(constant_scores(self.base_scores(targets), targets))
+        rows = (derivatives_of(self.loss, self.parameter(at), targets.of_output(at), raw) for at, raw in scores)
+        return min(targets.global_mean(hessians) for _, hessians in rows)
 
     def _base_score(self, targets: Targets, output: int) -> float:
         target, offsets = targets.values[output], targets.offsets

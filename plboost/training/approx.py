@@ -62,7 +62,7 @@ class Recutter:
         for output, raw in enumerate(scores):
             if hessians is None:
                 target = targets.of_output(output)
-                total += derivatives_of(objective.loss, objective.parameters(output), target, raw)[1]
+                total += derivatives_of(objective.loss, objective.parameter(output), target, raw)[1]
             else:
                 total += np.maximum(hessians[output], 0)
         if targets.weights is not None:

@@ -1,6 +1,5 @@
 """The boosting loop."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -52,7 +51,7 @@ class Booster:
         checkpoint: Checkpoint | None = None,
         history: list[Record] | None = None,
     ) -> None:
-        objective = make_objective(task.target, params).suited_to(data.targets)  # with what has been chosen
+        objective = make_objective(task.target, params)  # with what has been chosen
         task, resumed = replace(task, objective=objective), checkpoint.resumed if checkpoint else None
         if params.early_stopping_rounds and data.valid:
             task = task.for_stopping(params, data.valid.targets)
@@ -127,7 +126,8 @@ class Booster:
         params, targets = self._params, self._data.targets
         scale, magnitudes = quantize(backend, output, self._scales[output], targets.global_copies())
         self._scales[output], key = scale, digest(params.seed, self._round, output)
-        self.chance_gains[output] = math.ldexp(magnitudes.chance_gain, scale.hess - 2 * scale.grad)
+        unit = 2.0**-scale.grad  # a product overflows to infinity, where `ldexp` would raise
+        self.chance_gains[output] = magnitudes.chance_gain * unit * 2.0**scale.hess * unit
         totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), params, key))
         refit = None
         if refitter is not None:

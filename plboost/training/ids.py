@@ -1,4 +1,4 @@
-"""Setting aside large columns of ids before their categories are copied, and sizing up the categories of the others."""
+"""Setting aside large columns of ids before their categories are copied, and sizing up the other columns."""
 
 from collections.abc import Collection
 

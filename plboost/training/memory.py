@@ -125,7 +125,7 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
     yield 36 * params.holds_out
     yield 56 * (params.tree_method == "approx")
     if objective is not None:
-        yield 48 * (objective.loss in (Loss.PINBALL, Loss.HUBER) or objective.refit_quantile(0) is not None)
+        yield 48 * (objective.refit_quantile(0) is not None)
         if objective.loss == Loss.GIVEN:
             yield 56 * (objective.n_outputs + (objective.name != "custom"))
 

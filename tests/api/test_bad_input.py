@@ -251,7 +251,7 @@ def test_bad_uses_of_a_model(model, use, error, message):
 
 
 def test_a_diverging_fit_raises_instead_of_returning_infinities():
-    with pytest.raises(DataError, match="learning_rate"):
+    with pytest.warns(plboost.BoostWarning, match="diverged"), pytest.raises(DataError, match="learning_rate"):
         for n_estimators in range(1, 10):
             model = FRAME.boost.fit("price", learning_rate=1e90, n_estimators=n_estimators)
             assert model.predict(FRAME).is_finite().all()

@@ -67,7 +67,7 @@ def test_every_kind_of_target_and_role(target, output, options):
 
 
 def test_no_target_crosses_a_fold():
-    frame = FRAME.with_columns(user=(pl.col("id") // 2).cast(pl.String))
+    frame = FRAME.with_columns(user=pl.format("u{}", pl.col("id") // 2))
     options = {"folds": 3, "split_time": "id", "features": ["user", *FEATURES]} | AUTOMATIC
     result = frame.boost.cv("y", **options)
     changed = frame.with_columns(y=pl.when(pl.col("id") >= 150).then(100 - pl.col("y")).otherwise("y"))

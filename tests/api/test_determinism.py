@@ -55,12 +55,14 @@ def test_threads_change_nothing_when_each_has_many_rows(policy):
 
 
 @given(small_frames(), st.integers(0, 99), st.lists(st.integers(0, 200)), st.sampled_from(list(PLANS)[:4]))
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_any_order_and_chunking_of_any_rows(frame, seed, cuts, plan):
     expected = frame.boost.fit("y", **PLANS[plan]).to_bytes()
     assert chunked(shuffled(frame, seed), cuts).boost.fit("y", **PLANS[plan]).to_bytes() == expected
 
 
 @given(small_frames(), st.permutations(range(6)), st.sampled_from(list(PLANS)[:4]))
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_any_column_order_predicts_alike(frame, order, plan):
     reordered = frame[:, order]
     model = reordered.boost.fit("y", **PLANS[plan])

@@ -53,6 +53,7 @@ def test_weight_0_rows_do_not_decide_the_objective():
 
 
 @given(small_frames(), st.integers(0, 99))
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_any_rows_weighted_equal_their_copies(frame, seed):
     weights = np.random.default_rng(seed).integers(0, 4, len(frame))
     weights[0] = 2

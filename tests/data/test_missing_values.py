@@ -12,6 +12,7 @@ from plboost import DataError
 
 
 @given(small_frames())
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_nan_and_null_are_the_same(frame):
     nans, nulls = (
         frame.with_columns(pl.col("float").fill_nan(None).fill_null(pl.lit(v))) for v in (math.nan, None)

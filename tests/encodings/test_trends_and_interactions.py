@@ -19,8 +19,7 @@ def series(level, n_days=3 * 365, every="1d", noise=1.0):
     return frame.filter(days < n_days), frame.filter(days >= n_days)
 
 
-@ROUNDS
-@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("sign", "rounds"), [(1, {}), (1, {"n_estimators": 100}), (-1, {"n_estimators": 100})])
 @pytest.mark.parametrize(
     ("level", "shape"),
     [
@@ -37,7 +36,7 @@ def series(level, n_days=3 * 365, every="1d", noise=1.0):
 def test_a_forecast_stays_at_the_last_level(level, shape, sign, rounds):
     past, future = series(lambda day: sign * level(day), **shape)
     last, span = level(shape.get("n_days", 3 * 365)), past["y"].max() - past["y"].min()
-    forecast = sign * past.boost.fit("y", **rounds).predict(future)
+    forecast = sign * past.boost.fit("y", n_threads=1, **rounds).predict(future)
     assert forecast.mean() > last - 0.04 * span - shape.get("noise", 1) / 2
 
 
@@ -81,3 +80,25 @@ def test_effects_that_only_add_up_get_no_conditions():
     encodings = frame.drop("idle").boost.fit("y", n_estimators=10).trees()["encoding"].drop_nulls()
     assert "effect" in encodings
     assert not encodings.str.contains("where").any()
+
+
+@pytest.mark.parametrize(("levels", "slopes"), [((10, 100, 1000), (0.01, 0.1, 1)), ((0, 110), (0.1, -0.1))])
+def test_each_of_several_series_stays_at_its_last_level(levels, slopes):
+    parts = [series(lambda day, a=a, b=b: a + b * day) for a, b in zip(levels, slopes, strict=True)]
+    model = pl.concat(past.with_columns(shop=pl.lit(str(at))) for at, (past, _) in enumerate(parts)).boost.fit("y")
+    for at, (past, future) in enumerate(parts):
+        forecast = model.predict(future.with_columns(shop=pl.lit(str(at)))).mean()
+        assert forecast == pytest.approx(past["y"][-10:].mean(), abs=40 * abs(slopes[at]) + 3)
+
+
+def test_a_late_change_of_level_holds_and_a_short_season_survives_growth():
+    past, future = series(lambda day: 50.0 + 50 * (day > 1030))
+    assert past.boost.fit("y").predict(future).mean() > 97
+    past, future = series(lambda day: day / 20 + 60 * (abs(day % 365 - 350) < 5), n_days=1370)
+    forecast = past.boost.fit("y").predict(future)
+    assert forecast[72:80].mean() > forecast[:60].mean() + 25
+
+
+def test_a_flip_is_found_beside_a_strong_feature():
+    train = shops(0, "flag").with_columns(pl.col("y") + 4 * pl.col("idle"))
+    assert train.boost.fit("y", n_estimators=60).trees()["encoding"].str.contains("where other").any()

@@ -136,10 +136,11 @@ def test_100_000_labels(dtype):
 def test_max_bin_counts_the_bin_of_missing_values(max_bin, dtype):
     n_values = max_bin - 1
     frame = pl.DataFrame({"x": [*range(n_values), None], "y": np.arange(max_bin) * 1.0}).cast({"x": dtype})
-    model = plboost.load(frame.boost.fit("y", max_bin=max_bin, **EXACT).to_bytes())
+    options = EXACT | {"max_bin": max_bin, "categorical": cs.string()}
+    model = plboost.load(frame.boost.fit("y", **options).to_bytes())
     assert model.predict(frame).n_unique() == max_bin
     crowded = pl.DataFrame({"x": range(3 * max_bin), "y": np.arange(3.0 * max_bin)}).cast({"x": dtype})
-    assert crowded.boost.fit("y", max_bin=max_bin, **EXACT).predict(crowded).n_unique() <= max_bin
+    assert crowded.boost.fit("y", **options).predict(crowded).n_unique() <= max_bin
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,8 @@ def test_max_bin_counts_the_bin_of_missing_values(max_bin, dtype):
 )
 def test_the_largest_max_bin(dtype, pattern):
     frame = pl.DataFrame({"x": [*range(65_535), None]}).with_columns(y=pattern.fill_null(-5)).cast({"x": dtype})
-    model = plboost.load(frame.boost.fit("y", max_bin=65_536, **EXACT | {"max_depth": 4}).to_bytes())
+    options = EXACT | {"max_bin": 65_536, "max_depth": 4, "categorical": cs.string()}
+    model = plboost.load(frame.boost.fit("y", **options).to_bytes())
     np.testing.assert_allclose(model.predict(frame), frame["y"], atol=1e-3)
 
 
@@ -165,6 +167,7 @@ def test_the_largest_max_bin(dtype, pattern):
 )
 def test_with_nothing_to_split_the_model_is_the_mean(columns):
     frame = pl.DataFrame(columns)
-    model = plboost.load(frame.boost.fit("y").to_bytes())
+    with pytest.warns(plboost.BoostWarning, match="no tree made a split"):
+        model = plboost.load(frame.boost.fit("y").to_bytes())
     assert model.predict(frame).to_list() == pytest.approx([4.0] * len(frame))
     assert model.predict(frame, "leaf").arr.max().to_list() == [0] * len(frame)

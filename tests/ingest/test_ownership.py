@@ -47,6 +47,7 @@ def test_the_frame_is_neither_changed_nor_rechunked(use):
 
 
 @given(small_frames())
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_no_value_of_any_frame_is_changed(frame):
     before = repr(frame.rows())  # it tells -0.0 from 0.0, and NaN from null
     frame.boost.evaluate(frame.boost.fit("y", n_estimators=2, valid=0.3))

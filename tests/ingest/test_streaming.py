@@ -107,6 +107,7 @@ def test_every_dtype_survives_the_spool():
 
 
 @given(small_frames(), st.integers(5, 40))
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_no_batch_size_changes_the_model(frame, rows):
     assert fitted(reader(frame, rows), memory_limit=100 * len(frame)) == fitted(frame)
 

@@ -65,7 +65,9 @@ def assert_exports_agree(model, frame, folder, xgboost_warning=None, onnx_warnin
     ("y", "options"),
     [
         (target("real"), {"n_estimators": None, "learning_rate": 0.5}),
-        (target("real"), {"min_split_loss": 1e9}),
+        pytest.param(
+            target("real"), {"min_split_loss": 1e9}, marks=pytest.mark.filterwarnings("ignore:no tree made a split")
+        ),
         (target("real"), {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 100}),
         (target("real"), {"objective": "absolute_error"}),
         (target("real"), {"objective": "huber"}),

@@ -1,5 +1,6 @@
 """Every metric against scikit-learn or a naive loop."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from jobs import data, fit, predicted, score, shuffled, weighted
 from scipy import stats
 from sklearn import metrics as sk
 
-from plboost import OptionError
+from plboost import BoostWarning, OptionError
 
 WEIGHTS = {"equal": [1], "counts": [1, 2, 5], "fractions": [0.001, 0.7, 31.4]}
 
@@ -146,7 +147,8 @@ def test_a_function_says_which_way_is_better(higher_is_better):
         return np.abs(target - prediction).mean()
 
     distance.higher_is_better = higher_is_better
-    model = fit("gamma", valid=0.3, metric=distance, n_estimators=4, early_stopping_rounds=2)
+    with pytest.warns(BoostWarning, match="higher_is_better") if higher_is_better else nullcontext():
+        model = fit("gamma", valid=0.3, metric=distance, n_estimators=4, early_stopping_rounds=2)
     assert model.n_rounds == (1 if higher_is_better else 4)
 
 

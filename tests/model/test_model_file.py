@@ -73,6 +73,7 @@ def test_round_trips(objective, tmp_path):
 
 
 @given(small_frames())
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_any_model_can_be_loaded(frame):
     model = frame.boost.fit("y", n_estimators=3, min_child_weight=0, reg_lambda=0)
     assert plboost.load(model.to_bytes()).predict(frame).equals(model.predict(frame))

@@ -92,7 +92,8 @@ def test_a_models_options_fit_it_again(job):
 def test_early_stopping_keeps_the_best_round(job):
     options, test = SAMPLING | {"learning_rate": 0.7, "valid": data(job, seed=1)}, data(job, seed=2)
     model = fit(job, n_estimators=200, early_stopping_rounds=4, **options)
-    values = model.history["value"]
+    history = model.history
+    values = (history.filter(metric="relative_loss") if job in ("several", "function") else history)["value"]
     assert model.n_rounds == 1 + (values.arg_max() if job == "rank" else values.arg_min()) == len(values) - 4
     assert model.predict(test, "raw").equals(fit(job, n_estimators=model.n_rounds, **options).predict(test, "raw"))
 

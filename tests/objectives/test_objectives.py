@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import lognorm
 from sklearn import metrics
 
-from plboost import DataError, OptionError
+from plboost import BoostWarning, DataError, OptionError
 
 
 def cox_loss(frame, risk):
@@ -163,7 +163,8 @@ def test_queries_need_not_be_adjacent_and_may_have_any_dtype(dtype):
 
 def test_ranking_learns_only_from_differences_within_a_query():
     frame = data("rank").with_columns(y=pl.col("query") % 4, a=pl.col("query") % 4)
-    assert fit("rank", frame).predict(frame).n_unique() == 1
+    with pytest.warns(BoostWarning, match="no tree made a split"):
+        assert fit("rank", frame).predict(frame).n_unique() == 1
 
 
 def test_a_fraction_holds_out_whole_queries():
@@ -172,7 +173,8 @@ def test_a_fraction_holds_out_whole_queries():
         return 0.0
 
     held, frame = [], data("rank").with_columns(y=pl.col("query") / 2)
-    fit("rank", frame, valid=0.3, metric=size, n_estimators=1)
+    with pytest.warns(BoostWarning, match="no tree made a split"):  # the target only names the query
+        fit("rank", frame, valid=0.3, metric=size, n_estimators=1)
     assert len(set(held[0])) == 15
     assert len(held[0]) == frame["y"].is_in(list(held[0])).sum()
 

@@ -1,9 +1,11 @@
 """A frame with every kind of feature, and models of it."""
 
 import functools
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
+import pytest
 
 import plboost
 
@@ -57,7 +59,8 @@ FITS = {
 @functools.cache
 def trained(name):
     target, options = FITS[name]
-    return plboost.fit(FRAME, target, features=FRAME.columns[:6], n_estimators=8, **options)
+    with pytest.warns(plboost.BoostWarning, match="no tree made a split") if name == "no splits" else nullcontext():
+        return plboost.fit(FRAME, target, features=FRAME.columns[:6], n_estimators=8, **options)
 
 
 @functools.cache

@@ -30,6 +30,7 @@ TEXTS = {
     "padded": [f"{x:9.4f}" for x in X],
     "thousands": [f"{x * 1e7:,.0f}" for x in X],
     "decimal comma": [f"{x * 100:.2f}".replace(".", ",") for x in X],
+    "dots for thousands": [f"{x * 3000:,.0f}".replace(",", ".") for x in X],
     "money": [f"${x * 1e5:,.2f}" for x in X],
     "percent": [f"{x:.1%}" for x in X],
     **{
@@ -39,6 +40,14 @@ TEXTS = {
             "%d/%m/%Y",
             "%m/%d/%Y",
             "%d.%m.%Y",
+            "%m-%d-%Y",
+            "%m/%d/%y",
+            "%d-%b-%Y",
+            "%B %d, %Y",
+            "%d %B %Y",
+            "%Y-%m-%d %H:%M:%S UTC",
+            "%Y-%m-%d %H:%M:%S +0100",
+            "%m/%d/%Y %I:%M:%S %p",
             "%Y-%m-%d %H:%M:%S",
             "%Y-%m-%dT%H:%M:%SZ",
             "%d/%m/%Y %H:%M",
@@ -65,11 +74,12 @@ def test_numbers_and_dates_as_text_come_with_the_call_that_parses_them(kind, dty
     [
         RNG.permutation(N).astype(str),
         RNG.permutation(300)[(X * 300).astype(int)].astype(str),
+        [None, *map(str, np.random.default_rng(2).permutation(N - 1))],
         [f"{x * 2000:05.0f}" for x in X],
         [f"{x * 5:.0f}.5" for x in X],
         [f"{x:.2f} kg of flour" for x in X],
     ],
-    ids=["ids", "codes with effects", "zero-padded", "few", "prose"],
+    ids=["ids", "codes with effects", "ids and a null", "zero-padded", "few", "prose"],
 )
 def test_codes_are_not_taken_for_numbers(texts):
     assert FRAME.with_columns(code=pl.Series(texts)).boost.fit("y", n_estimators=2).n_rounds == 2
@@ -80,6 +90,12 @@ def test_numbers_as_a_text_target():
     assert re.search(r"'y'.* 1\d\d classes.*cast\(pl.Float64", warning_of(frame, n_estimators=1), re.DOTALL)
     frame.boost.fit("y", n_estimators=1, objective="multiclass")
     FRAME.with_columns(y=(pl.col("x") * 60).cast(int).cast(pl.String)).boost.fit("y", n_estimators=1)
+
+
+def test_a_saved_dataset_warns_too(tmp_path):
+    FRAME.with_columns(x=pl.Series(TEXTS["whole, with gaps"])).boost.dataset("y").save(tmp_path / "dataset")
+    with pytest.warns(plboost.BoostWarning, match="'x' is text"):
+        plboost.load_dataset(tmp_path / "dataset").fit(n_estimators=1)
 
 
 def test_cross_validation_warns_once():
@@ -162,7 +178,9 @@ def test_a_metric_that_is_read_the_wrong_way_round(stopping):
 
 @pytest.mark.parametrize("rounds", [{}, {"n_estimators": 30}])
 def test_a_leak(rounds):
-    frame = FRAME.with_columns(y=pl.col("y") + 150 * pl.Series(NOISE) > 140).with_columns(refund=pl.col("y") * 9.5)
+    frame = FRAME.with_columns(y=pl.col("y") + 150 * pl.Series(NOISE) > 140).with_columns(
+        refund=pl.col("y") * 9.5, idle=pl.Series(Z[::-1]), also_idle=pl.Series(X[::-1])
+    )
     assert re.search("'refund'.*leak", warning_of(frame, **rounds))
     frame.boost.fit("y", features=["x", "z", "refund"], **rounds)
 
@@ -184,7 +202,7 @@ def test_a_leak(rounds):
 )
 def test_clean_problems_and_plain_noise_warn_of_nothing(target, objective, rounds):
     frame = pl.DataFrame({"x": X, "z": Z, "other": Z[::-1], "y": target})
-    assert frame.boost.fit("y", objective=objective, **rounds).n_rounds
+    assert frame.boost.fit("y", objective=objective, n_threads=1, **rounds).n_rounds
 
 
 def test_a_column_that_is_set_aside_as_ids_is_still_seen_to_be_numbers():

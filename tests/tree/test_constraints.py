@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 from jobs import JOBS, POLICIES, SAMPLING, data, fit, paths, predicted, score, weighted
 
+from plboost import BoostWarning
+
 PARTNERS = {
     "alone": {},
     "weights": {"weight": "w"},
@@ -112,5 +114,7 @@ def test_a_true_constraint_costs_no_accuracy(objective):
 @pytest.mark.parametrize("dtype", [pl.Boolean, pl.Date, pl.Duration("ms"), pl.Decimal(9, 2)], ids=str)
 def test_any_ordered_dtype_can_be_constrained(dtype):
     frame = pl.DataFrame({"x": pl.Series([0, 1] * 20).cast(dtype), "y": [0.0, 5.0] * 20})
-    rising, falling = (frame.boost.fit("y", n_estimators=3, monotone_constraints={"x": s}) for s in (1, -1))
+    rising = frame.boost.fit("y", n_estimators=3, monotone_constraints={"x": 1})
+    with pytest.warns(BoostWarning, match="no tree made a split.*monotone_constraints"):
+        falling = frame.boost.fit("y", n_estimators=3, monotone_constraints={"x": -1})
     assert (rising.predict(frame).n_unique(), falling.predict(frame).n_unique()) == (2, 1)

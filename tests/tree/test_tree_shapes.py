@@ -26,6 +26,7 @@ def test_min_child_samples_counts_rows_exactly(objective, policy, least, weight)
 
 @pytest.mark.parametrize("rare", [1.0, "a", None])
 @pytest.mark.parametrize(("option", "value"), [("min_child_samples", 5), ("min_child_weight", 5.0)])
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_a_child_of_exactly_the_least_size_is_allowed(rare, option, value):
     frame = pl.DataFrame({"x": [rare] * 5 + ["b" if rare == "a" else 2.0] * 20, "y": [9.0] * 5 + [0.0] * 20})
     for least, expected in ((value, [5, 20]), (value + 1, [25])):
@@ -36,6 +37,7 @@ def test_a_child_of_exactly_the_least_size_is_allowed(rare, option, value):
 @pytest.mark.parametrize(
     ("max_depth", "max_leaves", "expected"), [(1, 0, 2), (3, 0, 8), (3, 50, 8), (0, 1, 1), (0, 37, 37), (0, 0, 200)]
 )
+@pytest.mark.filterwarnings("ignore:no tree made a split.*max_leaves=1`")
 def test_depth_and_leaves_are_limited(policy, max_depth, max_leaves, expected):
     frame = pl.DataFrame({"x": range(200), "y": range(200)})
     model = frame.boost.fit(

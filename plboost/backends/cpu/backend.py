@@ -72,7 +72,7 @@ class CpuBackend:
             self._pool.task_queue,
             self._gradients,
             int(objective.loss),
-            objective.parameters(output),
+            objective.parameter(output),
             self._target[output % len(self._target)],
             self._scores["train"][output],
             self._extra[output % len(self._extra)],

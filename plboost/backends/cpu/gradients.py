@@ -57,7 +57,7 @@ def _quantize_shard(
     thread: int,
     gradients: Gradients,
     loss: int,
-    parameters: tuple[float, float],
+    parameter: float,
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
@@ -69,7 +69,7 @@ def _quantize_shard(
     end = min(len(raw), (shard + 1) * gradients.length)
     for start in range(shard * gradients.length, end, TILE):
         packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
-        derivatives(loss, parameters, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
+        derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
         if not len(weights):
             for i in range(len(packed)):
                 packed[i] = pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
@@ -95,7 +95,7 @@ def quantize(
     task_queue: np.ndarray,
     gradients: Gradients,
     loss: int,
-    parameters: tuple[float, float],
+    parameter: float,
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
@@ -103,7 +103,7 @@ def quantize(
     hess_scale: float,
 ) -> tuple[tuple[int, int, int], tuple[int, int], tuple[float, float], int]:
     """Returns the `Totals`, and the three fields of `Magnitudes`."""
-    job = _quantize_shard(gradients, loss, parameters, target, raw, extra, grad_scale, hess_scale)
+    job = _quantize_shard(gradients, loss, parameter, target, raw, extra, grad_scale, hess_scale)
     run(task_queue, len(gradients.stats), job)
     grad = hess = magnitude = squares = grad_max = hess_max = 0
     for shard in range(len(gradients.stats)):

@@ -9,7 +9,7 @@ struct Derivatives {
   f64 grad, hess;
 };
 
-INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 second, f64 target, f64 raw, f64 extra) {
+INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 target, f64 raw, f64 extra) {
   switch (loss) {
     case SQUARED:
       return {raw - target, 1.0};
@@ -24,10 +24,6 @@ INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 second, f64 target,
     case PINBALL: {
       const f64 above = raw > target ? 1.0 : 0.0, below = raw < target ? 1.0 : 0.0;
       return {above * (1.0 - parameter) - below * parameter, 1.0};
-    }
-    case HUBER: {
-      const f64 error = raw - target, ratio = parameter / sqrt(parameter * parameter + error * error);
-      return {error * ratio, ratio * greater(ratio * ratio, second)};
     }
     case POISSON: {
       const f64 mean = scalar_exp(raw);
@@ -45,13 +41,12 @@ INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 second, f64 target,
 
 // `stats` starts at zero. It gets the sums of the gradients, the Hessians, the gradients' magnitudes and their
 // squares, and then the bits of the largest gradient and Hessian before scaling, which order as the numbers do.
-KERNEL(256) quantize(i32 loss, f64 parameter, f64 second, const f64* target, const f64* raw, const f64* extra,
+KERNEL(256) quantize(i32 loss, f64 parameter, const f64* target, const f64* raw, const f64* extra,
                      const f64* weights, bool weights_are_counts, i64 n_rows, f64 grad_scale, f64 hess_scale,
                      Pair* pairs, i64* stats) {
   i64 grad = 0, hess = 0, magnitude = 0, squares = 0, grad_max = 0, hess_max = 0;
   for (i64 row = thread_number(); row < n_rows; row += thread_count()) {
-    const Derivatives d = derivatives(Loss(loss), parameter, second, target[row], raw[row],
-                                      extra ? extra[row] : 0.0);
+    const Derivatives d = derivatives(Loss(loss), parameter, target[row], raw[row], extra ? extra[row] : 0.0);
     // Rounding before a count is applied makes weight k exactly k copies.
     const f64 weight = weights ? weights[row] : 1.0;
     const f64 before = weights_are_counts ? 1.0 : weight, after = weights_are_counts ? weight : 1.0;

@@ -42,7 +42,7 @@ class Gradients:
         n_rows = self._n_rows
         self._kernels["quantize"](
             self._gpu.blocks_for(n_rows),
-            *(self._objective.loss.value, *self._objective.parameters(output)),
+            *(self._objective.loss.value, self._objective.parameter(output)),
             *(matrix.row(output, n_rows) for matrix in (self._target, self._scores, self._extra)),
             *(self._weights, self._weights_are_counts, n_rows, grad_scale, hess_scale),
             *(self.pairs, self._stats.zeroed()),

@@ -117,7 +117,7 @@ def _plan(nodes: np.ndarray, places: np.ndarray, sizes: np.ndarray, firsts: np.n
 def _fill_masks(
     bins: np.ndarray, is_categorical: bool, start: int, stop: int, narrow: np.ndarray, masks: np.ndarray
 ) -> None:
-    """A feature's: the rows above bin 0, above bin 1 and so on, or for categories those in bin 1, bin 2 and so on."""
+    """A feature's: the rows above bin 0, above bin 1 and so on, or for categories those in each bin from 1."""
     stay_small()
     for first in range(start, stop, _WINDOW):
         for k in range(8):

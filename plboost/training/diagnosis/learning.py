@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from plboost.data.schema import Feature
 from plboost.errors import listing
+from plboost.model.forest import Forest
 from plboost.numerics.maths import exp
 from plboost.training.diagnosis.probes import LIMITS, Probes, gains_by_round
 
 _SIGNIFICANT = 200  # times the gain by chance; a small tree finds up to 100 in noise
+_ALONE = 0.999  # of the gain
 _TOO_SHORT, _SHORT = 0.02, 0.5  # distances: the learning rate times the rounds
 _FEWEST_ROUNDS, _FEWEST_ROWS = 5, 500  # to judge a fit's progress, and to tell a leak
 
@@ -34,20 +37,24 @@ def no_progress(probes: Probes) -> str | None:
     rate, usual = probes.params.learning_rate, max(0.25, float(exp(-distance / 2)))
     gains = gains.sum(axis=1, keepdims=True) if probes.task.target.classes else gains
     is_idle = not gains[-1].all()
-    if not is_idle and not ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any() and rate <= 1:
+    is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and not probes.task.init
+    is_odd = ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any()
+    if not (is_idle or is_slow or is_odd or rate > 1):
         return None
     before, after = probes.losses
-    runs_away = callable(probes.params.objective) and after < -10 and (gains[-1] > 10 * gains[0]).any()
+    is_function = callable(probes.params.objective)
+    runs_away = is_function and not -10 <= after <= before and (gains[-1] > 10 * gains[0]).any()
     if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.task.init:
         return (
             f"training diverged: the loss on the training rows went from {before:.4g} to {after:.4g}\n\n"
             f"Lower `learning_rate`, which is {rate:g}, or set `max_delta_step`."
             + " Check the sign of the `objective` function's gradient, and that its Hessian is not too small."
-            * callable(probes.params.objective)
+            * is_function
         )
-    is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and not probes.task.init
     is_due = is_idle or (distance * probes.params.colsample_bytree >= _SHORT and probes.n_rounds >= _FEWEST_ROUNDS)
-    if not (is_slow or is_due) or before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6):
+    has_fallen = before - after > abs(before) * min(0.4, max(distance, _SHORT) / 6)
+    # A function's loss is in units of its Hessians, so one below 0 may only mean that they are too large.
+    if not (is_slow or is_due) or (has_fallen and not (is_function and after < 0)):
         return None
     fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.global_count() // 50, "label_penalty": 1.0}
     first, last = probes.gain(**fair), probes.gain(probes.model, **fair)
@@ -57,14 +64,21 @@ def no_progress(probes: Probes) -> str | None:
     what = f"training stalled: {probes.n_rounds} rounds took the loss only from {before:.4g} to {after:.4g}"
     if is_slow:
         return f"{what}, with `learning_rate={rate:g}`\n\nRaise it, or `n_estimators`."
+    is_moving = not is_function and before - after > 0.05 * abs(before)
+    if is_moving and probes.gain(probes.model, **_limits(probes, tuple(LIMITS))).total > last.total / 2:
+        return None  # it is merely slow, as under constraints, and the limits are not why
     return _blame(what, probes, probes.model, tuple(LIMITS), 0.2)
+
+
+def _limits(probes: Probes, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: probes.params[name] for name in names if probes.params.get(name)}
 
 
 def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_share: float) -> str:
     """Name each limit that alone takes away all but a share of a round's gain, or else all that are set."""
     params = probes.params
     lifted: dict[str, Any] = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
-    limits, free = {name: params[name] for name in names if params.get(name)}, probes.gain(start, **lifted).total
+    limits, free = _limits(probes, names), probes.gain(start, **lifted).total
     blamed = [
         name for name in limits if probes.gain(start, **lifted | {name: limits[name]}).total <= most_share * free
     ]
@@ -78,7 +92,7 @@ def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_s
     spelled = " and ".join(f"`{name}={limits[name]!r}`" for name in blamed or limits)
     hessian = probes.model.forest.nodes["cover"][0]
     return (
-        f"{what}, because of {spelled or '`learning_rate`'}\n\nRelax that, or leave it out. The fit has "
+        f"{what}, because of {spelled or '`learning_rate`'}\n\nSet a looser value. The fit has "
         f"{probes.rows.targets.global_count():,} rows, whose weighted Hessians sum to {hessian:.3g}."
     )
 
@@ -88,7 +102,7 @@ def reversed_metric(probes: Probes) -> str | None:
     asked = probes.params.metric
     function = asked[-1] if isinstance(asked, list) else asked
     has_stopped = probes.params.early_stopping_rounds or "n_estimators" not in probes.params.given
-    if not (callable(function) and has_stopped) or probes.distance > _SHORT:
+    if not (callable(function) and has_stopped) or (probes.distance > _SHORT and probes.n_rounds >= _FEWEST_ROUNDS):
         return None
     metric, (first, *_, last) = probes.task.metrics[-1], probes.curve(20)
     if not (last < first if metric.higher_is_better else last > first):
@@ -109,17 +123,28 @@ def leak(probes: Probes) -> str | None:
     forest, n_rows = probes.model.forest, probes.rows.targets.global_count()
     if n_rows < _FEWEST_ROWS or len(forest.plain) < 3 or probes.distance < _SHORT or probes.task.init:
         return None
-    gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"])[1:]
-    feature, share = forest.plain[gains.argmax()].feature, gains.max() / gains.sum()
-    if share < 0.999 or feature.kind not in ("number", "category") or feature.source in probes.rows.raw.named:
+    # Trees that are not offered the feature must make do with the others.
+    offered = probes.params.colsample_bytree * probes.params.colsample_bylevel * probes.params.colsample_bynode
+    feature, share = _leading(forest)
+    if share < (_ALONE if offered == 1 else 0.7 * offered) or feature.kind not in ("number", "category"):
         return None
     alone = probes.gain(max_depth=6)
+    if (leading := _leading(alone.forest))[0].name != feature.name or leading[1] < _ALONE:
+        return None
+    if alone.total < 0.99 * n_rows * alone.chance or feature.source in probes.rows.raw.named:
+        return None
     others = probes.gain(without=feature.name, min_child_samples=n_rows // 50, label_penalty=1.0)
     is_informative = min(_SIGNIFICANT, n_rows / 4) * others.chance < others.total < 0.8 * alone.total
-    if alone.total < 0.99 * n_rows * alone.chance or not is_informative:
+    if not is_informative:
         return None
     return (
-        f"feature {feature.name!r} alone predicts {probes.rows.raw.target.name!r} almost perfectly, with "
-        f"{share:.1%} of the gain, although other features are informative too: it may leak the target\n\n"
+        f"feature {feature.name!r} alone predicts {probes.rows.raw.target.name!r} almost perfectly, "
+        "although other features are informative too: it may leak the target\n\n"
         "If it is not known when you predict, drop it. If it is, name it in `features=` to silence this."
     )
+
+
+def _leading(forest: Forest) -> tuple[Feature, float]:
+    """The feature with the most gain, and its share."""
+    gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"], 2)[1:]
+    return forest.plain[gains.argmax()].feature, gains.max() / (gains.sum() or 1.0)

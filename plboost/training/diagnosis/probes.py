@@ -8,6 +8,7 @@ import numpy as np
 
 from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Ensemble
+from plboost.model.forest import Forest
 from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
 from plboost.training.boosting import Booster
@@ -37,6 +38,7 @@ class Gain(NamedTuple):
 
     total: float
     chance: float
+    forest: Forest
 
 
 class Probes:
@@ -50,7 +52,8 @@ class Probes:
         keys = {cuts.feature.key for cuts in self.rows.index.cuts if cuts.feature.name == without}
         small = {"n_estimators": 1, "max_depth": min(self.params.max_depth or 3, 3), "metric": None}
         booster = self._booster(replace(self.task, init=start), LIMITS | small | changes, keys)
-        return Gain(math.fsum(gains_by_round(booster.run())[-1]), math.fsum(booster.chance_gains))
+        model = booster.run()
+        return Gain(math.fsum(gains_by_round(model)[-1]), math.fsum(booster.chance_gains), model.forest)
 
     def curve(self, n_rounds: int) -> list[float]:
         """The last metric on the training rows, as the fit's own trees get better at them."""

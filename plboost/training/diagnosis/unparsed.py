@@ -1,8 +1,7 @@
 """Finding numbers and dates that arrived as text. Nothing is parsed for the model: the user is told how to."""
 
-import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 
@@ -11,69 +10,21 @@ from plboost.data.raw import RawData
 from plboost.errors import listing
 from plboost.options.params import Params
 from plboost.training.data import BinnedData
+from plboost.training.diagnosis.text_forms import DECIMAL, WHOLE, Form, find_form, may_have_form
 from plboost.training.task import Task
 
 _RUNS, _RUN = 16, 64  # of rows, in a sample
-_FEWEST_DISTINCT, _FEWEST_CLASSES = 20, 50  # fewer serve well enough as categories
-_LEAST_SHARE = 0.8  # of the distinct values
-
-
-class _Form(NamedTuple):
-    kind: str
-    pattern: str
-    parser: str  # what follows `pl.col(name)`
-
-
-_FLOAT, _CLOCK = ".cast(pl.Float64, strict=False)", r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
-_WHOLE = _Form("numbers", r"[-+]?(0|[1-9]\d*)", _FLOAT)  # leading zeros mark a code
-_NUMBER = r"[-+]?(0|[1-9]\d*|\d*\.\d+|\d+\.)([eE][-+]?\d+)?"
-_GROUPED = r"[-+]?(\d{1,3}(,\d{3})+|0|[1-9]\d*)(\.\d+)?"
-_DATES = {
-    r"\d{4}-\d\d-\d\d": "%Y-%m-%d",
-    r"\d{4}/\d\d?/\d\d?": "%Y/%m/%d",
-    r"(0?[1-9]|1[0-2])/\d\d?/\d{4}": "%m/%d/%Y",
-    r"\d\d?/\d\d?/\d{4}": "%d/%m/%Y",
-    r"\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
-    r"\d\d-\d\d-\d{4}": "%d-%m-%Y",
-    r"\d\d? [A-Z][a-z]{2} \d{4}": "%d %b %Y",
-    r"[A-Z][a-z]{2} \d\d?, \d{4}": "%b %d, %Y",
-}
-# Of those that match the most values, the first is taken.
-_FORMS = [
-    _WHOLE,
-    _Form("numbers", _NUMBER, _FLOAT),
-    _Form("numbers", rf"\s*{_NUMBER}\s*", f".str.strip_chars(){_FLOAT}"),
-    _Form("numbers", _GROUPED, f'.str.replace_all(",", ""){_FLOAT}'),
-    _Form(
-        "numbers",
-        r"[-+]?(\d{1,3}([. \xa0]\d{3})+|0|[1-9]\d*)(,\d+)?",
-        rf'.str.replace_all(r"[.\s]", "").str.replace(",", "."){_FLOAT}',
-    ),
-    _Form("numbers", rf"-?[$€£¥]?\s*{_GROUPED}\s*[$€£¥%]?", rf'.str.replace_all(r"[$€£¥%,\s]", ""){_FLOAT}'),
-    *(_Form("dates", pattern, f'.str.to_date("{form}", strict=False)') for pattern, form in _DATES.items()),
-    _Form("times", rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}", ".str.to_datetime(strict=False)"),
-    _Form(
-        "times",
-        rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(Z|[-+]\d\d:?\d\d)",
-        '.str.to_datetime(time_zone="UTC", strict=False)',
-    ),
-    *(
-        _Form("times", rf"{pattern} {clock}", f'.str.to_datetime("{form} {parts}", strict=False)')
-        for pattern, form in list(_DATES.items())[1:5]
-        for clock, parts in ((r"\d\d?:\d\d", "%H:%M"), (r"\d\d?:\d\d:\d\d", "%H:%M:%S"))
-    ),
-    _Form("times", r"\d\d:\d\d:\d\d", ".str.to_time(strict=False)"),
-]
-_ANY_FORM = re.compile("|".join(f"(?:{form.pattern})" for form in _FORMS))
+_FEWEST_CLASSES = 50  # of whole numbers
+_GAPS = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "missing", "\\n"}
 
 
 def in_target(task: Task, raw: RawData, params: Params) -> str | None:
     classes, name = task.target.classes or [], raw.target.name
-    if raw.target.kind != "category" or "objective" in params.given or not (form := _form(classes)):
+    if raw.target.kind != "category" or "objective" in params.given or not (form := find_form(classes)):
         return None
-    offending = [text for text in classes if not re.fullmatch(form.pattern, text)]
+    offending = [text for text in classes if not form.matches(text)]
     are_codes = {str(code) for code in range(len(classes) + 1)}.issuperset(classes)
-    if form == _WHOLE and not offending and (are_codes or len(classes) < _FEWEST_CLASSES):
+    if form == WHOLE and not offending and (are_codes or len(classes) < _FEWEST_CLASSES):
         return None
     return (
         f"target {name!r} is text, so it is learned as {len(classes):,} classes, but it looks like "
@@ -89,11 +40,12 @@ def in_features(task: Task, rows: BinnedData) -> str | None:
         if column.kind != "category" or column.name in raw.categorical:
             continue
         sample = [pair for part in comm.allgather(_sample(column, rows)) for pair in part]
-        if not (form := _form(texts := sorted({text for text, _ in sample}))):
+        if not (form := find_form(texts := sorted({text for text, _ in sample}))):
             continue
         offending = sorted(set().union(*comm.allgather(_offending(column, form))))
-        has_gaps = 0 < len(offending) <= 5 and not any(map(str.isdigit, "".join(offending)))  # such as 'NA'
-        if form != _WHOLE or has_gaps or _order_matters(sample):
+        # Plain numbers may be codes: whole ones always, and others if each occurs many times.
+        may_be_codes = form == WHOLE or (form == DECIMAL and len(sample) > 4 * len(texts))
+        if not may_be_codes or any(text.strip().lower() in _GAPS for text in offending) or _order_matters(sample):
             findings.append(
                 f"column {column.name!r} is text, but it looks like {_evidence(form, texts, offending)}"
             )
@@ -106,20 +58,9 @@ def in_features(task: Task, rows: BinnedData) -> str | None:
     )
 
 
-def _form(distinct: list[str]) -> _Form | None:
-    if len(distinct) < _FEWEST_DISTINCT:
-        return None
-    glance = distinct[:: len(distinct) // _FEWEST_DISTINCT]  # it spares most columns the rest
-    if 2 * sum(bool(_ANY_FORM.fullmatch(text)) for text in glance) < len(glance):
-        return None
-    counts = {form: sum(map(bool, map(re.compile(form.pattern).fullmatch, distinct))) for form in _FORMS}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts[best] >= _LEAST_SHARE * len(distinct) else None
-
-
-def _evidence(form: _Form, texts: Iterable[str], offending: list[str]) -> str:
-    raw = listing([text for text in texts if re.fullmatch(form.pattern, text)][:3])
-    return f"{form.kind} ({raw})" + f", apart from {listing(offending, 5)}" * bool(offending)
+def _evidence(form: Form, texts: Iterable[str], offending: list[str]) -> str:
+    examples = listing([text for text in texts if form.matches(text)][:3])
+    return f"{form.kind} ({examples})" + f", apart from {listing(offending, 5)}" * bool(offending)
 
 
 def _selected(column: Column) -> str:
@@ -136,6 +77,8 @@ def _texts(column: Column, start: int, n_rows: int) -> list[str | None]:
 
 def _sample(column: Column, rows: BinnedData) -> list[tuple[str, float]]:
     """Short texts in runs that are spread over the rows, each with its row's target."""
+    if column.dictionary and not any(map(may_have_form, islice(column.dictionary.values(), _RUNS * _RUN))):
+        return []  # which spares a saved dataset from decoding the column
     starts = np.arange(0, len(column), max(_RUN, len(column) // _RUNS))
     counted, targets, sample = rows.raw.rows, rows.targets.values[0], []
     for start in starts.tolist():
@@ -147,11 +90,11 @@ def _sample(column: Column, rows: BinnedData) -> list[tuple[str, float]]:
     return sample
 
 
-def _offending(column: Column, form: _Form) -> set[str]:
+def _offending(column: Column, form: Form) -> set[str]:
     """A few of the values that are not of the form. One may be all that kept the column from being parsed."""
-    matches, found = re.compile(form.pattern).fullmatch, set[str]()
+    found = set[str]()
     for texts in _distinct_in_blocks(column):
-        found.update(text[:50] for text in texts if text is not None and not matches(text))
+        found.update(text[:50] for text in texts if text is not None and not form.matches(text))
         if len(found) > 5:
             break
     return found
@@ -162,14 +105,13 @@ def _distinct_in_blocks(column: Column) -> Iterator[Iterable[str | None]]:
         yield column.dictionary.values()
         return
     for start in range(0, len(column), 1 << 16):
-        yield column.array.slice(start, 1 << 16).unique().to_pylist()
+        # Of string views, pyarrow's `unique` turns a null into "".
+        yield column.array.slice(start, 1 << 16).cast("large_string").unique().to_pylist()
 
 
 def _order_matters(sample: list[tuple[str, float]]) -> bool:
-    """Whole numbers may be ids. They are not if ten ranges of them explain the target better than ids could."""
-    numbers, targets = np.array(
-        [(float(text), target) for text, target in sample if re.fullmatch(_WHOLE.pattern, text)]
-    ).T
+    """Whether ten ranges of the numbers explain the target better than ranges of arbitrary codes could."""
+    numbers, targets = np.array([(float(text), target) for text, target in sample if DECIMAL.matches(text)]).T
     distinct, ranks = np.unique(numbers, return_inverse=True)
     ranges, targets = ranks * 10 // len(distinct), targets - targets.global_mean()
     between = np.sum(np.square(np.bincount(ranges, targets)) / np.bincount(ranges))

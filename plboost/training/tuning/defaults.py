@@ -18,7 +18,7 @@ def scale_defaults(objective: Objective, targets: Targets, params: Params) -> Pa
     """Weights above 1 change nothing here, so that a weight stays equal to copies of its row."""
     if not (left_out := [name for name in _IN_HESSIANS if name not in params.given]):
         return params
-    weight, hessian = typical_weight(targets), objective.suited_to(targets).mean_hessian(targets)
+    weight, hessian = typical_weight(targets), objective.mean_hessian(targets)
     row, total = min(weight, 1) * hessian, weight * targets.global_count() * hessian
     unit = max(row, min(weight, 1) * objective.event_hessian(targets))
     default = min(1.0 if unit * _MOST_ROWS >= 1 else unit, max(_FEW_ROWS * row, _MOST_SHARE * total))

@@ -244,6 +244,7 @@ def test_groups_fit_shared_memory():
 
 
 @pytest.mark.parametrize(("noise", "status", "verdict"), [("1e-12", 0, "the same model"), ("1e12", 1, "differs")])
+@pytest.mark.filterwarnings("ignore:no tree made a split")  # on the faulty device
 def test_the_check_command(capsys, noise, status, verdict):
     with emulated(edit=lambda code: code.replace("NOISE = 1e-12", f"NOISE = {noise}")):
         assert main(["check"]) == status

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from cuda_cases import POINTWISE, WRAPPING, assert_same_model, columns, cramped, emulated, fit, on_linux
 
-from plboost import DataError, DeviceError
+from plboost import BoostWarning, DataError, DeviceError
 from plboost.backends import list_gpus, open_backend
 from plboost.backends.cuda.gpu import Gpu
 from plboost.backends.cuda.metrics import Metrics
@@ -188,13 +188,14 @@ def test_trees_that_outgrow_the_first_buffers(check, grow_policy):
 
 
 @cases({"n_rows": 1}, {"n_rows": 2}, {"n_rows": 33}, {"n_rows": 5, "subsample": 0.01}, {"max_leaves": 1})
+@pytest.mark.filterwarnings("ignore:no tree made a split")
 def test_next_to_nothing_to_grow(check, case):
     check(checks_races=True, **{"n_rows": 100} | case)
 
 
 def test_no_feature_that_varies(gpu):
     table = pa.table({"x": np.ones(50), "y": np.arange(50.0)})
-    with gpu():
+    with gpu(), pytest.warns(BoostWarning, match="no tree made a split"):
         models = [to_bytes(fit_table(table, "y", n_estimators=2, device=device)) for device in ("cpu", "cuda")]
     assert models[0] == models[1]
 
