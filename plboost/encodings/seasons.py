@@ -84,7 +84,7 @@ class _Variograms:
         cells = series * (_MOST_SLOTS + 1) + slots
         all_sizes = self._sums(self._expected, cells)
         n_slots = int(np.flatnonzero(all_sizes[:, :-1].any(axis=0)).max(initial=0)) + 1
-        used = np.ix_(all_sizes.any(axis=1), range(n_slots))
+        used = all_sizes.any(axis=1), slice(n_slots)
         is_filled, longest = all_sizes[used] > 0, min(n_per_cycle, 3 * (n_slots - 1) // 4)
         lags = [*range(1, longest, longest // 12 + 1), longest]
         pairs = [is_filled[:, lag:] & is_filled[:, :-lag] for lag in lags] if longest > 1 else []

@@ -31,11 +31,9 @@ _NUMBERS = [
     *(Form("numbers", _GROUPED, f'.str.replace_all(",", ""){_FLOAT}'), _CONTINENTAL),
     Form("numbers", rf"-?[$€£¥]?\s*{_GROUPED}\s*[$€£¥%]?", rf'.str.replace_all(r"[$€£¥%,\s]", ""){_FLOAT}'),
 ]
-_FIELDS = {
-    **{"Y": r"[12]\d{3}", "y": r"\d\d", "m": "(0?[1-9]|1[0-2])", "d": r"(0?[1-9]|[12]\d|3[01])", "p": "[AP]M"},
-    **dict.fromkeys("HI", r"\d\d?") | dict.fromkeys("MS", r"\d\d") | {"b": "[A-Za-z]{3}", "B": "[A-Za-z]{3,9}"},
-    **{".f": r"(\.\d+)?", "#z": r"(Z|[-+]\d\d(:?\d\d)?)"},
-}
+_FIELDS = {"Y": r"[12]\d{3}", "m": "(0?[1-9]|1[0-2])", "d": r"(0?[1-9]|[12]\d|3[01])", "b": "[A-Za-z]{3}"}
+_FIELDS |= {"B": "[A-Za-z]{3,9}", "p": "[AP]M", ".f": r"(\.\d+)?", "#z": r"(Z|[-+]\d\d(:?\d\d)?)"}
+_FIELDS |= dict.fromkeys("HI", r"\d\d?") | dict.fromkeys("yMS", r"\d\d")
 _DATES = [
     *(joint.join(order.split()) for order in ("%Y %m %d", "%m %d %Y", "%d %m %Y") for joint in "-/."),
     *("%m/%d/%y", "%d/%m/%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
