@@ -14,7 +14,7 @@ from plboost import DeviceError, __version__
 from plboost.backends import list_gpus
 from plboost.model.file import to_bytes
 from plboost.runtime import kernel_cache
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 from plboost.training.arrow import fit_table
 
 _LIBRARIES = ("polars", "pyarrow", "numpy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x")

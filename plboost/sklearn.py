@@ -28,7 +28,7 @@ from plboost.ingest.tables import from_array, from_pandas
 from plboost.objectives.targets import FOR_CLASSES
 from plboost.options import DECLARED, Options, check_options
 from plboost.options.translation import Translation
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 
 __all__ = ["BoostClassifier", "BoostRegressor"]
 

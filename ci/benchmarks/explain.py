@@ -14,7 +14,7 @@ import xgboost
 from workloads import normal_frame
 
 import plboost
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:

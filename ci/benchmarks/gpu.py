@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from plboost.model.ensemble import Ensemble
 from plboost.model.file import to_bytes
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 from plboost.training.arrow import fit_table
 
 TREES = {"max_depth": 8, "max_bin": 256, "learning_rate": 0.1, "reg_lambda": 1, "min_child_weight": 1}

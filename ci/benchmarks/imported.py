@@ -21,7 +21,7 @@ import polars as pl
 import xgboost
 
 import plboost
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 
 TOLERANCE, SPEED_UP = 1e-5, 2.0
 QUERY = 20  # rows, for ranking

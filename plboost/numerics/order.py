@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
+from plboost.numerics.sorting import as_keys, from_keys
 from plboost.runtime.cached import cached_method
 
 _FEWEST_PROBES, _MOST_PROBES = 15, 255  # for each rank, in a pass
@@ -114,7 +115,10 @@ def quantiles(groups: Sequence[Ordered], share: float, comm: Communicator) -> np
         return [np.array(parts) for parts in zip(*comm.allgather(columns), strict=True)]
 
     totals, least, greatest = gathered(
-        [(each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf))) for each in groups]
+        [
+            (each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf)))
+            for each in groups
+        ]
     )
     ranks, extremes = share * totals.sum(axis=0), np.stack([least.min(axis=0), greatest.max(axis=0)], axis=1)
     found = _select(groups, ranks[:, None], extremes, comm)
@@ -130,30 +134,14 @@ def quantiles(groups: Sequence[Ordered], share: float, comm: Communicator) -> np
 
 def _select(groups: Sequence[Ordered], ranks: np.ndarray, extremes: np.ndarray, comm: Communicator) -> np.ndarray:
     """`Ordered.at` for several groups in the same passes. `ranks` and `extremes` have a row for each group."""
-    low, high = (np.repeat(keys[:, None], ranks.shape[1], axis=1) for keys in _as_keys(extremes).T)
+    low, high = (np.repeat(keys[:, None], ranks.shape[1], axis=1) for keys in as_keys(extremes).T)
     n_probes = min(max(_FEWEST_PROBES, _PROBES_PER_PASS // max(ranks.size, 1) - 1), _MOST_PROBES)
     while (widths := (high - low)[..., None]).any():
         offsets = (widths // np.uint64(n_probes + 1) + 1) * np.arange(1, n_probes + 1, dtype=np.uint64) - 1
         probes = low[..., None] + np.minimum(offsets, widths)
-        values = _from_keys(probes, extremes.dtype)
+        values = from_keys(probes, extremes.dtype)
         weights = np.stack([group._own_weight(own, "right") for group, own in zip(groups, values, strict=True)])
         is_short = comm.allreduce(weights) < ranks[..., None]
         low = np.where(is_short, probes + 1, low[..., None]).max(axis=-1)
         high = np.where(is_short, high[..., None], probes).min(axis=-1)
-    return _from_keys(low, extremes.dtype)
-
-
-def _as_keys(values: np.ndarray) -> np.ndarray:
-    """Unsigned integers in the order of the values."""
-    bits, sign = values.view(f"u{values.itemsize}"), 1 << (8 * values.itemsize - 1)
-    if values.dtype.kind == "f":
-        bits = (values + 0.0).view(bits.dtype)  # -0.0 and 0.0 are one value
-        return np.where(bits & sign, ~bits, bits ^ sign).astype(np.uint64)
-    return (bits ^ sign if values.dtype.kind == "i" else bits).astype(np.uint64)
-
-
-def _from_keys(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    bits, sign = keys.astype(f"u{dtype.itemsize}"), 1 << (8 * dtype.itemsize - 1)
-    if dtype.kind == "f":
-        return np.where(bits & sign, bits ^ sign, ~bits).view(dtype)
-    return (bits ^ sign if dtype.kind == "i" else bits).view(dtype)
+    return from_keys(low, extremes.dtype)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from numba import int32, int64, uint8, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from plboost.runtime.intrinsics import trailing_zeros
 from plboost.runtime.jit import kernel
 from plboost.runtime.simd import load, nonzero_bytes
 

@@ -1,4 +1,6 @@
-"""Sorting inside kernels, which cannot call NumPy's."""
+"""Integer keys in the order of floats, and a sort of them for kernels, which cannot call NumPy's."""
+
+from typing import Any
 
 import numpy as np
 from numba import int64, uint64
@@ -10,14 +12,36 @@ _LANES = 16  # keys in one comparison
 PADDING = _LANES - 1
 _RUN = 128
 _GREATEST = 2**63 - 1
+_SIGN = np.uint64(1 << 63)
 _count_below = counter_below(_LANES)
+
+
+def _reflected(bits: Any, magnitude: int) -> Any:
+    """From a float's bits, as a signed integer, to its key and back: negative floats' magnitudes run backwards."""
+    return bits ^ ((bits >> 63) & magnitude)
+
+
+_reflected_scalar = inline(_reflected)
 
 
 @inline
 def sort_key(value: float, position: int, mask: int) -> int:
-    """An integer that orders like a float, with a position in the bits of `mask` to settle near ties."""
-    bits = bits_of(value + 0.0)
-    return ((bits ^ (_GREATEST if bits < 0 else 0)) & ~mask) | position
+    """An int64 that orders like a float, with a position in the bits of `mask` to settle near ties."""
+    return (_reflected_scalar(bits_of(value + 0.0), _GREATEST) & ~mask) | position
+
+
+def as_keys(values: np.ndarray) -> np.ndarray:
+    """uint64 in the order of any numbers, and consecutive where those are. -0.0 and 0.0 are one value."""
+    if values.dtype.kind == "f":
+        bits = (values + 0.0).view(f"i{values.itemsize}")
+        values = _reflected(bits, np.iinfo(bits.dtype).max)
+    keys = values.astype(np.uint64)
+    return keys if values.dtype.kind in "ub" else keys ^ _SIGN
+
+
+def from_keys(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    integers = (keys if dtype.kind in "ub" else keys ^ _SIGN).astype(f"i{dtype.itemsize}")
+    return (_reflected(integers, np.iinfo(integers.dtype).max) if dtype.kind == "f" else integers).view(dtype)
 
 
 @helper

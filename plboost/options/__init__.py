@@ -10,7 +10,7 @@ from plboost.options import checks
 from plboost.options.checks import Check
 from plboost.options.other_names import XGBOOST_OBJECTIVES
 from plboost.options.translation import Translation
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 
 if TYPE_CHECKING:
     import polars as pl

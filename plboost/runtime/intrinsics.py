@@ -95,6 +95,11 @@ def float_of(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), lambda _c, builder, _s, args: builder.bitcast(args[0], ir.DoubleType())
 
 
+@intrinsic
+def trailing_zeros(_: Any, integer: Any) -> Any:
+    return integer(integer), lambda _c, builder, _s, args: builder.cttz(args[0], cgutils.false_bit)
+
+
 def comparison(builder: Any, number: Any) -> Any:
     return builder.fcmp_ordered if isinstance(number, types.Float) else builder.icmp_signed
 

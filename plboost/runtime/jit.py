@@ -12,7 +12,7 @@ from typing import Any
 import numba
 
 from plboost.runtime import kernel_cache
-from plboost.runtime.numba_internals.compiler import HelperCompiler, KernelCompiler
+from plboost.runtime.numba_internals import pipeline
 
 Compiled = Callable[..., Any]
 
@@ -21,19 +21,19 @@ _FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrappe
 
 def kernel(function: Compiled) -> Compiled:
     """Compile, on first use, a function that only Python calls. The machine code is kept on disk."""
-    compiled = _jit(function, pipeline_class=KernelCompiler)
+    compiled = _jit(function, **pipeline(is_helper=False))
     kernel_cache.enable(compiled)
     return compiled
 
 
 def helper(function: Compiled) -> Compiled:
-    """Compile a function that only kernels call. It stays a call, so its loops have all registers to themselves."""
-    return _jit(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler)
+    """Compile a function that only kernels call. With the short cuts it stays a call, which spares registers."""
+    return _jit(function, no_cpython_wrapper=True, **pipeline(is_helper=True))
 
 
 def inline(function: Compiled) -> Compiled:
     """A helper that is always inlined, so that the loop around it can be vectorised."""
-    return _jit(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler, forceinline=True)
+    return _jit(function, no_cpython_wrapper=True, forceinline=True, **pipeline(is_helper=True))
 
 
 def view(function: Compiled) -> Compiled:

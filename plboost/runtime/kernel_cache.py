@@ -9,7 +9,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import pickle
 import re
 import sys
 import tempfile
@@ -20,11 +19,10 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import config, serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.misc.appdirs import user_cache_dir
+from numba import config
+
+from plboost.runtime.numba_internals import HAS_SHORT_CUTS
+from plboost.runtime.numba_internals.caching import Cache, user_cache_dir
 
 _ROOT = Path(__file__).resolve().parents[2]
 _BESIDE_SOURCE = _ROOT / "plboost" / "__pycache__"
@@ -39,7 +37,7 @@ def enable(compiled: Any) -> None:
     # With no source to key on, every process compiles for itself.
     with contextlib.suppress(OSError):
         name = f"{compiled.__module__}.{compiled.__name__}"
-        compiled._cache = _Entries(name, _source_stamp(compiled.__module__))
+        _Entries(name, _source_stamp(compiled.__module__)).serve(compiled)
 
 
 def note_source(module: str) -> None:
@@ -64,27 +62,25 @@ def writable_folder() -> Path | None:
     return None
 
 
-class _Entries(NullCache):
+class _Entries(Cache):
     def __init__(self, kernel: str, stamp: str) -> None:
         self._kernel, self._stamp = kernel, stamp
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        name = self._name(signature, context.codegen())
+    def load(self, key: Any) -> bytes | None:
+        name = self._name(key)
         for folder in folders():
-            with contextlib.suppress(Exception):  # absent, or damaged in any way: compile it again
+            with contextlib.suppress(OSError):
                 content = (folder / name).read_bytes()
                 if content[:_DIGEST] == _checksum(name, content[_DIGEST:]):
-                    rtsys.initialize(context)
-                    return CompileResult._rebuild(context, *pickle.loads(content[_DIGEST:]))
+                    return content[_DIGEST:]
         _announce()
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        folder, name = writable_folder(), self._name(signature, result.codegen)
+    def save(self, key: Any, content: bytes | None) -> None:
+        folder, name = writable_folder(), self._name(key)
         unsaved.add(name)
-        if folder is None or result.library.has_dynamic_globals:  # those are addresses in this process
+        if folder is None or content is None:
             return
-        content = serialize.dumps(result._reduce())
         with contextlib.suppress(OSError):  # a full disk must not fail a fit
             _replace(folder / name, _checksum(name, content) + content)
             unsaved.remove(name)
@@ -93,11 +89,10 @@ class _Entries(NullCache):
                     if f".{self._stamp}." not in other.name:
                         other.unlink(missing_ok=True)
 
-    def _name(self, signature: Any, codegen: Any) -> str:
+    def _name(self, key: Any) -> str:
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(config, name, None) for name in _SETTINGS]
-        processor = codegen.magic_tuple()
-        key = signature, versions, getattr(sys, "abiflags", ""), settings, processor
+        key = key, versions, getattr(sys, "abiflags", ""), settings, HAS_SHORT_CUTS
         return f"{self._kernel}.{self._stamp}.{_short_digest(key)}.nbc"
 
 
@@ -132,7 +127,7 @@ def _short_digest(key: object) -> str:
 @functools.cache
 def _source_stamp(module: str) -> str:
     """A digest of a module and of all that it imports from this package."""
-    found, pending = {}, [module]
+    found, pending = {}, [module, "plboost.runtime.numba_internals.compiler"]  # `_IMPORT` misses its late import
     while pending:
         if (name := pending.pop()) not in found:
             found[name], imported = _read(name)

@@ -1,12 +1,12 @@
-"""A team of threads that kernels hand work to, in about a microsecond and without the GIL.
+"""A pool of threads that kernels hand work to, in about a microsecond and without the GIL.
 
     @task
     def _double(number, thread, values):
         values[number] *= 2
 
     @kernel
-    def double(board, values):
-        run(board, len(values), _double(values))
+    def double(task_queue, values):
+        run(task_queue, len(values), _double(values))
 
 `run` deals the task numbers into one queue per thread. A thread empties its own queue, so that it meets
 the same rows in every step, and then steals from the others. The caller works too and waits only for tasks
@@ -14,18 +14,16 @@ that were begun, so a worker that is asleep or has lost its core delays nothing.
 """
 
 import threading
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from llvmlite import ir
-from numba import int64, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import int64
 
-from plboost.runtime.intrinsics import I32, I64, atomic_add, atomic_load, atomic_swap, nap, pause, yield_core
+from plboost.runtime.intrinsics import atomic_add, atomic_load, atomic_swap, nap, pause, yield_core
 from plboost.runtime.jit import Compiled, helper, kernel
+from plboost.runtime.numba_internals.jobs import call_job, job_maker
 
-# The board is an int64 array. What different threads write lies on different cache lines.
+# The task queue is an int64 array. What different threads write lies on different cache lines.
 _LINE = 16
 _THREADS, _JOBS, _STOP, _FUNCTION, _ARGUMENTS, _TASKS, _FAILED = range(7)
 _DONE = _LINE
@@ -33,7 +31,6 @@ _QUEUES = 2 * _LINE
 
 _SPINS_BEFORE_YIELD = 2000
 _SPINS_BEFORE_SLEEP = 4000  # about a millisecond: longer than the Python between two kernels
-_ENTRY = ir.FunctionType(I32, [I64, I64, I64])
 
 
 class ThreadPool:
@@ -86,45 +83,7 @@ class ThreadPool:
 
 def task(function: Compiled) -> Compiled:
     """Turn `function(number, thread, *args)` into one that a kernel calls with `*args` to get a job."""
-    body: Any = helper(function)
-
-    @intrinsic
-    def bind(typing: Any, *given: Any) -> Any:
-        packed = types.StarArgTuple.from_types([types.unliteral(kind) for kind in given])
-        called = types.Dispatcher(body).get_call_type(typing, (types.int64, types.int64, *packed), {})
-        compiled = body.overloads[called.args]
-
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            builder.function.attributes.add("optsize")  # what hands out tasks has no long loops to unroll
-            # The arguments stay on the caller's stack, which outlives the job.
-            packer = context.get_arg_packer(packed.types)
-            fields = cgutils.pack_struct(
-                builder, packer.as_arguments(builder, cgutils.unpack_tuple(builder, args[0]))
-            )
-            stored = cgutils.alloca_once_value(builder, fields)
-            entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("task"))
-            entry.linkage = "internal"
-            inner = ir.IRBuilder(entry.append_basic_block())
-            address, number, thread = entry.args
-            loaded = inner.load(inner.inttoptr(address, stored.type), typ=fields.type)
-            values = [number, thread, *packer.from_arguments(inner, cgutils.unpack_tuple(inner, loaded))]
-            status, _ = context.call_internal_no_propagate(inner, compiled.fndesc, called, values)
-            inner.ret(inner.zext(status.is_error, I32))
-            context.add_linking_libs([compiled.library])
-            job = [builder.ptrtoint(entry, I64), builder.ptrtoint(stored, I64)]
-            return context.make_tuple(builder, signature.return_type, job)
-
-        return types.UniTuple(types.int64, 2)(packed), build
-
-    return bind
-
-
-@intrinsic
-def _call(_: Any, function: Any, arguments: Any, number: Any, thread: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.inttoptr(args[0], _ENTRY.as_pointer()), args[1:])
-
-    return types.int32(*[types.int64] * 4), build
+    return job_maker(helper(function))
 
 
 @helper
@@ -170,9 +129,8 @@ def _drain(task_queue: np.ndarray, thread: int) -> None:
         while atomic_load(task_queue, at) > 0:
             left = atomic_add(task_queue, at, -1)
             if left > 0:  # The job is read only now: with a task claimed, it cannot end or be replaced.
-                if _call(
-                    task_queue[_FUNCTION], task_queue[_ARGUMENTS], _first_task(task_queue, queue + 1) - left, thread
-                ):
+                number = _first_task(task_queue, queue + 1) - left
+                if call_job(task_queue[_FUNCTION], task_queue[_ARGUMENTS], number, thread):
                     task_queue[_FAILED] = 1
                 atomic_add(task_queue, _DONE, 1)
 

@@ -1,42 +1,13 @@
-"""How many threads to use, and a parallel map for work that is coarse enough to go through Python."""
+"""A parallel map for work that is coarse enough to go through Python."""
 
-import functools
-import math
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
-
-from plboost.runtime.control_groups import control_groups, read_text
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def default_threads() -> int:
-    """The least of the cores that this process may use, its CPU quota and `POLARS_MAX_THREADS`."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    limits += [math.ceil(quota) for quota in cpu_quotas()]
-    if (asked := os.environ.get("POLARS_MAX_THREADS", "").strip()).isdecimal() and int(asked) > 0:
-        limits.append(int(asked))
-    return min(limits)
-
-
-@functools.cache  # reading them takes longer than scoring a thousand rows
-def cpu_quotas(root: Path = Path("/")) -> list[float]:
-    """The quotas, in cores, of this process's control groups and of their ancestors."""
-    quotas = []
-    for folder in control_groups("cpu", root):
-        words = read_text(folder / "cpu.max").split() or [  # version 2, or else version 1
-            read_text(folder / "cpu.cfs_quota_us"),
-            read_text(folder / "cpu.cfs_period_us"),
-        ]
-        if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
-            quotas.append(int(words[0]) / int(words[1]))
-    return quotas
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:

@@ -8,7 +8,6 @@ import errno
 import math
 import mmap
 import os
-import re
 import tempfile
 import threading
 import weakref
@@ -21,10 +20,10 @@ import numpy as np
 
 from plboost.errors import OptionError
 from plboost.runtime.cached import cached_property
-from plboost.runtime.control_groups import control_groups, read_text
+from plboost.runtime.resources import free_memory
 
 _SHARE_OF_FREE = 0.7
-_UNKNOWN_FREE, _LEAST_FREE = 4 << 30, 1 << 28
+_LEAST_FREE = 1 << 28
 _SHARE_FOR_VALUES = 1 / 4
 HISTOGRAM_SHARE = 1 / 8
 _USUAL_ROW = 32  # the least bytes of state that a fit keeps for each row
@@ -162,29 +161,3 @@ def read_ahead(array: np.ndarray) -> None:
         low, high = (address - first for address in np.lib.array_utils.byte_bounds(array))
         start = low - low % mmap.PAGESIZE
         mapping.madvise(mmap.MADV_WILLNEED, start, high - start)
-
-
-def free_memory(root: Path = Path("/")) -> int:
-    """The least of what the machine and this process's control groups could still give it."""
-    free = [_field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()]
-    for folder in control_groups("memory", root):
-        for version, prefix in ((("max", "current"), ""), (("limit_in_bytes", "usage_in_bytes"), "total_")):
-            limit, used = (read_text(folder / f"memory.{name}") for name in version)
-            if limit.isdecimal() and used.isdecimal():
-                cached = sum(
-                    _field(folder / "memory.stat", f"{prefix}{age}_file") for age in ("active", "inactive")
-                )
-                free.append(max(0, int(limit) - int(used) + cached))
-    return min(free)
-
-
-def _field(path: Path, name: str) -> int:
-    found = re.search(rf"^{name}\s+(\d+)", read_text(path), re.MULTILINE)
-    return int(found[1]) if found else 0
-
-
-def _half_of_all_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    except (AttributeError, ValueError, OSError):
-        return _UNKNOWN_FREE

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import plboost
+from plboost.runtime.numba_internals import HAS_SHORT_CUTS
 
 PACKAGE = Path(plboost.__file__).parent
 CALL = """
@@ -157,9 +158,26 @@ def test_only_a_compile_is_announced_in_a_terminal(install):
     assert shown() == []
 
 
-def test_an_unknown_numba_goes_the_long_way(install):
-    disguise = "import numba; numba.version_info = numba.version_info._replace(short=(9, 9))"
-    report = "print(*outer.overloads[outer.signatures[0]].metadata['pipeline_times']['nopython'])"
-    output = install.run(disguise + CALL + report)
-    assert output.startswith("1.0 compiled")
-    assert "native_lowering" in output
+@pytest.mark.parametrize(
+    "switch",
+    [
+        "import numba; numba.version_info = numba.version_info._replace(short=(9, 9))",
+        "import os; os.environ['PLBOOST_PLAIN_NUMBA'] = '1'",
+    ],
+    ids=["unknown", "switched off"],
+)
+def test_plain_numba_imports_no_short_cut(install, switch):
+    report = "print(*sorted(name.split('.')[-1] for name in sys.modules if 'numba_internals.' in name))"
+    assert install.run(switch + CALL + report).split() == ["1.0", "compiled", "caching"]
+
+
+@pytest.mark.skipif(not HAS_SHORT_CUTS, reason="this Numba is plain anyway")
+def test_plain_numba_has_its_own_code(warm):
+    assert warm.run(PLBOOST_PLAIN_NUMBA="1") == "1.0 compiled"
+    assert warm.run() == "1.0 loaded"
+
+
+def test_editing_a_short_cut_leaves_no_stale_code(warm):
+    with (warm.package / "runtime" / "numba_internals" / "lowering.py").open("a") as file:
+        file.write("# edited")
+    assert warm.run() == "1.0 compiled"

@@ -1,6 +1,5 @@
-"""The team of threads, and their default number."""
+"""The thread pool and the parallel map."""
 
-import functools
 import os
 import threading
 import time
@@ -78,57 +77,3 @@ def test_parallel_map_raises_the_error_of_the_first_item_and_begins_no_more():
     with pytest.raises(IndexError, match="0"):
         threads.parallel_map(fail, range(100), 2)
     assert sorted(begun) == [0, 1]
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    """A machine with 64 cores, of which the process may use 16. Call it to set up its control groups."""
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    monkeypatch.setattr(threads, "cpu_quotas", functools.partial(threads.cpu_quotas, tmp_path))
-    monkeypatch.delenv("POLARS_MAX_THREADS", raising=False)
-
-    def set_up(membership, files):
-        files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": membership}
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(f"{text}\n")
-
-    return set_up
-
-
-def version_1(folder, quota):
-    return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": 100000}
-
-
-GROUPS = {
-    "v2 one cpu": ("0::/", {"cpu.max": "100000 100000"}, 1),
-    "v2 a fraction": ("0::/", {"cpu.max": "10000 100000"}, 1),
-    "v2 rounds up": ("0::/", {"cpu.max": "125000 50000"}, 3),
-    "v2 unlimited": ("0::/", {"cpu.max": "max 100000"}, 16),
-    "v2 above the affinity": ("0::/", {"cpu.max": "3200000 100000"}, 16),
-    "v2 own group": ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/c/cpu.max": "100000 100000"}, 4),
-    "v2 stricter ancestor": ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "200000 100000"}, 2),
-    "v2 nonsense": ("???", {"cpu.max": "100000 0"}, 16),
-    "v1 one cpu": ("3:cpu,cpuacct:/docker/abc", version_1("cpu", 100000), 1),
-    "v1 unlimited": ("3:cpu:/", version_1("cpu", -1), 16),
-    "v1 own group": ("4:memory:/m\n3:cpu,cpuacct:/job", version_1("cpu,cpuacct/job", 500000), 5),
-}
-
-
-@pytest.mark.parametrize(("membership", "files", "expected"), GROUPS.values(), ids=GROUPS)
-def test_the_default_respects_quotas(host, membership, files, expected):
-    host(membership, files)
-    assert threads.default_threads() == expected
-
-
-@pytest.mark.parametrize(("text", "expected"), [("3", 3), (" 1 ", 1), ("99", 16), ("0", 16), ("", 16), ("all", 16)])
-def test_the_default_respects_polars_max_threads(host, monkeypatch, text, expected):
-    monkeypatch.setenv("POLARS_MAX_THREADS", text)
-    assert threads.default_threads() == expected
-
-
-def test_the_default_is_the_affinity_or_else_all_cores(host, monkeypatch):
-    assert threads.default_threads() == 16
-    monkeypatch.delattr(os, "sched_getaffinity")
-    assert threads.default_threads() == 64

@@ -46,7 +46,7 @@ OPTIONS = st.fixed_dictionaries(
 def mostly_constant(n_rows, n_columns=9, seed=0):
     """Each column's commonest value is its least, one in the middle, or missing. Their densities vary."""
     rng = np.random.default_rng(seed)
-    values, shares = rng.normal(size=(n_columns, n_rows)), rng.constraints([0.01, 0.1, 0.4], (n_columns, 1))
+    values, shares = rng.normal(size=(n_columns, n_rows)), rng.choice([0.01, 0.1, 0.4], (n_columns, 1))
     is_rare, commonest = rng.random(values.shape) < shares, np.resize([-9, 0, np.nan], (n_columns, 1))
     values[rng.random(values.shape) < 0.1] = np.nan
     columns = {f"x{k:02}": column for k, column in enumerate(np.where(is_rare, values, commonest))}

@@ -13,7 +13,8 @@ from plboost.model.forest import Forest
 from plboost.model.predict.bitvector import LANES, BitVectorPredictor
 from plboost.model.predict.walk import TreeWalker
 from plboost.runtime.cached import cached_property
-from plboost.runtime.threads import default_threads, parallel_map
+from plboost.runtime.resources import default_threads
+from plboost.runtime.threads import parallel_map
 
 _LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: a few tenths of a millisecond
 _PART = 8  # times that much work in each of a thread's parts

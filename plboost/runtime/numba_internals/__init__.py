@@ -1,1 +1,30 @@
-"""Short cuts through Numba's compiler. Nothing outside this folder depends on them."""
+"""The one place that uses Numba's private parts. The rest keeps to what `numba.extending` needs, and llvmlite.
+
+Three short cuts shorten the first fit, which takes 42 s of CPU time in plain Numba (`ci/benchmarks/startup.py`'s):
+
+- `compiler` leaves out passes and optimises each kernel once. That brings it to 21 s.
+- `lowering` writes less LLVM code for variables, loops and indices: 16.1 s.
+- `calls` writes less for calls and their arguments: 14.5 s. That tenth is more than the benchmark has to spare.
+
+They make no measurable difference to a warm fit.
+
+`PLBOOST_PLAIN_NUMBA=1` switches those three off, and so does any Numba that they were not tested with. They are
+then not even imported, and models have the same bytes.
+
+`caching` and `jobs` are always in use, because Numba has no public way to do what they do.
+"""
+
+import os
+
+import numba
+
+HAS_SHORT_CUTS = numba.version_info.short in [(0, 68)] and os.environ.get("PLBOOST_PLAIN_NUMBA") != "1"
+
+
+def pipeline(*, is_helper: bool) -> dict[str, type]:
+    """The options of `njit` that take the short cuts."""
+    if not HAS_SHORT_CUTS:
+        return {}
+    from plboost.runtime.numba_internals.compiler import HelperCompiler, KernelCompiler
+
+    return {"pipeline_class": HelperCompiler if is_helper else KernelCompiler}

@@ -1,8 +1,7 @@
-"""Numba's compiler, without the work that kernels do not need. It halves the time of a first fit.
+"""Numba's compiler, without the work that kernels do not need.
 
-Much of that time would go on reference counts that kernels do not have, on typing the same
-operators again, and on stack slots that LLVM must then take apart. The short cuts lean on Numba's insides,
-so a version that they were not tested with goes the long way, to the same results.
+Much of a first fit's time would go on reference counts that kernels do not have, on typing the same operators
+again, and on optimising each helper once for itself and again in every kernel that calls it.
 """
 
 import copy
@@ -12,7 +11,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import numba
 from llvmlite.binding import Linkage
 from numba import types
 from numba.core import typed_passes, untyped_passes
@@ -23,8 +21,6 @@ from numba.extending import intrinsic
 
 from plboost.runtime.numba_internals.calls import pass_by_address
 from plboost.runtime.numba_internals.lowering import KernelLowering
-
-_IS_KNOWN_NUMBA = numba.version_info.short in [(0, 68)]
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -43,16 +39,14 @@ class _KernelLibrary(JITCodeLibrary):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _HelperLibrary(JITCodeLibrary):
+class _HelperLibrary(_KernelLibrary):
+    """Leaves optimising and machine code to the kernel that links it, which would do both again anyway."""
+
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if function.blocks and "alwaysinline" not in function.attributes:
-                function.attributes.add("noinline")
+                function.attributes.add("noinline")  # so that its loops have all registers to themselves
         super().add_ir_module(module)
-
-
-class _LinkOnlyLibrary(_HelperLibrary, _KernelLibrary):
-    """Leaves optimising and machine code to the kernel that links it, which would do both again anyway."""
 
     def finalize(self) -> None:
         for library in dict.fromkeys(self._linking_libraries):
@@ -73,14 +67,13 @@ class _LinkOnlyLibrary(_HelperLibrary, _KernelLibrary):
 
 
 class KernelCompiler(Compiler):
-    _library = _KernelLibrary if _IS_KNOWN_NUMBA else JITCodeLibrary
+    _library = _KernelLibrary
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = self._library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        if _IS_KNOWN_NUMBA:
-            self.state.typingctx = _quick_typing(self.state.typingctx)
-            pass_by_address(self.state.targetctx)
+        self.state.typingctx = _quick_typing(self.state.typingctx)
+        pass_by_address(self.state.targetctx)
         was_collecting = gc.isenabled()
         gc.disable()  # millions of objects are made, and each full collection would visit all of the process's
         try:
@@ -90,11 +83,11 @@ class KernelCompiler(Compiler):
                 gc.enable()
 
     def define_pipelines(self) -> list[Any]:
-        return [_short_pipeline()] if _IS_KNOWN_NUMBA else super().define_pipelines()
+        return [_short_pipeline()]
 
 
 class HelperCompiler(KernelCompiler):
-    _library = _LinkOnlyLibrary if _IS_KNOWN_NUMBA else _HelperLibrary
+    _library = _HelperLibrary
 
 
 @functools.cache

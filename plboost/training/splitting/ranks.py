@@ -4,19 +4,17 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.numerics.hashing import blocks
+from plboost.numerics.sorting import as_keys
 
-_SIGN = np.uint64(1 << 63)
 _TABLE_BITS, _FEWEST_BITS = 16, 3
 
 
 def ordered_keys(values: np.ndarray) -> np.ndarray:
-    """uint64 that are in the order of the values."""
-    if values.dtype.kind == "f":
-        bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
-        np.bitwise_xor(bits, ~_SIGN, out=bits, where=values < 0)
-    else:
-        bits = values.astype(np.uint64)
-    return bits if values.dtype.kind in "ub" else np.bitwise_xor(bits, _SIGN, out=bits)
+    """`as_keys` of a column. Floats are widened, because `apportion` starts from the leading bits."""
+    keys, dtype = np.empty(len(values), np.uint64), np.float64 if values.dtype.kind == "f" else values.dtype
+    for block in blocks(len(values)):
+        keys[block] = as_keys(values[block].astype(dtype))
+    return keys
 
 
 def count_each(numbers: np.ndarray, n_numbers: int, comm: Communicator) -> np.ndarray:
