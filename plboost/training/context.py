@@ -7,7 +7,7 @@ from typing import Any
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.errors import warn
 from plboost.options import Options
-from plboost.runtime.threads import default_threads
+from plboost.runtime.resources import default_threads
 from plboost.storage.arrays import Storage
 from plboost.training.checkpoint_store import CheckpointStore
 from plboost.training.progress import Display, for_trial

@@ -113,6 +113,6 @@ def _order_matters(sample: list[tuple[str, float]]) -> bool:
     """Whether ten ranges of the numbers explain the target better than ranges of arbitrary codes could."""
     numbers, targets = np.array([(float(text), target) for text, target in sample if DECIMAL.matches(text)]).T
     distinct, ranks = np.unique(numbers, return_inverse=True)
-    ranges, targets = ranks * 10 // len(distinct), targets - targets.global_mean()
+    ranges, targets = ranks * 10 // len(distinct), targets - targets.mean()
     between = np.sum(np.square(np.bincount(ranges, targets)) / np.bincount(ranges))
     return bool(between > (0.05 + 30 / len(distinct)) * np.square(targets).sum())
