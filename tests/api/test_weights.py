@@ -49,7 +49,7 @@ def test_weight_0_drops_a_row_whose_marker_is_null():
 
 def test_weight_0_rows_do_not_decide_the_objective():
     frame = pl.DataFrame({"x": [1, 2, 3], "y": [0, 1, 7], "w": [1, 1, 0]})
-    assert frame.boost.fit("y", weight="w", n_estimators=1).classes == [0, 1]
+    assert frame.boost.fit("y", weight="w", n_estimators=1, min_child_weight=0).classes == [0, 1]
 
 
 @given(small_frames(), st.integers(0, 99))

@@ -21,8 +21,8 @@ def computed(monkeypatch):
         found = []
 
         class Watched(TargetEncoder):
-            def of(self, labels, n_labels):
-                results = list(super().of(labels, n_labels))
+            def of(self, labels, *others):
+                results = list(super().of(labels, *others))
                 found.extend([labels, {name: values for name, *values in results}])
                 return results
 

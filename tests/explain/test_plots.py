@@ -83,6 +83,7 @@ def test_the_waterfall_ends_at_the_raw_score(name):
         (pl.Series([None, None]), "missing"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:no tree made a split")  # where every value is missing
 def test_every_kind_of_feature_is_drawn(values, word):
     frame = pl.concat([pl.DataFrame({"x": values, "y": np.arange(len(values)) * 2.0, "z": 1})] * 20)
     model = frame.boost.fit("y", n_estimators=2)

@@ -133,6 +133,7 @@ def test_100_000_labels(dtype):
 
 @pytest.mark.parametrize("max_bin", [3, 16, 256, 257])
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.String])
+@pytest.mark.filterwarnings("ignore:no tree made a split")  # more labels than bins, each seen once, are ids
 def test_max_bin_counts_the_bin_of_missing_values(max_bin, dtype):
     n_values = max_bin - 1
     frame = pl.DataFrame({"x": [*range(n_values), None], "y": np.arange(max_bin) * 1.0}).cast({"x": dtype})

@@ -26,6 +26,7 @@ QUICK = {"n_estimators": 10, "n_jobs": 1}
 
 @pytest.mark.parametrize("kind", [BoostClassifier, BoostRegressor])
 @pytest.mark.parametrize("parameters", [{"n_estimators": 20}, {"learning_rate": 0.5}], ids=["fixed", "automatic"])
+@pytest.mark.filterwarnings("ignore:training stalled")  # one check gives a single class nearly all the weight
 def test_check_estimator(kind, parameters):
     in_folds = {"check_sample_weight_equivalence_on_dense_data": "a row's copies can fall in several folds"}
     excused = {} if "n_estimators" in parameters else in_folds

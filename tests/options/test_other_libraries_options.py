@@ -14,7 +14,7 @@ from plboost.options.other_values import SUITED_OBJECTIVES
 from plboost.options.translation import Translation
 from plboost.sklearn import BoostRegressor
 
-FRAME = pl.DataFrame({"x": range(200), "query": [at // 10 for at in range(200)], "y": [0] * 95 + [1] * 105})
+FRAME = pl.DataFrame({"x": range(200), "query": [at % 20 for at in range(200)], "y": [0] * 95 + [1] * 105})
 BEST_FIRST = {"grow_policy": "lossguide", "max_depth": 0}
 CASES = {
     "leaves": ({"num_leaves": 7}, {"max_leaves": 7, **BEST_FIRST}, []),

@@ -109,5 +109,6 @@ def test_copies_of_a_row_are_drawn_independently(method):
 def test_a_sample_of_no_rows_does_no_harm(y, objective, method):
     frame = pl.DataFrame({"x": [1, 2, 3], "y": y})
     options = {"subsample": 0.01, "sampling_method": method, "reg_lambda": 0, "min_child_weight": 0}
-    model = frame.boost.fit("y", objective=objective, n_estimators=20, **options)
+    with pytest.warns(UserWarning, match="no tree made a split"):
+        model = frame.boost.fit("y", objective=objective, n_estimators=20, **options)
     assert predicted(model, frame) == pytest.approx([2, 2, 2], abs=1)

@@ -34,6 +34,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.filterwarnings("ignore:training diverged", "ignore:no tree made a split")  # as a fault may cause
 def test_a_planted_fault_is_caught(fault):
     sound, faulty, report = FAULTS[fault]
     case = WRAPPING if "carry" in fault else {"n_rows": 400, "metric": "rmse"}
