@@ -9,6 +9,7 @@ from numba import uint64
 from plboost.collective.communicator import Communicator
 from plboost.data.column import Column, Place
 from plboost.data.schema import Feature
+from plboost.data.text import SAMPLED_LENGTH
 from plboost.numerics.hashing import absorb, mix
 from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import kernel
@@ -32,8 +33,10 @@ class Census(NamedTuple):
 class Survey(NamedTuple):
     """What is known of a fit's categorical columns before they are coded."""
 
-    ids: dict[Place, Feature]  # those that are set aside
-    unread: list[Column]  # and their columns
+    ids: dict[
+        Place, Feature
+    ]  # those whose categories are set aside: ids, texts that are nearly all distinct, and tags
+    unread: list[Column]  # the columns of the ids
     many: dict[str, Census]  # those of the rest that were counted, and have more categories than bins
 
 
@@ -74,6 +77,34 @@ def category_hashes(column: Column) -> tuple[np.ndarray, np.ndarray]:
         return hashes, present
     absorb(hashes := np.zeros(len(values), np.uint64), values)
     return hashes & ~np.uint64(_SIZE_BITS) | np.uint64(_NUMBER_SIZE), present
+
+
+def text_bytes(column: Column, rows: np.ndarray | None) -> int:
+    """Of the texts in the rows of a mask, whether they are coded or not."""
+    if column.dictionary is not None:
+        codes, present = column.view(rows)
+        return int(
+            column.lookup({text: len(text.encode()) for text in column.dictionary.values()})[codes[present]].sum()
+        )
+    total = 0
+    for start in range(0, len(column), _PROBE):
+        texts = column.array.slice(start, _PROBE).cast(pa.large_string()).combine_chunks().fill_null("")
+        sizes = np.diff(np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset))
+        total += int((sizes if rows is None else sizes[rows[start : start + _PROBE]]).sum())
+    return total
+
+
+def sample_texts(column: Column, rows: np.ndarray | None, share: float, comm: Communicator) -> list[str]:
+    """The starts of about a share of the distinct texts, chosen by their hashes, and sorted."""
+    found = set()
+    for start in range(0, len(column), _BLOCK):
+        hashes, present = category_hashes(block := column.slice(start, _BLOCK))
+        present &= (hashes >> 32 < int(min(share, 1) * 2**32)) & (
+            True if rows is None else rows[start : start + _BLOCK]
+        )
+        for value in (block.array[at].as_py() for at in np.flatnonzero(present).tolist()):
+            found.add((value if column.dictionary is None else column.dictionary[value])[:SAMPLED_LENGTH])
+    return sorted(set().union(*comm.allgather(found)))
 
 
 def _text_hashes(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -58,6 +58,7 @@ class Column(Placed):
     stride: int = 1
     phase: int = 0
     digits: pa.ChunkedArray | None = None
+    is_tags: bool = False  # each text is a set of tags, as data/text.py says
     dtype: np.dtype = field(init=False)
 
     def __post_init__(self) -> None:

@@ -47,6 +47,7 @@ class RawData:
     schema: TargetSchema = field(default_factory=lambda: TargetSchema(None))
     valid: "RawData | None" = None  # the rows to validate on
     categorical: frozenset[str] = frozenset()  # the features that `categorical=` names
+    text: dict[str, bool] = field(default_factory=dict)  # whether a feature is read as words, where that is settled
     named: frozenset[str] = frozenset()  # the columns that `features=` names outright
     survey: Survey = field(default_factory=lambda: Survey({}, [], {}))
     has_values: bool = True  # false where features have only their bins

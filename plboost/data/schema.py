@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from plboost.data.column import Column, Kind, Place, Placed
 from plboost.data.encoding import Encoding, encode
+from plboost.data.text import Terms
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cached import cached_property
 
@@ -20,6 +21,7 @@ FEW_CATEGORIES = 32  # a column of no more is never encoded
 _DESCRIPTIONS = {
     "number": "numbers",
     "category": "labels (String, Categorical or Enum)",
+    "tags": "tags (a List)",
     "datetime": "dates or datetimes without a time zone",
     "instant": "datetimes with a time zone",
     "duration": "durations",
@@ -38,6 +40,7 @@ class Feature(Placed):
     zone: str | None = None
     categories: list[str] = field(default_factory=list)  # every category seen, sorted; none if `is_left_out`
     takes_numbers: bool = False  # its categories were numbers, named by `categorical`
+    terms: Terms | None = None  # what its texts are split into; `categories` are then only the common ones
     # The rules of imported models.
     takes_codes: bool = False  # its categories are category codes, and an unknown one is not a missing value
     zero_is_missing: bool = False
@@ -48,7 +51,7 @@ class Feature(Placed):
     @property
     def is_left_out(self) -> bool:
         """Whether it is a column of ids that no tree uses, which is neither stored nor read."""
-        return self.kind == "category" and not self.categories
+        return self.kind == "category" and not self.categories and not self.terms
 
     @property
     def key(self) -> tuple[str, str]:
@@ -74,15 +77,16 @@ class Feature(Placed):
         """The column if it can stand for this feature, or an empty one if there is nothing to read."""
         if column.digits is not None and self.takes_numbers and self._are_rounded:
             column = replace(column, digits=None)
-        if column.kind == self.kind or (column.kind == "number" and self.takes_numbers):
+        given, own = "tags" if column.is_tags else column.kind, "tags" if self.terms == "tags" else self.kind
+        if given == own or (given == "number" and self.takes_numbers):
             return self.recoded(column)
         if self.kind == "empty" or column.count_missing() == len(column):
             return Column(column.place, "empty", column.array, stride=column.stride)
         zones = {self.kind, column.kind} == {"datetime", "instant"}
         fix = "Use `dt.replace_time_zone` to make them agree." if zones else "Cast it as it was at training."
         raise DataError(
-            f"column {self.name!r} holds {_DESCRIPTIONS[column.kind]}, "
-            f"but the model was trained on {_DESCRIPTIONS[self.kind]}\n\n{fix}"
+            f"column {self.name!r} holds {_DESCRIPTIONS[given]}, "
+            f"but the model was trained on {_DESCRIPTIONS[own]}\n\n{fix}"
         )
 
     def recoded(self, column: Column) -> Column:
@@ -111,7 +115,7 @@ class Feature(Placed):
         advice = "\n\nWith `strict=False`, such rows take the side of missing values at each split."
         if not self.has_missing and (count := column.count_missing()):
             raise DataError(f"column {self.name!r} has {count} missing values, but had none at training{advice}")
-        if self.kind == "category" and column.kind != "empty":
+        if self.kind == "category" and column.kind != "empty" and not self.terms:
             unseen = [category for category in column.as_codes().categories() if category not in self._known]
             if unseen:
                 raise DataError(
@@ -127,7 +131,7 @@ def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> lis
         plain, *encoded = group
         matched.append(plain.match(by_place[place]))
         if encoded:
-            matched[-1] = matched[-1].as_codes() if plain.kind == "category" else matched[-1]
+            matched[-1] = matched[-1].as_codes() if plain.categories else matched[-1]
             matched += encode(matched[-1], [each.encoding for each in encoded if each.encoding])
     return matched
 

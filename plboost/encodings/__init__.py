@@ -4,9 +4,11 @@ from plboost.data.column import Kind
 from plboost.data.encoding import Encoding
 from plboost.data.schema import Cuts
 from plboost.encodings.calendar import Calendar
+from plboost.encodings.quantities import Quantity
 from plboost.encodings.target import Statistic
+from plboost.encodings.words import Words
 
-ENCODINGS: tuple[type[Encoding], ...] = (Calendar, Statistic)
+ENCODINGS: tuple[type[Encoding], ...] = (Calendar, Statistic, Quantity, Words)
 
 _MOST_SPARE = 32
 

@@ -26,9 +26,9 @@ class Outcomes:
         self.expected = _expected(objective, targets) * self.weights
         self.total = max(exact_sum(self.expected, targets.comm), 1e-300)
 
-    def excesses(self) -> Iterator[tuple[str, np.ndarray]]:
+    def excesses(self, most: int = _MOST_OUTCOMES) -> Iterator[tuple[str, np.ndarray]]:
         """For each target or class: a name, and by how much each weighted row exceeds what is expected of it."""
-        for name, outcomes in _outcomes(self._target, self._targets, self._adds_offsets):
+        for name, outcomes in _outcomes(self._target, self._targets, self._adds_offsets, most):
             outcomes = outcomes * self.weights
             yield name, outcomes - self.expected * (exact_sum(outcomes, self._targets.comm) / self.total)
 
@@ -61,11 +61,13 @@ def _expected(objective: Objective, targets: Targets) -> np.ndarray:
     return np.ones(len(targets))
 
 
-def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _outcomes(
+    target: TargetSchema, targets: Targets, adds_offsets: bool, most: int
+) -> Iterator[tuple[str, np.ndarray]]:
     values = targets.values
     if target.classes is not None and len(target.classes) > 2:
         sizes = targets.comm.allreduce(np.bincount(values[0].astype(np.intp), minlength=len(target.classes)))
-        for position in np.argsort(-sizes, kind="stable")[:_MOST_OUTCOMES].tolist():
+        for position in np.argsort(-sizes, kind="stable")[:most].tolist():
             yield f"effect on {target.classes[position]}", values[0] == position
     elif targets.events is not None:
         yield "effect", targets.events
@@ -76,7 +78,7 @@ def _outcomes(target: TargetSchema, targets: Targets, adds_offsets: bool) -> Ite
     else:
         names = [f"effect on {name}" for name in target.name] if isinstance(target.name, list) else ["effect"]
         offsets = targets.offsets if adds_offsets and targets.offsets is not None else 0.0
-        yield from zip(names[:_MOST_OUTCOMES], (_tamed(each - offsets, targets) for each in values), strict=False)
+        yield from zip(names[:most], (_tamed(each - offsets, targets) for each in values), strict=False)
 
 
 def _tamed(values: np.ndarray, targets: Targets) -> np.ndarray:

@@ -13,7 +13,7 @@ from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.data.column import Column
+from plboost.data.column import Column, empty_column
 from plboost.data.schema import Cuts
 from plboost.index.thresholds import LEAST_KEY, LEAST_SPAN, Table, search_tables
 from plboost.runtime.intrinsics import (
@@ -72,11 +72,15 @@ class Binner:
     def __init__(self, cuts: Sequence[Cuts]) -> None:
         self._cuts = cuts
         self._categories = [at for at, each in enumerate(cuts) if each.feature.kind == "category"]
+        self._binless = [at for at in self._categories if not len(cuts[at].points)]  # which need not be coded
         self._tables: dict[tuple[int, np.dtype, int], Table] = {}
 
     def bind(self, columns: Sequence[Column], n_threads: int = 1) -> tuple[Readers, object]:
         """Readers of one column per feature, and an object to hold for as long as they are used."""
-        columns, to_code = list(columns), [at for at in self._categories if columns[at].dictionary is None]
+        columns = list(columns)
+        for at in self._binless:
+            columns[at] = empty_column(columns[at].place, len(columns[at]))
+        to_code = [at for at in self._categories if columns[at].dictionary is None]
         coded = parallel_map(Column.as_codes, [columns[at] for at in to_code], n_threads)
         for at, column in zip(to_code, coded, strict=True):
             columns[at] = column

@@ -6,12 +6,14 @@ on the method that finds them.
 
 import math
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
+from plboost.data.text import FEWEST_ROWS, looks_like_text
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
 from plboost.numerics.order import Ordered, union
@@ -19,9 +21,17 @@ from plboost.numerics.selection import around
 
 
 def find_cuts(
-    column: Column, rows: np.ndarray | None, weights: np.ndarray | None, max_bin: int, comm: Communicator = ALONE
+    column: Column,
+    rows: np.ndarray | None,
+    weights: np.ndarray | None,
+    max_bin: int,
+    comm: Communicator = ALONE,
+    is_text: bool | None = False,
 ) -> Cuts:
-    """The cuts of a column's selected rows. `weights` are theirs, as integers; categories come as codes."""
+    """The cuts of a column's selected rows. `weights` are theirs, as integers; categories come as codes.
+
+    If `is_text` is None, the categories decide whether they are also read as words.
+    """
     values, present = column.view(rows)
     complete = bool(present.all())
     if not complete:
@@ -32,9 +42,14 @@ def find_cuts(
     has_missing = not all(is_complete for is_complete, *_ in reports)
     feature = Feature(column.place, column.kind, has_missing, column.tick, column.zone)
     if column.dictionary is not None:
-        categories, common = _common_categories(values, column.dictionary, weights, max_bin - 1, comm)
+        categories, common, counts = _common_categories(values, column.dictionary, weights, max_bin - 1, comm)
         is_id = len(categories) > max(FEW_CATEGORIES, sum(count for *_, count in reports) / 2)
-        return Cuts(replace(feature, categories=categories, is_id=is_id), common)
+        feature = replace(feature, categories=categories, is_id=is_id)
+        if is_text or (is_text is None and len(categories) > FEW_CATEGORIES and looks_like_text(categories)):
+            is_kept = counts >= FEWEST_ROWS  # the others are known by their words alone
+            feature = replace(feature, categories=list(compress(categories, is_kept)), terms="words")
+            common = (np.cumsum(is_kept) - 1)[common[is_kept[common]]]
+        return Cuts(feature, common)
     if len(dtypes) > 1:
         raise DataError(
             f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"
@@ -68,8 +83,8 @@ def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
 
 def _common_categories(
     codes: np.ndarray, dictionary: dict[int, str], weights: np.ndarray | None, limit: int, comm: Communicator
-) -> tuple[list[str], np.ndarray]:
-    """The sorted categories, and the positions of at most `limit` of the heaviest.
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The sorted categories, the positions of at most `limit` of the heaviest, and the number of rows of each.
 
     Many categories go by their rows instead, because weights can follow the target, and those that tie at the limit
     all go without: a few unique ids are only noise to split on.
@@ -85,13 +100,15 @@ def _common_categories(
         {category: at for at, category in enumerate(categories)},
         len(categories) > max(limit, FEW_CATEGORIES),
     )
-    totals = np.zeros(len(categories), np.int64)
+    totals, counts = np.zeros((2, len(categories)), np.int64)
     for names, own_totals, own_counts in reports:
-        np.add.at(totals, [positions[category] for category in names], own_counts if are_many else own_totals)
+        places = np.array([positions[category] for category in names], np.intp)
+        np.add.at(totals, places, own_counts if are_many else own_totals)
+        np.add.at(counts, places, own_counts)
     heaviest = np.argsort(-totals, kind="stable")
     if are_many:
         limit = int(np.count_nonzero(totals > totals[heaviest[limit]]))
-    return categories, np.sort(heaviest[:limit])
+    return categories, np.sort(heaviest[:limit]), counts
 
 
 def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:

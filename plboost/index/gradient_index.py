@@ -10,7 +10,7 @@ from numba import int64, uint64
 
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.collective.lanes import map_in_lanes
-from plboost.data.column import Column, Place
+from plboost.data.column import Column, Place, empty_column
 from plboost.data.schema import Cuts, Feature
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
 from plboost.index.condensing import Condensed, condense
@@ -194,19 +194,21 @@ def build_index(
     n_spare: int = 0,
     comm: Communicator = ALONE,
     ids: Mapping[Place, Feature] = {},
+    text: Mapping[str, bool] = {},
 ) -> GradientIndex:
     """Find the cuts of the rows that a mask selects, and bin those rows.
 
     `weights` are those rows'. `earlier` are the cuts of a model that the new trees will join.
-    `ids` describe the columns whose categories have been set aside.
+    `ids` describe the columns whose categories have been set aside. See `RawData` for `text`.
     """
     counts = None if weights is None else integer_weights(weights, comm)
 
     def add(feature: int, lane: Communicator) -> None:
         given = columns[feature] if earlier is None else earlier[feature].feature.recoded(columns[feature])
+        given = empty_column(given.place, len(given)) if given.place in ids else given
         column = given.as_codes() if given.kind == "category" or given.name in categorical else given
         own = condense(column, rows, counts)
-        cuts = find_cuts(own.column, own.rows, own.weights, max_bin, lane)
+        cuts = find_cuts(own.column, own.rows, own.weights, max_bin, lane, text.get(given.name))
         if given.place in ids:
             cuts = Cuts(ids[given.place], np.empty(0, np.int64))
         if earlier is not None:

@@ -80,6 +80,7 @@ def _read(
         categorical=frozenset(_choose_categorical(schema, features, options.get("categorical"), init)),
         named=frozenset(filter(None, _named(options.get("features")))),
     )
+    train.text = _choose_text(schema, train, options.get("text"))
     if valid_source is not None:
         train.valid = _read_valid(valid_source, target, others, roles, train, storage, init)
     elif isinstance(valid, Role):
@@ -184,6 +185,25 @@ def _choose_categorical(
             raise OptionError(f"`categorical` names {listing(changed)}, which `init_model` reads as numbers")
         names.update(feature.name for feature in init.features if feature.takes_numbers)
     return names
+
+
+def _choose_text(schema: pl.Schema, train: RawData, selection: Any) -> dict[str, bool]:
+    """Whether each feature is read as words, where the options say."""
+    if selection is None:
+        return dict.fromkeys(train.categorical, False)
+    sources, named = select_names(selection, schema, "text"), _named(selection)
+    if outside := named.intersection(sources).difference(feature.source for feature in train.features):
+        raise OptionError(f"`text` names {listing(outside)}, which is not among the features")
+    chosen = [each for each in train.features if each.source in sources and not each.is_tags]
+    for feature in (each for each in chosen if each.name in named):
+        if feature.kind not in ("category", "empty"):
+            raise OptionError(
+                f"`text` names {feature.name!r}, which does not hold text\n\nCast it to String, or leave it out."
+            )
+        if feature.name in train.categorical:
+            raise OptionError(f"`text` and `categorical` both name {feature.name!r}\n\nKeep it in one of them.")
+    names = {each.name for each in chosen} - train.categorical
+    return {each.name: each.name in names for each in train.features}
 
 
 def _read_marker(marker: pl.Series, counted: RawData) -> np.ndarray:

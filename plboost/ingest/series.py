@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from plboost.data.column import DAY, Column, Place, empty_column
+from plboost.data.text import TAG_SEPARATOR
 from plboost.errors import DataError
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -156,12 +157,34 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
         )
         digits = pa.chunked_array(series.cast(pl.String)) if is_rounded else None
         return Column(place, "number", pa.chunked_array(numbers), digits=digits)
+    if isinstance(dtype, pl.List) and _are_tags(dtype.inner):
+        return Column(
+            place,
+            "category",
+            pa.chunked_array(series.to_frame("tags").select(joined_tags(pl.col("tags"))).to_series()),
+            is_tags=True,
+        )
     if series.null_count() == len(series):
         return empty_column(place, len(series))
+    if isinstance(dtype, pl.List):
+        raise DataError(
+            f"column {''.join(place)!r} has dtype {dtype}, but a List must hold tags: text or integers\n\n"
+            "Turn an embedding into an Array with `list.to_array(width)`, sum up other lists with `list.mean()` "
+            "or `list.len()`, or leave the column out with `features=`."
+        )
     raise DataError(
         f"column {''.join(place)!r} has dtype {dtype}, which plboost cannot learn from\n\n"
         "Leave it out with `features=`, or turn it into numbers, categories, a Struct or a fixed-size Array."
     )
+
+
+def joined_tags(lists: pl.Expr) -> pl.Expr:
+    """Each list as the text that stands for its set of tags."""
+    return lists.cast(pl.List(pl.String)).list.unique().list.sort().list.join(TAG_SEPARATOR, ignore_nulls=True)
+
+
+def _are_tags(dtype: Any) -> bool:
+    return dtype in (pl.String, pl.Null) or dtype.is_integer() or isinstance(dtype, pl.Categorical | pl.Enum)
 
 
 def _readable(series: pl.Series, thresholds: np.dtype | None) -> pl.Series:

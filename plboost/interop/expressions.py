@@ -14,6 +14,7 @@ from plboost.data.column import Place
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
 from plboost.ingest.frames import column
+from plboost.ingest.series import joined_tags
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 
@@ -93,9 +94,10 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
             values = _codes(values, plain).replace_strict(
                 range(len(plain.categories)), plain.categories, default=None
             )
+        values = joined_tags(values) if plain.terms == "tags" else values
         values = values.cast(pl.String) if plain.kind == "category" else values
         return Exported(feature, feature.encoding.expression(values, plain).cast(target), lasts)
-    if feature.is_left_out:  # it keeps its place among the inputs
+    if feature.kind == "category" and not feature.categories:  # it keeps its place among the inputs
         nulls = pl.lit(None, target)
         return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
     if feature.kind == "category":

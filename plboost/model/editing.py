@@ -74,7 +74,7 @@ def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
 
 
 def _left_out(cuts: Cuts) -> Cuts:
-    return replace(cuts, feature=replace(cuts.feature, has_missing=True, categories=[]))
+    return replace(cuts, feature=replace(cuts.feature, has_missing=True, categories=[], terms=None))
 
 
 def _find(cuts: Cuts, others: list[Cuts]) -> int | None:
@@ -102,7 +102,9 @@ def _united(a: Cuts, b: Cuts) -> Cuts:
     if a.feature.is_left_out != b.feature.is_left_out and a.feature.kind == b.feature.kind:
         return b if a.feature.is_left_out else a
     has_missing = a.feature.has_missing or b.feature.has_missing
-    a = replace(a, feature=replace(a.feature, is_id=True)) if b.feature.is_id else a
+    if a.feature.kind == b.feature.kind:
+        is_id, terms = a.feature.is_id or b.feature.is_id, a.feature.terms or b.feature.terms
+        a = replace(a, feature=replace(a.feature, is_id=is_id, terms=terms))
     if a.feature.kind == b.feature.kind == "category" and a.feature.categories != b.feature.categories:
         categories, used = (
             sorted({*a.feature.categories, *b.feature.categories}),

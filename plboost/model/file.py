@@ -26,7 +26,7 @@ from plboost.storage.container import FAULTS, pack, require, unpack
 MAGIC = b"plboostM"
 VERSION = 1
 
-_OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
+_OPTIONAL = ("takes_codes", "zero_is_missing", "encoding", "terms")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
 _LARGEST_ENCODED = 2e38  # within Float32
 
@@ -178,6 +178,8 @@ def _check_cuts(cuts: Cuts) -> None:
     )
     require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
     require(feature.kind == "category" or not feature.categories, "a feature of another kind has labels")
+    is_split = feature.kind == "category" and feature.terms in ("words", "tags")
+    require(is_split or feature.terms is None, "a feature's terms are misdescribed")
     is_plain = feature.encoding is None
     require(
         is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),

@@ -54,6 +54,15 @@ class Options(TypedDict, total=False):
         "str | Sequence[str] | pl.Expr | None",
         Option("Columns", None, checks.SELECTION, "Columns to read as categories: names or a selector."),
     ]
+    text: Annotated[
+        "str | Sequence[str] | pl.Expr | None",
+        Option(
+            "Columns",
+            None,
+            checks.SELECTION,
+            "Columns of categories to read as words too: names or a selector. Left out, the data decides.",
+        ),
+    ]
     weight: Annotated[
         "str | pl.Expr | None",
         Option("Columns", None, None, "How many times each row counts: a name or an expression."),

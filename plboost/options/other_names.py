@@ -26,6 +26,7 @@ OUR_NAMES = by_their_names(
     features="feature_name feature_names",
     categorical="categorical_feature categorical_features cat_features enable_categorical "
     "cat_feature categorical_column",
+    text="text_features",
     weight="sample_weight weights weight_column",
     offset="base_margin init_score baseline",
     group="qid group_id group_column",
@@ -75,5 +76,5 @@ WITHOUT_EQUIVALENT = (  # noqa: SIM905
     "boost_from_average base_score importance_type missing use_label_encoder validate_parameters predictor "
     "num_parallel_tree linear_tree linear_lambda path_smooth drop_rate rate_drop skip_drop ndcg_eval_at "
     "eval_at first_metric_only task feature_types feature_weights bagging_temperature od_type use_best_model "
-    "allow_writing_files train_dir text_features embedding_features "
+    "allow_writing_files train_dir embedding_features "
 ).split()

@@ -109,7 +109,7 @@ class Translation:
         """Their arrays, functions and models have other forms than ours, so only plain values carry over."""
         if (option := self._declared.get(name)) is None or not (theirs == name or _is_literal(value)):
             return False
-        if name in ("features", "categorical") and isinstance(value, list | tuple):
+        if name in ("features", "categorical", "text") and isinstance(value, list | tuple):
             return all(isinstance(each, str) for each in value) or theirs == name
         if theirs != name and name == "valid":
             return isinstance(value, float) and 0 < value < 1

@@ -5,6 +5,7 @@ from typing import NewType
 
 import numpy as np
 
+from plboost.data.census import category_hashes
 from plboost.data.column import Column, as_arrow, in_name_order
 from plboost.data.raw import RawData, read_identities
 from plboost.data.schema import Feature
@@ -46,7 +47,7 @@ class BinnedData:
 
     def values(self, feature: Feature) -> tuple[Column, np.ndarray | None]:
         """A plain feature's column, and the mask that selects these rows of it."""
-        if (positions := self.categories.get(feature.name)) is None:
+        if feature.terms or (positions := self.categories.get(feature.name)) is None:
             column = next(each for each in self.raw.features if each.place == feature.place)
             return feature.match(column), self.raw.rows
         codes = as_arrow(positions, positions < len(feature.categories))
@@ -71,6 +72,8 @@ class BinnedData:
         hashes = self.index.hashes(n_threads)
         for positions in self.categories.values():
             absorb(hashes, positions)
+        for column, rows in (self.values(cuts.feature) for cuts in self.index.cuts if cuts.feature.terms):
+            absorb(hashes, category_hashes(column)[0][slice(None) if rows is None else rows])
         return hashes
 
     def _out_of_fold(self, model: Ensemble) -> dict[int, Column]:

@@ -141,7 +141,10 @@ def _read_part(
     def read(fields: dict[str, Any]) -> Column:
         return _read_column(fields, sections, index.n_rows)
 
+    tags = {each.name for each in schema.features if each.terms == "tags"}
     whole = {column.name: column for column in map(read, part["features"])}
+    for name in (each.name for each in schema.features if each.terms):
+        whole[name] = replace(whole[name], is_tags=name in tags)
     numbers = {feature.name: at for at, feature in enumerate(schema.features)}
     require(len(numbers) == len(index.cuts), "a feature has several cuts")
     features = [

@@ -31,7 +31,11 @@ def fit(
         context.warn(finding)
 
     data = add_feature_encodings(task, data, params, context)
-    check_splits(raw, params, has_folds=bool(data.categories or raw.survey.ids))
+    check_splits(
+        raw,
+        params,
+        has_folds=bool(data.categories or raw.survey.ids) or any(cuts.feature.terms for cuts in data.index.cuts),
+    )
     data = detect_frequency_weights(task, data, params, context)
 
     checkpoint = Checkpoint(task, data, params, context) if context.checkpoint else None

@@ -1,13 +1,12 @@
 """Setting aside large columns of ids before their categories are copied, and sizing up the other columns."""
 
-from collections.abc import Collection
-
 import pyarrow as pa
 
-from plboost.data.census import Census, Survey, starts_with_common, take_census
+from plboost.data.census import Census, Survey, category_hashes, sample_texts, starts_with_common, take_census
 from plboost.data.column import Column, Place
 from plboost.data.raw import RawData
 from plboost.data.schema import FEW_CATEGORIES, Feature
+from plboost.data.text import SAMPLE, Terms, looks_like_text
 from plboost.model.ensemble import Ensemble
 
 _MOST_REPEATS = 0.05  # of the rows, in a column that is set aside
@@ -21,12 +20,14 @@ def survey_categories(train: RawData, earlier: list[Ensemble], max_bin: int, roo
     Categories that surely fit in `room` bytes need not be counted. That never decides which columns are ids.
     """
     comm, rows, found = train.comm, train.rows, Survey({}, [], {})
-    columns = list(filter(train.is_categorical, train.features))
+    columns = [each for each in train.features if train.is_categorical(each) and not each.is_tags]
     known = {feature.place for model in earlier for feature in model.features if feature.categories}
     worst = sum(map(_most_bytes, columns))
     own = {each.place: starts_with_common(each, rows) for each in columns}
     reports = comm.allgather((worst > room, own))
     for column in train.features:
+        if column.is_tags:
+            found.ids[column.place] = _set_aside(column, train, "tags")
         are_common = [common[column.place] for _, common in reports if column.place in common]
         if not are_common or (any(are_common) and not any(is_tight for is_tight, _ in reports)):
             continue
@@ -34,14 +35,22 @@ def survey_categories(train: RawData, earlier: list[Ensemble], max_bin: int, roo
             continue
         is_nearly_unique = not census.has_common and census.n_categories >= (1 - _MOST_REPEATS) * census.n_rows
         if is_nearly_unique and category_bytes(census) > _SMALL and column.place not in known:
-            takes_numbers = comm.global_any(column.kind == "number")
-            found.ids[column.place] = Feature(
-                column.place, "category", True, takes_numbers=takes_numbers, is_id=True
-            )
-            found.unread.append(column)
+            if (is_text := train.text.get(column.name)) is None:
+                is_text = looks_like_text(sample_texts(column, rows, SAMPLE / census.n_categories, comm))
+            found.ids[column.place] = _set_aside(column, train, "words" if is_text else None)
+            found.unread.extend([] if is_text else [column])
         else:
             found.many[column.name] = census
     return found
+
+
+def _set_aside(column: Column, train: RawData, terms: Terms | None) -> Feature:
+    if terms is None:
+        takes_numbers = train.comm.global_any(column.kind == "number")
+        return Feature(column.place, "category", True, takes_numbers=takes_numbers, is_id=True)
+    present = category_hashes(column)[1]
+    has_missing = train.comm.global_any(not (present if train.rows is None else present[train.rows]).all())
+    return Feature(column.place, "category", has_missing, terms=terms, is_id=terms == "words")
 
 
 def _most_bytes(column: Column) -> int:
@@ -53,9 +62,9 @@ def category_bytes(census: Census) -> int:
     return _CATEGORY_BYTES * census.n_categories + _TEXT_COPIES * census.text_bytes
 
 
-def without_ids(features: list[Column], ids: Collection[Place]) -> list[Column]:
+def without_ids(features: list[Column], set_aside: dict[Place, Feature]) -> list[Column]:
     """The columns of ids have no category in any row."""
-    if not ids:
+    if not (ids := {place for place, feature in set_aside.items() if not feature.terms}):
         return features
     nulls = pa.chunked_array([pa.nulls(len(features[0]), pa.int8())])
     return [

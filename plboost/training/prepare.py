@@ -43,6 +43,10 @@ def prepare(raw: RawData, params: Params, context: RunContext, init: Ensemble | 
         train = _counted(_reweighted(train, factors), "train on")
     saved = read_checkpoint(context.checkpoint) if context.checkpoint else None
     earlier = [model for model in (init, saved.state.model if saved else None) if model]
+    known = {
+        each.name: bool(each.terms) for model in earlier for each in model.features if each.categories or each.terms
+    }
+    train = replace(train, text=known | train.text)
     survey = survey_categories(train, earlier, params.max_bin, unwatched(context))
     train = replace(train, features=without_ids(train.features, survey.ids), survey=survey)
     if valid is not None:
@@ -88,6 +92,7 @@ def build_indexes(raw: RawData, params: Params, context: RunContext, init: Ensem
         raw.rows,
         raw.weights(),
         categorical=raw.categorical,
+        text=raw.text,
         max_bin=params.max_bin,
         n_threads=context.n_threads,
         earlier=init.forest.plain if init else None,

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
+from plboost.data.census import category_hashes
 from plboost.data.column import in_name_order
 from plboost.data.raw import SPLITS, RawData, read_identities, refuse
 from plboost.errors import DataError, OptionError
@@ -77,7 +78,12 @@ def _hashes(raw: RawData) -> np.ndarray:
     hashes = np.zeros(len(raw), np.uint64)
     roles = [column for role, column in sorted(raw.roles.items()) if role != "weight"]
     for column in (*in_name_order(raw.features), *roles, *raw.targets):
-        values, present = read_identities(column, raw.rows)
+        if (feature := raw.survey.ids.get(column.place)) and feature.terms:  # too many texts to code
+            values, present = (
+                each[slice(None) if raw.rows is None else raw.rows] for each in category_hashes(column)
+            )
+        else:
+            values, present = read_identities(column, raw.rows)
         absorb(hashes, values)
         absorb(hashes, present)
     if (weights := raw.weights()) is not None:

@@ -1,0 +1,1 @@
+"""What words.py is made of: splitting texts into terms, a vocabulary of them, and learning their weights."""
