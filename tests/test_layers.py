@@ -1,26 +1,38 @@
-"""Imports point downward only."""
+"""Imports point down the table of folders in docs/architecture.md."""
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 import plboost
 
 PACKAGE = Path(plboost.__file__).parent
-TOP = {"__init__", "__main__", "namespace", "api", "interop", "sklearn", "dask"}
-BELOW = [
-    *("training", "model", "tree", "backends", "metrics", "objectives"),
-    *("index", "data", "options", "runtime", "errors"),
+TABLE = (
+    (PACKAGE.parent / "docs" / "architecture.md").read_text(encoding="utf-8").split("## Folders")[1].split("##")[0]
+)
+ROWS = [
+    ["__init__", "__main__"],
+    *(
+        re.findall(r"`(\w+)(?:/|\.py)`", line.split("|")[1])
+        for line in TABLE.splitlines()
+        if line.startswith("| `")
+    ),
+    ["errors"],
 ]
+DEPTHS = {name: number for number, row in enumerate(ROWS) for name in row}
 TRAINING = {"training", "tree", "backends"}
 
 
-def imports(node):
-    """The dotted names that a module imports anywhere, except for the type checker alone."""
+def imports(node, skipped=None):
+    """The dotted names that a module imports, except for the type checker alone or in a `skipped` function."""
+    if isinstance(node, ast.FunctionDef) and node.name == skipped:
+        return
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -28,13 +40,14 @@ def imports(node):
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
     is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
     for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
-        yield from imports(child)
+        yield from imports(child, skipped)
 
 
-IMPORTS = {
-    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): set(imports(ast.parse(path.read_bytes())))
+TREES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_bytes())
     for path in PACKAGE.rglob("*.py")
 }
+IMPORTS = {module: set(imports(tree)) for module, tree in TREES.items()}
 
 
 def home(name):
@@ -48,8 +61,8 @@ def layer(module):
     return module.partition(".")[0]
 
 
-def height(module):
-    return 1 if layer(module) in TOP else -BELOW.index(layer(module))
+def depth(module):
+    return DEPTHS[layer(module)]
 
 
 USES = {module: {home(name) for name in names if layer(name) == "plboost"} for module, names in IMPORTS.items()}
@@ -60,19 +73,29 @@ def importers(library):
 
 
 def test_every_module_has_a_layer():
-    assert set(map(layer, IMPORTS)) == TOP | set(BELOW)
+    assert set(map(layer, IMPORTS)) == set(DEPTHS)
 
 
 def test_imports_point_downward():
-    assert [(module, used) for module in USES for used in USES[module] if height(used) > height(module)] == []
+    """But for a worker, which reads the package's version."""
+    upward = {(module, used) for module in USES for used in USES[module] if depth(used) < depth(module)}
+    assert upward == {("dask.worker", "__init__")}
+
+
+@pytest.mark.parametrize("folder", ["explain", "interop", "ingest"])
+def test_what_the_api_is_built_on_does_not_import_it(folder):
+    used = {layer(used) for module in USES if layer(module) == folder for used in USES[module]}
+    assert "model" in used and not used & {"api", "__init__"}
 
 
 def test_there_are_no_cycles():
     assert set(graphlib.TopologicalSorter(USES).static_order()) == set(USES)
 
 
-def test_only_the_top_imports_polars():
-    assert {"api"} <= set(map(layer, importers("polars"))) <= TOP
+def test_nothing_below_ingest_imports_polars_but_the_expression_of_an_encoding():
+    below = {module for module in importers("polars") if depth(module) > depth("ingest")}
+    assert set(map(layer, below)) == {"encodings"}
+    assert [module for module in below if "polars" in map(layer, imports(TREES[module], "expression"))] == []
 
 
 def test_only_its_own_package_imports_dask():
@@ -86,10 +109,9 @@ def test_only_the_dispatcher_knows_the_backends():
 
 def test_modules_are_imported_in_the_form_that_the_kernel_cache_follows():
     """It reads `from plboost... import ...`, so a helper behind `import plboost.x` could go stale."""
-    trees = [ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")]
     plain = [
         alias.name
-        for tree in trees
+        for tree in TREES.values()
         for node in ast.walk(tree)
         if isinstance(node, ast.Import)
         for alias in node.names

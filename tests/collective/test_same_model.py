@@ -3,12 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from machines import deal, on_machines
+from machines import deal, fit_as_worker, on_machines
 
 import plboost
 from plboost.api.fit import checked_options
 from plboost.backends import summed
-from plboost.dask.worker import fit_share
 
 FEATURES = ["x", "count", "shop", "colour", "day"]
 FEW = {"features": FEATURES, "n_estimators": 3}
@@ -22,7 +21,7 @@ def fit_on(partitions, target, **options):
     def fit(comm):
         shares = {"partitions": {comm.rank: partitions[comm.rank]}}
         shares |= {"valid": dict(list(enumerate(valid))[comm.rank :: comm.size])} if valid else {}
-        return plboost.Model(fit_share(comm, shares, target, options)).to_bytes()
+        return fit_as_worker(comm, shares, target, options)
 
     (model,) = set(on_machines(len(partitions), fit))
     return model

@@ -296,11 +296,11 @@ def test_a_fit_outlives_its_checkpoint_and_warns_once(in_process, scans, expecte
 def test_the_workers_warnings_reach_the_caller_once(in_process, scans, monkeypatch):
     fit = plboost.training.fit.fit
 
-    def warn_and_fit(data, given):
+    def warn_and_fit(raw, params, context, init):
         for message in ("first", "second", "first"):
-            given["warn"](message)
-        model = fit(data, given)
-        given["warn"]("last")
+            context.warn(message)
+        model = fit(raw, params, context, init)
+        context.warn("last")
         return model
 
     monkeypatch.setattr(plboost.training.fit, "fit", warn_and_fit)

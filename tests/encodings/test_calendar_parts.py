@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from visits import ZONE, encodings, fit, model, visits
 
 import plboost
-from plboost.data.encoding import PARTS, Calendar, encode
+from plboost.data.encoding import encode
+from plboost.encodings.calendar import PARTS, Calendar
 from plboost.ingest.series import scalar_column
 
 PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}

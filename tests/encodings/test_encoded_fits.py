@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from visits import QUICK, encodings, fit, model, rmse, shuffled, visits
 
 import plboost
+from plboost.index.gradient_index import GradientIndex
 from plboost.sklearn import BoostRegressor
 
 TEST = visits(n_users=420, seed=1)
@@ -117,7 +118,7 @@ def test_a_monotone_time_gets_no_calendar():
     rows = TEST.drop_nulls().sort("when").with_columns(x=0.0, user=pl.lit("7"))
     assert trained.predict(rows).is_sorted()
     assert fit(monotone_constraints={"when": 0, "user": 0}).trees().equals(model().trees())
-    with pytest.raises(plboost.OptionError, match="'user', whose labels have no order"):
+    with pytest.raises(plboost.OptionError, match="'user', whose categories have no order"):
         fit(monotone_constraints={"user": 1})
 
 
@@ -228,3 +229,22 @@ def test_the_options_repeat_a_fit_whose_statistics_kept_groups_together():
     assert frame.boost.fit("y", split_by="shop", **chosen.options).trees().equals(chosen.trees())
     with pytest.raises(plboost.OptionError, match="`split_by` has no effect"):
         frame.boost.fit("y", split_by="shop", **chosen.options | {"max_bin": 1000})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"valid": 0.2}, {"n_estimators": None, "early_stopping_rounds": 2}],
+    ids=["plain", "valid", "automatic"],
+)
+def test_adding_encodings_does_not_copy_the_column_matrix(options, monkeypatch):
+    extended, added = GradientIndex.extended, set()
+
+    def watched(index, cuts, *others):
+        longer = extended(index, cuts, *others)
+        is_shared = np.shares_memory(index.pages[0].columns, longer.pages[0].columns)
+        added.update((each.feature.name, is_shared) for each in cuts)
+        return longer
+
+    monkeypatch.setattr(GradientIndex, "extended", watched)
+    fit(**options)
+    assert added == {("when", True), ("user", True)}

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from plboost.training.encodings.statistics import N_FOLDS, TargetEncoder
 from visits import encodings, fit, model, rmse, visits
 
 import plboost
+from plboost.encodings.outcomes import N_FOLDS
+from plboost.encodings.target import TargetEncoder
 from plboost.training.splitting.splitter import Splitter
 
 
@@ -26,8 +27,8 @@ def computed(monkeypatch):
                 found.extend([labels, {name: values for name, *values in results}])
                 return results
 
-        monkeypatch.setattr("plboost.training.encodings.LabelStatistics", Watched)
-        monkeypatch.setattr(Splitter, "deal", lambda *_: folds)
+        monkeypatch.setattr("plboost.encodings.target.TargetEncoder", Watched)
+        monkeypatch.setattr(Splitter, "kfold", lambda *_: folds)
         fit(frame, n_estimators=1, **options)
         return found
 
@@ -192,7 +193,7 @@ def test_an_unseen_label_is_a_missing_one_unless_strict():
     rows = visits().head(100).drop_nulls()
     unseen = rows.with_columns(user=pl.lit("new"))
     assert model().predict(unseen).equals(model().predict(rows.with_columns(user=None)))
-    with pytest.raises(plboost.DataError, match="'user' has 1 labels not seen at training: 'new'"):
+    with pytest.raises(plboost.DataError, match="'user' has 1 categories not seen at training: 'new'"):
         model().predict(unseen, strict=True)
     assert model().predict(visits(), strict=True).equals(model().predict(visits()))
 

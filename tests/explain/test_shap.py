@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 import pytest
 import seams
+from forests import CUTS, random_tree, rows
 from numpy.testing import assert_allclose, assert_array_equal
-from test_kernel_prediction import CUTS, random_tree, rows
 
+from plboost.explain.shap import Shap
 from plboost.model.predict.scorer import Scorer
 
 # The leaves of each tree, the number of outputs, and the share of leaves that no row reached.
@@ -27,7 +28,7 @@ FORESTS = {
 
 
 def shap_of(forest, base, frame):
-    return Scorer(forest, base).shap(seams.matched(forest.cuts, frame))
+    return Shap(Scorer(forest, base)).values(seams.matched(forest.cuts, frame))
 
 
 def covered(nodes, rng, empty):
@@ -130,5 +131,5 @@ def test_sets_that_are_searched_give_the_values_of_those_that_are_bits(monkeypat
     forest = seams.forest_of(CUTS, trees)
     expected = shap_of(forest, base, rows())
     monkeypatch.setattr("plboost.model.predict.walk._MOST_WORDS", 0)
-    assert Scorer(forest, base)._walk.program.has_lists
+    assert Scorer(forest, base).walk.program.has_lists
     assert_array_equal(shap_of(forest, base, rows()), expected)

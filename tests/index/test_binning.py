@@ -191,4 +191,4 @@ def test_thresholds_in_one_unit_against_times_in_another(trained, given):
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(LABELS[::-1])], ids=lambda d: str(d)[:11])
 def test_labels_match_by_text_and_unseen_ones_are_missing(dtype):
     series = random_series(dtype)
-    assert_index_holds(seams.binned_by([seams.label_cuts("x", LABELS[::2])], in_chunks(series)), [series])
+    assert_index_holds(seams.binned_by([seams.category_cuts("x", LABELS[::2])], in_chunks(series)), [series])

@@ -46,10 +46,11 @@ def assert_holds(index, bins):
     assert_array_equal(seams.bins_of(index), bins)
     assert [page.base for page in index.pages] == np.cumsum([0, *(p.n_rows for p in index.pages[:-1])]).tolist()
     is_sparse = index.defaults >= 0
+    assert_array_equal(np.sort(index.dense), np.flatnonzero(~is_sparse))
     for page in index.pages:
         own = bins[:, page.rows]
         is_entry = ((own != index.defaults[:, None]) & is_sparse[:, None]).T
-        assert_array_equal(page.columns, own[~is_sparse])
+        assert_array_equal(page.columns, own[index.dense])
         assert_array_equal(page.entries, (own.T + index.offsets[:-1])[is_entry])
         assert_array_equal(page.starts, np.cumsum([0, *is_entry.sum(axis=1)]) if is_sparse.any() else [])
         assert (page.starts.dtype, page.entries.dtype, page.columns.dtype) == (np.int64, np.uint32, index.dtype)
@@ -94,6 +95,42 @@ def test_adding_features(page_rows, threshold, max_bin):
     extended, order = index.extended(added.cuts, seams.columns_of(more)), [8, 0, 1, 2, 3, 9, 4, 5, 6, 7, 10]
     assert [id(cuts) for cuts in extended.cuts] == [id([*index.cuts, *added.cuts][at]) for at in order]
     assert_holds(extended, np.concatenate([seams.bins_of(index), seams.bins_of(added)])[order])
+
+
+def with_features(index, names, seed):
+    """The index with more features, whose names come last, and the bins that it must have."""
+    more = pl.DataFrame(np.random.default_rng(seed).normal(size=(index.n_rows, len(names))), names)
+    added = seams.index_of(more)
+    expected = np.concatenate([seams.bins_of(index), seams.bins_of(added)])
+    return index.extended(added.cuts, seams.columns_of(more)), expected
+
+
+def sharing(index, other):
+    """Whether their column matrices are in the same memory: a set of the pages' answers."""
+    return {np.shares_memory(a.columns, b.columns) for a, b in zip(index.pages, other.pages, strict=True)}
+
+
+@pytest.mark.parametrize(("page_rows", "threshold"), [(N, 0), (N, 0.2), (400, 0), (400, 0.2)])
+@pytest.mark.parametrize("is_subset", [False, True])
+def test_features_go_into_spare_lines_while_there_are_any(page_rows, threshold, is_subset):
+    index = laid_out(mixed(), page_rows, threshold, n_spare=3)
+    index = index.take(np.arange(N) % 3 > 0) if is_subset else index
+    grown = [(index, seams.bins_of(index))]
+    for seed, names in enumerate([["v", "w"], ["x"], ["y"]]):
+        grown.append(with_features(grown[-1][0], names, seed))
+    assert [sharing(index, each) for each, _ in grown[1:]] == [{True}, {True}, {False}]
+    for each, bins in grown:
+        assert_holds(each, bins)
+
+
+def test_spare_lines_are_lent_to_one_index_at_a_time():
+    index = laid_out(mixed(), 400, 0, n_spare=1)
+    first, second = (with_features(index, ["z"], seed) for seed in (1, 2))
+    assert (sharing(index, first[0]), sharing(index, second[0])) == ({True}, {False})
+    assert_holds(*first)
+    assert_holds(*second)
+    del first
+    assert sharing(index, with_features(index, ["z"], 3)[0]) == {True}
 
 
 @pytest.mark.parametrize("n_features", [FEWEST_SPARSE - 1, FEWEST_SPARSE])

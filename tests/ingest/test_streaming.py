@@ -18,7 +18,7 @@ from temporary import open_files
 
 import plboost
 from plboost.ingest.sources import as_source
-from plboost.storage.arrays import Storage, free_memory, read_ahead
+from plboost.storage.arrays import Storage, read_ahead
 
 FRAME = mixed(3000)
 SPOOLING = {"memory_limit": "300KB", "n_estimators": 3}  # enough for the rows' state, but not for their values
@@ -318,27 +318,3 @@ def test_storage_counts_what_lives_and_shares_few_files(tmp_path):
     assert 0 < len(open_files(tmp_path)) < 60
     del kept, paged, array
     assert (storage.in_memory, storage.in_files, open_files(tmp_path)) == (0, 0, [])
-
-
-@pytest.mark.parametrize(
-    ("files", "free"),
-    [
-        ({}, 8_192_000),
-        ({"memory.max": "max", "memory.current": "5"}, 8_192_000),
-        (
-            {
-                "job/memory.max": "900",
-                "job/memory.current": "500",
-                "job/memory.stat": "inactive_file 30\nactive_file 4",
-            },
-            434,
-        ),
-        ({"memory/memory.limit_in_bytes": "900", "memory/memory.usage_in_bytes": "200"}, 700),
-    ],
-)
-def test_free_memory_is_the_least_of_the_machines_and_the_control_groups(files, free, tmp_path):
-    texts = {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8000 kB", "proc/self/cgroup": "0::/job/step"}
-    for name, text in (texts | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert free_memory(tmp_path) == free

@@ -24,7 +24,7 @@ def random_forest(seed, n_trees=3):
     """Each has its own labels and thresholds, and trees that range from a leaf to a few splits."""
     rng = np.random.default_rng(seed)
     cuts = [
-        seams.label_cuts("label", rng.choice(LABELS, 4, replace=False).tolist()),
+        seams.category_cuts("label", rng.choice(LABELS, 4, replace=False).tolist()),
         seams.number_cuts("number", np.sort(rng.choice(8, 5, replace=False)) * 1.0),
     ]
 

@@ -16,7 +16,7 @@ from polars.testing import assert_series_equal
 
 import plboost
 from plboost import ModelFileError
-from plboost.data.encoding import PARTS
+from plboost.encodings.calendar import PARTS
 from plboost.model.file import MAGIC, VERSION
 from plboost.model.forest import NODE
 from plboost.storage.container import pack, unpack

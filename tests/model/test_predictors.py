@@ -7,20 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 import seams
+from forests import CUTS, N, random_tree, rows
 from numpy.testing import assert_array_equal
 
 from plboost.model.predict.bitvector import BitVectorPredictor
 from plboost.model.predict.walk import TreeWalker
 
-N = 1301
-CUTS = [
-    seams.number_cuts("a_few", [-1.0, 0.0, 2.5]),
-    seams.number_cuts("b_never_used", np.empty(0)),
-    seams.number_cuts("c_many", np.arange(800.0)),
-    seams.label_cuts("d_few_labels", list("abc")),
-    seams.label_cuts("e_many_labels", [str(k) for k in range(300)]),
-    seams.number_cuts("f_huge", 2**62 + np.arange(40)),
-]
 # The leaves of each tree, and the number of outputs.
 FORESTS = {
     "no splits": ([1, 1, 1], 1),
@@ -31,38 +23,6 @@ FORESTS = {
     "257 leaves": ([3, 257], 1),
     "900 leaves": ([900, 4, 300, 1], 2),
 }
-
-
-@functools.cache
-def rows():
-    rng = np.random.default_rng(0)
-    columns = [
-        rng.choice([-np.inf, -1, -0.0, 1, 2.5, np.inf, np.nan], N),
-        np.zeros(N),
-        rng.permutation(N) % 803 - 1,
-        rng.choice(list("abcz"), N),
-        rng.integers(320, size=N).astype(str),
-        2**62 + rng.integers(-1, 42, N),
-    ]
-    frame = pl.DataFrame({cuts.feature.name: values for cuts, values in zip(CUTS, columns, strict=True)})
-    frame = frame.select(pl.when(pl.Series(rng.random(N) > 0.1)).then(name) for name in frame.columns)
-    return pl.concat([frame[:5], frame[5:1100], frame[1100:]])
-
-
-def random_tree(n_leaves, rng):
-    nodes = [{"value": rng.normal()} for _ in range(2 * n_leaves - 1)]
-    leaves = [0]
-    for left in range(1, len(nodes), 2):
-        node, feature = nodes[leaves.pop(rng.integers(min(len(leaves), 8)))], rng.choice([0, 2, 2, 3, 4, 5])
-        n_points = len(CUTS[feature].points)
-        node.update(feature=feature, left=left)
-        if CUTS[feature].feature.kind == "category":
-            node["set"] = np.sort(1 + rng.permutation(n_points)[: rng.integers(1, min(n_points, 100) + 1)])
-        else:
-            cut = rng.integers(n_points + 1)
-            node.update(cut=cut, missing_left=cut == 0 or rng.random() < 0.5)
-        leaves += [left, left + 1]
-    return nodes
 
 
 @functools.cache
@@ -124,7 +84,7 @@ def test_small_sets_of_very_many_labels_take_little_memory():
     labels, rng = [f"{k:05}" for k in range(60_000)], np.random.default_rng(0)
     sets = [np.sort(1 + rng.choice(40, size, replace=False)) * 1499 for size in rng.integers(0, 20, 300)]
     stumps = [[{"feature": 0, "left": 1, "set": own}, {"value": 1}, {"value": 0}] for own in sets]
-    forest = seams.forest_of([seams.label_cuts("x", labels)], stumps)
+    forest = seams.forest_of([seams.category_cuts("x", labels)], stumps)
     bins = np.append(np.arange(1, 41) * 1499, [1, 1500, 60_000])
     series, expected = (
         pl.Series("x", [*(labels[bin - 1] for bin in bins), None]),

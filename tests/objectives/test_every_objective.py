@@ -121,7 +121,7 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     assert model.history.head(3).equals(before.history)
     assert model.options.items() >= (before.options | {"n_estimators": 6}).items()
     # Each row resumed from the score that those rounds gave it. The checkpoint's digest fixes which are held out.
-    is_held = pl.Series(plboost.Dataset(rows, **options)._data.valid.rows)
+    is_held = pl.Series(plboost.Dataset(rows, **options)._built.raw.valid.rows)
     held, trained_on = rows.filter(is_held), rows.filter(~is_held)
     assert [score(before, held), score(model, held)] == model.history["value"].gather([2, 5]).to_list()
     assert score(model, trained_on) < score(before, trained_on)

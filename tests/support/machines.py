@@ -2,11 +2,15 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
+import plboost
 from plboost.collective.communicator import Stopped
 from plboost.collective.reductions import PointToPoint
+from plboost.dask.worker import fit_share
+from plboost.training.context import RunContext
 
 
 class Machine(PointToPoint):
@@ -29,14 +33,14 @@ class Machine(PointToPoint):
 
 
 def on_machines(size, function):
-    """`function(cluster)` of each machine, or the first error."""
+    """`function(comm)` of each machine, or the first error."""
     mail, arrival = {}, threading.Condition()
 
     def run(rank):
         try:
             machine = Machine(rank, size, mail, arrival)
             result = function(machine)
-            assert machine.gather("end") == ["end"] * size
+            assert machine.allgather("end") == ["end"] * size
             return result
         except BaseException as error:
             with arrival:
@@ -48,6 +52,12 @@ def on_machines(size, function):
     if "failed" in mail:
         raise mail["failed"]
     return results
+
+
+def fit_as_worker(comm, shares, target, options):
+    """The bytes of the model that one machine arrives at."""
+    context = replace(RunContext.of(options), comm=comm)
+    return plboost.Model(fit_share(context, shares, target, options)).to_bytes()
 
 
 def deal(n_rows, size, seed=0):

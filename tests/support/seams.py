@@ -21,9 +21,11 @@ from plboost.model.forest import NODE, Forest
 from plboost.model.predict.scorer import Scorer
 from plboost.objectives.registry import make_objective
 from plboost.objectives.targets import Targets, TargetSchema
-from plboost.options import check_options, with_defaults
+from plboost.options import check_options
+from plboost.options.params import Params
 from plboost.runtime.thread_pool import ThreadPool
 from plboost.training.assembly import make_forest
+from plboost.training.context import RunContext
 from plboost.tree.grower import Grower, counts_rows
 from plboost.tree.scale import Scale, quantize
 
@@ -41,8 +43,8 @@ def number_cuts(name, points, kind="number", tick=1):
     return Cuts(Feature((name,), kind, True, tick), np.asarray(points))
 
 
-def label_cuts(name, labels):
-    return Cuts(Feature((name,), "category", True, labels=sorted(labels)), np.arange(len(labels)))
+def category_cuts(name, categories):
+    return Cuts(Feature((name,), "category", True, categories=sorted(categories)), np.arange(len(categories)))
 
 
 @contextmanager
@@ -70,8 +72,8 @@ def binned_by(cuts, frame, rows=None, **how):
     return index_by(cuts, matched(cuts, frame), rows, 2, **how)
 
 
-def options_of(**given):
-    return with_defaults(check_options(given))
+def params_of(**given):
+    return Params(check_options(given))
 
 
 def objective_of(name, n_classes=None):
@@ -144,17 +146,18 @@ class Trainer:
 
 
 @contextmanager
-def open_trainer(task, options):
-    grower = Grower(task.index, options)
+def open_trainer(task, **given):
+    params, context = params_of(**given), RunContext.of(check_options(given))
+    grower = Grower(task.index, params, most_histograms=context.max_cached_hist_node)
     train = Rows(task.index, task.targets, task.scores.copy())
     valid = Rows(task.valid_index, Targets(np.zeros((1, task.valid_index.n_rows))), task.valid_scores.copy())
-    workload = Workload(task.objective, train, valid, grower.n_slots, counts_rows(options))
-    with ThreadPool(options["n_threads"]) as pool, open_backend(workload, pool, options["device"]) as backend:
+    workload = Workload(task.objective, train, valid, grower.n_slots, counts_rows(params))
+    with ThreadPool(context.n_threads) as pool, open_backend(workload, pool, context.device) as backend:
         yield Trainer(task, grower, backend)
 
 
 def forest_of(cuts, trees):
-    """Each tree is a list of nodes: dicts of the file's fields, with `set` for `cut` in a split on labels."""
+    """Each tree is a list of nodes: dicts of the file's fields, with `set` for `cut` in a categorical split."""
     flat, sets = [node for tree in trees for node in tree], []
     nodes = np.zeros(len(flat), NODE)
     nodes["feature"] = nodes["left"] = -1

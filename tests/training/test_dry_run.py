@@ -5,11 +5,10 @@ import sys
 import polars as pl
 import pytest
 from frames import mixed
-from machines import on_machines
+from machines import fit_as_worker, on_machines
 
 import plboost
 from plboost import DataError, DeviceError, ModelFileError, OptionError
-from plboost.dask.worker import fit_share
 
 FRAME = mixed().with_columns(
     bit=(pl.col("y") > pl.col("y").median()).cast(pl.Int8), fruit=pl.col("city").fill_null("?")
@@ -33,7 +32,7 @@ def stream():
         ({"target": "bit", "metric": "acu"}, OptionError, "(?s)call for 'squared_error'.*call for 'binary'.*'auc'"),
         ({"target": "fruit", "offset": "y", "metric": "huber"}, OptionError, "(?s)`metric`.*`offset` is not for"),
         ({"target": "bit", "monotone_constraints": {"absent": 1}}, OptionError, "^`monotone_constraints` names"),
-        ({"monotone_constraints": {"count": 1}, "categorical": "count"}, OptionError, "labels have no order"),
+        ({"monotone_constraints": {"count": 1}, "categorical": "count"}, OptionError, "categories have no order"),
         ({"interaction_constraints": [["x", "bit"]]}, OptionError, "'bit', which is not a feature"),
         ({"categorical": "day"}, OptionError, "holds times"),
         ({"class_weight": "balanced"}, OptionError, "`class_weight` is not for"),
@@ -97,7 +96,7 @@ def test_so_is_an_evaluation():
 def test_so_is_cox_on_a_cluster():
     query, options = pl.defer(pytest.fail, schema=FRAME.schema), {"event": "bit"}
     with pytest.raises(OptionError, match="'cox' cannot be trained on a cluster"):
-        on_machines(2, lambda comm: fit_share(comm, {"partitions": {comm.rank: query}}, "y", options))
+        on_machines(2, lambda comm: fit_as_worker(comm, {"partitions": {comm.rank: query}}, "y", options))
 
 
 def needs_rows(series):

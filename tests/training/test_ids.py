@@ -1,18 +1,22 @@
 """A column of ids that no tree uses is neither stored nor needed, and wide ids stay apart."""
 
 import functools
+import runpy
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from machines import on_machines
+from machines import fit_as_worker, on_machines
 
 import plboost
 from plboost.api.fit import checked_options
-from plboost.dask.worker import fit_share
+from plboost.storage.container import unpack
+from plboost.training import ids
 
+SAMPLES = Path(__file__).parents[1] / "samples"
 LEARNED = {"n_estimators": 12, "learning_rate": 0.5}
 STUMPS = {"n_estimators": 3, "max_depth": 1}
 SIZES = {"small": (1000, 1000), "repeated": (1000, 700), "large": (12_000, 11_700)}
@@ -23,7 +27,7 @@ def people(size="large"):
     (n_rows, n_ids), rng = SIZES[size], np.random.default_rng(0)
     x = rng.normal(size=n_rows).round(2)
     frame = pl.DataFrame({"email": rng.permutation(n_rows) % n_ids, "x": x, "y": (x > 0) + x / 9})
-    return frame.with_columns(email=pl.format("user{}@example.com", "email"), pool=pl.lit("red"))
+    return frame.with_columns(email=pl.format("user{}@example.com", "email"), team=pl.lit("red"))
 
 
 @functools.cache
@@ -36,7 +40,7 @@ def on_three(frame, target, **options):
 
     def fit(comm):
         share = {"partitions": {comm.rank: parts[comm.rank].lazy()}}
-        return plboost.Model(fit_share(comm, share, target, options)).to_bytes()
+        return fit_as_worker(comm, share, target, options)
 
     (content,) = set(on_machines(3, fit))
     return content
@@ -62,7 +66,7 @@ def test_an_unused_column_of_ordinary_labels_is_still_checked():
     with pytest.raises(plboost.DataError, match="'team'"):
         model().predict(people().drop("team"))
     with pytest.raises(plboost.DataError, match="not seen at training"):
-        model().predict(people().with_columns(pool=pl.lit("blue")), strict=True)
+        model().predict(people().with_columns(team=pl.lit("blue")), strict=True)
 
 
 def test_a_common_label_among_ids_is_learned():
@@ -95,6 +99,21 @@ def test_every_way_to_fit_gives_the_same_bytes(size, tmp_path):
         frame.boost.fit("y", **options, checkpoint=tmp_path / "state", callbacks=[interrupt])
     assert b"example.com" not in (tmp_path / "state").read_bytes()
     assert frame.boost.fit("y", **options, checkpoint=tmp_path / "state").to_bytes() == expected
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_checkpoint_of_the_first_release_resumes(is_large, tmp_path, monkeypatch):
+    """Its digest is of every id, so they cannot be set aside, however much memory they take."""
+    if is_large:
+        monkeypatch.setattr(ids, "_SMALL", 0)
+    sample, saved = runpy.run_path(str(SAMPLES / "make_ids_v1.py")), (SAMPLES / "ids_v1.checkpoint").read_bytes()
+    frame, options, path, rounds = sample["make_rows"](), sample["OPTIONS"], tmp_path / "state", []
+    path.write_bytes(saved)
+    resumed = frame.boost.fit(**options, checkpoint=path, callbacks=[lambda each: rounds.append(each.round)])
+    assert (rounds, resumed.n_rounds) == ([4, 5, 6], 6)
+    before = plboost.load(unpack(saved, b"plboostC", 1, "checkpoint")[1]["model"])
+    assert resumed.trees().filter(pl.col("tree") < 3).equals(before.trees())
+    assert frame.boost.evaluate(resumed)["value"].item() < frame.boost.evaluate(before)["value"].item()
 
 
 @pytest.mark.parametrize("size", ["repeated", "large"])

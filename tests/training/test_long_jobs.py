@@ -223,7 +223,7 @@ def test_an_error_in_the_objective_loses_no_round(tmp_path):
 CHILD = """
 import ast, sys
 import jobs, plboost.training.checkpoint_store
-plboost.training.checkpoint_store.Shelf.work_per_save = 0
+plboost.training.checkpoint_store.CheckpointStore.work_per_save = 0
 def wait(each):
     print(each.set, each.round, flush=True)
     sys.stdin.readline()

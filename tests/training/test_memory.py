@@ -85,7 +85,7 @@ def test_text_and_wide_frames_stay_within_the_limit(name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("many labels", "20,000 labels of 'text'"), ("wide", "1,000 features")]
+    ("name", "cause"), [("many labels", "20,000 categories of 'text'"), ("wide", "1,000 features")]
 )
 def test_a_refusal_comes_at_once_and_names_a_limit_that_does(name, cause):
     frame = FRAMES[name][0]()

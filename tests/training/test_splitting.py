@@ -10,13 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from machines import on_machines
-from plboost.training.prepared import prepare
 
 import plboost
 from plboost.collective.communicator import ALONE
 from plboost.ingest.inputs import read_inputs
 from plboost.numerics.hashing import absorb, separate_duplicates
 from plboost.options import check_options
+from plboost.options.params import Params
+from plboost.storage.arrays import Storage
+from plboost.training.context import RunContext
+from plboost.training.prepare import bin_data, prepare
 from plboost.training.splitting import check_splits, hold_out_fraction, splitter_of, splitter_of_bins
 from plboost.training.splitting.ranks import apportion, ordered_keys
 from plboost.training.task import resolve
@@ -40,11 +43,12 @@ def table(n=3000, seed=0):
 
 
 def reading(frame, target="y", **options):
-    return read_inputs(frame, target, check_options({"features": ["x", "z"]} | options), check=pytest.fail).inputs
+    options = check_options({"features": ["x", "z"]} | options)
+    return read_inputs(frame, target, options, None, Storage(), check=pytest.fail).raw
 
 
 def held_out(frame, fraction=0.2, target="y", seed=0, **options):
-    return hold_out_fraction(reading(frame, target, **options).train, target == "kind", fraction, seed)[1].rows
+    return hold_out_fraction(reading(frame, target, **options), target == "kind", fraction, seed)[1].rows
 
 
 def deal(rows, n_folds, has_classes, seed=0):
@@ -56,9 +60,9 @@ def fifth(rows, has_classes):
 
 
 def binned(frame, target="y", **options):
-    data = prepare(reading(frame, target, **options), check_options(options))
-    task, _ = resolve(data, check_options(options))
-    return data.binned(task.target, task.objective)[0]
+    params, context = Params(check_options(options)), RunContext.of({})
+    raw = prepare(reading(frame, target, **options), params, context, None)
+    return bin_data(raw, *resolve(raw, params, None), context, None)
 
 
 @given(st.integers(1, 400), st.integers(1, 5), st.integers(1, 6), st.sampled_from([3, 50, 2**40, 2**64]))
@@ -141,9 +145,9 @@ def test_groups_stay_whole_in_folds_of_even_size_and_classes(by):
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=7), st.sampled_from([0.01, 0.5, 0.99]))
 def test_no_part_is_empty_however_uneven_the_groups_or_times(sizes, fraction):
     frame = table(sum(sizes)).with_columns(shop=np.repeat(np.arange(len(sizes)), sizes))
-    folds = splitter_of(reading(frame, split_by="shop").train, False).kfold(len(sizes), 0)
+    folds = splitter_of(reading(frame, split_by="shop"), False).kfold(len(sizes), 0)
     assert sorted(np.bincount(folds)) == sorted(sizes)
-    periods = splitter_of(reading(frame, split_time="shop").train, False).periods(np.ones(len(sizes)))
+    periods = splitter_of(reading(frame, split_time="shop"), False).periods(np.ones(len(sizes)))
     assert periods.tolist() == frame["shop"].to_list()
     for option in ("split_by", "split_time"):
         assert 0 < held_out(frame, fraction, **{option: "shop"}).mean() < 1
@@ -193,11 +197,11 @@ def test_every_machine_raises_the_same_error(options, message):
     frame = table()
     with pytest.raises(plboost.DataError, match=message) as alone:
         held_out(frame, **options)
-    examples, owners = reading(frame, **options).train, frame["shop"].to_numpy() % 2
+    raw, owners = reading(frame, **options), frame["shop"].to_numpy() % 2
 
     def error_of(comm):
         with pytest.raises(plboost.DataError) as caught:
-            hold_out_fraction(share(examples, owners, comm), False, 0.2, 0)
+            hold_out_fraction(share(raw, owners, comm), False, 0.2, 0)
         return str(caught.value)
 
     assert on_machines(3, error_of) == [str(alone.value)] * 3
@@ -205,11 +209,12 @@ def test_every_machine_raises_the_same_error(options, message):
 
 @pytest.mark.parametrize("option", ["split_by", "split_time"])
 def test_splits_that_would_be_ignored_are_refused(option):
+    raw = reading(table(), **{option: "day"})
     for others in ({}, {"valid": "marker"}, {"valid": 0.2}, {"valid": 0.2, "n_estimators": 5}):
-        check_splits({option: "a"} | others, has_statistics=False)
+        check_splits(raw, Params(others), has_folds=False)
     for others in ({}, {"valid": "marker"}, {"valid": table(5)}):
         with pytest.raises(plboost.OptionError, match=f"`{option}` has no effect"):
-            check_splits({option: "a", "n_estimators": 5} | others, has_statistics=False)
+            check_splits(raw, Params({"n_estimators": 5} | others), has_folds=False)
 
 
 def test_labels_are_no_times():
@@ -217,8 +222,8 @@ def test_labels_are_no_times():
         table().boost.fit("y", split_time="kind")
 
 
-def share(examples, owners, comm):
-    return replace(examples.where(owners == comm.rank), comm=comm)
+def share(raw, owners, comm):
+    return replace(raw.where(owners == comm.rank), comm=comm)
 
 
 @pytest.mark.parametrize(
@@ -236,18 +241,18 @@ def share(examples, owners, comm):
 )
 def test_the_choice_does_not_depend_on_order_or_machines(target, options):
     frame, has_classes = table(), target == "kind"
-    examples = reading(frame, target, **options).train
+    raw = reading(frame, target, **options)
 
-    def choose(examples):
-        splitter = splitter_of(examples, has_classes)
-        return examples.spread(2 * splitter.kfold(5, 3) + splitter.hold_out(0.3, 3))
+    def choose(raw):
+        splitter = splitter_of(raw, has_classes)
+        return raw.spread(2 * splitter.kfold(5, 3) + splitter.hold_out(0.3, 3))
 
-    expected, order = choose(examples), np.random.default_rng(0).permutation(len(frame))
-    np.testing.assert_array_equal(choose(reading(frame[order], target, **options).train), expected[order])
+    expected, order = choose(raw), np.random.default_rng(0).permutation(len(frame))
+    np.testing.assert_array_equal(choose(reading(frame[order], target, **options)), expected[order])
     # One machine has no rows, and one has a single class and no weight but 1.
     owners = ((frame["kind"] == "a") & (frame["w"] == 1) & (frame["x"] > 0)).to_numpy() * 2
     owners = (frame["w"] == 1).to_numpy() * 2 if "group" in options else owners
-    np.testing.assert_array_equal(sum(on_machines(3, lambda each: choose(share(examples, owners, each)))), expected)
+    np.testing.assert_array_equal(sum(on_machines(3, lambda each: choose(share(raw, owners, each)))), expected)
 
 
 def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
@@ -259,7 +264,7 @@ def test_rows_with_the_same_bins_are_dealt_as_on_one_machine():
 
     def work(comm):
         own = rows.take(owners == comm.rank)
-        own.examples.comm = own.targets.comm = comm
+        own.raw.comm = own.targets.comm = comm
         return hashes_by_fold(own)
 
     assert sorted(chain(*on_machines(3, work))) == sorted(hashes_by_fold(rows))
@@ -272,10 +277,10 @@ def test_machines_exchange_nothing_that_grows_with_the_rows_but_their_hashes(opt
     def sent(n):
         rng = np.random.default_rng(0)
         frame = pl.DataFrame({"x": rng.random(n), "z": 0, "y": rng.random(n) < 0.3, "user": np.arange(n)})
-        examples, owners = reading(frame, **options).train, np.arange(n) % 2
+        raw, owners = reading(frame, **options), np.arange(n) % 2
 
         def work(comm):
-            hold_out_fraction(share(examples, owners, comm), True, 0.2, 0)
+            hold_out_fraction(share(raw, owners, comm), True, 0.2, 0)
             return comm.n_bytes
 
         return max(on_machines(2, work)) - per_row * n

@@ -51,7 +51,7 @@ def test_every_form_of_valid_gives_one_model():
 def test_a_fraction_holds_out_that_share_of_rows(fraction):
     frame = pl.DataFrame({"id": range(200), "y": np.sqrt(np.arange(200))})
     model = frame.boost.fit("y", categorical="id", n_estimators=1, valid=fraction)
-    with pytest.raises(plboost.DataError, match=f"has {round(200 * fraction)} labels not seen"):
+    with pytest.raises(plboost.DataError, match=f"has {round(200 * fraction)} categories not seen"):
         model.predict(frame, strict=True)
 
 

@@ -103,16 +103,17 @@ def check(request):
     """Train on one backend, compare every tree and all scores with the naive grower's, and return the trainer."""
 
     def check(task, n_rounds=2, **given):
-        options = seams.options_of(**{"device": request.param, "n_threads": 2, "learning_rate": 0.3} | given)
+        given = {"device": request.param, "n_threads": 2, "learning_rate": 0.3} | given
+        params = seams.params_of(**given)
         columns = {"train": seams.bins_of(task.index), "valid": seams.bins_of(task.valid_index)}
         scores = {"train": task.scores.copy(), "valid": task.valid_scores.copy()}
         is_categorical = [cuts.feature.kind == "category" for cuts in task.index.cuts]
-        with seams.open_trainer(task, options) as trainer:
+        with seams.open_trainer(task, **given) as trainer:
             for _ in range(n_rounds):
                 before = scores["train"].copy()
                 for output, (tree, factors) in enumerate(trainer.grow_round()):
                     triples = integer_gradients(task, before, output, factors)
-                    expected = naive.Grower(columns["train"], is_categorical, triples, factors, options).grow()
+                    expected = naive.Grower(columns["train"], is_categorical, triples, factors, params).grow()
                     assert_same_tree(tree, expected)
                     for part in scores:
                         scores[part][output] += naive.tree_values(expected, columns[part])
@@ -190,7 +191,7 @@ def test_several_groups_of_features(check, policy, n_threads):
 @pytest.mark.parametrize("n_threads", [2, 8])
 def test_merging_grows_with_the_threads_and_not_with_the_nodes(n_threads):
     merged = {}
-    with seams.open_trainer(task(200_000), seams.options_of(n_threads=n_threads, max_depth=8)) as trainer:
+    with seams.open_trainer(task(200_000), n_threads=n_threads, max_depth=8) as trainer:
         backend = trainer.backend.backend
 
         def build(tree, constraints, jobs):
@@ -265,14 +266,14 @@ def test_sparse_columns_with_wide_bins_and_large_sums(check, stress):
 def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
     """A sparse feature's bins that no row of this backend fills are searched too."""
     given = stored(3001, 1, max_bin=256)
-    options = seams.options_of(max_depth=1, n_threads=1, min_child_samples=min_child_samples)
+    options = {"max_depth": 1, "n_threads": 1, "min_child_samples": min_child_samples}
     rows, offsets = np.arange(3001) < 25, given.index.offsets
     index = given.index.take(rows)
     few = dataclasses.replace(given, index=index, target=9.0 * (index.bins(11) > 70), scores=given.scores[:, rows])
     mirror = np.concatenate([[low, *range(high - 1, low, -1)] for low, high in itertools.pairwise(offsets)])
     found = []
     for order in (np.arange(offsets[-1]), mirror):
-        with seams.open_trainer(few, options) as trainer:
+        with seams.open_trainer(few, **options) as trainer:
             backend = trainer.backend.backend
 
             def build(tree, constraints, jobs, backend=backend, order=order):
@@ -291,7 +292,7 @@ def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
 @pytest.mark.parametrize("max_bin", [64, 2000])
 def test_the_forest_scores_as_training_did(max_bin):
     given = task(objective="multiclass", n_labels=100, max_bin=max_bin)
-    with seams.open_trainer(given, seams.options_of(n_threads=1)) as trainer:
+    with seams.open_trainer(given, n_threads=1) as trainer:
         for _ in range(3):
             list(trainer.grow_round())
         added = trainer.backend.scores("valid") - given.valid_scores

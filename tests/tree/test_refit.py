@@ -30,7 +30,7 @@ def refit(residuals, leaves, weights, quantile, signs=(0,) * DEPTH, **options):
         nodes["cover"][node] = nodes["cover"][2 * node + 1 : 2 * node + 3].sum()
     raw = np.arange(len(leaves)) % 3 * residuals
     with ThreadPool(2) as pool:
-        refitter = Refitter(Targets(residuals[None], weights), seams.options_of(learning_rate=0.5, **options), pool)
+        refitter = Refitter(Targets(residuals[None], weights), seams.params_of(learning_rate=0.5, **options), pool)
         numbers = (N_SPLITS + leaves).astype(np.int32)
         return 2 * refitter(quantile, residuals + raw, raw, nodes, numbers, np.array(signs, np.int8))[N_SPLITS:]
 

@@ -70,11 +70,11 @@ def test_measuring_divides_the_rows_at_the_threshold(n_rows, n_threads, threshol
 
 @pytest.mark.parametrize("rate", [0.05, 0.5, 0.95])
 def test_gradient_based_samples_have_the_rate_and_no_bias(rate):
-    options, totals = seams.options_of(subsample=rate, sampling_method="gradient_based"), []
+    params, totals = seams.params_of(subsample=rate, sampling_method="gradient_based"), []
     with quantized(5000, 2) as (backend, magnitudes, _, gradients):
         for number in range(300):
             backend.quantize(0, 256.0, float(HESSIAN))
-            totals.append(backend.start_tree(plan_sample(backend, magnitudes, 5000, options, digest(number))))
+            totals.append(backend.start_tree(plan_sample(backend, magnitudes, 5000, params, digest(number))))
     (grad, hess, count), (grad_spread, hess_spread, _) = np.mean(totals, axis=0), np.std(totals, axis=0)
     assert count == pytest.approx(rate * 5000, rel=0.02)
     assert grad == pytest.approx(gradients.sum(), abs=4 * grad_spread / np.sqrt(300))

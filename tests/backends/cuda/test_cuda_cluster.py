@@ -4,10 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 from cuda_cases import emulated, on_linux
-from machines import on_machines
+from machines import fit_as_worker, on_machines
 
 import plboost
-from plboost.dask.worker import fit_share
 
 
 @on_linux
@@ -21,7 +20,7 @@ def test_the_model_is_that_of_one_cpu(owner):
     def fit(comm):
         own = {"partitions": {comm.rank: frame[500 * comm.rank :][:500]}}
         device = {"device": "cuda" if comm.rank == owner else "cpu", "n_threads": 1}
-        return plboost.Model(fit_share(comm, own, "y", options | device)).to_bytes()
+        return fit_as_worker(comm, own, "y", options | device)
 
     with emulated():
         assert on_machines(3, fit) == [plboost.fit(frame, "y", **options).to_bytes()] * 3
