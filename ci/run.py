@@ -2,11 +2,14 @@
 
 example   install into `.venv` in the checkout, and run the flights example
 test      install there, and run all checks
-oldest    the same, after installing the oldest Polars that pyproject.toml allows
+oldest    the same, after installing the oldest Polars and Numba that pyproject.toml allows
 package   install a wheel, and then the last commit by its git URL, and run the example outside the checkout
+arm       on Linux x86-64, run the portable tests for Arm under qemu, and compare models with the host's
+windows   the same for Windows under Wine. ci/platforms.py says what these two need
 """
 
 import argparse
+import functools
 import os
 import re
 import shutil
@@ -14,11 +17,29 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Callable
 from pathlib import Path
+
+import platforms
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
+# They call the kernels directly, with awkward shapes.
+KERNEL_TESTS = """
+backends/cpu/test_bundles.py backends/cpu/test_row_sampling.py data/test_census.py explain/test_shap.py
+index/test_binning.py index/test_cuts.py index/test_groups.py index/test_pages.py ingest/test_zero_copy.py
+model/test_editing.py model/test_predictors.py numerics objectives/test_derivatives.py
+runtime/test_kernel_cache.py runtime/test_numba_internals.py runtime/test_runtime.py storage/test_arrays.py
+tree/test_grower.py tree/test_refit.py
+"""
+# What depends most on the processor or the system, and ends soon when it is emulated.
+PORTABLE_TESTS = """
+numerics runtime/test_numba_internals.py runtime/test_resources.py runtime/test_runtime.py
+index/test_binning.py model/test_predictors.py
+"""
+# Under qemu, Python cannot start another. Nor do files differ on Arm.
+SYSTEM_TESTS = "runtime/test_kernel_cache.py runtime/test_files.py storage/test_failed_saves.py"
 
 
 def program(name: str, home: Path) -> Path:
@@ -44,10 +65,14 @@ def example() -> bool:
     return python("examples/flights.py")
 
 
+def pytest(tests: str) -> list[str]:
+    return ["-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests.split())]
+
+
 def with_bounds_checks() -> bool:
     """Checked kernels have a cache of their own, so that the two runs do not replace each other's."""
-    arguments = "-m pytest -q -p no:cacheprovider ci/test_bounds_checks.py tests/kernels"
-    return python(*arguments.split(), NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(VENV / "checked-kernels"))
+    arguments = *pytest(KERNEL_TESTS), "ci/test_bounds_checks.py"
+    return python(*arguments, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(VENV / "checked-kernels"))
 
 
 def test() -> bool:
@@ -67,8 +92,8 @@ def test() -> bool:
 
 
 def oldest() -> bool:
-    declared = re.search(r'"polars>=([\d.]+)"', (ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    pip("install", f"polars=={declared[1]}")
+    declared = re.findall(r'"(polars|numba)>=([\d.]+)', (ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    pip("install", *(f"{name}=={version}" for name, version in declared))
     return test()
 
 
@@ -85,8 +110,34 @@ def package() -> bool:
     return all(passed)
 
 
+def emulated(set_up: Callable[[Path], platforms.Platform], tests: str) -> bool:
+    pip("install", "--editable", ".", "hypothesis", "uv")
+    platform, script = set_up(program("uv", VENV)), "tests/support/fingerprints.py"
+    expected = subprocess.check_output([program("python", VENV), script], cwd=ROOT, text=True).splitlines()
+
+    def run(*arguments: str) -> tuple[bool, list[str]]:
+        """Through pipes, because under Wine 8 Python does not start if its output is a file."""
+        print("+ emulated python", *arguments, flush=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command, environment, lines = [*platform.command, *arguments], os.environ | platform.variables, []
+        with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, errors="replace", **pipes) as process:
+            for line in process.stdout:
+                print(line, end="", flush=True)
+                lines.append(line.rstrip())
+        return process.returncode == 0, lines
+
+    has_ended, lines = run("-u", script)
+    differing = [line for line in expected if line not in lines]
+    print(f"{len(expected) - len(differing)} of {len(expected)} fits have the host's bytes")
+    for line in differing:
+        print("FAILED: on the host,", line)
+    return run(*pytest(tests))[0] and has_ended and not differing
+
+
 def main() -> int:
     commands = {"example": example, "test": test, "oldest": oldest, "package": package}
+    commands["arm"] = functools.partial(emulated, platforms.arm, PORTABLE_TESTS)
+    commands["windows"] = functools.partial(emulated, platforms.windows, f"{PORTABLE_TESTS} {SYSTEM_TESTS}")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=commands)
     command = commands[parser.parse_args().command]

@@ -1,6 +1,5 @@
 """Machine operations that Numba does not offer. All are portable LLVM, or have a portable fallback."""
 
-import platform
 import sys
 from typing import Any
 
@@ -186,8 +185,10 @@ def pause(_: Any) -> Any:
     """Tell the core that this is a waiting loop, so that its other hardware thread can run."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if platform.machine().lower() in ("x86_64", "amd64"):
+        if builder.module.triple.startswith("x86_64"):
             _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        elif builder.module.triple.startswith(("aarch64", "arm64")):  # whose `yield` does nothing on most cores
+            _call(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
 
     return types.void(), build
 

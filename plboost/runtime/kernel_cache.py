@@ -8,11 +8,8 @@ folder that it cannot write, as in an image. And it sets up the whole compiler b
 import contextlib
 import functools
 import hashlib
-import os
 import re
 import sys
-import tempfile
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +18,7 @@ import numba
 import numpy as np
 from numba import config
 
+from plboost.runtime.files import anonymous_file, write_atomically
 from plboost.runtime.numba_internals import HAS_SHORT_CUTS
 from plboost.runtime.numba_internals.caching import Cache, user_cache_dir
 
@@ -57,7 +55,7 @@ def writable_folder() -> Path | None:
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            anonymous_file(folder).close()
             return folder
     return None
 
@@ -82,7 +80,7 @@ class _Entries(Cache):
         if folder is None or content is None:
             return
         with contextlib.suppress(OSError):  # a full disk must not fail a fit
-            _replace(folder / name, _checksum(name, content) + content)
+            write_atomically(folder / name, _checksum(name, content) + content)
             unsaved.remove(name)
             if folder == _BESIDE_SOURCE:  # any other may also serve another version of plboost
                 for other in folder.glob(f"{self._kernel}.*.nbc"):
@@ -94,16 +92,6 @@ class _Entries(Cache):
         settings = [getattr(config, name, None) for name in _SETTINGS]
         key = key, versions, getattr(sys, "abiflags", ""), settings, HAS_SHORT_CUTS
         return f"{self._kernel}.{self._stamp}.{_short_digest(key)}.nbc"
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """A reader finds the whole file or none."""
-    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(content)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @functools.cache

@@ -8,7 +8,6 @@ import errno
 import math
 import mmap
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ import numpy as np
 
 from plboost.errors import OptionError
 from plboost.runtime.cached import cached_property
+from plboost.runtime.files import anonymous_file
 from plboost.runtime.resources import free_memory
 
 _SHARE_OF_FREE = 0.7
@@ -108,7 +108,7 @@ class Storage:
     def new_file(self) -> IO[bytes]:
         """A temporary file that only this process can reach."""
         with self.writing():
-            return tempfile.TemporaryFile(prefix="plboost-", dir=self._folder)
+            return anonymous_file(self._folder)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -1,30 +1,21 @@
 """The envelope of a saved file: a version, a JSON header, named sections of bytes and a checksum."""
 
-import glob
 import hashlib
 import json
 import mmap
 import os
-import secrets
-import shutil
 import struct
 import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from plboost.errors import ModelFileError
-
-if sys.platform != "win32":
-    import fcntl
+from plboost.runtime.files import write_atomically as write_atomically
 
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, the header's length
 _CHECKSUM = hashlib.sha256().digest_size
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
-_TEMPORARY = ".plboost-*.tmp"
-_RENAMING_SECONDS = 60  # Windows removes no open file, so only one that is closed to be renamed needs this grace
 
 # What reading contents of the wrong shape can raise.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
@@ -94,61 +85,3 @@ def unpack(
     except (*FAULTS, RecursionError) as error:
         raise ModelFileError(f"the {what}'s header is not valid: {error}\n\nSave it again.") from error
     return header, sections
-
-
-def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[Bytes]) -> None:
-    """Whatever happens, the path holds either its old contents or all of the new ones."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    parts = [data] if isinstance(data, bytes) else data
-    if target.exists() and not target.is_file():  # a pipe or a device is written to, never replaced
-        with target.open("wb") as file:
-            file.writelines(parts)
-        return
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
-    _remove_abandoned(target.parent)
-    with _temporary_in(target.parent) as (temporary, file):
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
-        file.writelines(parts)
-        file.flush()
-        os.fsync(file.fileno())
-        if sys.platform == "win32":  # which renames no open file
-            file.close()
-        try:
-            temporary.replace(target)
-        except PermissionError as error:
-            raise PermissionError(
-                error.errno,
-                f"cannot replace {os.fspath(path)!r}: it is protected, or open in another program or in a dataset "
-                "that was loaded from it\n\nClose that, or save under another name.",
-            ) from error
-
-
-@contextmanager
-def _temporary_in(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """A new file, locked while it is open. The lock dies with the process, and so tells if it was abandoned."""
-    while True:
-        path = folder / _TEMPORARY.replace("*", secrets.token_hex(8))
-        try:
-            with path.open("xb") as file:
-                if sys.platform != "win32":
-                    with suppress(OSError):  # on a file system without locks, nothing is taken for abandoned
-                        fcntl.flock(file, fcntl.LOCK_EX)
-                if path.exists():  # another save may have removed it before it was locked
-                    yield path, file
-                    return
-        finally:
-            path.unlink(missing_ok=True)
-
-
-def _remove_abandoned(folder: Path) -> None:
-    """The temporary files of saves that were killed."""
-    for path in filter(os.path.isfile, glob.glob(os.path.join(glob.escape(str(folder)), _TEMPORARY))):
-        with suppress(OSError):  # it is in use, gone already, or someone else's
-            if sys.platform != "win32":
-                with open(path, "rb") as file:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    os.unlink(path)
-            elif time.time() - os.path.getmtime(path) > _RENAMING_SECONDS:
-                os.unlink(path)

@@ -1,7 +1,6 @@
 """The kernels' cache on disk, tried on a small kernel in a copy of the package, by new processes."""
 
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -109,6 +108,14 @@ def test_a_damaged_entry_is_replaced(warm):
     assert warm.run() == "1.0 loaded"
 
 
+def test_the_file_of_a_killed_save_goes_with_the_next(install):
+    (install.package / "__pycache__").mkdir()
+    (abandoned := install.package / "__pycache__" / ".plboost-0.tmp").touch()
+    os.utime(abandoned, (0, 0))
+    assert install.run() == "1.0 compiled"
+    assert not abandoned.exists()
+
+
 def test_processes_that_start_at_once_share_a_cache(install):
     dtypes, cache = ["float64", "int64"], {"NUMBA_CACHE_DIR": str(install.root / "shared")}
     scripts = [CALL.replace("2.0", f"2, dtype='{dtype}'") for dtype in dtypes]
@@ -118,6 +125,7 @@ def test_processes_that_start_at_once_share_a_cache(install):
     assert sorted((install.root / "shared" / "plboost").iterdir()) == install.entries()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no variable moves the user's cache folder")
 def test_a_read_only_install_uses_the_home_folder_or_else_none(install):
     # Files stand where the folders would be, because permissions do not stop root.
     (install.package / "__pycache__").touch()
@@ -141,9 +149,10 @@ sys.addaudithook(refuse)
     assert warm.run(no_writing + CALL + report).split() == ["1.0", "loaded", "False"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_only_a_compile_is_announced_in_a_terminal(install):
     def shown():
-        ours, theirs = pty.openpty()
+        ours, theirs = os.openpty()
         with open(ours, "rb", 0) as screen, open(theirs, "wb", 0) as terminal:
             output_of(install.start(CALL + "outer(numpy.arange(2))", stderr=terminal))
             terminal.write(b"end")
