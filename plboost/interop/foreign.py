@@ -15,7 +15,8 @@ from plboost.model.file import validate
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.registry import OBJECTIVES
 from plboost.objectives.targets import FOR_CLASSES, TargetSchema
-from plboost.options import check_options, learning_options, with_defaults
+from plboost.options import check_options
+from plboost.options.params import Params
 from plboost.storage.container import require
 
 _MOST_MEMBERS = 2**27  # of all sets together: a small file can describe more than memory holds
@@ -94,7 +95,7 @@ def to_ensemble(model: Foreign, classes: list[Any] | None) -> Ensemble:
     given = check_options(
         {**kind.defaults, **model.options, "objective": None, "n_estimators": len(model.trees) // n_outputs}
     )
-    options = learning_options(with_defaults(given)) | {"objective": kind.name}
+    options = Params(given).saved() | {"objective": kind.name}
     # Neither library stores the names of these columns, which `evaluate` needs.
     target = TargetSchema(None, {"name": "Float64"}, roles={r: r for r in ("group", "event") if r in kind.roles})
     if kind.name in FOR_CLASSES:

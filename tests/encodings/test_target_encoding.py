@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from plboost.training.encodings.statistics import N_FOLDS, TargetEncoder
 from visits import encodings, fit, model, rmse, visits
 
 import plboost
-from plboost.training.encodings.statistics import N_FOLDS, TargetEncoder
 from plboost.training.splitting.splitter import Splitter
 
 
@@ -21,8 +21,8 @@ def computed(monkeypatch):
         found = []
 
         class Watched(TargetEncoder):
-            def of(self, labels, n_labels):
-                results = list(super().of(labels, n_labels))
+            def of(self, labels, *others):
+                results = list(super().of(labels, *others))
                 found.extend([labels, {name: values for name, *values in results}])
                 return results
 
