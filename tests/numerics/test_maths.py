@@ -88,7 +88,7 @@ def test_derivatives_match_finite_differences(name, n_classes, loss, hessian_fac
     y = rng.integers(n_classes, size=n).astype(float) if n_classes else rng.normal(size=n)
     raw, (g, h) = 3 * rng.normal(size=(objective.n_outputs, n)), np.empty((2, n))
     for output, direction in enumerate(np.eye(len(raw))):
-        differentiate(int(objective.loss), objective.parameters(output), y, raw[output], log_sum_exp(raw), g, h)
+        differentiate(int(objective.loss), objective.parameter(output), y, raw[output], log_sum_exp(raw), g, h)
         below, at, above = (loss(y, raw + k * step * direction[:, None]) for k in (-1, 0, 1))
         assert_allclose(g, (above - below) / (2 * step), atol=1e-6)
         assert_allclose(h, hessian_factor * (above - 2 * at + below) / step**2, atol=1e-6)
