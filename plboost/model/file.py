@@ -14,6 +14,7 @@ from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.encodings import ENCODINGS
 from plboost.errors import ModelFileError
+from plboost.model import versions
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.classification import Classification
@@ -24,7 +25,7 @@ from plboost.options.params import Params
 from plboost.storage.container import FAULTS, pack, require, unpack
 
 MAGIC = b"plboostM"
-VERSION = 1
+VERSION = versions.NEWEST
 
 _OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
@@ -59,7 +60,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
     }
     if statistics := b"".join(table for _, table in encodings):
         sections["statistics"] = statistics
-    return pack(MAGIC, VERSION, header, sections)
+    return pack(MAGIC, versions.of_model(header, sections), header, sections)
 
 
 def from_bytes(data: bytes) -> Ensemble:

@@ -15,7 +15,7 @@ import numpy as np
 from plboost.data.column import SAVED_KINDS
 from plboost.data.schema import Feature
 from plboost.errors import DataError, ModelFileError, OptionError
-from plboost.model import file
+from plboost.model import file, versions
 from plboost.model.ensemble import Ensemble
 from plboost.options import check_options, with_pairs
 from plboost.options.params import Params
@@ -27,7 +27,7 @@ from plboost.training.task import Task
 from plboost.tree.scale import Scale
 
 MAGIC = b"plboostC"
-VERSION = 1
+VERSION = versions.NEWEST
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Checkpoint:
             "scales": state.scales,
             "n_estimators": state.n_estimators,
         }
-        self._store.write(pack(MAGIC, VERSION, header, {"model": file.to_bytes(state.model)}))
+        model = file.to_bytes(state.model)
+        self._store.write(pack(MAGIC, versions.of_checkpoint(header, model), header, {"model": model}))
 
 
 def read_checkpoint(store: CheckpointStore, params: Params | None = None) -> Saved | None:
