@@ -10,6 +10,7 @@ import polars as pl
 from plboost.errors import DataError
 from plboost.ingest.type_names import type_name
 from plboost.options import Metric, Options
+from plboost.options.help import lists_options
 
 if TYPE_CHECKING:
     from plboost.api.cv import CrossValidation, Keep
@@ -27,8 +28,31 @@ class BoostNamespace(Generic[FrameT]):
     def __init__(self, frame: FrameT) -> None:
         self._frame: FrameT = frame
 
+    @lists_options
     def fit(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Model:
-        """Train a model to predict `target` from the other columns. See `plboost.fit`."""
+        """Train a model to predict `target` from the other columns.
+
+        Nulls and NaN in features are missing values. The order of the rows does not matter. Every option is a
+        keyword, and passing None is the same as leaving it out.
+
+        Parameters
+        ----------
+        target
+            A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+        {options}
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"size": range(100), "is_large": [size >= 50 for size in range(100)]})
+        >>> model = frame.boost.fit("is_large", n_estimators=20)
+        >>> model.predict(pl.DataFrame({"size": [7, 93]})).to_list()
+        [False, True]
+        """
         from plboost.api.fit import fit
 
         return fit(self._frame, target, **options)
@@ -43,13 +67,68 @@ class BoostNamespace(Generic[FrameT]):
         output: Output = "value",
         **options: Unpack[Options],
     ) -> CrossValidation:
-        """Scores per fold, and out-of-fold predictions. See `plboost.cv`."""
+        """Cross-validate: fit once per fold, and score and predict the rows that were held out of each fit.
+
+        Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and
+        trains on the earlier rows.
+
+        Parameters
+        ----------
+        target
+            A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+        folds
+            The number of folds.
+        gap
+            With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
+            duration such as `"7d"`.
+        keep
+            Columns to put beside the predictions: names or a selector.
+        output
+            The kind of prediction, as in `Model.predict`.
+        **options
+            The options of `plboost.fit`, except `valid` and `checkpoint`.
+
+        Returns
+        -------
+        CrossValidation
+            Its `scores`, its out-of-fold `predictions`, and the `models` of the folds.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> result = frame.boost.cv("animal", folds=2, keep="legs", n_estimators=5, metric="error")
+        >>> result.scores.rows()
+        [(0, 'error', 0.0), (1, 'error', 0.0)]
+        >>> result.predictions.drop("fold").head(2).rows()
+        [(2, 'hen'), (4, 'cow')]
+        """
         from plboost.api.cv import cv
 
         return cv(self._frame, target, folds=folds, gap=gap, keep=keep, output=output, **options)
 
     def dataset(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Dataset:
-        """Bin the frame once, for several fits. The options are their defaults."""
+        """Bin the frame once, for several fits.
+
+        Parameters
+        ----------
+        target
+            A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+        **options
+            The options of `plboost.fit`. They are the defaults of the dataset's fits.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
+        >>> with frame.boost.dataset("y") as dataset:
+        ...     [dataset.fit(n_estimators=n, max_depth=2).n_rounds for n in (5, 10)]
+        [5, 10]
+        """
         from plboost.api.dataset import Dataset
 
         return Dataset(self._frame, target, **options)
@@ -57,8 +136,27 @@ class BoostNamespace(Generic[FrameT]):
     def predict(
         self, model: Model, output: Output = "value", *, name: str = "prediction", strict: bool = False
     ) -> FrameT:
-        """The frame with the model's prediction as one more column. A lazy frame stays lazy.
+        """Add a model's prediction to the frame as one more column.
 
+        Parameters
+        ----------
+        model
+            What `fit` or `load` returned.
+        output
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
+            model with several outputs gives a Struct.
+        name
+            The name of the new column.
+        strict
+            Raise for an unseen category, or for a missing value where training had none.
+
+        Returns
+        -------
+        DataFrame or LazyFrame
+            A lazy frame stays lazy.
+
+        Examples
+        --------
         >>> import plboost, polars as pl
         >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
         >>> model = frame.boost.fit("animal", n_estimators=10)
@@ -77,13 +175,30 @@ class BoostNamespace(Generic[FrameT]):
         target: str | pl.Expr | Sequence[str] | None = None,
         weight: str | pl.Expr | None = None,
     ) -> pl.DataFrame:
-        """The model's metrics on this frame, as `metric` and `value`. By default, those of its fit.
+        """Score a model on this frame.
 
-        `target` is needed only if the fit's was an expression. Rows count once unless `weight` is given.
+        Parameters
+        ----------
+        model
+            What `fit` or `load` returned.
+        metric
+            A name, a function, or a list of those. By default, the metrics of the fit.
+        target
+            The true values. It is needed only if the fit's target was an expression.
+        weight
+            How many times each row counts: a name or an expression. By default, once.
 
+        Returns
+        -------
+        DataFrame
+            Each `metric` and its `value`.
+
+        Examples
+        --------
         >>> import plboost, polars as pl
         >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
-        >>> frame.boost.evaluate(frame.boost.fit("animal", n_estimators=10), ["error", "auc"]).rows()
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> frame.boost.evaluate(model, ["error", "auc"]).rows()
         [('error', 0.0), ('auc', 1.0)]
         """
         from plboost.api.model import evaluate
@@ -92,7 +207,24 @@ class BoostNamespace(Generic[FrameT]):
 
 
 def boost(frame: FrameT) -> BoostNamespace[FrameT]:
-    """`frame.boost`, in a form that type checkers can see."""
+    """Get `frame.boost` in a form that type checkers can see.
+
+    Parameters
+    ----------
+    frame
+        A DataFrame or a LazyFrame.
+
+    Returns
+    -------
+    BoostNamespace
+
+    Examples
+    --------
+    >>> import plboost, polars as pl
+    >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+    >>> plboost.boost(frame).fit("animal", n_estimators=3).n_rounds
+    3
+    """
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
         raise DataError(
             f"`boost` takes a Polars frame, not a {type_name(frame)}\n\n"

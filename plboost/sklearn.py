@@ -67,7 +67,30 @@ class _Boost(BaseEstimator, ABC):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Train `model_`. `X_val` and `y_val` are rows to validate on, in place of `valid`."""
+        """Train `model_`.
+
+        Parameters
+        ----------
+        X
+            The features: a Polars or pandas frame, an Arrow table or an array.
+        y
+            The target of each row.
+        sample_weight
+            How many times each row counts.
+        X_val, y_val, sample_weight_val
+            The same for rows to validate on, in place of `valid`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from plboost.sklearn import BoostRegressor
+        >>> X, y = [[size] for size in range(100)], [0.0] * 50 + [10.0] * 50
+        >>> BoostRegressor(n_estimators=3).fit(X, y).model_.n_rounds
+        3
+        """
         self.__dict__.pop("model_", None)
         options = self._options()
         if X_val is not None and "valid" in options:
@@ -181,11 +204,19 @@ class _Boost(BaseEstimator, ABC):
 
 
 class BoostRegressor(RegressorMixin, _Boost):
-    """Gradient-boosted trees for one numeric target or several.
+    """Gradient-boosted trees for one numeric target or several. After `fit`, `model_` is the plboost model.
 
-    The parameters are the options of `plboost.fit`, with `random_state` for `seed` and `n_jobs` for
-    `n_threads`. None leaves an option out. After `fit`, `model_` is the plboost model.
+    Parameters
+    ----------
+    random_state
+        The `seed`, or a NumPy `RandomState` to draw it from.
+    n_jobs
+        The number of threads. -1 is every core.
+    **options
+        The other options of `plboost.fit`, each a parameter of its own. None leaves one out.
 
+    Examples
+    --------
     >>> from plboost.sklearn import BoostRegressor
     >>> X, y = [[size] for size in range(100)], [0.0] * 50 + [10.0] * 50
     >>> BoostRegressor(n_estimators=100).fit(X, y).predict([[7], [93]]).round().tolist()
@@ -195,7 +226,25 @@ class BoostRegressor(RegressorMixin, _Boost):
     __init__ = _constructor("positive", "class_weight")
 
     def predict(self, X: Any) -> np.ndarray:
-        """A value for each row, or a column of them for each target or quantile."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        X
+            The features, in the same order as in `fit`.
+
+        Returns
+        -------
+        ndarray
+            A value for each row, or a column of them for each target or quantile.
+
+        Examples
+        --------
+        >>> from plboost.sklearn import BoostRegressor
+        >>> X, y = [[size] for size in range(100)], [0.0] * 50 + [10.0] * 50
+        >>> BoostRegressor(n_estimators=100).fit(X, y).predict([[7], [93]]).round().tolist()
+        [0.0, 10.0]
+        """
         return self._predict(X, "value")
 
     def __sklearn_tags__(self) -> Any:
@@ -214,16 +263,23 @@ class BoostRegressor(RegressorMixin, _Boost):
 
 
 class BoostClassifier(ClassifierMixin, _Boost):
-    """Gradient-boosted trees for two classes or more.
+    """Gradient-boosted trees for two classes or more. After `fit`, `model_` is the plboost model.
 
-    The parameters are the options of `plboost.fit`, with `random_state` for `seed` and `n_jobs` for
-    `n_threads`. None leaves an option out. After `fit`, `model_` is the plboost model.
+    Parameters
+    ----------
+    random_state
+        The `seed`, or a NumPy `RandomState` to draw it from.
+    n_jobs
+        The number of threads. -1 is every core.
+    **options
+        The other options of `plboost.fit`, each a parameter of its own. None leaves one out.
 
-    >>> import polars as pl
+    Examples
+    --------
     >>> from plboost.sklearn import BoostClassifier
-    >>> X, y = pl.DataFrame({"fruit": ["fig", "lime"] * 20}), ["sweet", "sour"] * 20
-    >>> BoostClassifier(n_estimators=20).fit(X, y).predict(X[:2]).tolist()
-    ['sweet', 'sour']
+    >>> classifier = BoostClassifier(n_estimators=10).fit([[2], [4]] * 20, ["hen", "cow"] * 20)
+    >>> classifier.predict([[2], [4]]).tolist()
+    ['hen', 'cow']
     """
 
     __init__ = _constructor(
@@ -244,19 +300,73 @@ class BoostClassifier(ClassifierMixin, _Boost):
         return np.sort(np.array(self.model_.classes))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        X
+            The features, in the same order as in `fit`.
+
+        Returns
+        -------
+        ndarray
+            The likeliest class of each row.
+
+        Examples
+        --------
+        >>> from plboost.sklearn import BoostClassifier
+        >>> classifier = BoostClassifier(n_estimators=10).fit([[2], [4]] * 20, ["hen", "cow"] * 20)
+        >>> classifier.predict([[2], [4]]).tolist()
+        ['hen', 'cow']
+        """
         scores = self.decision_function(X)
         if count := np.count_nonzero(np.isnan(scores)):
             raise DataError(f"{count} rows have a missing offset or exposure, and so no class\n\nFill them in.")
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column of probabilities for each of `classes_`."""
+        """Predict each row's probabilities.
+
+        Parameters
+        ----------
+        X
+            The features, in the same order as in `fit`.
+
+        Returns
+        -------
+        ndarray
+            A column for each of `classes_`.
+
+        Examples
+        --------
+        >>> from plboost.sklearn import BoostClassifier
+        >>> classifier = BoostClassifier(n_estimators=10).fit([[2], [4]] * 20, ["hen", "cow"] * 20)
+        >>> classifier.predict_proba([[2]]).round(1).tolist()
+        [[0.2, 0.8]]
+        """
         proba = self._predict(X, "proba")
         return (np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba)[:, self._order()]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The raw scores: the log-odds of `classes_[1]` if there are two classes, and otherwise one per class."""
+        """Predict each row's raw scores.
+
+        Parameters
+        ----------
+        X
+            The features, in the same order as in `fit`.
+
+        Returns
+        -------
+        ndarray
+            The log-odds of `classes_[1]` if there are two classes, and otherwise a column for each class.
+
+        Examples
+        --------
+        >>> from plboost.sklearn import BoostClassifier
+        >>> classifier = BoostClassifier(n_estimators=10).fit([[2], [4]] * 20, ["hen", "cow"] * 20)
+        >>> (classifier.decision_function([[2], [4]]) > 0).tolist()
+        [True, False]
+        """
         raw, order = self._predict(X, "raw"), self._order()
         if raw.ndim == 1:
             return raw if order[1] else -raw

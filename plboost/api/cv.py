@@ -40,11 +40,21 @@ _REFUSED = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation:
-    """What `cv` returns. `models[fold]` made that fold's scores and predictions."""
+    """What `cv` returns.
 
-    scores: pl.DataFrame  # fold, metric, value
+    Attributes
+    ----------
+    scores
+        Each `fold`, `metric` and `value`.
+    models
+        The model of each fold, which made its scores and predictions.
+    predictions
+        The columns to keep, `fold` and `prediction`. The last two are null for a row that is never held out.
+    """
+
+    scores: pl.DataFrame
     models: list[Model]
-    predictions: pl.DataFrame  # the columns to keep, fold, prediction
+    predictions: pl.DataFrame
 
     def __repr__(self) -> str:
         value = pl.col("value")
@@ -63,12 +73,36 @@ def cv(
     output: Output = "value",
     **options: Unpack[Options],
 ) -> CrossValidation:
-    """Fit once per fold, and score and predict the rows that were held out of each fit.
+    """Cross-validate: fit once per fold, and score and predict the rows that were held out of each fit.
 
-    Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and trains
-    on the rows that are more than `gap` before it. `keep` names columns to put beside the predictions, which are
-    null for a row that is never held out. The other options are those of `fit`.
+    Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and
+    trains on the earlier rows.
 
+    Parameters
+    ----------
+    data
+        A DataFrame, a LazyFrame, a pyarrow Dataset or anything with `__arrow_c_stream__`.
+    target
+        A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+    folds
+        The number of folds.
+    gap
+        With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
+        duration such as `"7d"`.
+    keep
+        Columns to put beside the predictions: names or a selector.
+    output
+        The kind of prediction, as in `Model.predict`.
+    **options
+        The options of `plboost.fit`, except `valid` and `checkpoint`.
+
+    Returns
+    -------
+    CrossValidation
+        Its `scores`, its out-of-fold `predictions`, and the `models` of the folds.
+
+    Examples
+    --------
     >>> import plboost, polars as pl
     >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
     >>> result = plboost.cv(frame, "animal", folds=2, keep="legs", n_estimators=5, metric="error")

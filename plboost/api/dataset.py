@@ -35,11 +35,22 @@ class _Built(NamedTuple):
 
 
 class Dataset:
-    """A frame's gradient index, built once for any number of fits. `frame.boost.dataset` makes one.
+    """A table's gradient index, built once for any number of fits, like XGBoost's `QuantileDMatrix`.
 
+    Parameters
+    ----------
+    data
+        A DataFrame, a LazyFrame, a pyarrow Dataset or anything with `__arrow_c_stream__`.
+    target
+        A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+    **options
+        The options of `plboost.fit`. They are the defaults of the dataset's fits.
+
+    Examples
+    --------
     >>> import plboost, polars as pl
     >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
-    >>> with frame.boost.dataset("y") as dataset:
+    >>> with plboost.Dataset(frame, "y") as dataset:
     ...     [dataset.fit(n_estimators=n, max_depth=2).n_rounds for n in (5, 10)]
     [5, 10]
     """
@@ -53,11 +64,27 @@ class Dataset:
         self._build_for(checked_options(self._options))
 
     def fit(self, **options: Unpack[Options]) -> Model:
-        """Train with the dataset's options, overridden by these.
+        """Train a model on the dataset.
 
         The index is rebuilt only if an option that shapes it has changed: one that names columns, `max_bin`,
         `sparse_threshold`, `valid`, `class_weight`, `init_model`, or the `seed` or `objective` that picks a
         `valid` fraction. For a dataset from `load_dataset`, that is an error.
+
+        Parameters
+        ----------
+        **options
+            The options of `plboost.fit`. They override the dataset's own.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
+        >>> frame.boost.dataset("y", n_estimators=5).fit(n_estimators=2).n_rounds
+        2
         """
         given = checked_options({**self._options, **options})
         raw, indexes, _ = self._build_for(given)
@@ -66,13 +93,38 @@ class Dataset:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the index, the targets and the options for `load_dataset`. The path is replaced atomically."""
+        """Write the index, the targets and the options, for `load_dataset`.
+
+        Parameters
+        ----------
+        path
+            The file, which is replaced atomically.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl, tempfile
+        >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     frame.boost.dataset("y", n_estimators=5).save(f"{folder}/squares.dataset")
+        ...     with plboost.load_dataset(f"{folder}/squares.dataset") as dataset:
+        ...         dataset.fit(max_depth=2).n_rounds
+        5
+        """
         options = to_json(self._options)
         raw, indexes, given = self._build_for(self._options)
         dataset_file.save(_checked_path(path), raw, indexes, holds_classes(raw, Params(given).objective), options)
 
     def close(self) -> None:
-        """Free the index and its temporary files, and let go of the frame or the saved file."""
+        """Free the index and its temporary files, and let go of the frame or the saved file.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> dataset = pl.DataFrame({"x": [1, 2], "y": [3, 4]}).boost.dataset("y")
+        >>> dataset.close()
+        >>> dataset
+        Dataset(closed)
+        """
         self._source = self._built = None
         self._options = {}
 
@@ -115,8 +167,20 @@ class Dataset:
 
 
 def load_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Map a file that `Dataset.save` wrote. Its fits give the models that the original's would.
+    """Map a saved dataset into memory.
 
+    Parameters
+    ----------
+    path
+        A file that `Dataset.save` wrote.
+
+    Returns
+    -------
+    Dataset
+        Its fits give the models that the original's would.
+
+    Examples
+    --------
     >>> import plboost, polars as pl, tempfile
     >>> frame = pl.DataFrame({"x": range(100), "y": [x * x for x in range(100)]})
     >>> with tempfile.TemporaryDirectory() as folder:

@@ -10,6 +10,7 @@ from plboost.ingest.inputs import read_inputs
 from plboost.ingest.roles import Target
 from plboost.model.ensemble import Ensemble
 from plboost.options import Options, check_options
+from plboost.options.help import lists_options
 from plboost.options.params import Params
 from plboost.training import fit as training
 from plboost.training.context import RunContext
@@ -17,12 +18,27 @@ from plboost.training.dry_run import dry_run
 from plboost.training.task import inherit
 
 
+@lists_options
 def fit(data: Any, target: Target, **options: Unpack[Options]) -> Model:
     """Train a model to predict `target` from the other columns.
 
-    `data` is a DataFrame, a LazyFrame, a pyarrow Dataset or anything with `__arrow_c_stream__`. Nulls and
-    NaN in features are missing values; in the target they are an error. The order of the rows does not matter.
+    Nulls and NaN in features are missing values. The order of the rows does not matter. Every option is a
+    keyword, and passing None is the same as leaving it out.
 
+    Parameters
+    ----------
+    data
+        A DataFrame, a LazyFrame, a pyarrow Dataset or anything with `__arrow_c_stream__`.
+    target
+        A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+    {options}
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
     >>> import plboost, polars as pl
     >>> frame = pl.DataFrame({"size": range(100), "is_large": [size >= 50 for size in range(100)]})
     >>> model = plboost.fit(frame, "is_large", n_estimators=20)

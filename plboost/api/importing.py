@@ -21,11 +21,30 @@ Labels = Mapping[str, Iterable[Any]]
 
 
 def from_xgboost(x: Any, *, features: Sequence[str] | None = None, labels: Labels | None = None) -> Model:
-    """An XGBoost model, up to its best iteration if it has one.
+    """Import an XGBoost model, up to its best iteration if it has one.
 
-    `x` is a Booster, a scikit-learn estimator, or a JSON or UBJSON model as a path, a file or bytes.
-    `features` replaces the features' names, in their order. `labels` gives categorical features' labels in the
-    order of their codes, where the model does not store them.
+    Parameters
+    ----------
+    x
+        A Booster, a scikit-learn estimator, or a JSON or UBJSON model as a path, a file or bytes.
+    features
+        Names to replace those of the model's features, in their order.
+    labels
+        By categorical feature, its categories in the order of their codes, where the model does not store
+        them.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import numpy as np, plboost, polars as pl, xgboost
+    >>> X, y = np.array([[1.0], [2.0]] * 20), np.array([0, 1] * 20)
+    >>> theirs = xgboost.XGBClassifier(n_estimators=2, n_jobs=1).fit(X, y)
+    >>> model = plboost.from_xgboost(theirs, features=["size"])
+    >>> model.predict(pl.DataFrame({"size": [1.0, 2.0]})).to_list()
+    [0, 1]
     """
     missing = getattr(x, "missing", None)
     if missing is not None and missing == missing:
@@ -39,11 +58,30 @@ def from_xgboost(x: Any, *, features: Sequence[str] | None = None, labels: Label
 
 
 def from_lightgbm(x: Any, *, features: Sequence[str] | None = None, labels: Labels | None = None) -> Model:
-    """A LightGBM model, up to its best iteration if it has one.
+    """Import a LightGBM model, up to its best iteration if it has one.
 
-    `x` is a Booster, a scikit-learn estimator, or a text model as a path, a file, bytes or the text itself.
-    `features` replaces the features' names, in their order. `labels` gives categorical features' labels in the
-    order of their codes, where the model does not store them.
+    Parameters
+    ----------
+    x
+        A Booster, a scikit-learn estimator, or a text model as a path, a file, bytes or the text itself.
+    features
+        Names to replace those of the model's features, in their order.
+    labels
+        By categorical feature, its categories in the order of their codes, where the model does not store
+        them.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import lightgbm, numpy as np, plboost, polars as pl
+    >>> X, y = np.array([[1.0], [2.0]] * 20), np.array([0, 1] * 20)
+    >>> theirs = lightgbm.LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1).fit(X, y)
+    >>> model = plboost.from_lightgbm(theirs, features=["size"])
+    >>> model.predict(pl.DataFrame({"size": [1.0, 2.0]})).to_list()
+    [0, 1]
     """
     booster = x.booster_ if hasattr(type(x), "booster_") else x
     source = booster.model_to_string() if hasattr(booster, "model_to_string") else booster

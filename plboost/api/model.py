@@ -33,7 +33,16 @@ _HISTORY = pl.Schema({"round": pl.Int64(), "set": pl.String(), "metric": pl.Stri
 
 
 class Model:
-    """Boosted trees and the schema that they were trained on. `fit` and `load` make one; it never changes."""
+    """Boosted trees and the schema that they were trained on. `fit` and `load` make one; it never changes.
+
+    Examples
+    --------
+    >>> import plboost, polars as pl
+    >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+    >>> model = frame.boost.fit("animal", n_estimators=10)
+    >>> model.features, model.classes, model.n_rounds
+    (['legs'], ['cow', 'hen'], 10)
+    """
 
     def __init__(self, ensemble: Ensemble, /) -> None:
         self._ensemble = ensemble
@@ -52,6 +61,7 @@ class Model:
 
     @property
     def n_rounds(self) -> int:
+        """The number of boosting rounds. Each has a tree per output."""
         return self._ensemble.n_rounds
 
     @property
@@ -65,22 +75,59 @@ class Model:
         return pl.DataFrame([tuple(record) for record in self._ensemble.history], _HISTORY, orient="row")
 
     def expr(self, output: Output = "value", *, strict: bool = False) -> pl.Expr:
-        """The prediction as an element-wise expression named "prediction".
+        """Get the prediction as an expression, for use in any query.
 
-        Unseen labels go with the missing values; `strict=True` raises instead.
+        Parameters
+        ----------
+        output
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
+            model with several outputs gives a Struct.
+        strict
+            Raise for an unseen category, or for a missing value where training had none.
 
+        Returns
+        -------
+        Expr
+            It is element-wise, and is named "prediction".
+
+        Examples
+        --------
         >>> import plboost, polars as pl
-        >>> frame = pl.DataFrame({"fruit": ["fig", "lime"] * 20, "is_sweet": [True, False] * 20})
-        >>> model = frame.boost.fit("is_sweet", n_estimators=50)
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
         >>> frame.lazy().filter(model.expr("proba") > 0.5).unique().collect().rows()
-        [('fig', True)]
+        [(2, 'hen')]
         """
         predictor = _Call(self, output, strict)
         sources = [column(name) for name in predictor.sources]
         return pl.map_batches(sources, predictor, predictor.dtype, is_elementwise=True).alias(NAME)
 
     def predict(self, data: Any, output: Output = "value", *, strict: bool = False) -> pl.Series:
-        """The prediction for each row of a DataFrame or an Arrow table, in order."""
+        """Predict each row of a table.
+
+        Parameters
+        ----------
+        data
+            A DataFrame or an Arrow source. Columns match by name. For a LazyFrame, use `boost.predict`.
+        output
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
+            model with several outputs gives a Struct.
+        strict
+            Raise for an unseen category, or for a missing value where training had none.
+
+        Returns
+        -------
+        Series
+            A prediction for each row, in order.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.predict(pl.DataFrame({"legs": [4, 2]})).to_list()
+        ['cow', 'hen']
+        """
         predictor = self._predictor(output, strict)
         if isinstance(data, pl.LazyFrame):
             raise DataError(
@@ -98,8 +145,27 @@ class Model:
     def transform(
         self, stream: Any, output: Output = "value", *, name: str = NAME, strict: bool = False
     ) -> pa.RecordBatchReader:
-        """An Arrow stream with the prediction as one more column. A batch is read and scored when it is asked for.
+        """Add the prediction to an Arrow stream as one more column.
 
+        Parameters
+        ----------
+        stream
+            A pyarrow Dataset or anything with `__arrow_c_stream__`.
+        output
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
+            model with several outputs gives a Struct.
+        name
+            The name of the new column.
+        strict
+            Raise for an unseen category, or for a missing value where training had none.
+
+        Returns
+        -------
+        RecordBatchReader
+            A batch is read and scored when it is asked for.
+
+        Examples
+        --------
         >>> import plboost, polars as pl, pyarrow as pa
         >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
         >>> model = frame.boost.fit("animal", n_estimators=10)
@@ -110,14 +176,34 @@ class Model:
         return transform(stream, self._predictor(output, strict), name, self._ensemble.target.classes)
 
     def importance(self) -> pl.DataFrame:
-        """Each `feature`, with the total `gain`, number of `splits` and total `cover` of its splits, by gain."""
+        """Rank the features by the gain of their splits.
+
+        Returns
+        -------
+        DataFrame
+            Each `feature`, with the total `gain`, the number of `splits` and their total `cover`.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.importance().select("feature", "splits").rows()
+        [('legs', 10)]
+        """
         return inspection.importance(self._ensemble)
 
     def trees(self) -> pl.DataFrame:
-        """A row per node. Values up to the `threshold`, or among the `labels`, go `left`.
+        """List the nodes of all trees.
 
-        `threshold_text` is exact and in the column's own units, and `node` is what `output="leaf"` gives.
+        Returns
+        -------
+        DataFrame
+            A row per node. Values up to the `threshold`, or among the `labels`, go `left`. `threshold_text` is
+            exact and in the column's own units, and `node` is what `output="leaf"` gives.
 
+        Examples
+        --------
         >>> import datetime, plboost, polars as pl
         >>> days = [datetime.date(2024, 5, 1), datetime.date(2024, 5, 3)]
         >>> model = pl.DataFrame({"day": days * 20, "y": [1.0, 5.0] * 20}).boost.fit("y", n_estimators=1)
@@ -129,10 +215,32 @@ class Model:
     def partial_dependence(
         self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response"
     ) -> pl.DataFrame:
-        """For each of some values of a feature, the mean `prediction` if every row of `data` had that value.
+        """Compute the mean prediction if every row had the same value of a feature, for several values.
 
-        `grid` lists the values, or is the most to take from `data`: quantiles, or the commonest labels, and then
-        null if some are missing. For classes the mean is of probabilities. `scale="raw"` averages raw scores.
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        feature
+            The name of a feature.
+        grid
+            The values to try, or the most to take from `data`: quantiles or the most frequent categories, and
+            then null if some are missing.
+        scale
+            `"response"` averages predictions, or probabilities for classes. `"raw"` averages raw scores.
+
+        Returns
+        -------
+        DataFrame
+            The feature's values and their `prediction`.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.partial_dependence(frame, "legs").with_columns(pl.col("prediction").round(1)).rows()
+        [(2, 0.8), (4, 0.2)]
         """
         return partial_dependence(self._ensemble, data, feature, grid, scale)
 
@@ -142,11 +250,40 @@ class Model:
         return Plots(self._ensemble, self.predict)
 
     def to_bytes(self) -> bytes:
-        """The model file's contents. The same rows and options always give the same bytes."""
+        """Get the contents of the model file.
+
+        Returns
+        -------
+        bytes
+            The same rows and options always give the same bytes.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> plboost.load(model.to_bytes()).n_rounds
+        10
+        """
         return file.to_bytes(self._ensemble)
 
     def save(self, path_or_file: str | os.PathLike[str] | IO[bytes]) -> None:
-        """Write the model file. A path is replaced atomically."""
+        """Write the model file, which `plboost.load` reads.
+
+        Parameters
+        ----------
+        path_or_file
+            A path, which is replaced atomically, or a file opened with 'wb'.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl, io
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.save(file := io.BytesIO())
+        >>> plboost.load(file.getvalue()).n_rounds
+        10
+        """
         if isinstance(path_or_file, str | os.PathLike):
             write_atomically(path_or_file, self.to_bytes())
         elif hasattr(path_or_file, "write") and not isinstance(path_or_file, io.TextIOBase):
@@ -157,13 +294,53 @@ class Model:
             )
 
     def to_xgboost(self, path: str | os.PathLike[str]) -> list[pl.Expr]:
-        """Write the model for XGBoost. Returns the expressions that make its input columns of a frame's."""
+        """Write the model for XGBoost.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+
+        Returns
+        -------
+        list of Expr
+            They make the exported model's input columns from a frame's.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl, tempfile
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     frame.select(model.to_xgboost(f"{folder}/model.json")).columns
+        ['legs']
+        """
         from plboost.interop import to_xgboost
 
         return to_xgboost(self._ensemble, path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> list[pl.Expr]:
-        """Write the model as ONNX. Returns the expressions that make its input columns of a frame's."""
+        """Write the model as ONNX.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+
+        Returns
+        -------
+        list of Expr
+            They make the exported model's input columns from a frame's.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl, tempfile
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     frame.select(model.to_onnx(f"{folder}/model.onnx")).columns
+        ['legs']
+        """
         from plboost.interop import to_onnx
 
         return to_onnx(self._ensemble, path)
@@ -203,7 +380,26 @@ class _Call(Predictor):
 
 
 def load(path_or_file_or_bytes: str | os.PathLike[str] | IO[bytes] | bytes) -> Model:
-    """Read a model that `Model.save` or `Model.to_bytes` wrote. No code in it is run."""
+    """Read a model that `Model.save` or `Model.to_bytes` wrote. No code in it is run.
+
+    Parameters
+    ----------
+    path_or_file_or_bytes
+        A path, a file opened with 'rb', or the file's contents.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import plboost, polars as pl, io
+    >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+    >>> model = frame.boost.fit("animal", n_estimators=10)
+    >>> model.save(file := io.BytesIO())
+    >>> plboost.load(file.getvalue()).n_rounds
+    10
+    """
     source = path_or_file_or_bytes
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser().read_bytes()

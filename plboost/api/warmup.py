@@ -17,6 +17,7 @@ _SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
 
 
 def warm_up() -> None:
+    """Compile every CPU kernel into the cache. `python -m plboost warmup` calls this."""
     frame = _frame()
     for target, options in _fits():
         # The thread pool's kernel runs only beside a second thread, which the machine that builds an image may

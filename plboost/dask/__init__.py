@@ -25,9 +25,33 @@ __all__ = ["fit"]
 def fit(client: Client, partitions: Any, target: Target, **options: Unpack[Options]) -> Model:
     """Train on a cluster the model that `plboost.fit` would give for all of the rows.
 
-    `partitions` is a list of LazyFrames, such as a scan of each file, or a Dask DataFrame; so is `valid`, unless
-    it is a fraction or a marker. Each worker reads and keeps its own. `n_threads`, `memory_limit`, `temp_dir` and
-    `device` are for each worker, while `callbacks`, `progress` and `checkpoint` act in this process.
+    Parameters
+    ----------
+    client
+        A `dask.distributed.Client`.
+    partitions
+        A list of LazyFrames, such as a scan of each file, or a Dask DataFrame. Each worker reads and keeps
+        its own.
+    target
+        A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
+    **options
+        The options of `plboost.fit`. `valid` is given like `partitions`, unless it is a fraction or a marker.
+        `n_threads`, `memory_limit`, `temp_dir` and `device` are for each worker, while `callbacks`,
+        `progress` and `checkpoint` act in this process.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import plboost.dask, polars as pl
+    >>> from distributed import Client
+    >>> part = pl.LazyFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+    >>> local = {"host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(n_workers=1, processes=False, **local) as client:
+    ...     plboost.dask.fit(client, [part, part], "animal", n_estimators=3).n_rounds
+    3
     """
     if not isinstance(client, Client):
         raise OptionError(f"`client` is a {type_name(client)}\n\nPass a `dask.distributed.Client` first.")

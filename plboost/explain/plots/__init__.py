@@ -27,7 +27,20 @@ class Plots:
         self._ensemble, self._predict = ensemble, predict
 
     def learning_curve(self) -> alt.LayerChart | alt.VConcatChart:
-        """Each metric of `model.history` by round. A dashed line marks where early stopping cut the model."""
+        """Draw each metric of `model.history` by round.
+
+        Returns
+        -------
+        Altair chart
+            A dashed line marks where early stopping cut the model.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10, valid=0.2)
+        >>> chart = model.plot.learning_curve()
+        """
         _require_altair()
         from plboost.explain.plots.overview import learning_curve
 
@@ -36,7 +49,26 @@ class Plots:
         return learning_curve(self._ensemble.history, self._ensemble.n_rounds)
 
     def importance(self, by: Literal["gain", "splits", "cover"] = "gain", *, max_features: int = 20) -> alt.Chart:
-        """The leading features of `model.importance()`."""
+        """Draw the leading features of `model.importance()`.
+
+        Parameters
+        ----------
+        by
+            The column to rank them by.
+        max_features
+            The most features to draw.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.importance("splits")
+        """
         _require_altair()
         from plboost.explain.plots.overview import importance
 
@@ -45,9 +77,29 @@ class Plots:
         return importance(inspection.importance(self._ensemble), by, _count("max_features", max_features))
 
     def shap(self, data: Any, *, of: Any = None, max_features: int = 12, max_rows: int = 1000) -> alt.LayerChart:
-        """A dot for each row's SHAP value of each leading feature, coloured by the feature's value.
+        """Draw a SHAP summary: a dot for each row and leading feature, coloured by the feature's value.
 
-        Of more than `max_rows` rows, a fixed sample is drawn. `of` picks one of several outputs, or else the first.
+        Parameters
+        ----------
+        data
+            The rows to explain.
+        of
+            One of several outputs. By default, the first.
+        max_features
+            The most features to draw.
+        max_rows
+            Of more rows than this, a fixed sample is drawn.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.shap(frame)
         """
         _require_altair()
         from plboost.explain.plots.contributions import summary
@@ -59,9 +111,29 @@ class Plots:
         return summary(values, shap, categories, output, max_features)
 
     def waterfall(self, data: Any, row: int = 0, *, of: Any = None, max_features: int = 10) -> alt.LayerChart:
-        """How one row's SHAP values lead from the base to its raw score.
+        """Draw how one row's SHAP values lead from the base value to its raw score.
 
-        `of` picks one of several outputs, or else the likeliest class, or the first.
+        Parameters
+        ----------
+        data
+            The table that holds the row.
+        row
+            The row's position, from 0.
+        of
+            One of several outputs. By default, the likeliest class, or else the first.
+        max_features
+            The most features to draw on their own. The others are summed.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.waterfall(frame, row=1)
         """
         _require_altair()
         from plboost.explain.plots.contributions import waterfall
@@ -82,7 +154,33 @@ class Plots:
     def partial_dependence(
         self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response", max_rows: int = 100_000
     ) -> alt.LayerChart:
-        """`model.partial_dependence`, over a fixed sample if there are more than `max_rows` rows."""
+        """Draw `model.partial_dependence`.
+
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        feature
+            The name of a feature.
+        grid
+            The values to try, or the most to take from `data`: quantiles or the most frequent categories, and
+            then null if some are missing.
+        scale
+            `"response"` averages predictions, or probabilities for classes. `"raw"` averages raw scores.
+        max_rows
+            Of more rows than this, a fixed sample is averaged.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.partial_dependence(frame, "legs")
+        """
         _require_altair()
         from plboost.explain.plots.overview import dependence
 
@@ -93,7 +191,26 @@ class Plots:
         return dependence(table, is_categorical, "mean raw score" if scale == "raw" else f"mean {means}")
 
     def tree(self, index: int = 0, *, max_depth: int = 4) -> alt.LayerChart:
-        """One tree of `model.trees()`, from left to right. Branches are folded below `max_depth`."""
+        """Draw one tree of `model.trees()`, from left to right.
+
+        Parameters
+        ----------
+        index
+            The tree's number, from 0.
+        max_depth
+            Deeper branches are folded.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.tree(0)
+        """
         _require_altair()
         from plboost.explain.plots.tree import tree
 
