@@ -2,7 +2,8 @@
 
 Within a year, a rising target rises with the month too. Trees that use the month for that forecast a fall when
 the year turns. So a part must earn its place: the target must differ less from a whole cycle earlier than it does,
-on average, from the times between. Where it differs clearly more, the part is not split on.
+on average, from the times between. Where it differs clearly more, the part is not split on, unless a season
+is left once the mean change over a cycle is taken out, and it is worth more than that fall costs.
 """
 
 import math
@@ -29,13 +30,14 @@ _MOST_SERIES, _MOST_COLUMNS = 64, 4  # that tell series apart
 _CLEARLY = 1.5  # a straight line gives 3, a random walk 2, noise 1, and a season less
 _LATELY = 6  # the same for the last eighth of a cycle alone, which is less sure
 _LEAST_SHARE = 0.05  # of the variance within slots, where a part may still matter together with other features
+_SAWTOOTH = 1 / 6  # twice the variance of a line's rise within a cycle, over the square of that rise
 
 
 def find_trending(parts: list[str], cuts: Cuts, rows: "TrainingRows") -> set[str]:
     """A frame may hold several series, so a year is also tried within the categories of a few columns."""
     if not parts:
         return set()
-    variograms, drifts = _Variograms(rows), {}
+    variograms, drifts = _Variograms(rows, has_slope=rows.params.trend == cuts.feature.name), {}
     for cycle in dict.fromkeys(_CYCLES[name] for name in parts):  # in a fixed order, as machines meet for each
         slots = _slots(rows, cuts, cycle[0] / cycle[1])
         groupings = chain([np.zeros(1, np.int32)], _series(rows) if cycle == _YEAR else ())
@@ -71,7 +73,8 @@ def _slots(rows: "TrainingRows", cuts: Cuts, days: float) -> np.ndarray:
 class _Variograms:
     """The rows' outcomes, rounded to whole numbers, whose sums in floats are exact in any order."""
 
-    def __init__(self, rows: "TrainingRows") -> None:
+    def __init__(self, rows: "TrainingRows", has_slope: bool) -> None:
+        self._has_slope = has_slope  # the model's own, so that no part needs to take up a steady rise
         self._comm, n_rows = rows.comm, rows.data.targets.global_count()
         self._expected = _whole(rows.outcomes.expected, n_rows, rows.comm)
         self._excesses = [_whole(excess, n_rows, rows.comm) for _, excess in rows.outcomes.excesses()]
@@ -90,23 +93,35 @@ class _Variograms:
         pairs = [is_filled[:, lag:] & is_filled[:, :-lag] for lag in lags] if longest > 1 else []
         if not (pairs and pairs[-1].any() and any(each.any() for each in pairs[:-1])):
             return False
-        is_late = np.nonzero(pairs[-1])[1] < n_per_cycle // 8
-        cycle = lately = between = within = 0.0
+        is_late = np.nonzero(pairs[-1])[1] < n_per_cycle // 8 * (n_per_cycle == _YEAR[1])
+        plain, steady, within, rise = np.zeros(3), np.zeros(3), 0.0, 0.0
         for excess, total in zip(self._excesses, self._squares, strict=True):
             means = ratios(sums := self._sums(excess, cells), all_sizes)
             within += (1 - exact_sum((sums * means)[all_sizes > 0]) / total) / all_sizes.sum()
             own = means[used]
-            squares = [
-                np.square(own[:, lag:] - own[:, :-lag])[each] / total for lag, each in zip(lags, pairs, strict=True)
-            ]
-            cycle, between = cycle + _mean(squares[-1]), between + _mean(np.concatenate(squares[:-1]))
-            lately += _mean(squares[-1][is_late]) * (n_per_cycle == _YEAR[1])
+            changes = zip(own[:, longest:] - own[:, :-longest], pairs[-1], strict=True)
+            rises = np.array([_mean(each[is_paired]) for each, is_paired in changes])  # by series
+            line = rises[:, None] * np.arange(n_slots) / longest
+            plain += _squares(own, lags, pairs, is_late) / total
+            steady += _squares(own - line, lags, pairs, is_late) / total
+            rise += _mean(np.square(rises)[np.nonzero(pairs[-1])[0]]) / total
+        if n_slots >= 2 * n_per_cycle:  # in less, the mean change would take up any bend as well
+            cycle, lately, between = steady
+            if between - cycle > _SAWTOOTH * rise and lately <= _LATELY * between:
+                return False
+        cycle, lately, between = steady if self._has_slope else plain
         is_clear = cycle > _CLEARLY * between or lately > _LATELY * between
-        return is_clear and max(cycle, lately) - between > _LEAST_SHARE * within
+        return bool(is_clear and max(cycle, lately) - between > _LEAST_SHARE * within)
 
     def _sums(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
         sums = np.bincount(cells, values, _MOST_SERIES * (_MOST_SLOTS + 1)).astype(np.int64)
         return self._comm.allreduce(sums).reshape(_MOST_SERIES, -1).astype(np.float64)
+
+
+def _squares(means: np.ndarray, lags: list[int], pairs: list[np.ndarray], is_late: np.ndarray) -> np.ndarray:
+    """The mean squared change over the last lag, the same of late, and that over the other lags."""
+    squares = [np.square(means[:, lag:] - means[:, :-lag])[each] for lag, each in zip(lags, pairs, strict=True)]
+    return np.array([_mean(squares[-1]), _mean(squares[-1][is_late]), _mean(np.concatenate(squares[:-1]))])
 
 
 def _whole(values: np.ndarray, n_rows: int, comm: Communicator) -> np.ndarray:

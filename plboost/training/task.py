@@ -9,6 +9,7 @@ from plboost.data.raw import RawData, TargetSchema
 from plboost.data.schema import find_features
 from plboost.errors import OptionError
 from plboost.metrics import Metric, find_metrics, stopping_metrics
+from plboost.model import trend
 from plboost.model.ensemble import Ensemble, Record
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
@@ -73,6 +74,8 @@ def resolve_as(
     metrics = find_metrics(params.metric, objective)
     _check_rounds(objective, params, has_valid=bool(params.valid) or raw.valid is not None)
     _check_constraints(raw, params)
+    if params.trend is not None:
+        _check_trend(raw, params.trend, kind)
     check_splits(raw, params, has_folds=any(map(raw.is_categorical, raw.features)))
     if params.sampling_method != "uniform" and params.subsample == 1:
         raise OptionError("`sampling_method` has no effect while all rows are used\n\nSet `subsample` below 1.")
@@ -104,6 +107,8 @@ def inherit(given: Options, init: Ensemble) -> Options:
         raise OptionError(
             f"`quantiles` must be those of `init_model`, {earlier.get('quantiles')!r}\n\nLeave it out."
         )
+    if merged.get("trend") != earlier.get("trend"):
+        raise OptionError(f"`trend` must be that of `init_model`, {earlier.get('trend')!r}\n\nLeave it out.")
     if merged["subsample"] == 1 and "sampling_method" not in asked:
         del merged["sampling_method"]
     return cast(Options, merged)
@@ -150,6 +155,22 @@ def _check_rounds(objective: Objective, params: Params, has_valid: bool) -> None
     if params.early_stopping_rounds is not None and params.n_estimators is not None and not has_valid:
         raise OptionError(
             "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
+        )
+
+
+def _check_trend(raw: RawData, name: str, kind: type[Objective]) -> None:
+    if kind.name == "rank":
+        raise OptionError(
+            "`trend` is not for objective 'rank', whose scores only order the rows of one query\n\nLeave it out."
+        )
+    found = [raw.features[at] for at in find_features(raw.features, name, "trend")]
+    if found[0].name != name:
+        raise OptionError(
+            f"`trend` names {name!r}, which holds several features\n\nName one, as {found[0].name!r}."
+        )
+    if found[0].kind not in trend.KINDS or raw.is_categorical(found[0]):
+        raise OptionError(
+            f"`trend` names {name!r}, whose values have no order\n\nName a feature that holds times or numbers."
         )
 
 

@@ -1,19 +1,22 @@
 """Hold-outs and folds of a fit's rows, and what `split_by`, `split_time` and `group` mean for them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.census import category_hashes
-from plboost.data.column import in_name_order
+from plboost.data.column import TIME_KINDS, in_name_order
 from plboost.data.raw import SPLITS, RawData, read_identities, refuse
+from plboost.encodings.calendar import Calendar
 from plboost.errors import DataError, OptionError
 from plboost.numerics.hashing import absorb
 from plboost.objectives.targets import read_groups
 from plboost.options.params import Params
 from plboost.training.data import BinnedData
+from plboost.training.splitting.durations import Gap, before_gap, earlier
 from plboost.training.splitting.ranks import ordered_keys
 from plboost.training.splitting.splitter import Splitter, number_distinct
 
@@ -26,15 +29,82 @@ def check_splits(raw: RawData, params: Params, has_folds: bool) -> None:
                 f"`{name}` has no effect, because with `n_estimators` plboost chooses no rows to hold out\n\n"
                 f"Leave it out{' and drop its column' * (name == 'split_by')}, or pass a fraction as `valid`."
             )
+    check_time_options(raw, params)
 
 
-def hold_out_fraction(raw: RawData, has_classes: bool, fraction: float, seed: int) -> tuple[RawData, RawData]:
-    """The rows to train on and those held out. This comes before the cuts, so it goes by the raw values."""
+def check_time_options(raw: RawData, params: Params) -> None:
+    """`gap`, and a duration as `valid`, must suit the column of `split_time`."""
+    column, is_duration = raw.roles.get("split_time"), isinstance(params.valid, str) and raw.valid is None
+    if column is None and params.gap is not None:
+        raise OptionError("`gap` is for hold-outs in time\n\nLeave it out, or name a column as `split_time`.")
+    if is_duration and (column is None or column.kind not in (*TIME_KINDS, "empty")):
+        raise OptionError(
+            f"`valid={params.valid!r}` is a duration, which needs `split_time` to name a column of times\n\n"
+            "Name one, or pass a fraction or a Boolean column as `valid`."
+        )
+    if column is not None and column.kind != "empty":
+        before_gap(0, params.gap, column)
+
+
+def holds_out_dates_at_random(raw: RawData, params: Params, has_trials: bool) -> bool:
+    """Whether a fit's figure comes from rows that lie, in time, among those that it learned from."""
+    has_dates = any(each.kind in Calendar.kinds for each in raw.features)
+    return has_dates and "split_time" not in raw.roles and (has_trials or isinstance(params.valid, float))
+
+
+def hold_out(raw: RawData, has_classes: bool, params: Params) -> tuple[RawData, RawData]:
+    """The rows to train on and those that `valid` holds out. This comes before the cuts, so it goes by raw values."""
+    check_time_options(raw, params)
+    if not isinstance(params.valid, str):
+        return hold_out_fraction(raw, has_classes, params.valid, params.seed, params.gap)
+    splitter = splitter_of(raw, has_classes)
+    return _divided(raw, splitter, _latest(raw, splitter, params.valid), params.gap)
+
+
+def hold_out_fraction(
+    raw: RawData, has_classes: bool, fraction: float, seed: int, gap: Gap | None = None
+) -> tuple[RawData, RawData]:
     splitter = splitter_of(raw, has_classes)
     held = splitter.hold_out(fraction, seed)
     if raw.comm.global_sum(np.count_nonzero(held)) in (0, splitter.global_count()):
         raise too_few(raw, splitter, f"`valid={fraction}`", "two parts")
-    return raw.where(raw.spread(~held)), raw.where(raw.spread(held))
+    return _divided(raw, splitter, held, gap)
+
+
+def _divided(raw: RawData, splitter: Splitter, held: np.ndarray, gap: Gap | None) -> tuple[RawData, RawData]:
+    train = ~held if splitter.times is None else before_held(raw, splitter, held, gap)
+    return raw.where(raw.spread(train)), raw.where(raw.spread(held))
+
+
+def before_held(
+    raw: RawData, splitter: Splitter, held: np.ndarray, gap: Gap | None, may_be_empty: bool = False
+) -> np.ndarray:
+    """A mask of the rows that are more than `gap` before all that are held out."""
+    assert splitter.times is not None
+    start = _extreme(min, splitter.times[held], raw.comm)
+    train = splitter.times < before_gap(start, gap, raw.roles["split_time"])
+    if not raw.comm.global_any(train.any()) and not may_be_empty:
+        raise DataError(f"`gap={gap!r}` leaves no rows to train on before those that are held out\n\nShorten it.")
+    return train
+
+
+def _latest(raw: RawData, splitter: Splitter, duration: str) -> np.ndarray:
+    """A mask of the rows that are less than a duration before the last."""
+    assert splitter.times is not None
+    column, end = raw.roles["split_time"], _extreme(max, splitter.times, raw.comm)
+    held = splitter.times > earlier(end * column.tick, duration, column.zone) // column.tick
+    if (count := raw.comm.global_sum(np.count_nonzero(held))) in (0, splitter.global_count()):
+        raise DataError(
+            f"`valid={duration!r}` holds out {'all' if count else 'none'} of the rows, by {column.name!r}\n\n"
+            f"Pass a {'shorter' if count else 'longer'} duration."
+        )
+    return held
+
+
+def _extreme(which: Callable[[list[Any]], Any], values: np.ndarray, comm: Communicator) -> Any:
+    """`min` or `max` over all machines, of which some may have no values."""
+    ends = [values.min().item(), values.max().item()] if len(values) else []
+    return which([end for each in comm.allgather(ends) for end in each])
 
 
 def splitter_of(raw: RawData, has_classes: bool, ties: Sequence[np.ndarray] = ()) -> Splitter:

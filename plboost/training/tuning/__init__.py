@@ -2,11 +2,12 @@
 
 Regularisation and sampling follow from the data's shape. The size of the trees and the distance that boosting
 should go, its rate times its rounds, come from quick trials at a high rate. The fit itself then goes that distance
-in smaller steps. docs/automatic.md gives the evidence. All arithmetic here is exact or correctly rounded, so that
-every machine chooses alike.
+in smaller steps. Under `split_time`, trials also choose the time features. docs/automatic.md gives the evidence.
+All arithmetic here is exact or correctly rounded, so that every machine chooses alike.
 """
 
 import math
+import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ from plboost.options.params import Params
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import State
 from plboost.training.context import RunContext
-from plboost.training.data import BinnedData, EncodedData
+from plboost.training.data import BinnedData, EncodedData, Keys
 from plboost.training.task import Task
+from plboost.training.tuning import time_features
 from plboost.training.tuning.defaults import rounded, scale_defaults
 from plboost.training.tuning.trials import TRIAL_FOLDS, Trials
 
@@ -32,6 +34,8 @@ _MOST_PRIOR = 20  # rows
 _TRIED_ROWS, _TRIED_SHARE = 400_000, 0.1  # trials use the larger of the two
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
+_TREES_IN_TIME = 2000  # periods differ far more than random folds do
+_IN_TIME = eval(os.environ.get("IT", "{}"))
 _SHORT, _LONG = 30, 80  # in a trial's rounds
 _CLEAN, _WEAK = 0.25, 0.95  # of the first round's loss
 _RATES, _CLEAN_RATE = (0.02, 0.1), 0.06
@@ -40,34 +44,44 @@ _ROUNDS, _ROUNDS_WITHOUT_TRIAL = 300, 100  # the first is aimed at, within those
 
 def tune(
     task: Task, data: BinnedData, params: Params, context: RunContext, resumed: State | None
-) -> tuple[Params, list[Record]]:
-    """The parameters with all that was left out, and the history of the trial that the rounds rest on, if any."""
+) -> tuple[Params, BinnedData, list[Record]]:
+    """The parameters with all that was left out, and the data with the features to split on.
+
+    Also the history of the trial that the rounds rest on, if any.
+    """
     history, has_rounds = list[Record](), bool(params.n_estimators)
     if resumed:  # its model records what was chosen, but holds no functions
         kept = {"objective": params.objective, "metric": params.metric, "n_estimators": resumed.n_estimators}
         params = params.replace(**resumed.model.options | kept)
+        data = data if resumed.excluded is None else replace(data, excluded=resumed.excluded)
     elif has_rounds:
         params = scale_defaults(task.objective, data.targets, params)
     else:
-        params, history = _by_trial(task, data, params, context)
+        params, data, history = _by_trial(task, data, params, context)
     if has_rounds:
-        return params, history
+        return params, data, history
     if data.valid:  # which decides the rounds
-        return params.replace(n_estimators=None).choose(early_stopping_rounds=_PATIENCE), []
-    return params.replace(early_stopping_rounds=None), history
+        return params.replace(n_estimators=None).choose(early_stopping_rounds=_PATIENCE), data, []
+    return params.replace(early_stopping_rounds=None), data, history
 
 
-def _by_trial(task: Task, data: BinnedData, params: Params, context: RunContext) -> tuple[Params, list[Record]]:
+def _by_trial(
+    task: Task, data: BinnedData, params: Params, context: RunContext
+) -> tuple[Params, BinnedData, list[Record]]:
     sample = _sample(task, data, params, context)
     if isinstance(task.objective, Huber):
         params = params.choose(huber_slope=rounded(task.objective.spread(sample.targets) / 2))
     shape = _measure(task, sample, params, context)
+    is_in_time = "split_time" in data.raw.roles
     params = params.choose(**_for_shape(task, shape, params))
+    params = params.choose(**_IN_TIME) if is_in_time else params
     # Trials decide the rounds, the rate and the leaves, and for classes also whether trees are balanced.
     is_decided = data.valid and {"learning_rate", "max_leaves"} <= params.given and not task.target.classes
-    if is_decided or not len(trials := Trials(task, sample, params, context)):
-        return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), []
-    search = _Search(task, trials, params, sample.targets.global_count())
+    if (is_decided and not is_in_time) or not len(trials := Trials(task, sample, params, context)):
+        return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), data, []
+    search = _Search(task, trials, params, sample)
+    for keys in time_features.switches(sample):
+        search.try_switching(keys)
     if not (search.is_clean and search.improves(_balanced(params, shape.hessian))):
         search.try_sizes()
 
@@ -82,24 +96,27 @@ def _by_trial(task: Task, data: BinnedData, params: Params, context: RunContext)
         learning_rate=rounded(rate * distance / n_rounds),
         n_estimators=round(n_rounds),
     )
-    return chosen, task.history_before + search.curve.history(task.rounds_before, round(n_rounds))
+    history = task.history_before + search.curve.history(task.rounds_before, round(n_rounds))
+    return chosen, replace(data, excluded=search.excluded), history
 
 
 class _Search:
     """The best parameters so far, and their curve. Each trial uses the same folds."""
 
-    def __init__(self, task: Task, trials: Trials, params: Params, n_rows: int) -> None:
+    def __init__(self, task: Task, trials: Trials, params: Params, sample: BinnedData) -> None:
+        n_rows, self.excluded = sample.targets.global_count(), time_features.first_excluded(sample)
         rate = _TRIAL_RATE * (2 if task.objective.loss == Loss.SOFTMAX else 1)  # whose Hessian is doubled
         self.params, self._trials = params.choose(learning_rate=rate), trials
         self._slowness = slowness = max(1.0, rate / self.params.learning_rate)
         patience = params.early_stopping_rounds or math.ceil(_TRIAL_PATIENCE * min(slowness, 5))
         self._limits = math.ceil(_MOST_TRIAL_ROUNDS * min(slowness, 16)), patience
 
-        first = trials.run(self.params, range(1), *self._limits)
+        first = trials.run(self.params, range(1), *self._limits, self.excluded)
         n_trees = (first.n_rounds / slowness + _TRIAL_PATIENCE) * task.objective.n_outputs
-        affordable = min(_TREES_PER_TRIAL / n_trees, TRIAL_FOLDS * _HELD_OUT_ROWS / n_rows)
+        most_trees = _TREES_IN_TIME if "split_time" in sample.raw.roles else _TREES_PER_TRIAL
+        affordable = min(most_trees / n_trees, TRIAL_FOLDS * _HELD_OUT_ROWS / n_rows)
         self._folds = range(max(1, min(len(trials), round(affordable))))
-        self.curve = first + trials.run(self.params, self._folds[1:], *self._limits)
+        self.curve = first + trials.run(self.params, self._folds[1:], *self._limits, self.excluded)
         self._is_weak = self.curve.share_left > _WEAK and n_rows > _HELD_OUT_ROWS  # fewer rows could not tell
         self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
@@ -111,11 +128,17 @@ class _Search:
             if not self.improves({"max_leaves": min(max(leaves, _FEWEST_LEAVES), _MOST_LEAVES)}):
                 break
 
+    def try_switching(self, keys: Keys) -> None:
+        """A few periods are thin evidence, so it takes a clear gain to exclude features, or to let them back."""
+        curve = self._trials.run(self.params, self._folds, *self._limits, self.excluded ^ keys)
+        if curve.is_clearly_below(self.curve):
+            self.excluded, self.curve = self.excluded ^ keys, curve
+
     def improves(self, change: dict[str, Any]) -> bool:
         """Keep a change if it lowers the loss."""
         if (params := self.params.choose(**change)) == self.params:
             return False
-        if (curve := self._trials.run(params, self._folds, *self._limits)).loss >= self.curve.loss:
+        if (curve := self._trials.run(params, self._folds, *self._limits, self.excluded)).loss >= self.curve.loss:
             return False
         self.params, self.curve = params, curve
         return True
@@ -129,7 +152,8 @@ def _sample(task: Task, data: BinnedData, params: Params, context: RunContext) -
     share = max(_TRIED_ROWS / data.targets.global_count(), _TRIED_SHARE)
     if share > 0.8 or data.has_frequency_weights:
         return data
-    sample = data.take(task.splitter(data, context.n_threads).hold_out(share, params.seed + 1))
+    splitter = replace(task.splitter(data, context.n_threads), times=None)  # so that the sample has every season
+    sample = data.take(splitter.hold_out(share, params.seed + 1))
     return sample if sample.targets.global_count() >= _TRIED_ROWS // 2 else data  # groups may be few and large
 
 

@@ -15,13 +15,17 @@ from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
 from plboost.training.boosting import Booster
 from plboost.training.context import RunContext
-from plboost.training.data import BinnedData, EncodedData
+from plboost.training.data import BinnedData, EncodedData, Keys
 from plboost.training.encoding import add_target_encodings
 from plboost.training.monitor import Round
+from plboost.training.splitting import before_held
 from plboost.training.splitting.frequency_weights import split_counts
+from plboost.training.splitting.splitter import Splitter
 from plboost.training.task import Task
 
 TRIAL_FOLDS = 5
+_ORIGINS = (0.8, 0.7, 0.6)  # in time: the shares of the rows that come before a held-out fifth
+_CLEAR, _CLEAR_OF_GAIN = 0.03, 0.2
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
 
 
@@ -54,6 +58,12 @@ class Curve:
         floor = min(self.sign, 0)
         return (self.loss - floor) / max(self.sign * self.runs[0][0][-1] - floor, 1e-300)
 
+    def is_clearly_below(self, other: "Curve") -> bool:
+        """By a share of the loss, or where little can be learned, of what boosting has taken off it."""
+        first = math.fsum(self.sign * run[0][-1] for run in self.runs) / len(self.runs)
+        margin = min(_CLEAR * abs(other.loss - min(self.sign, 0)), _CLEAR_OF_GAIN * abs(first - self.loss))
+        return self.loss < other.loss - margin
+
     def history(self, rounds_before: int, n_rounds: int) -> list[Record]:
         """The folds' mean, in the rounds of a fit that takes `n_rounds` steps to get as far as the best one."""
         runs = self.runs  # one that has stopped keeps its last values
@@ -77,26 +87,25 @@ def _least(losses: list[float]) -> tuple[float, int]:
 
 
 class Trials:
-    """Under `split_time` there is one fold, of the latest rows. Too few rows give none."""
+    """Under `split_time` the folds are rolling origins, the latest first. Too few rows give none."""
 
     def __init__(self, task: Task, data: BinnedData, params: Params, context: RunContext) -> None:
         self._task, self._data, self._context = task.for_stopping(params, data.targets), data, context
         self._metrics = self._task.metrics
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
         self._encoded: dict[int, EncodedData] = {}
-        self._folds = [
-            fold for fold in _folds(task, data, params.seed, context.n_threads) if self._can_judge(*fold)
-        ]
+        self._folds = [fold for fold in _folds(task, data, params, context.n_threads) if self._can_judge(*fold)]
 
     def __len__(self) -> int:
         return len(self._folds)
 
-    def run(self, params: Params, folds: range, most_rounds: int, patience: int) -> Curve:
+    def run(self, params: Params, folds: range, most_rounds: int, patience: int, excluded: Keys) -> Curve:
+        """`excluded` take the place of the data's."""
         params = params.replace(n_estimators=most_rounds, early_stopping_rounds=None)
-        runs = [self._run(params, fold, patience) for fold in folds]
+        runs = [self._run(params, fold, patience, excluded) for fold in folds]
         return Curve([metric.name for metric in self._metrics], self._sign, runs)
 
-    def _run(self, params: Params, fold: int, patience: int) -> list[list[float]]:
+    def _run(self, params: Params, fold: int, patience: int, excluded: Keys) -> list[list[float]]:
         if fold not in self._encoded:
             parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
             self._encoded[fold] = add_target_encodings(
@@ -111,7 +120,9 @@ class Trials:
             span = max(patience, len(least) // 5)  # a long descent has long pauses
             return len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
 
-        Booster(self._task, self._encoded[fold], params, self._context.for_trial(has_stalled)).run()
+        data = self._encoded[fold]
+        data = EncodedData(replace(data, excluded=data.excluded - self._data.excluded | excluded))
+        Booster(self._task, data, params, self._context.for_trial(has_stalled)).run()
         return values
 
     def _can_judge(self, train: "_Side", held: "_Side") -> bool:
@@ -136,8 +147,8 @@ class _Side(NamedTuple):
     rows: np.ndarray
 
 
-def _folds(task: Task, rows: BinnedData, seed: int, n_threads: int) -> Iterator[tuple[_Side, ...]]:
-    targets = rows.targets
+def _folds(task: Task, rows: BinnedData, params: Params, n_threads: int) -> Iterator[tuple[_Side, ...]]:
+    targets, seed = rows.targets, params.seed
     if rows.has_frequency_weights:
         for fold in range(TRIAL_FOLDS):
             sides = split_counts(rows, 1 / TRIAL_FOLDS, digest("copies", seed, fold), n_threads)
@@ -145,10 +156,21 @@ def _folds(task: Task, rows: BinnedData, seed: int, n_threads: int) -> Iterator[
         return
     splitter = task.splitter(rows, n_threads)
     if splitter.times is not None:
-        masks = [splitter.hold_out(1 / TRIAL_FOLDS, seed)]
+        masks = list(_rolling_origins(rows, splitter, params))
     else:
         folds = splitter.kfold(TRIAL_FOLDS, seed)
-        masks = [folds == fold for fold in range(TRIAL_FOLDS)]
+        masks = [(folds != fold, folds == fold) for fold in range(TRIAL_FOLDS)]
     scored = replace(targets, weights=truncated_weights(targets))  # or one heavy row would decide everything
-    for held in masks:
-        yield _Side(targets, ~held), _Side(scored, held)
+    for train, held in masks:
+        yield _Side(targets, train), _Side(scored, held)
+
+
+def _rolling_origins(
+    rows: BinnedData, splitter: Splitter, params: Params
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows to train on, and those held out. `gap` may leave an earlier origin nothing, but not the latest."""
+    for origin in _ORIGINS:
+        is_latest = origin == _ORIGINS[0]
+        shares = [origin, 1 / TRIAL_FOLDS, _ORIGINS[0] - origin][: 3 - is_latest]
+        if splitter.comm.global_any((held := splitter.periods(np.array(shares)) == 1).any()):
+            yield before_held(rows.raw, splitter, held, params.gap, may_be_empty=not is_latest), held
