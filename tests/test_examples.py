@@ -56,3 +56,8 @@ def test_the_duckdb_job_scores_every_row():
     ).groups()
     assert int(count) == 50_000
     assert float(error) == pytest.approx(2.5, abs=0.2)  # that of the noise alone
+
+
+def test_words_and_tags_beat_categories_on_new_values():
+    categories, words = map(float, re.findall(r"mean error ([\d.]+)", run("words.py").stdout))
+    assert words < categories / 2

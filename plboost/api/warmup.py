@@ -44,6 +44,7 @@ def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
         yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
     yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8}
     yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx"}
+    yield "time", {"features": ["words"], "text": "words"}
     yield "grade", {"objective": "rank", "group": "query"}
     yield "time", {"objective": "aft", "event": "event", "metric": "concordance", "valid": 0.3}
 
@@ -53,6 +54,7 @@ def _frame() -> pl.DataFrame:
     a, b, noise = rng.normal(size=(3, _N_ROWS))
     label, query = rng.integers(4, size=(2, _N_ROWS))
     features = {"a": a, "b": b, "label": label.astype(str)} | {name: rng.random(_N_ROWS) < 0.02 for name in _SPARSE}
+    features["words"] = np.array(["low word", "high word"])[(a > 0).astype(int)]
     signal = a + b + label / 4 + noise
     targets = {"time": np.exp(signal), "event": signal > 0, "grade": np.digitize(signal, [-1, 1]), "query": query}
     return pl.DataFrame(features | targets)

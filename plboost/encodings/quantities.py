@@ -12,7 +12,9 @@ import pyarrow as pa
 from plboost.data.column import Column
 from plboost.data.encoding import Encoding, Learned
 from plboost.data.schema import Cuts, Feature
-from plboost.encodings.text.vocabulary import distinct_texts, texts_of
+from plboost.data.text import SAMPLE
+from plboost.encodings.text.vocabulary import distinct_texts, map_texts
+from plboost.runtime.resources import default_threads
 from plboost.storage.container import require
 
 if TYPE_CHECKING:
@@ -44,26 +46,25 @@ class Quantity(Encoding):
 
     @classmethod
     def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
-        column, mask = rows.data.values(cuts.feature)
-        column = column.as_codes() if cuts.feature.categories else column
-        n_texts = rows.comm.global_sum(sum(len(texts) - texts.null_count for texts in texts_of(column, mask)))
+        column, comm = rows.data.values(cuts.feature)[0], rows.comm
+        mask = rows.sample(SAMPLE / rows.data.targets.global_count())[1]
+        sample = pa.chunked_array(map_texts(lambda texts, _: texts.drop_null(), column, mask), pa.large_string())
         for each in map(cls, _PATTERNS):
-            (numbers,) = cls.compute([each], column, mask)
-            if rows.comm.global_sum(len(numbers) - numbers.count_missing()) <= _LEAST_SHARE * n_texts:
-                return
-            yield Learned(each, numbers)
+            n_numbers = len(each._extract(sample.combine_chunks()).drop_null())
+            if comm.global_sum(n_numbers) > _LEAST_SHARE * comm.global_sum(len(sample)):
+                yield Learned(each)
 
     @classmethod
     def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
         for each in encodings:
             if column.dictionary is None:
-                numbers = pa.chunked_array(map(each._extract, texts_of(column, rows)), pa.float32())
+                numbers = pa.chunked_array(map_texts(each._extract, column, rows, default_threads()), pa.float32())
             else:
                 numbers = each._extract(distinct_texts(column)).take(column.array)
                 numbers = numbers if rows is None else numbers.filter(rows)
             yield Column(column.place, "number", numbers)
 
-    def _extract(self, texts: pa.LargeStringArray) -> pa.FloatArray:
+    def _extract(self, texts: pa.LargeStringArray, _: int = 0) -> pa.FloatArray:
         import pyarrow.compute as pc
 
         digits = pc.replace_substring(pc.extract_regex(texts, _PATTERNS[self.name]).flatten()[0], ",", "")

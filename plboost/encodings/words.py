@@ -19,6 +19,7 @@ from plboost.encodings.text.scoring import score
 from plboost.encodings.text.splitting import BOUNDARIES, GRAM, normalised
 from plboost.encodings.text.vocabulary import Vocabulary
 from plboost.numerics.maths import exact_sum
+from plboost.runtime.resources import default_threads
 from plboost.storage.container import require
 
 if TYPE_CHECKING:
@@ -55,9 +56,8 @@ class Words(Encoding):
     def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
         feature, kind, (column, mask) = cuts.feature, cuts.feature.terms, rows.data.values(cuts.feature)
         assert kind
-        column = column.as_codes() if feature.categories else column
         vocabulary, names, weights, flagged, folds = study(feature, column, mask, rows)
-        scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, folds)
+        scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, rows.n_threads, folds)
         is_long_telling = False
         for at, (_, excess) in enumerate(rows.outcomes.excesses(MOST_SCORES)):
             is_long_telling |= abs(_agreement(n_words, excess, rows)) > _CLEAR + 1
@@ -75,7 +75,7 @@ class Words(Encoding):
     @classmethod
     def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
         vocabulary, weights, flagged = _together(tuple(encodings))
-        scored = score(column, rows, vocabulary, weights, list(flagged.values()))
+        scored = score(column, rows, vocabulary, weights, list(flagged.values()), default_threads())
         scores, flags = iter(scored.scores), dict(zip(flagged, scored.flags, strict=True))
         for each in encodings:
             yield next(scores) if each.weights else flags[each.terms[0]] if each.terms else scored.n_words

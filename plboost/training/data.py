@@ -49,7 +49,11 @@ class BinnedData:
         """A plain feature's column, and the mask that selects these rows of it."""
         if feature.terms or (positions := self.categories.get(feature.name)) is None:
             column = next(each for each in self.raw.features if each.place == feature.place)
-            return feature.match(column), self.raw.rows
+            column = feature.match(column)
+            return (
+                column.as_codes() if feature.terms and not feature.is_id and feature.categories else column,
+                self.raw.rows,
+            )
         codes = as_arrow(positions, positions < len(feature.categories))
         return Column(feature.place, "category", codes, dictionary=dict(enumerate(feature.categories))), None
 
@@ -72,7 +76,8 @@ class BinnedData:
         hashes = self.index.hashes(n_threads)
         for positions in self.categories.values():
             absorb(hashes, positions)
-        for column, rows in (self.values(cuts.feature) for cuts in self.index.cuts if cuts.feature.terms):
+        texts, rows = {cuts.feature.place for cuts in self.index.cuts if cuts.feature.terms}, self.raw.rows
+        for column in in_name_order([each for each in self.raw.features if each.place in texts]):
             absorb(hashes, category_hashes(column)[0][slice(None) if rows is None else rows])
         return hashes
 

@@ -45,6 +45,18 @@ class TrainingRows:
                 return (hashes % N_FOLDS).astype(np.uint8)
         return self.task.splitter(self.data, self.n_threads).kfold(N_FOLDS, self.params.seed)
 
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A random uint32 for each row, which its features fix."""
+        hashes = self.data.feature_hashes(self.n_threads)
+        absorb(hashes, digest("samples", self.params.seed))
+        return hashes.astype(np.uint32)
+
+    def sample(self, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """About a share of the rows, as a mask of them, and as one of the rows of their raw columns."""
+        chosen = self.keys <= int(min(share, 1) * (2**32 - 1))
+        return chosen, self.data.raw.spread(chosen)
+
 
 def add_feature_encodings(task: Task, data: BinnedData, params: Params, context: RunContext) -> BinnedData:
     """Those whose values depend on their column alone, and so serve every subset of the rows."""

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.data.census import Census
+from plboost.data.census import Census, text_bytes
+from plboost.data.column import Column
 from plboost.data.raw import RawData
 from plboost.data.schema import Cuts
+from plboost.encodings.text.learning import MOST_SCORES
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
@@ -25,6 +27,8 @@ _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
 _NEGLIGIBLE = 1 << 21  # bytes of cuts and categories, beside what any fit takes
 _FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each category
+_WORD_BYTES, _TAG_BYTES = 50, 5  # for each byte of text
+_SPLITTING_BYTES, _MOST_TERM_BYTES = 8 << 20, 64 << 20
 
 
 def unwatched(context: RunContext) -> int:
@@ -52,9 +56,11 @@ def set_aside(
     # Until the cuts are known, any categories may be many. That takes room from pages, but refuses no fit.
     of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(many))
     feared = of_rows if cuts else total(sum(column.kind == "category" for column in train.features))
+    split = {each.place for each in [*train.survey.ids.values(), *(own.feature for own in cuts)] if each.terms}
     needs = [
         _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
         _for_features(train, params, cuts),
+        *(_for_terms(column, train, n_outputs) for column in train.features if column.place in split),
         *(_for_categories(name, census, n_outputs, params) for name, census in many.items()),
     ]
 
@@ -105,6 +111,16 @@ def _for_categories(name: str, census: Census, n_outputs: int, params: Params) -
     return _Need(
         n_bytes, f"the {census.n_categories:,} categories of {name!r}", "leave that column out with `features=`"
     )
+
+
+def _for_terms(column: Column, rows: RawData, n_outputs: int) -> _Need:
+    """As measured. The first part is for learning the terms, from no more than a sample of a long column."""
+    n_bytes = min(
+        (_TAG_BYTES if column.is_tags else _WORD_BYTES) * text_bytes(column, rows.rows) + _SPLITTING_BYTES,
+        _MOST_TERM_BYTES,
+    )
+    n_bytes += len(rows) * (100 + 8 * min(n_outputs, MOST_SCORES))
+    return _Need(n_bytes, f"the words or tags of {column.name!r}", "leave that column out with `features=`")
 
 
 def _state(rows: RawData, objective: Objective | None, params: Params) -> int:

@@ -1,9 +1,9 @@
 """What the terms of a column say about the target. Learning from a sample of rows bounds time and memory."""
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from plboost.collective.communicator import Communicator
 from plboost.data.census import text_bytes
@@ -12,10 +12,9 @@ from plboost.data.schema import Feature
 from plboost.encodings.outcomes import N_FOLDS, ratios
 from plboost.encodings.text.ridge import Ridge
 from plboost.encodings.text.splitting import Rule, is_alone, split
-from plboost.encodings.text.vocabulary import Occurrences, Vocabulary, common_terms, texts_of
-from plboost.numerics.hashing import absorb, digest
+from plboost.encodings.text.vocabulary import Occurrences, Vocabulary, common_terms, map_texts
+from plboost.index.pages import stored
 from plboost.numerics.maths import exact_sum, log
-from plboost.storage.arrays import Storage
 
 if TYPE_CHECKING:
     from plboost.training.encoding import TrainingRows
@@ -38,15 +37,8 @@ class Findings(NamedTuple):
 
 def study(feature: Feature, column: Column, mask: np.ndarray | None, rows: "TrainingRows") -> Findings:
     assert feature.terms
-    comm, keys = rows.comm, rows.data.feature_hashes(rows.n_threads)
-    absorb(keys, digest("terms", rows.params.seed))
-    folds = (keys % N_FOLDS).astype(np.uint8) if rows.folds is None else rows.folds.astype(np.uint8)
-
-    def sample(share: float) -> tuple[np.ndarray, np.ndarray]:
-        """As a mask of these rows, and of the column's."""
-        chosen = keys >> 32 < math.ceil(min(share, 1) * 2**32)
-        return chosen, chosen if mask is None else rows.data.raw.spread(chosen)
-
+    comm, sample = rows.comm, rows.sample
+    folds = (rows.keys % N_FOLDS if rows.folds is None else rows.folds).astype(np.uint8)
     n_bytes = 1 + comm.global_sum(text_bytes(column, mask))
     rule, n_terms = _choose_rule(feature, column, sample(_COUNTED / 8 / n_bytes)[1], n_bytes, comm)
     chosen, counted = sample(_COUNTED / n_terms)
@@ -58,10 +50,13 @@ def study(feature: Feature, column: Column, mask: np.ndarray | None, rows: "Trai
     n_scores = min(max(len(rows.task.target.classes or ()), len(rows.data.targets.values)), MOST_SCORES)
     chosen, regressed = sample(_REGRESSED / n_terms / max(1, n_scores / 2))
     found, expected = (
-        _gather(column, regressed, vocabulary, rows.data.index.storage),
+        _gather(column, regressed, vocabulary, rows),
         rows.outcomes.expected[chosen],
     )
-    ridge, total = Ridge(found, folds[chosen], expected, 1 - log(shares), comm), exact_sum(expected, comm)
+    ridge, total = (
+        Ridge(found, folds[chosen], expected, 1 - log(shares), comm, rows.n_threads),
+        exact_sum(expected, comm),
+    )
     sizes, names, weights, evidence = ridge.sums(expected)[:, -1] * (1 - shares), [], [], np.zeros(len(shares))
     for name, excess in rows.outcomes.excesses(MOST_SCORES):
         noise = exact_sum(np.square(excess := excess[chosen]), comm) / (total or 1.0)
@@ -79,7 +74,9 @@ def _choose_rule(
     """Also about how many terms it finds in the whole column."""
     assert feature.terms
     words = Rule(feature.terms)
-    n_words = sum(len(block.hashes) for texts in texts_of(column, probe) for block in split(texts, words))
+    n_words = sum(
+        map_texts(lambda texts, _: sum(len(block.hashes) for block in split(texts, words)), column, probe)
+    )
     per_word = (1 + comm.global_sum(text_bytes(column, probe))) / (1 + comm.global_sum(n_words))
     if feature.terms == "tags":
         return words, n_bytes / per_word
@@ -87,16 +84,12 @@ def _choose_rule(
     return Rule("words", True, has_grams), n_bytes * (2 / per_word + has_grams)
 
 
-def _gather(column: Column, rows: np.ndarray, vocabulary: Vocabulary, storage: Storage) -> Occurrences:
-    sizes, parts, n_words = [np.zeros(1, np.int64)], [], [np.empty(0, np.int64)]
-    for found in map(vocabulary.find, texts_of(column, rows)):
-        parts.append(part := storage.zeros(found.terms.shape, np.uint16))
-        part[:] = found.terms
-        sizes.append(np.diff(found.starts))
-        n_words.append(found.n_words)
-    starts = np.concatenate(sizes).cumsum()
-    terms = storage.zeros((int(starts[-1]),), np.uint16)
-    return Occurrences(starts, np.concatenate([terms[:0], *parts], out=terms), np.concatenate(n_words))
+def _gather(column: Column, mask: np.ndarray, vocabulary: Vocabulary, rows: "TrainingRows") -> list[Occurrences]:
+    def find(texts: pa.LargeStringArray, _: int) -> Occurrences:
+        found = vocabulary.find(texts)
+        return found._replace(terms=stored(found.terms.astype(np.uint16), rows.data.index.storage))
+
+    return map_texts(find, column, mask, rows.n_threads)
 
 
 def _choose_flags(

@@ -4,6 +4,7 @@ Each row's share of a sum is rounded to an integer first, so that sums are the s
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 from numba import int64
@@ -13,9 +14,11 @@ from plboost.encodings.outcomes import N_FOLDS, ratios
 from plboost.encodings.text.vocabulary import Occurrences
 from plboost.numerics.maths import exact_sum
 from plboost.runtime.jit import kernel
+from plboost.runtime.threads import parallel_map
 
 _LANES = N_FOLDS + 1  # a model without each fold, and then one of all rows
 _STEPS = 8
+_MOST_THREADS = 4  # each has sums of its own
 _PENALTY = 1.5  # in typical rows
 
 
@@ -23,14 +26,27 @@ class Ridge:
     """A text's score is the sum of its terms' coefficients, over the root of 1 more than its number of words."""
 
     def __init__(
-        self, found: Occurrences, folds: np.ndarray, weights: np.ndarray, rarity: np.ndarray, comm: Communicator
+        self,
+        blocks: list[Occurrences],
+        folds: np.ndarray,
+        weights: np.ndarray,
+        rarity: np.ndarray,
+        comm: Communicator,
+        n_threads: int,
     ) -> None:
         """`rarity` is each term's inverse document frequency. A common term's coefficient is held closer to 0."""
-        self._found, self._folds, self._comm, self._shape = found, folds, comm, (len(rarity), _LANES)
-        self._norms = 1 / np.sqrt(found.n_words + 1)
+        self._folds, self._comm, self._shape = folds, comm, (len(rarity), _LANES)
+        starts = np.cumsum([0, *(len(each.n_words) for each in blocks)]).tolist()
+        parts, n_threads = (
+            list(zip(blocks, map(slice, starts, starts[1:]), strict=True)),
+            min(n_threads, _MOST_THREADS),
+        )
+        self._shares = [parts[thread::n_threads] for thread in range(max(1, min(n_threads, len(parts))))]
+        self._norms = 1 / np.sqrt(np.concatenate([[], *(each.n_words for each in blocks)]) + 1)
         self._weights = weights * np.square(self._norms)
-        self._largest = max(comm.allgather((self._weights * np.diff(found.starts)).max(initial=0)))
-        self._bits = 61 - comm.global_sum(len(found.terms)).bit_length()
+        n_terms = np.concatenate([[], *(np.diff(each.starts) for each in blocks)])
+        self._largest = max(comm.allgather((self._weights * n_terms).max(initial=0)))
+        self._bits = 61 - comm.global_sum(n_terms.sum()).bit_length()
         diagonal, squares = self.sums(self._weights), np.square(rarity)[:, None]
         typical = exact_sum(diagonal[:, -1] * squares[:, 0]) / max(1, comm.global_sum(len(folds)))
         self._penalties = _PENALTY * typical / squares
@@ -57,36 +73,37 @@ class Ridge:
         )
 
     def _scatter(self, coefficients: np.ndarray, values: np.ndarray, bound: float) -> np.ndarray:
-        shift, sums = min(self._bits - math.frexp(bound)[1], 1000), np.zeros(self._shape, np.int64)
-        scratch = np.empty(_LANES), np.empty(_LANES, np.int64)
+        shift = min(self._bits - math.frexp(bound)[1], 1000)
         factors = np.ldexp(self._weights if len(coefficients) else values, shift)
-        _scatter(self._found, self._folds, factors, coefficients, *scratch, sums)
+
+        def of_share(parts: list[tuple[Occurrences, slice]]) -> np.ndarray:
+            sums = np.zeros(self._shape, np.int64)
+            for found, rows in parts:
+                _scatter(found, self._folds[rows], factors[rows], coefficients, sums)
+            return sums
+
+        sums = reduce(np.add, parallel_map(of_share, self._shares, len(self._shares)))
         return np.ldexp(self._comm.allreduce(sums), -shift)
 
 
 @kernel
 def _scatter(
-    found: Occurrences,
-    folds: np.ndarray,
-    factors: np.ndarray,
-    coefficients: np.ndarray,
-    totals: np.ndarray,
-    shares: np.ndarray,
-    sums: np.ndarray,
+    found: Occurrences, folds: np.ndarray, factors: np.ndarray, coefficients: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add to each term of a row the row's factor, times the sum of its terms' coefficients if there are any."""
+    """Add to each term of a row the row's factor, times the sum of its terms' coefficients if there are any.
+
+    The six lanes are spelled out, so that they stay in registers.
+    """
     for row in range(len(folds)):
-        terms = found.terms[found.starts[row] : found.starts[row + 1]]
-        for lane in range(_LANES):
-            totals[lane] = 0.0 if len(coefficients) else 1.0
+        terms, fold = found.terms[found.starts[row] : found.starts[row + 1]], folds[row]
+        a = b = c = d = e = f = 0.0 if len(coefficients) else 1.0
         for at in range(len(terms) if len(coefficients) else 0):
-            term = terms[at]
-            for lane in range(_LANES):
-                totals[lane] += coefficients[term, lane]
-        for lane in range(_LANES):
-            shares[lane] = int64(totals[lane] * factors[row])
-        shares[folds[row]] = 0
+            own = coefficients[terms[at]]
+            a, b, c, d, e, f = a + own[0], b + own[1], c + own[2], d + own[3], e + own[4], f + own[5]
+        x = factors[row]
+        i, j, k = int64(a * x) * (fold != 0), int64(b * x) * (fold != 1), int64(c * x) * (fold != 2)
+        m, n, whole = int64(d * x) * (fold != 3), int64(e * x) * (fold != 4), int64(f * x)
         for at in range(len(terms)):
-            term = terms[at]
-            for lane in range(_LANES):
-                sums[term, lane] += shares[lane]
+            out = sums[terms[at]]
+            out[0], out[1], out[2] = out[0] + i, out[1] + j, out[2] + k
+            out[3], out[4], out[5] = out[3] + m, out[4] + n, out[5] + whole

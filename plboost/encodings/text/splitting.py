@@ -35,7 +35,7 @@ _SEPARATOR, _ALONE = 0, 1  # in the folding table; any other entry packs up to t
 _TABLED = 0x10000
 _IDEOGRAPHS = ((0x3040, 0x3100), (0x3400, 0xA000), (0xF900, 0xFB00))  # each is a word, as is a symbol such as ★
 _ASTRAL_ALONE = (0x1F000, 0x40000)  # emoji, and more ideographs
-_BLOCK_BYTES = 1 << 17
+_BLOCK_BYTES = 1 << 16
 
 
 class Rule(NamedTuple):
@@ -71,7 +71,7 @@ def split(texts: pa.LargeStringArray, rule: Rule) -> Iterator[Split]:
         _normalise(own, offsets[first : last + 1] - offsets[first], table, boundary, chars, ends)
         most = int(ends[-1]) * (1 + rule.has_grams)
         starts, n_words = np.zeros(len(ends) + 1, np.int64), np.empty(len(ends), np.int64)
-        found = Split(chars, starts, np.empty(most, np.uint64), np.empty((most, 2), np.int64), n_words)
+        found = Split(chars, starts, np.empty(most, np.uint64), np.empty((most, 2), np.uint32), n_words)
         _find_terms(ends, boundary, rule.has_pairs, rule.has_grams, found)
         yield found._replace(hashes=found.hashes[: starts[-1]])
 
@@ -178,39 +178,46 @@ def _normalise(
 
 
 @inline
-def _hash(chars: np.ndarray, start: int, stop: int) -> int:
-    state = uint64(0)
-    for at in range(start, stop):
-        state = (state ^ uint64(chars[uint64(at)])) * uint64(0x9E3779B97F4A7C15)
-        state ^= state >> uint64(29)
-    return mix(state, uint64(stop - start))
+def _step(state: int, char: int) -> int:
+    return (state ^ uint64(char)) * uint64(0x9E3779B97F4A7C15) + uint64(1)
 
 
 @inline
-def _add_term(found: Split, n: int, start: int, stop: int) -> int:
-    found.hashes[n], found.spans[n, 0], found.spans[n, 1] = _hash(found.chars, start, stop), start, stop
+def _state_of(chars: np.ndarray, start: int, stop: int) -> int:
+    state = uint64(0)
+    for at in range(start, stop):
+        state = _step(state, chars[uint64(at)])
+    return state
+
+
+@inline
+def _add_term(found: Split, n: int, state: int, start: int, stop: int) -> int:
+    at = uint64(n)
+    found.hashes[at], found.spans[at, 0], found.spans[at, 1] = mix(state, uint64(0)), start, stop
     return n + 1
 
 
 @kernel
 def _find_terms(ends: np.ndarray, boundary: int, has_pairs: bool, has_grams: bool, found: Split) -> None:
     """Each occurrence is found once, so a word of a gram's length is left to the grams."""
-    n = first = 0
+    n, first, chars, fresh = 0, 0, found.chars, _step(uint64(0), boundary)
     for row in range(len(ends)):
-        before, last, n_words = -1, first, 0
-        for at in range(first + 1, ends[row]):
-            if has_grams and at + 1 - first >= GRAM:
-                n = _add_term(found, n, at + 1 - GRAM, at + 1)
-            if found.chars[at] == boundary:
-                if not (has_grams and at + 1 - last == GRAM):
-                    n = _add_term(found, n, last, at + 1)
+        before, last, word, pair, n_words = -1, first, fresh, fresh, 0  # where the last two words start
+        for stop in range(first + 2, ends[row] + 1):
+            char = chars[uint64(stop - 1)]
+            word, pair = _step(word, char), _step(pair, char)
+            if has_grams and stop - first >= GRAM:
+                n = _add_term(found, n, _state_of(chars, stop - GRAM, stop), stop - GRAM, stop)
+            if char == boundary:
+                if not (has_grams and stop - last == GRAM):
+                    n = _add_term(found, n, word, last, stop)
                 if has_pairs and before >= 0:
-                    n = _add_term(found, n, before, at + 1)
-                before, last, n_words = last, at, n_words + 1
+                    n = _add_term(found, n, pair, before, stop)
+                before, last, word, pair, n_words = last, stop - 1, fresh, word, n_words + 1
         first, found.starts[row + 1], found.n_words[row] = ends[row], n, n_words
 
 
 @kernel
 def _hash_each(chars: np.ndarray, starts: np.ndarray, hashes: np.ndarray) -> None:
     for term in range(len(hashes)):
-        hashes[term] = _hash(chars, starts[term], starts[term + 1])
+        hashes[term] = mix(_state_of(chars, starts[term], starts[term + 1]), uint64(0))
