@@ -25,8 +25,12 @@ print(planes.head(3))  # `dest` is a List, which is read as tags
 # No description in the test rows occurs in the training rows, so only its words can help.
 is_test = pl.col("description").rank("dense") % 4 == 0
 train, test = planes.remove(is_test), planes.filter(is_test)
-for name, options in {"categories": {"features": "description", "text": []}, "words and tags": {}}.items():
-    model = train.boost.fit("seats", n_estimators=100, **options)
+for name, options in {
+    "categories": {"features": "description", "text": []},
+    # `split_by` keeps equal descriptions in one fold, so that the fit is judged on new ones too.
+    "words and tags": {"features": ["description", "dest"], "split_by": "description"},
+}.items():
+    model = train.boost.fit("seats", **options)
     print(f"{name}: mean error {test.boost.evaluate(model, 'mae')['value'].item():.1f} seats")
 
 # Importance is by column, and the trees show the words.

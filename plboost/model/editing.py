@@ -118,6 +118,7 @@ def _united(a: Cuts, b: Cuts) -> Cuts:
 
 
 def _bin_map(old: Cuts, new: Cuts) -> np.ndarray:
+    dtype = np.min_scalar_type(new.n_bins)  # a wide index has many bins, and `memory_limit` counts no copy of them
     if old.feature.kind == "category":
-        return np.array([0, *(new.category_bins[category] for category in old.category_bins)])
-    return np.concatenate([[0], new.points.searchsorted(old.points) + 1])
+        return np.array([0, *(new.category_bins[category] for category in old.category_bins)], dtype)
+    return np.concatenate([[0], new.points.searchsorted(old.points) + 1]).astype(dtype)

@@ -143,7 +143,7 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
     if objective is not None:
         yield 48 * (objective.refit_quantile(0) is not None)
         if objective.loss == Loss.GIVEN:
-            yield 56 * (objective.n_outputs + (objective.name != "custom"))
+            yield 56 * (objective.n_outputs + 1)
 
 
 def most_histograms(data: BinnedData, context: RunContext) -> int | None:

@@ -64,7 +64,7 @@ struct Bins {
   const u32* entries;
   const Place* places;
 
-  INLINE i32 line_of(i32 feature) const { return starts ? places[feature].line : feature; }
+  INLINE i32 line_of(i32 feature) const { return places[feature].line; }
 
   // A row's entries ascend, so a bisection meets the feature's if there is one.
   INLINE i32 sparse_bin(const Place place, i64 row) const {
