@@ -97,7 +97,7 @@ def test_summaries_speak_of_the_users_columns():
     shares = BoostRegressor(**QUICK).fit(visits().drop("y"), visits()["y"]).feature_importances_
     assert_allclose(shares, [gains[name] / sum(gains.values()) for name in ("x", "when", "user")])
     assert "features=['x', 'when', 'user']" in repr(model())
-    assert ">user</td><td " in model()._repr_html_() and ">label</td>" in model()._repr_html_()
+    assert ">user</td><td " in model()._repr_html_() and ">category</td>" in model()._repr_html_()
 
 
 def test_plots_name_an_encoding_only_in_a_tree():

@@ -38,6 +38,12 @@ def tweedie(p):
     return lambda y, f: np.exp((2 - p) * f) / (2 - p) - y * np.exp((1 - p) * f) / (1 - p)
 
 
+def secants(gradients, errors):
+    """Of their sizes. A gradient counts for at least the mean, and an error for the power of two above the median."""
+    typical = 2 ** (np.floor(np.log2(np.quantile(errors, 0.5, method="inverted_cdf"))) + 1)
+    return np.maximum(gradients, gradients.mean()) / np.maximum(errors, typical)
+
+
 # The name, its options, targets, the loss, and what is used as the Hessian, given the gradient and the true one.
 ELEMENTWISE = [
     ("squared_error", {}, POSITIVE, lambda y, f: (f - y) ** 2 / 2, None),
@@ -45,10 +51,10 @@ ELEMENTWISE = [
     ("quantile", {"quantiles": 0.2}, POSITIVE, lambda y, f: (y - f) * (0.2 - (y < f)), lambda g, h: 1),
     (
         "huber",
-        {"huber_slope": 0.5, "learning_rate": 0.1},
+        {"huber_slope": 0.5},
         POSITIVE,
         lambda y, f: 0.5 * np.hypot(0.5, f - y),
-        lambda g, h: np.maximum(h, 0.05 * g / (RAW - POSITIVE)),
+        lambda g, h: secants(abs(g), abs(RAW - POSITIVE)),
     ),
     ("poisson", {"max_delta_step": 0.0}, COUNTS, lambda y, f: np.exp(f) - y * f, None),
     ("poisson", {"max_delta_step": 0.7}, COUNTS, lambda y, f: np.exp(f) - y * f, lambda g, h: h * np.exp(0.7)),
@@ -65,7 +71,10 @@ elementwise = pytest.mark.parametrize(
 @elementwise
 def test_losses_of_one_row(name, options, y, loss, used):
     objective = objective_of(name, **options)
-    g, h = derivatives_of(objective.loss, objective.parameters(0), y, RAW)
+    if objective.loss == Loss.GIVEN:
+        g, h = on_host(objective, Targets(y[None]), RAW)
+    else:
+        g, h = derivatives_of(objective.loss, objective.parameter(0), y, RAW)
     slope, curve = numerical(lambda raw: loss(y, raw), RAW)
     assert_allclose(g, slope, atol=1e-4)
     assert_allclose(h, used(slope, curve) if used else curve, atol=1e-4)
@@ -99,7 +108,7 @@ def softmax(position, target, raw, normaliser, g, h):
 @pytest.mark.parametrize("output", range(3))
 def test_multiclass_takes_twice_the_diagonal(output):
     raw, y, (g, h) = np.stack([RAW, RAW[::-1], POSITIVE]), COUNTS % 3, np.empty((2, N))
-    softmax(objective_of("multiclass", 3).parameters(output), y, raw[output], special.logsumexp(raw, axis=0), g, h)
+    softmax(objective_of("multiclass", 3).parameter(output), y, raw[output], special.logsumexp(raw, axis=0), g, h)
 
     def loss(own):
         return -special.log_softmax([own if k == output else raw[k] for k in range(3)], 0)[y.astype(int), range(N)]

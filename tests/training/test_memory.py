@@ -14,11 +14,11 @@ from plboost.model.predict import scorer
 from plboost.objectives.targets import Targets
 
 N_ROWS = 100_000
-CASES = [(job, {}) for job in ("squared_error", "absolute_error", "quantile", "rank", "cox", "function")]
+CASES = [(job, {}) for job in ("squared_error", "absolute_error", "quantile", "huber", "rank", "cox", "function")]
 CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(), "subsample": 0.5})]
 CASES += [("multiclass", {"valid": 0.3}), ("gamma", {"categorical": "id"})]
 AUTOMATIC = {"n_estimators": None, "learning_rate": 1.0, "early_stopping_rounds": 2, "max_leaves": 4}
-CASES += [("multiclass", AUTOMATIC), ("gamma", AUTOMATIC | {"categorical": "id"})]
+CASES += [("multiclass", AUTOMATIC), ("gamma", AUTOMATIC | {"categorical": "id", "max_delta_step": 1.0})]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_the_target_can_be_read_by_another_objective(reloaded):
 
 
 def test_many_labels_come_back_for_each_row(reloaded):
-    features = {column.name: column for column in reloaded(RICH, max_bin=8)._data.train.features}
+    features = {column.name: column for column in reloaded(RICH, max_bin=8)._built.raw.features}
     codes, _ = features["user"].read()
     assert [features["user"].dictionary[code] for code in codes.tolist()] == RICH["user"].to_list()
 
@@ -175,7 +175,7 @@ def load_altered(path, header=HEADER, **sections):
         (PART["pages"][0][3], "u4", 0, 0, "of a dense feature"),
         (PART["pages"][0][3], "u4", slice(None), None, "out of order"),
         (PART["defaults"], "i8", 3, 99, "default bin is out of range"),
-        (PART["targets"][0]["values"], "u1", 0, 2, "a label is out of range"),
+        (PART["targets"][0]["values"], "u1", 0, 2, "a category is out of range"),
         (PART["roles"]["weight"]["values"], "f8", 0, 0, "no weight"),
     ],
 )

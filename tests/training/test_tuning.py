@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.datasets import make_classification
 
-from plboost.training import tuning as automatic
+from plboost.training import tuning
 from plboost.training.tuning import trials
 
 
@@ -28,9 +28,9 @@ def tried(monkeypatch):
     """The rows to train on and to score of each trial."""
     seen, booster = [], trials.Booster
 
-    def spy(task, train, valid, options):
-        seen.append((train, valid))
-        return booster(task, train, valid, options)
+    def spy(task, data, params, context):
+        seen.append((data, data.valid))
+        return booster(task, data, params, context)
 
     monkeypatch.setattr(trials, "Booster", spy)
     return seen
@@ -116,7 +116,7 @@ def test_trials_keep_groups_whole(tried):
 
 
 def test_large_data_is_tried_on_a_sample_and_gets_larger_trees(tried, monkeypatch):
-    monkeypatch.setattr(automatic, "_TRIED_ROWS", 500)
+    monkeypatch.setattr(tuning, "_TRIED_ROWS", 500)
     train, test = rows(4000), rows(3000, 1)
     model = train.boost.fit("y")
     assert {len(each.targets) + len(valid.targets) for each, valid in tried} == {500}
