@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from machines import deal, fit_as_worker, on_machines
+from machines import deal, fit_as_worker, on_machines, rows_to_share
 
 import plboost
 from plboost.api.fit import checked_options
@@ -11,6 +11,11 @@ from plboost.backends import summed
 
 FEATURES = ["x", "count", "shop", "colour", "day"]
 FEW = {"features": FEATURES, "n_estimators": 3}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return rows_to_share()
 
 
 def fit_on(partitions, target, **options):

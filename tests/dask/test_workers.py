@@ -14,6 +14,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from distributed.core import Status
+from machines import rows_to_share
 
 import plboost
 import plboost.dask.client
@@ -33,6 +34,11 @@ def local_cluster(n_workers, **how):
         scheduler_kwargs={"dashboard": False},
         **how,
     )
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return rows_to_share()
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def tweedie(p):
 
 
 def secants(gradients, errors):
-    """Of their sizes. A gradient counts for at least the mean, and an error for the power of two above the median."""
+    """A gradient's size counts for at least the mean, and an error's for the power of two above the median."""
     typical = 2 ** (np.floor(np.log2(np.quantile(errors, 0.5, method="inverted_cdf"))) + 1)
     return np.maximum(gradients, gradients.mean()) / np.maximum(errors, typical)
 

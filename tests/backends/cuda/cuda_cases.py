@@ -24,7 +24,6 @@ WRAPPING = {"n_rows": 1_200_000, "weight": "counts", "max_depth": 1}
 _ERRORS = ["rmse", "mae"]
 POINTWISE = [
     {"objective": "squared_error", "target": ["number", "outliers"], "metric": _ERRORS},
-    {"objective": "huber", "target": ["number", "positive"], "huber_slope": 0.7, "metric": ["huber", *_ERRORS]},
     {"objective": "poisson", "target": ["class", "positive"], "metric": ["poisson_deviance", *_ERRORS]},
     {"objective": "gamma", "target": "positive", "metric": ["gamma_deviance", "poisson_deviance", *_ERRORS]},
     {

@@ -127,6 +127,7 @@ def rmse(target, prediction):
     {"metric": ["logloss", "auc", "error"], "target": "truth"},
     {"metric": [rmse, "mae"]},
     {"metric": ["mae", "rmse"], "objective": "quantile", "quantiles": [0.51, 0.5]},
+    {"metric": ["huber", "rmse", "mae"], "objective": "huber", "target": ["number", "positive"]},
 )
 def test_metrics_on_the_host(check, case):
     assert len(check(max_depth=2, valid=0.3, **case))
