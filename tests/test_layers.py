@@ -93,9 +93,14 @@ def test_there_are_no_cycles():
 
 
 def test_nothing_below_ingest_imports_polars_but_the_expression_of_an_encoding():
-    below = {module for module in importers("polars") if depth(module) > depth("ingest")}
+    below = {module for module in importers("polars") if depth(module) > depth("ingest")} - {"unstable"}
     assert set(map(layer, below)) == {"encodings"}
     assert [module for module in below if "polars" in map(layer, imports(TREES[module], "expression"))] == []
+
+
+def test_one_module_makes_the_unstable_calls_to_polars():
+    calls = r"\.(collect_batches\(chunk|bin_intervals|extract_many|ext\.|ext_storage|BaseExtension|CompatLevel|dtype_of)"
+    assert [module for module, tree in TREES.items() if re.search(calls, ast.unparse(tree))] == ["unstable"]
 
 
 def test_only_its_own_package_imports_dask():

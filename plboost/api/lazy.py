@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from plboost import unstable
 from plboost.api.predict import Predictor
 from plboost.errors import DataError
 from plboost.ingest.frames import column
@@ -58,8 +59,7 @@ def _first_value(frame: pl.LazyFrame, name: str) -> pl.Series | None:
 
 def _example(dtype: Any) -> pl.Series:
     """One value that the model reads as it would any of this dtype."""
-    if isinstance(dtype, pl.BaseExtension):
-        return _example(dtype.ext_storage())
+    dtype = unstable.storage_dtype(dtype)
     if isinstance(dtype, pl.Struct) and dtype.fields:
         return pl.DataFrame({field.name: _example(field.dtype) for field in dtype.fields}).to_struct()
     if isinstance(dtype, pl.Array) and dtype.size:

@@ -11,7 +11,7 @@ import polars as pl
 from distributed import Worker, get_worker, secede
 from distributed.core import error_message
 
-from plboost import __version__
+from plboost import __version__, unstable
 from plboost.api.fit import read_and_fit
 from plboost.collective.communicator import Communicator
 from plboost.dask.communicator import Address, DaskCommunicator
@@ -98,7 +98,7 @@ def _joined(share: Share, argument: str, comm: Communicator, target: Target, opt
     if argument == "partitions":
         others = {name: options.get(name) for name in (*ROLES, "valid") if isinstance(options.get(name), pl.Expr)}
         for role in resolve_roles(target, others, schema):
-            if not role.expression.meta.is_row_separable(schema=schema):
+            if not unstable.is_row_separable(role.expression, schema):
                 raise OptionError(
                     f"`{role.option}` looks at other rows, but each worker sees only its own\n\n"
                     "Compute what it needs of all rows first, and put that value in the expression."

@@ -102,12 +102,14 @@ class Words(Encoding):
     def expression(self, values: pl.Expr, origin: Feature) -> pl.Expr:
         import polars as pl
 
+        from plboost.unstable import occurrences
+
         text = normalised(values, self.kind)
         n_boundaries = text.str.count_matches(BOUNDARIES[self.kind], literal=True)
         if not self.weights:
             return text.str.contains(self.terms[0], literal=True) if self.terms else n_boundaries - 1
         terms, weights = list(self.terms), np.frombuffer(self.weights, "<i2").tolist()
-        found = text.str.extract_many(terms, overlapping=True)
+        found = occurrences(text, terms)
         sums = found.list.eval(pl.element().replace_strict(terms, weights, return_dtype=pl.Int64)).list.sum()
         return (sums / n_boundaries.cast(pl.Float64).sqrt()).cast(pl.Float32)
 

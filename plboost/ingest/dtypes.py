@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from plboost import unstable
 from plboost.ingest.series import PLAIN
 
 _BY_NAME = {kind.__name__: kind for kind in (*PLAIN, pl.Float16, pl.Int128, pl.UInt128, pl.String, pl.Categorical)}
@@ -11,14 +12,13 @@ _BY_NAME = {kind.__name__: kind for kind in (*PLAIN, pl.Float16, pl.Int128, pl.U
 
 def describe_dtype(dtype: pl.DataType) -> dict[str, Any]:
     details: dict[str, Any] = {}
-    if isinstance(dtype, pl.BaseExtension):
-        return describe_dtype(dtype.ext_storage())  # type: ignore[arg-type]
+    dtype = unstable.storage_dtype(dtype)
     if isinstance(dtype, pl.Enum):
         details = {"categories": dtype.categories.to_list()}
     elif isinstance(dtype, pl.Decimal):
         details = {"precision": dtype.precision, "scale": dtype.scale}
-    elif isinstance(dtype, pl.Categorical) and not (table := dtype.categories).is_global():
-        details = {"table": [table.name(), table.namespace(), str(table.physical())]}
+    elif isinstance(dtype, pl.Categorical) and (table := unstable.describe_categories(dtype)):
+        details = {"table": table}
     return {"name": type(dtype).__name__} | details
 
 
@@ -31,5 +31,5 @@ def class_labels(classes: list[Any], dtype: dict[str, Any]) -> pl.Series:
         return labels.cast(pl.Decimal(dtype["precision"], dtype["scale"]))
     if "table" in dtype:
         name, namespace, physical = dtype["table"]
-        return labels.cast(pl.Categorical(pl.Categories(name, namespace, _BY_NAME[physical])))
+        return labels.cast(unstable.categorical(name, namespace, _BY_NAME[physical]))
     return labels.cast(_BY_NAME[dtype["name"]])

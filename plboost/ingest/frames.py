@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-from polars.io.plugins import register_io_source
 
+from plboost import unstable
 from plboost.errors import BoostError, DataError, OptionError, listing
 from plboost.ingest.arrow_types import as_plain, is_plain
 from plboost.ingest.type_names import type_name
@@ -23,7 +23,7 @@ def as_frame(data: Any, argument: str = "data") -> Frame:
     if isinstance(data, Frame):
         return data
     if is_instance(data, "pyarrow.dataset", "Dataset"):
-        return pl.scan_pyarrow_dataset(data) if all(map(is_plain, data.schema.types)) else _scan_converted(data)
+        return unstable.scan_dataset(data) if all(map(is_plain, data.schema.types)) else _scan_converted(data)
     return from_arrow(as_table(data, argument))
 
 
@@ -88,7 +88,7 @@ def _scan_converted(dataset: Any) -> pl.LazyFrame:
         for frame in map(from_arrow, tables):
             yield frame if kept is None else frame.filter(kept)
 
-    return register_io_source(batches, schema=polars_schema(dataset.schema))
+    return unstable.scan_batches(batches, polars_schema(dataset.schema))
 
 
 def pandas_index(schema: pa.Schema) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from plboost import unstable
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import Column
 from plboost.data.limits import MOST_FEATURES, require_at_most
@@ -63,8 +64,7 @@ def as_raw_data(
 
 
 def _n_scalars(dtype: Any) -> int:
-    if isinstance(dtype, pl.BaseExtension):
-        return _n_scalars(dtype.ext_storage())
+    dtype = unstable.storage_dtype(dtype)
     if isinstance(dtype, pl.Struct):
         return sum(_n_scalars(field.dtype) for field in dtype.fields)
     return dtype.size * _n_scalars(dtype.inner) if isinstance(dtype, pl.Array) else 1

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from plboost import unstable
 from plboost.data.column import DAY, Column, Place, empty_column
 from plboost.data.text import TAG_SEPARATOR
 from plboost.errors import DataError
@@ -100,12 +101,9 @@ def _by_step(places: Iterable[Place], depth: int) -> dict[str, list[Place]]:
 
 def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series | Column]] | None:
     """A Struct's fields or an Array's elements, by the step that leads to each. None for other dtypes."""
-    dtype = series.dtype
-    if type(dtype) in PLAIN:
+    if type(series.dtype) in PLAIN:
         return None
-    series = series.alias("")  # Series' methods go through `pl.col`, which reads some names as patterns
-    if isinstance(dtype, pl.BaseExtension):
-        return _parts(series.ext.storage(), place)
+    dtype = (series := unstable.storage_of(series)).dtype
     if isinstance(dtype, pl.Struct):
         fields = series.struct.unnest() if dtype.fields else ()
         return {f".{field.name}": lambda field=field: field for field in fields}  # type: ignore[misc]
@@ -122,10 +120,9 @@ def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series 
 
 
 def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None) -> Column:
-    dtype = series.dtype
-    if type(dtype) in PLAIN:
+    series = series if type(series.dtype) in PLAIN else unstable.storage_of(series)
+    if type(dtype := series.dtype) in PLAIN:
         return Column(place, "number", pa.chunked_array(series))
-    series = series.alias("")
 
     def physical(kind: Any, **details: Any) -> Column:
         return Column(place, kind, pa.chunked_array(series.to_physical()), **details)
@@ -148,8 +145,6 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
         return physical("datetime", tick=DAY)
     if dtype == pl.Time:
         return physical("time")
-    if isinstance(dtype, pl.BaseExtension):
-        return _scalar(series.ext.storage(), place, thresholds)
     if dtype.is_numeric():
         numbers = _readable(series, thresholds)
         is_rounded = (

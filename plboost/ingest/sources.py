@@ -10,6 +10,7 @@ from weakref import WeakSet
 import polars as pl
 import pyarrow as pa
 
+from plboost import unstable
 from plboost.errors import DataError, listing
 from plboost.ingest.frames import (
     as_table,
@@ -172,7 +173,7 @@ def _batch_rows(names: Sequence[str]) -> int:
 
 
 def _collect(frame: pl.LazyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    return frame.select(*map(column, names)).collect_batches(chunk_size=_batch_rows(names))
+    return unstable.collect_batches(frame.select(*map(column, names)), _batch_rows(names))
 
 
 def _scan(dataset: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:

@@ -8,6 +8,7 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
+from plboost import unstable
 from plboost.data.limits import check_rows
 from plboost.ingest.frames import from_arrow
 from plboost.storage.arrays import Storage
@@ -38,12 +39,11 @@ def gather(batches: Iterable[pl.DataFrame], schema: pl.Schema, storage: Storage)
 
 def leaves(dtype: Any) -> Iterator[pl.DataType]:
     """The scalar dtypes that a dtype is made of."""
+    dtype = unstable.storage_dtype(dtype)
     if isinstance(dtype, pl.Struct):
         yield from (leaf for field in dtype.fields for leaf in leaves(field.dtype))
     elif isinstance(dtype, pl.Array | pl.List):
         yield from leaves(dtype.inner)
-    elif isinstance(dtype, pl.BaseExtension):
-        yield from leaves(dtype.ext_storage())
     else:
         yield dtype
 
@@ -94,7 +94,7 @@ class _Spool:
 
     def _append(self, series: pl.Series) -> slice:
         stream = io.BytesIO()
-        series.rechunk().to_frame().write_ipc_stream(stream, compat_level=pl.CompatLevel.newest())
+        unstable.write_stream(series.rechunk().to_frame(), stream)
         # The values end at the end mark. Polars would copy those that are not aligned.
         self._file.write(bytes(-(self._file.tell() + stream.tell() - _END_MARK) % _ALIGNMENT))
         start = self._file.tell()
@@ -111,7 +111,7 @@ class _Spool:
             if isinstance(chunk, pl.Series):
                 return chunk
             series = from_arrow(pa.ipc.open_stream(mapped[chunk]).read_all()).to_series()
-            return (series.cat.to(like.dtype) if _has_codes(like) else series).alias("")
+            return (unstable.from_codes(series, like.dtype) if _has_codes(like) else series).alias("")
 
         return {
             name: pl.concat([like, *(read(chunk, like) for chunk in self._chunks[name])], rechunk=False).alias(name)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
+from plboost import unstable
 from plboost.data.column import Place
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
@@ -156,7 +156,7 @@ def _ranks(values: pl.Expr, breaks: list[float] | list[int]) -> pl.Expr:
     if not breaks:
         return pl.when(values.is_not_null()).then(pl.lit(0, pl.UInt32))
     exact = pl.Series(breaks, dtype=pl.Int128 if isinstance(breaks[0], int) else pl.Float64)
-    return values.bin_intervals(exact, labels=False, right_closed=True)
+    return unstable.count_below(values, exact)
 
 
 def _nanoseconds(values: pl.Expr, feature: Feature) -> pl.Expr:
@@ -190,7 +190,7 @@ def _codes(values: pl.Expr, feature: Feature) -> pl.Expr:
         return pl.when(whole.is_not_null()).then(found)
     if feature.takes_numbers:
         numbers = _looked_up(text.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1"), _spellings(codes) | codes)
-        are_numbers = pl.dtype_of(values).matches(cs.numeric() | cs.boolean())  # text is never parsed
+        are_numbers = unstable.holds_numbers(values)  # text is never parsed
         return pl.when(are_numbers).then(numbers).otherwise(_looked_up(text, codes))
     return _looked_up(text, codes)
 
