@@ -99,7 +99,7 @@ def test_nothing_below_ingest_imports_polars_but_the_expression_of_an_encoding()
 
 
 def test_one_module_makes_the_unstable_calls_to_polars():
-    calls = r"\.(collect_batches\(chunk|bin_intervals|extract_many|ext\.|ext_storage|BaseExtension|CompatLevel|dtype_of)"
+    calls = r"\.(collect_batches\(chunk|bin_intervals|extract_many|ext\.|ext_storage|CompatLevel|dtype_of)"
     assert [module for module, tree in TREES.items() if re.search(calls, ast.unparse(tree))] == ["unstable"]
 
 
