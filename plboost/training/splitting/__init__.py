@@ -53,7 +53,7 @@ def holds_out_dates_at_random(raw: RawData, params: Params, has_trials: bool) ->
 
 
 def hold_out(raw: RawData, has_classes: bool, params: Params) -> tuple[RawData, RawData]:
-    """The rows to train on and those that `valid` holds out. This comes before the cuts, so it goes by raw values."""
+    """The rows to train on and those that `valid` holds out. It precedes the cuts, so goes by raw values."""
     check_time_options(raw, params)
     if not isinstance(params.valid, str):
         return hold_out_fraction(raw, has_classes, params.valid, params.seed, params.gap)

@@ -7,7 +7,6 @@ All arithmetic here is exact or correctly rounded, so that every machine chooses
 """
 
 import math
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ _TRIED_ROWS, _TRIED_SHARE = 400_000, 0.1  # trials use the larger of the two
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 20, 600
 _HELD_OUT_ROWS, _TREES_PER_TRIAL = 20_000, 300  # a trial takes more folds until it has used either
 _TREES_IN_TIME = 2000  # periods differ far more than random folds do
-_IN_TIME = eval(os.environ.get("IT", "{}"))
+_FEW_FEATURES_IN_TIME = 20
 _SHORT, _LONG = 30, 80  # in a trial's rounds
 _CLEAN, _WEAK = 0.25, 0.95  # of the first round's loss
 _RATES, _CLEAN_RATE = (0.02, 0.1), 0.06
@@ -73,8 +72,7 @@ def _by_trial(
         params = params.choose(huber_slope=rounded(task.objective.spread(sample.targets) / 2))
     shape = _measure(task, sample, params, context)
     is_in_time = "split_time" in data.raw.roles
-    params = params.choose(**_for_shape(task, shape, params))
-    params = params.choose(**_IN_TIME) if is_in_time else params
+    params = params.choose(**_for_shape(task, shape, params, is_in_time))
     # Trials decide the rounds, the rate and the leaves, and for classes also whether trees are balanced.
     is_decided = data.valid and {"learning_rate", "max_leaves"} <= params.given and not task.target.classes
     if (is_decided and not is_in_time) or not len(trials := Trials(task, sample, params, context)):
@@ -157,7 +155,7 @@ def _sample(task: Task, data: BinnedData, params: Params, context: RunContext) -
     return sample if sample.targets.global_count() >= _TRIED_ROWS // 2 else data  # groups may be few and large
 
 
-def _for_shape(task: Task, shape: "_Shape", params: Params) -> dict[str, Any]:
+def _for_shape(task: Task, shape: "_Shape", params: Params, is_in_time: bool) -> dict[str, Any]:
     n_rows, n_features, row, event, chance = shape
     prior = min(max(n_rows / 100, 1), _MOST_PRIOR)
     chosen = {
@@ -171,7 +169,8 @@ def _for_shape(task: Task, shape: "_Shape", params: Params) -> dict[str, Any]:
         "label_penalty": rounded(0.75 * chance),
         "split_noise": 9.0,
     }
-    if n_features > _FEW_FEATURES and not any(name in params.given for name in _COLUMN_SAMPLES):
+    few = _FEW_FEATURES_IN_TIME if is_in_time else _FEW_FEATURES
+    if n_features > few and not any(name in params.given for name in _COLUMN_SAMPLES):
         chosen |= {
             "colsample_bynode": _NODE_SAMPLE,
             "colsample_bytree": 0.5 if n_features > _MANY_FEATURES else 1.0,

@@ -4,16 +4,13 @@ Trees cannot carry the raw time past the training rows, so a forecast keeps what
 is right after growth, and wrong after a passing spell. Calendar parts can likewise memorise single days.
 """
 
-import os
 from collections.abc import Iterator
 
 from plboost.encodings.calendar import Calendar
 from plboost.training.data import BinnedData, Keys
 
 _DOUBTED = {"day"}  # with the month it names a day, and it is seldom a season of its own
-_SWITCHED = eval(
-    os.environ.get("SW", '({""}, {"day"}, {"month", "ordinal_day"})')
-)  # in turn; the first is the raw time
+_SWITCHED = ({""}, {"day"}, {"month", "ordinal_day"})  # in turn; the first is the raw time
 
 
 def first_excluded(data: BinnedData) -> Keys:
@@ -22,13 +19,14 @@ def first_excluded(data: BinnedData) -> Keys:
 
 
 def switches(data: BinnedData) -> Iterator[Keys]:
-    """Features to try with, if they are excluded, and otherwise without."""
+    """Features to try with, if they are excluded, and otherwise without. Some feature must remain.
+
+    Parts that would take up a trend stay out: they look good to trials that end before the year turns.
+    """
+    usable = {cuts.feature.key for cuts in data.index.cuts} - first_excluded(data)
     for names in _SWITCHED:
-        if keys := _keys(data, names) - (
-            frozenset() if os.environ.get("FREE") else data.excluded
-        ):  # those stay out: a trial may end before the year turns
-            if any(cuts.feature.key not in keys | first_excluded(data) for cuts in data.index.cuts):
-                yield keys
+        if (keys := _keys(data, names) - data.excluded) and usable - keys:
+            yield keys
 
 
 def _keys(data: BinnedData, names: set[str]) -> Keys:

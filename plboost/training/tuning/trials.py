@@ -25,7 +25,7 @@ from plboost.training.task import Task
 
 TRIAL_FOLDS = 5
 _ORIGINS = (0.8, 0.7, 0.6)  # in time: the shares of the rows that come before a held-out fifth
-_CLEAR, _CLEAR_OF_GAIN = 0.03, 0.2
+_CLEAR, _CLEAR_OF_GAIN = 0.03, 0.2  # see `Curve.is_clearly_below`
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
 
 
