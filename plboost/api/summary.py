@@ -49,7 +49,7 @@ def _facts(ensemble: Ensemble, classes: list[Any] | None) -> dict[str, str]:
 
 def _cautions(ensemble: Ensemble) -> list[str]:
     """A random hold-out lies between training rows, where the time tells far more than it will later."""
-    if not ensemble.has_random_holdout:
+    if not (ensemble.has_random_holdout and ensemble.history):
         return []
     gains = dict(importance(ensemble).select("feature", "gain").iter_rows())
     dates = {each.name: gains[each.name] for each in ensemble.features if each.kind in Calendar.kinds}

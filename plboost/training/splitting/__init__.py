@@ -46,10 +46,11 @@ def check_time_options(raw: RawData, params: Params) -> None:
         before_gap(0, params.gap, column)
 
 
-def holds_out_dates_at_random(raw: RawData, params: Params, has_trials: bool) -> bool:
+def holds_out_dates_at_random(raw: RawData, params: Params) -> bool:
     """Whether a fit's figure comes from rows that lie, in time, among those that it learned from."""
     has_dates = any(each.kind in Calendar.kinds for each in raw.features)
-    return has_dates and "split_time" not in raw.roles and (has_trials or isinstance(params.valid, float))
+    is_by_trial = raw.valid is None and "n_estimators" not in params.given
+    return has_dates and "split_time" not in raw.roles and (is_by_trial or isinstance(params.valid, float))
 
 
 def hold_out(raw: RawData, has_classes: bool, params: Params) -> tuple[RawData, RawData]:
