@@ -13,7 +13,7 @@ import numpy as np
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
-from plboost.data.text import FEWEST_ROWS, looks_like_text
+from plboost.data.text import FEWEST_ROWS, are_kept, looks_like_text
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
 from plboost.numerics.order import Ordered, union
@@ -46,7 +46,7 @@ def find_cuts(
         is_id = len(categories) > max(FEW_CATEGORIES, sum(count for *_, count in reports) / 2)
         feature = replace(feature, categories=categories, is_id=is_id)
         if is_text or (is_text is None and len(categories) > FEW_CATEGORIES and looks_like_text(categories)):
-            is_kept = counts >= FEWEST_ROWS  # the others are known by their words alone
+            is_kept = are_kept(categories, counts, FEWEST_ROWS if is_id else 1)  # others have only their words
             feature = replace(feature, categories=list(compress(categories, is_kept)), terms="words")
             common = (np.cumsum(is_kept) - 1)[common[is_kept[common]]]
         return Cuts(feature, common)

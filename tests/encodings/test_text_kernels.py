@@ -46,6 +46,7 @@ def in_polars(texts, expression):
         ("東京タワー。ok", "東 京 タ ワ ー ok"),
         ("नमस्ते, दुनिया!", "नमस्ते दुनिया"),
         ("good❤️😀$5", "good ❤ 😀 5"),
+        ("ILIK \u0131l\u0131k \u0130zmir", "ilik ilik izmir"),
         (" ?! ", ""),
     ],
 )

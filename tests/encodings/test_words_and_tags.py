@@ -15,6 +15,7 @@ from sklearn.metrics import r2_score
 
 import plboost
 from plboost.api.fit import checked_options
+from plboost.data.text import looks_like_text
 
 ALPHABETS = {
     "latin": ("abcdefghijklmnopqrstuvwxyz", 6, " "),
@@ -103,6 +104,37 @@ def test_options_override_the_choice():
     many = few.with_columns(pl.col("job") + pl.int_range(pl.len()).cast(pl.String)).head(30)
     senior, junior = many.boost.fit("y", text="job", **FEW).predict(new)
     assert senior > junior + 4
+
+
+@pytest.mark.parametrize(
+    ("form", "is_text"),
+    [
+        *(
+            (form, True)
+            for form in ("{a}, {b}, {c}", "t{a}|t{b}", "tag_{a};tag_{b}", "{w} {v}", "{w}-{v}", "{n}.5 kg")
+        ),
+        *(
+            (form, False)
+            for form in ("{w}-{n}", "{n}{C}", "UA {n}", "{n:08}V", "S{a}_D{b}", "{w}{n}@{v}.com", "{a},{n}")
+        ),
+    ],
+)
+def test_phrases_and_lists_are_text_and_codes_are_not(form, is_text):
+    rng, words = np.random.default_rng(0), table()[1]
+    values = {
+        form.format(a=a, b=b, c=c, n=n, w=words[a], v=words[b], C="ABCDEF"[c % 6])
+        for n, (a, b, c) in enumerate(rng.integers(20, size=(500, 3)))
+    }
+    assert looks_like_text(sorted(values)) == is_text
+
+
+def test_names_keep_their_own_effects():
+    rng, words = np.random.default_rng(0), table()[1]
+    first, last = rng.integers(24, size=(2, 3000))
+    names = np.char.add(np.char.add(words[first], " "), words[30 + last])
+    frame = pl.DataFrame({"name": names, "y": rng.normal(size=(24, 24))[first, last]})
+    plain, model = (frame.head(2000).boost.fit("y", **FEW, **options) for options in ({"text": []}, {}))
+    assert r2(model, frame.tail(1000)) > r2(plain, frame.tail(1000)) - 0.12 > 0.7
 
 
 def test_numbers_with_units_keep_their_order():

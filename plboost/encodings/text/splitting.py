@@ -103,6 +103,10 @@ def normalised(values: pl.Expr, terms: Terms) -> pl.Expr:
     return (boundary + values + boundary).str.replace_all(separators, boundary)
 
 
+def _fold(char: str) -> str:
+    return "i" if char in "\u0130\u0131" else char.casefold()  # Turkish pairs them with "i" and "I"
+
+
 @cache
 def _folding() -> np.ndarray:
     table = np.empty(_TABLED, np.int64)
@@ -113,7 +117,7 @@ def _folding() -> np.ndarray:
         elif (kind[0] in "PZSC" and kind != "Cn") or 0xFE00 <= code <= 0xFE0F:  # the last choose an emoji's style
             table[code] = _SEPARATOR
         else:
-            table[code] = sum(ord(c) << 16 * at for at, c in enumerate(char if kind == "Cn" else char.casefold()))
+            table[code] = sum(ord(c) << 16 * at for at, c in enumerate(char if kind == "Cn" else _fold(char)))
     for start, stop in _IDEOGRAPHS:
         table[start:stop] = np.minimum(table[start:stop], _ALONE)
     return table
@@ -128,7 +132,7 @@ def _patterns() -> tuple[dict[str, str], str, str]:
 
     table = _folding()
     folded = np.flatnonzero((table > _ALONE) & (table != np.arange(_TABLED))).tolist()
-    folds = {chr(code): chr(code).casefold() for code in folded}
+    folds = {chr(code): _fold(chr(code)) for code in folded}
     return folds, ranges(table == _ALONE, _ASTRAL_ALONE), ranges(table == _SEPARATOR) + "+"
 
 
