@@ -76,12 +76,12 @@ def test_bad_weights(model, values, message):
 @pytest.mark.parametrize(
     "values",
     [
-        pl.Series([[1], [2, 3]] * 20),
+        pl.Series([[1.5], [2.5, 3.5]] * 20),
         pl.Series([b"a"] * 40),
         pl.Series([object()] * 40),
-        pl.Series([{"a": [1]}] * 40),
+        pl.Series([{"a": [1.5]}] * 40),
     ],
-    ids=["List", "Binary", "Object", "List in a Struct"],
+    ids=["List of floats", "Binary", "Object", "List in a Struct"],
 )
 def test_an_unusable_dtype_is_named_and_can_be_left_out(values):
     frame = FRAME.with_columns(odd=values)
