@@ -148,7 +148,7 @@ def test_an_unknown_code_is_not_a_missing_value(max_cat_to_onehot):
     model = plboost.from_xgboost(booster, features=codes.columns)
     assert_agree(predicted(model, probes), booster.inplace_predict(probes.to_numpy()))
     assert plboost.load(model.to_bytes()).predict(probes).equals(model.predict(probes))
-    with pytest.raises(plboost.DataError, match=r"(?s)'city' holds labels.*`labels=`"):
+    with pytest.raises(plboost.DataError, match=r"(?s)'city' holds categories.*`labels=`"):
         model.predict(FRAME)
     named = plboost.from_xgboost(booster, features=codes.columns, labels={"city": [f"c{at}" for at in range(70)]})
     assert named.predict(FRAME).equals(model.predict(codes))

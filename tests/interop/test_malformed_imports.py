@@ -129,7 +129,7 @@ MODEL = ("learner", "gradient_booster", "model")
         (("learner", "objective", "name"), "reg:new", "objective 'reg:new'"),
         (("learner", "gradient_booster", "name"), "gbnew", "booster 'gbnew'"),
         ((*MODEL, "trees", 0, "split_type", 0), 2, "split type 2"),
-        ((*MODEL, "cats", "enc", 4), {"type": 17, "values": [1, 2, 3]}, "type 17 of the labels of 'tier'"),
+        ((*MODEL, "cats", "enc", 4), {"type": 17, "values": [1, 2, 3]}, "type 17 of the categories of 'tier'"),
     ],
 )
 def test_what_xgboost_may_add_is_refused_by_name(path, value, named):

@@ -177,8 +177,8 @@ def test_any_value_under_any_name_is_answered(value):
 
 
 def test_an_option_that_we_lack_is_not_taken_for_another():
-    message = refusal({"text_features": ["x"]})
-    assert message.startswith("unknown option `text_features`")
+    message = refusal({"embedding_features": ["x"]})
+    assert message.startswith("unknown option `embedding_features`")
     assert [name for name in DECLARED if f"`{name}`" in message or f"{name}=" in message] == []
     assert "colsample" not in message
 
