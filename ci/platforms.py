@@ -37,7 +37,9 @@ def windows(uv: Path) -> Platform:
     wine, linker, home = "/usr/lib/wine/wine64", "x86_64-w64-mingw32-ld", HOME / "windows"
     require("wine wine64 binutils-mingw-w64-x86-64", wine, linker)
     # Wine 8's C runtime lacks functions that NumPy calls, so Microsoft's, which comes with Python, takes its place.
-    variables = {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "ucrtbase=n,b"}
+    # With no debugger, a crash ends the run.
+    libraries = "ucrtbase=n,b;winedbg.exe=d"
+    variables = {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": libraries}
     if not (random_numbers := home / "python" / "bcryptprimitives.dll").exists():  # Polars needs it
         install_python(home, "win-64")
         (home / "python" / "DLLs" / "_wmi.pyd").unlink()  # it crashes Wine 8, and `platform` does without it

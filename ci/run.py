@@ -25,6 +25,7 @@ import platforms
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
+UTF8 = {"PYTHONUTF8": "1"}  # or on Windows, Polars' tables could not be printed to a pipe
 # They call the kernels directly, with awkward shapes.
 KERNEL_TESTS = """
 backends/cpu/test_bundles.py backends/cpu/test_row_sampling.py data/test_census.py explain/test_shap.py
@@ -38,8 +39,11 @@ PORTABLE_TESTS = """
 numerics runtime/test_numba_internals.py runtime/test_resources.py runtime/test_runtime.py
 index/test_binning.py model/test_predictors.py
 """
-# Under qemu, Python cannot start another. Nor do files differ on Arm.
-SYSTEM_TESTS = "runtime/test_kernel_cache.py runtime/test_files.py storage/test_failed_saves.py"
+# Files and processes, which differ on Windows and not on Arm.
+SYSTEM_TESTS = """
+runtime/test_files.py storage/test_failed_saves.py
+runtime/test_kernel_cache.py::test_processes_that_start_at_once_share_a_cache
+"""
 
 
 def program(name: str, home: Path) -> Path:
@@ -50,7 +54,7 @@ def python(*arguments: str, home: Path = VENV, folder: Path = ROOT, **variables:
     """Run an environment's Python, and tell whether it succeeded."""
     print("+ python", *arguments, flush=True)
     command = [str(program("python", home)), *arguments]
-    return subprocess.run(command, cwd=folder, env=os.environ | variables).returncode == 0
+    return subprocess.run(command, cwd=folder, env=os.environ | UTF8 | variables).returncode == 0
 
 
 def pip(*arguments: str, home: Path = VENV) -> None:
@@ -79,7 +83,8 @@ def test() -> bool:
     """Every check runs even if one has failed. The suite runs beside the others, and its summary comes last."""
     pip("install", "--editable", ".[dev]")
     command = [str(program("python", VENV)), "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile"]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as suite:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | UTF8, **pipes) as suite:
         passed = {check: python("-m", *check.split()) for check in ("ruff check", "ruff format --check", "mypy")}
         passed["the kernels' tests with bounds checks"] = with_bounds_checks()
         if failed := [check for check in passed if not passed[check]]:

@@ -83,6 +83,18 @@ def test_on_windows_a_file_that_was_just_closed_is_spared(tmp_path, monkeypatch)
     assert sorted(os.listdir(tmp_path)) == [".plboost-new.tmp", "a"]
 
 
+def test_on_windows_a_refusal_that_passes_is_waited_out(tmp_path, monkeypatch):
+    def refuse_once(*_):
+        monkeypatch.setattr(os, "replace", replace)
+        raise PermissionError
+
+    replace = os.replace
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(os, "replace", refuse_once)
+    write_atomically(tmp_path / "a", b"new")
+    assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {"a": b"new"}
+
+
 def test_an_anonymous_file_goes_when_it_is_closed(tmp_path):
     with anonymous_file(tmp_path) as file:
         file.write(b"\r\n\x1a\n")

@@ -1,5 +1,6 @@
 """The kernels' cache on disk, tried on a small kernel in a copy of the package, by new processes."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 import plboost
 from plboost.runtime.numba_internals import HAS_SHORT_CUTS
 
+# Wine 8 lacks the call by which `copy2` copies.
+copy_folder = functools.partial(shutil.copytree, copy_function=shutil.copy)
 PACKAGE = Path(plboost.__file__).parent
 CALL = """
 import sys, numpy
@@ -23,7 +26,7 @@ print(outer(numpy.arange(2.0)[:1]), "loaded" if outer.stats.cache_hits else "com
 class Install:
     def __init__(self, root):
         self.root, self.package = root, root / "plboost"
-        shutil.copytree(PACKAGE / "runtime", self.package / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
+        copy_folder(PACKAGE / "runtime", self.package / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(PACKAGE / "errors.py", self.package)
         (self.package / "__init__.py").touch()
         self.write("outer", "kernel", "min(middle(x), 9)", uses="middle")
@@ -74,7 +77,7 @@ def built(tmp_path_factory):
 @pytest.fixture
 def warm(install, built):
     """With the cache of an install at another path."""
-    shutil.copytree(built.package / "__pycache__", install.package / "__pycache__")
+    copy_folder(built.package / "__pycache__", install.package / "__pycache__")
     return install
 
 

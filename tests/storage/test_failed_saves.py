@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from pathlib import Path
+import sys
 
 import polars as pl
 import pytest
@@ -29,7 +29,7 @@ def test_a_fit_outlives_its_checkpoint_and_warns_once(tmp_path, monkeypatch, cau
         elif at.round == 10 and cause == "No space left":
             monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
         elif at.round == 10:
-            monkeypatch.setattr(Path, "replace", failing(errno.EACCES))
+            monkeypatch.setattr(os, "replace", failing(errno.EACCES))
 
     expected = FRAME.boost.fit("y", n_estimators=20)
     monkeypatch.setattr(CheckpointStore, "work_per_save", 0)
@@ -52,8 +52,9 @@ def test_a_dataset_is_saved_over_its_own_file_or_told_why_not(tmp_path, monkeypa
     path = tmp_path / "rows"
     FRAME.boost.dataset("y", n_estimators=2).save(path)
     saved, dataset = path.read_bytes(), plboost.load_dataset(path)
-    dataset.save(path)
-    monkeypatch.setattr(Path, "replace", failing(errno.EACCES))  # as Windows does for a mapped file
+    if sys.platform != "win32":
+        dataset.save(path)
+        monkeypatch.setattr(os, "replace", failing(errno.EACCES))  # as Windows does for a mapped file
     with pytest.raises(PermissionError, match=r"(?s)rows'.*a dataset that was loaded from it.*another name"):
         dataset.save(path)
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, saved)]
