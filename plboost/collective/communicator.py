@@ -1,4 +1,4 @@
-"""The machines that share the rows of a fit.
+"""`Communicator`: allreduce and allgather between the machines that share the rows of a fit.
 
 Each runs the same code on its own rows, and they meet wherever a statistic is of all rows. So they must all
 make the same calls in the same order, and may branch only on what those calls return. A machine may have no rows.
@@ -17,7 +17,7 @@ class Stopped(Exception):
 
 
 class Communicator:
-    """A cluster of one machine. Larger ones override `gather`, and what else they can do quicker."""
+    """A cluster of one machine. Larger ones override `allgather`, and what else they can do quicker."""
 
     rank, size = 0, 1
 

@@ -1,6 +1,6 @@
 """A parallel map whose function meets the other machines.
 
-Several items are under way at once, each in a lane: a thread, with a cluster of its own. When all lanes are
+Several items are under way at once, each in a lane: a thread, with a communicator of its own. When all lanes are
 waiting, their calls go to the other machines as one. So a hundred columns take the round trips of one.
 """
 
@@ -25,7 +25,7 @@ def map_in_lanes(
     n_threads: int,
     most_at_once: int = _MOST_LANES,
 ) -> list[Result]:
-    """`function` of each item and a cluster, in order. `most_at_once` is what this machine has memory for."""
+    """`function` of each item and a communicator, in order. `most_at_once` is what this machine has memory for."""
     if comm.size == 1:
         return parallel_map(lambda item: function(item, comm), items, min(n_threads, most_at_once))
     n_lanes, turns, results = min(_MOST_LANES, *comm.allgather(most_at_once)), threading.Semaphore(n_threads), []

@@ -1,6 +1,6 @@
-"""A cluster whose machines can send each other messages, and how its reductions are made of those.
+"""Allgather, allreduce and alltoall, made of point-to-point messages.
 
-A gather takes log2(machines) steps, in each of which a machine passes on all that it has (Bruck et al., 1997).
+An allgather takes log2(machines) steps, in each of which a machine passes on all that it has (Bruck et al., 1997).
 A large sum first runs those steps backwards, which leaves each machine with one block of the total. So a machine
 sends less than twice the array, however many there are.
 """

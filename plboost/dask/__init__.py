@@ -1,7 +1,7 @@
 """Training across machines, on a Dask cluster.
 
-Every worker runs the ordinary fit on its own rows (worker.py), and they meet through actors (member.py). The
-client only starts them, serves callbacks, progress and checkpoints, and starts them again if one dies (client.py).
+Every worker runs the ordinary fit on its own rows (worker.py), and they meet through actors (communicator.py).
+The client only starts them, serves callbacks, progress and checkpoints, and restarts them if one dies (client.py).
 """
 
 from typing import Any, Unpack

@@ -102,7 +102,7 @@ class _Attempt:
 
     def _start(self, job: Job, partitions: Partitions) -> None:
         client, shares = self._client, _share_out(self._client, partitions)
-        self._addresses = [Address(each, f"plboost-member-{self._name}{rank}") for rank, each in enumerate(shares)]
+        self._addresses = [Address(each, f"plboost-actor-{self._name}{rank}") for rank, each in enumerate(shares)]
         self._actors = [
             client.submit(WorkerActor, key=key, workers=[at], actor=True) for at, key in self._addresses
         ]
@@ -214,9 +214,8 @@ def _workers(client: Client) -> list[str]:
     """Those that take tasks, of which there is at least one."""
     if workers := _running(client):
         return workers
-    demand = client.submit(
-        int, key=f"plboost-demand-{uuid.uuid4().hex}"
-    )  # an adaptive cluster grows only for tasks
+    # An adaptive cluster grows only for tasks.
+    demand = client.submit(int, key=f"plboost-demand-{uuid.uuid4().hex}")
     try:
         for _ in _polls(_JOINING_SECONDS):
             if workers := _running(client):

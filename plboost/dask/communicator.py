@@ -1,4 +1,4 @@
-"""A worker's part in one fit: the actor that takes its messages, and the cluster that is made of such actors."""
+"""The communicator of a Dask worker, and the actor that takes its messages."""
 
 import asyncio
 import pickle
@@ -28,7 +28,7 @@ class WorkerActor:
     """The actor. Its coroutines run in the worker's event loop, so they need none of its threads."""
 
     def __init__(self) -> None:
-        self.mail: dict[int, Message] = {}
+        self.messages: dict[int, Message] = {}
         self.arrival = threading.Condition()
         self.is_stopped = False
         self.news: deque[bytes] = deque()
@@ -38,7 +38,7 @@ class WorkerActor:
 
     async def deliver(self, step: int, *message: Any) -> None:
         with self.arrival:
-            self.mail[step] = message
+            self.messages[step] = message
             self.arrival.notify()
 
     async def listen(self, seconds: float, answer: bool | None) -> bytes:
@@ -94,10 +94,10 @@ class DaskCommunicator(PointToPoint):
     def receive(self, step: int) -> Message:
         actor = self._actor
         with actor.arrival:
-            while step not in actor.mail:
+            while step not in actor.messages:
                 self.require_wanted()
                 actor.arrival.wait(_CHECKING_SECONDS)
-            return actor.mail.pop(step)
+            return actor.messages.pop(step)
 
     def tell(self, *news: Any, is_urgent: bool = True) -> None:
         """Leave for the client the name of something to do, and its arguments."""

@@ -1,4 +1,4 @@
-"""Choosing a feature's cuts.
+"""Choosing a feature's cuts: the weighted quantiles that divide its values into bins.
 
 Cuts are exact order statistics over integer weights, so they depend neither on the order of the rows nor
 on the method that finds them.
@@ -96,10 +96,8 @@ def _common_categories(
     used = np.flatnonzero(totals)
     reports = comm.allgather(([dictionary[code] for code in used.tolist()], totals[used], counts[used]))
     categories = sorted({category for names, *_ in reports for category in names})  # 0.0 and -0.0 are one category
-    positions, are_many = (
-        {category: at for at, category in enumerate(categories)},
-        len(categories) > max(limit, FEW_CATEGORIES),
-    )
+    positions = {category: at for at, category in enumerate(categories)}
+    are_many = len(categories) > max(limit, FEW_CATEGORIES)
     totals, counts = np.zeros((2, len(categories)), np.int64)
     for names, own_totals, own_counts in reports:
         places = np.array([positions[category] for category in names], np.intp)

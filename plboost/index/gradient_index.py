@@ -352,10 +352,8 @@ def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) 
     """Fill in the bins of the rows that a mask selects, and return how many are in each."""
     readers, _owners = Binner([cuts]).bind([column])
     selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
-    scratch, counters = (
-        (np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)),
-        np.zeros((cuts.n_bins, _COUNTERS), np.int64),
-    )
+    scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
+    counters = np.zeros((cuts.n_bins, _COUNTERS), np.int64)
     _bin_column(readers, len(column), selected, *scratch, bins, counters.reshape(-1))
     return counters.sum(axis=1)
 

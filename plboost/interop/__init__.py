@@ -1,4 +1,4 @@
-"""Other libraries' model formats. `importing` reads them, and the two functions here write them."""
+"""Other libraries' model formats. `api/importing.py` calls the readers, and these two functions write them."""
 
 from plboost.interop.onnx_writer import to_onnx
 from plboost.interop.xgboost_writer import to_xgboost

@@ -70,7 +70,7 @@ def separate_duplicates(
     """Row keys: each row's hash, mixed with its rank among the rows that have the same one.
 
     Copies of a row are interchangeable, so it does not matter which of them gets which rank. Rows that
-    differ in something that was not hashed are ranked by it: pass it in `ties`. With a `cluster`, the
+    differ in something that was not hashed are ranked by it: pass it in `ties`. On a cluster, the
     ranks are among the rows of all machines, for which each hash travels to one of them and back.
     """
     if comm.size > 1:

@@ -1,4 +1,4 @@
-"""Picking a few values out of many."""
+"""Selection without a full sort: the values that differ from a common one, and those near given ranks."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Compilation, threads and arithmetic: what every kernel stands on."""
+"""What every kernel stands on: compilation and its cache, SIMD vectors, threads, and the machine's resources."""

@@ -1,4 +1,4 @@
-"""SIMD vectors: vectors that kernels compute with like numbers.
+"""SIMD vectors, which kernels compute with as they do with numbers.
 
 A vector of floats has one float64 for each of 16 rows, and each row gets the bits that scalar code would give.
 A vector of words is a cache line of uint64. Both are generic LLVM vectors, so they live in registers.
@@ -15,16 +15,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
 
 FLOATS, WORDS = 16, 8
-_FLOATS, _WORDS, _BYTES = (
-    ir.VectorType(ir.DoubleType(), FLOATS),
-    ir.VectorType(I64, WORDS),
-    ir.VectorType(I8, 8 * WORDS),
-)
+_FLOATS = ir.VectorType(ir.DoubleType(), FLOATS)
+_WORDS = ir.VectorType(I64, WORDS)
+_BYTES = ir.VectorType(I8, 8 * WORDS)
 
 
 class _VectorType(types.Type):
     def __init__(self, element: Any, vector: Any) -> None:
-        super().__init__(f"plboost.pack({element})")
+        super().__init__(f"plboost.vector({element})")
         self.element, self.vector = element, vector
 
 

@@ -35,10 +35,8 @@ class FeatureChooser:
         if params.interaction_constraints is not None:  # a feature in no group is a group of its own
             alone = sorted(set(range(len(features))).difference(*groups))
             groups += [list(own) for _, own in groupby(alone, lambda at: features[at].name)]  # with its encodings
-        self._tree_rate, self._rates = (
-            params.colsample_bytree,
-            (params.colsample_bylevel, params.colsample_bynode),
-        )
+        self._tree_rate = params.colsample_bytree
+        self._rates = params.colsample_bylevel, params.colsample_bynode
         allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
         hits = zip(features, np.split(comm.allreduce(index.hits), index.offsets[1:-1]), strict=True)
         varies = [int(np.count_nonzero(own)) > 1 and feature.key not in excluded for feature, own in hits]
@@ -50,9 +48,8 @@ class FeatureChooser:
     def for_tree(self, key: int) -> SplitConstraints:
         if self._tree_rate < 1:
             features = self._whole.features.copy()
-            self._constraints = self._whole._replace(
-                features=features[: _sample_for_tree(features, self._tree_rate, key)]
-            )
+            count = _sample_for_tree(features, self._tree_rate, key)
+            self._constraints = self._whole._replace(features=features[:count])
         return self._constraints
 
     def for_jobs(self, tree: Tree, jobs: np.ndarray) -> None:
@@ -104,9 +101,8 @@ def _allow(
         for k in range(count):
             scratch[k] = constraints.features[k]
         level = mix(mix(nodes[0].key, uint64(_LEVEL)), uint64(nodes[node].depth))
-        count = _sample(
-            scratch[: _sample(scratch[:count], level_rate, level)], node_rate, mix(nodes[node].key, uint64(_NODE))
-        )
+        count = _sample(scratch[:count], level_rate, level)
+        count = _sample(scratch[:count], node_rate, mix(nodes[node].key, uint64(_NODE)))
         for feature in range(len(allowed)):
             allowed[feature] = False
         for k in range(count):

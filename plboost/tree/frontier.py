@@ -1,4 +1,4 @@
-"""The order in which nodes are split.
+"""The grow policies, depthwise and lossguide: the order in which nodes are split.
 
 Both policies keep the best leaf of a queue: level-wise growth ranks leaves by depth, best-first growth by
 gain. A leaf can be kept only once its children's own splits are known, and asking a backend about one leaf

@@ -101,9 +101,8 @@ class Grower:
         if refit is None:
             backend.add_tree(tree, kept, output)
         else:
-            grown.nodes["value"] = values = refit(
-                grown.nodes, backend.find_leaves(tree, kept), constraints.monotone
-            )
+            leaves = backend.find_leaves(tree, kept)
+            grown.nodes["value"] = values = refit(grown.nodes, leaves, constraints.monotone)
             backend.add_leaves(values, output)
         return grown
 

@@ -1,4 +1,4 @@
-"""Choosing the scale at which gradients are rounded to integers.
+"""Gradient quantisation: choosing the scale at which gradients are rounded to integers.
 
 The scale follows the mean magnitude. One taken from the maximum would let a few outliers or heavy rows round
 everything else to zero. Scales are powers of two, found from integer sums and maxima, which no order of the

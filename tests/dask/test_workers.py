@@ -255,7 +255,7 @@ def pause(client, *ranks):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("before", ["the fit", "plboost-member", "plboost-fit"])
+@pytest.mark.parametrize("before", ["the fit", "plboost-actor", "plboost-fit"])
 def test_a_paused_worker_is_left_out(in_process, scans, expected, monkeypatch, before):
     submit = in_process.submit
 

@@ -1,1 +1,1 @@
-"""The CPU backend: Numba kernels on a team of threads."""
+"""The CPU backend: Numba kernels on a thread pool."""

@@ -1,4 +1,4 @@
-"""Bundles: features that take so few combinations of bins that one column of codes can stand for them all.
+"""Feature bundling: one column of codes stands for several features that take few combinations of bins.
 
     hour    1 1 2 2 3        codes  0 1 2 2 3        bins of hour    1 1 2 3
     origin  1 2 1 1 2                                bins of origin  1 2 1 2

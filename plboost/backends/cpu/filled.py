@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from plboost.index.gradient_index import GradientIndex
+from plboost.runtime.intrinsics import trailing_zeros
 from plboost.runtime.jit import helper
 
 _BINS_PER_ENTRY = 8  # a node is tracked if it has at least so many: beyond, a plain loop over all is quicker

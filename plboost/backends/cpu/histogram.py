@@ -240,10 +240,8 @@ def _build_part(
     by_column = n_lines > 0 and size * _DENSE * width >= n_rows * n_lines
     for at in range(0 if by_column else width):
         lines[at] = first + at
-    lines, locks = (
-        lines[: n_lines if by_column else width],
-        builder.locks[job][: len(builder.starts) * (n_parts > 1)],
-    )
+    lines = lines[: n_lines if by_column else width]
+    locks = builder.locks[job][: len(builder.starts) * (n_parts > 1)]
     part = _Part(thread, features, lines, by_column, is_counting, histograms[nodes[node].slot], locks)
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts

@@ -10,13 +10,11 @@ from plboost.runtime.jit import inline, kernel, pinned
 class Interactions:
     def __init__(self, constraints: SplitConstraints) -> None:
         self._live = np.zeros((0, constraints.group_words), np.uint64)
-        self._allowed, self._restrict = (
-            np.empty((2 * MOST_JOBS, len(constraints.monotone)), bool),
-            pinned(_restrict),
-        )
+        self._allowed = np.empty((2 * MOST_JOBS, len(constraints.monotone)), bool)
+        self._restrict = pinned(_restrict)
 
     def restrict(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> SplitConstraints:
-        """The choice, allowing each of the jobs' nodes no more than the groups do."""
+        """The constraints, allowing each of the jobs' nodes no more than the groups do."""
         if len(self._live) < len(tree.nodes):
             self._live = extended(self._live, len(tree.nodes))
         self._restrict(self._live, tree, constraints, jobs, self._allowed)

@@ -1,4 +1,4 @@
-"""Drawing the rows that a tree is grown on. `Sample` says how."""
+"""Row subsampling: drawing the rows that a tree is grown on. `Sample` says how."""
 
 import numpy as np
 from numba import int32, int64, uint64

@@ -1,4 +1,4 @@
-"""Which rows are in which node.
+"""The row partitioner: which rows are in which node.
 
 Rows are cut into shards, and each shard keeps its own order, in which a node's rows are one ascending span:
 

@@ -185,12 +185,8 @@ def _add_columns(
         for k in range(len(features)):
             feature, first = features[k], histograms.offsets[features[k]]
             counts = histograms.counts[slot][first:] if len(histograms.counts) else own[:0]
-            _add_column(
-                shards.entries[starts[feature] : starts[feature + 1]],
-                own,
-                histograms.sums[slot][2 * first :],
-                counts,
-            )
+            entries = shards.entries[starts[feature] : starts[feature + 1]]
+            _add_column(entries, own, histograms.sums[slot][2 * first :], counts)
 
 
 @inline
@@ -233,12 +229,8 @@ def _finish_run(
     is_last: bool,
 ) -> None:
     job, part = divmod(number, n_runs)
-    slot, offsets, spares, filled = (
-        int64(nodes[jobs[job].built].slot),
-        histograms.offsets,
-        builder.spares,
-        builder.filled,
-    )
+    slot = int64(nodes[jobs[job].built].slot)
+    offsets, spares, filled = histograms.offsets, builder.spares, builder.filled
     features = chosen[len(chosen) * part // n_runs : len(chosen) * (part + 1) // n_runs]
     if size_of(shards, int64(jobs[job].built)) == len(shards.order):
         _add_columns(shards, packed, histograms, slot, features)

@@ -1,4 +1,4 @@
-"""Finding each node's best split in its histogram.
+"""The split evaluator: finding each node's best split in its histogram.
 
 A task takes one job and a run of features. For each feature it subtracts, sums the bins from the left, and
 scores all cuts in one vectorised loop. Categories are first sorted by their gradient over their Hessian: the
@@ -229,18 +229,8 @@ def _search_categories(
         scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(
-        scratch,
-        int64(0),
-        n_seen - 2,
-        nothing,
-        node,
-        params,
-        feature,
-        int64(0),
-        params.category_cost * (n_seen - 2),
-        best,
-    )
+    cost = params.category_cost * (n_seen - 2)
+    cut = _scan(scratch, int64(0), n_seen - 2, nothing, node, params, feature, int64(0), cost, best)
     if cut < 0:
         return False
     # The right child takes missing values and the categories that this node has not seen. If there are no
@@ -295,7 +285,7 @@ def _search(
     n_runs: int,
 ) -> None:
     job, part = divmod(number, n_runs)
-    offsets = histograms.offsets
+    offsets, allowed = histograms.offsets, constraints.allowed
     params = tree.params[0]
     scratch, trial = evaluator.scratch[thread], evaluator.trials[thread, 0]
     n_features = len(constraints.features)
@@ -304,12 +294,8 @@ def _search(
         evaluator.splits[2 * number + side].feature, evaluator.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
         feature = constraints.features[k]
-        start, stop, sign, n_filled = (
-            offsets[feature],
-            offsets[feature + 1],
-            int64(constraints.monotone[feature]),
-            0,
-        )
+        start, stop = offsets[feature], offsets[feature + 1]
+        sign, n_filled = int64(constraints.monotone[feature]), 0
         for side in range(2 if jobs[job].derived >= 0 else 1):
             node = tree.nodes[jobs[job].derived if side else jobs[job].built]
             best = evaluator.splits[2 * number + side]
@@ -326,9 +312,7 @@ def _search(
                     _subtract(counts, sibling_counts)
             if filled is not None:
                 n_filled = _n_filled(filled, int64(node.slot), feature, offsets, thread)
-            if not can_split(node, params) or (
-                len(constraints.allowed) and not constraints.allowed[2 * job + side, feature]
-            ):
+            if not can_split(node, params) or (len(allowed) and not allowed[2 * job + side, feature]):
                 continue
             if evaluator.is_categorical[feature]:
                 found = _search_categories(

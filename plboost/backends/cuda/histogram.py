@@ -56,10 +56,8 @@ class Histograms:
         self.planes = 3 if counts_rows else 2
         self.slot_words = int(index.offsets[-1]) * self.planes
         self.slots = gpu.reserve(n_slots * self.slot_words, np.int64)
-        self._firsts, self._target = (
-            gpu.reserve(MOST_JOBS + 1, np.int32),
-            (self.planes, self.slot_words, self.slots),
-        )
+        self._firsts = gpu.reserve(MOST_JOBS + 1, np.int32)
+        self._target = self.planes, self.slot_words, self.slots
         self.dense = _DenseBuilder(gpu, self._kernels, index, self.planes)
         self._sparse = _SparseBuilder(gpu, self._kernels, index, self.planes) if len(index.sparse) else None
 

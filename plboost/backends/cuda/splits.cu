@@ -52,7 +52,7 @@ INLINE i32 lucky_cut(const Node& node, i64 feature, i32 n_valid) {
   return i32(i64((x ^ (x >> 31)) >> 11) * (1.0 / 9007199254740992.0) * n_valid);
 }
 
-// The gain of a cut, or 0 if it breaks a rule.
+// The gain of a cut, or 0 if it breaks a constraint.
 INLINE f64 gain_of(Sums sums, const SplitParams& params, const Node& node, i32 sign, f64 own) {
   if (!is_valid(sums, params, node)) return 0.0;
   const f64 left_grad = sums.grad, right_grad = f64(node.grad) - left_grad;

@@ -1,4 +1,4 @@
-"""Finding a batch's best splits on the device, and fetching them in one copy."""
+"""The split evaluator: finding a batch's best splits on the device, and fetching them in one copy."""
 
 import numpy as np
 
@@ -50,17 +50,8 @@ class SplitEvaluator:
         slots = histograms.slots, histograms.planes, histograms.slot_words
         kernels["search_features"](
             min(-(-n * chosen.length // self._warps), self._most_blocks),
-            *(
-                batch.ids,
-                batch.nodes,
-                n,
-                batch.params,
-                batch.allowed,
-                features,
-                features.length,
-                chosen,
-                chosen.length,
-            ),
+            *(batch.ids, batch.nodes, n, batch.params, batch.allowed),
+            *(features, features.length, chosen, chosen.length),
             *(groups, self._live_words, self._live, *slots, self._keys, self._n_keys, self._candidates),
         )
         splits, sets = self._results.split((n, SPLIT), (n * self._set_words, _WORD))

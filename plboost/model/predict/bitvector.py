@@ -1,4 +1,4 @@
-"""Scoring by sweeping 512 rows through all of a tree's splits at once, a bit per row.
+"""The bit-vector predictor: each of a tree's splits is tested on 512 rows at once, a bit per row.
 
 A *mask* has a bit for each row: row `64 k + j` has bit `k` of byte `j`. Each cut of a number gets the mask of the
 rows above it, and each category that of the rows that have it. So the rows that a split would send left are the

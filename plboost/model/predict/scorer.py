@@ -39,11 +39,9 @@ class Scorer:
 
     @cached_property
     def _fastest(self) -> BitVectorPredictor | TreeWalker:
-        return (
-            BitVectorPredictor(self.forest, self.used)
-            if BitVectorPredictor.suits(self.forest, self.used)
-            else self.walk
-        )
+        if BitVectorPredictor.suits(self.forest, self.used):
+            return BitVectorPredictor(self.forest, self.used)
+        return self.walk
 
     def scores(
         self,
