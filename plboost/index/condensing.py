@@ -32,9 +32,8 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     if column.kind in ("category", "empty") or len(column) < _FEWEST_ROWS:
         return whole
     values, present = column.slice(len(column) // 2, _PROBES).view()
-    probes = Counter(
-        value if is_there else None for value, is_there in zip(values.tolist(), present.tolist(), strict=True)
-    )
+    pairs = zip(values.tolist(), present.tolist(), strict=True)
+    probes = Counter(value if is_there else None for value, is_there in pairs)
     ((common, count),) = probes.most_common(1)
     if _PROBES - count > _PROBES // _SHARE:
         return whole

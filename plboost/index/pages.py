@@ -72,14 +72,11 @@ def make_page(
             parts = [(*each, slice(low, high)) for each, low, high in zip(sparse, lows, highs, strict=True)]
             rows = np.concatenate([column.rows[part] for _, column, part in parts])
             entries = np.concatenate([column.bins[part] + np.uint32(offset) for offset, column, part in parts])
-            _append(page, first - base, *build_groups(pool, (rows - first).view(np.int32), end - first, entries))
+            starts, entries = build_groups(pool, (rows - first).view(np.int32), end - first, entries)
+            filled = page.starts[first - base]
+            page.starts[first - base : end - base + 1] = filled + starts
+            page.entries[filled : filled + len(entries)] = entries
     return page
-
-
-def _append(page: Page, first: int, starts: np.ndarray, entries: np.ndarray) -> None:
-    filled = page.starts[first]
-    page.starts[first : first + len(starts)] = filled + starts
-    page.entries[filled : filled + len(entries)] = entries
 
 
 def taken(page: Page, base: int, mask: np.ndarray, columns: np.ndarray, storage: Storage) -> Page:

@@ -104,9 +104,8 @@ def to_ensemble(model: Foreign, classes: list[Any] | None) -> Ensemble:
         target = replace(target, dtype={"name": dtype}, classes=classes)
     elif n_outputs > 1 and kind.takes_several_targets:
         target = replace(target, name=[f"y{output}" for output in range(n_outputs)])
-    ensemble = Ensemble(
-        _forest(model), model.base_scores, [each.name for each in model.inputs], target, options, []
-    )
+    names = [each.name for each in model.inputs]
+    ensemble = Ensemble(_forest(model), model.base_scores, names, target, options, [])
     validate(ensemble)
     return ensemble
 

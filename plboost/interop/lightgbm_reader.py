@@ -80,9 +80,8 @@ def _parse(data: bytes) -> tuple[Fields, list[Fields], Fields, list[list[Any]]]:
             f"this is not a LightGBM text model: it starts with {data[:12]!r}\n\n"
             "For a dump or a pickle, load it in LightGBM and call `save_model('model.txt')`."
         )
-    lines = [
-        line.strip(" \t") for line in re.split("\r\n|\r|\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
-    ]
+    text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    lines = [line.strip(" \t") for line in re.split("\r\n|\r|\n", text)]
     end, blocks = next((at for at, line in enumerate(lines) if line in _ENDS), 0), [Fields()]
     require(end, "it ends too soon")
     for line in filter(None, lines[:end]):

@@ -72,9 +72,7 @@ def _parse(data: bytes) -> Any:
         return ubjson.loads(data)
     if data.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         document = json.loads(data)
-        if "Model" in document:  # a snapshot, which holds the configuration too
-            return document["Model"]
-        return document
+        return document.get("Model", document)  # a snapshot holds the configuration too
     raise ModelFileError(
         f"this is not an XGBoost model in JSON or UBJSON: it starts with {data[:12]!r}\n\n"
         "For a dump, a pickle or the old binary format, load it in XGBoost and call `save_model('model.json')`."

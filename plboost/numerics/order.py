@@ -4,7 +4,7 @@ Each machine sorts its own. A value of a given rank is then found a digit at a t
 weight up to some evenly spaced probes, the counts are added, and the search goes on between two of the probes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -86,9 +86,8 @@ class Ordered:
     def _take(self, positions: np.ndarray, default: Any) -> np.ndarray:
         if not len(self._values):
             return np.full(len(positions), default)
-        return np.where(
-            (positions >= 0) & (positions < len(self._values)), self._values.take(positions, mode="clip"), default
-        )
+        is_inside = (positions >= 0) & (positions < len(self._values))
+        return np.where(is_inside, self._values.take(positions, mode="clip"), default)
 
 
 def union(*parts: np.ndarray) -> np.ndarray:
@@ -109,24 +108,20 @@ def quantiles(groups: Sequence[Ordered], share: float, comm: Communicator) -> np
     parts, and know nothing of the cluster, so that all of them can be searched in the same passes.
     """
 
-    def gathered(own: list[tuple[Any, ...]]) -> list[np.ndarray]:
+    def gathered(own: Iterable[tuple[Any, ...]]) -> list[np.ndarray]:
         """From a tuple for each group to a (machines, groups) array for each of its members."""
         columns = [np.array(column) for column in zip(*own, strict=True)]
         return [np.array(parts) for parts in zip(*comm.allgather(columns), strict=True)]
 
     totals, least, greatest = gathered(
-        [
-            (each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf)))
-            for each in groups
-        ]
+        (each.global_total(), *(each.global_extremes() if each.global_total() else (np.inf, -np.inf)))
+        for each in groups
     )
     ranks, extremes = share * totals.sum(axis=0), np.stack([least.min(axis=0), greatest.max(axis=0)], axis=1)
     found = _select(groups, ranks[:, None], extremes, comm)
     through, following = gathered(
-        [
-            (*each._own_weight(at, "right"), *each._own_next(at, np.inf))
-            for each, at in zip(groups, found, strict=True)
-        ]
+        (*each._own_weight(at, "right"), *each._own_next(at, np.inf))
+        for each, at in zip(groups, found, strict=True)
     )
     values, following = found[:, 0], following.min(axis=0)
     return np.where((through.sum(axis=0) == ranks) & (following < np.inf), values / 2 + following / 2, values)

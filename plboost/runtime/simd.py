@@ -68,9 +68,8 @@ def aligned(size: int, dtype: Any) -> np.ndarray:
 
 
 def _address(context: Any, builder: Any, array: Any, args: Any, vector: Any) -> Any:
-    return builder.gep(
-        builder.bitcast(element_pointer(context, builder, array, args[0], I64(0)), vector.as_pointer()), [args[1]]
-    )
+    first = element_pointer(context, builder, array, args[0], I64(0))
+    return builder.gep(builder.bitcast(first, vector.as_pointer()), [args[1]])
 
 
 @intrinsic

@@ -20,6 +20,8 @@ from plboost.runtime.threads import parallel_map
 
 
 class _Residuals(NamedTuple):
+    target: np.ndarray
+    raw: np.ndarray
     weights: np.ndarray  # per row, as integers; empty if there are none
     grouped: np.ndarray  # scratch space, by leaf
     grouped_weights: np.ndarray
@@ -28,9 +30,9 @@ class _Residuals(NamedTuple):
 class Refitter:
     def __init__(self, targets: Targets, params: Params, pool: ThreadPool) -> None:
         counts, self._comm = targets.integer_weights(), targets.comm
-        weights = np.empty(0, np.int64) if counts is None else counts
+        self._weights = np.empty(0, np.int64) if counts is None else counts
         self._is_weighted = counts is not None
-        self._residuals = _Residuals(weights, np.empty(len(targets)), np.empty_like(weights))
+        self._scratch = np.empty(len(targets)), np.empty_like(self._weights)
         self._rate, self._bound, self._pool = params.learning_rate, params.max_delta_step or np.inf, pool
 
     def __call__(
@@ -44,7 +46,8 @@ class Refitter:
     ) -> np.ndarray:
         steps, groups = np.zeros(len(nodes)), build_groups(self._pool, leaves, len(nodes))
         if self._comm.size == 1:
-            _leaf_quantiles(self._pool.task_queue, groups, self._residuals, target, raw, quantile, steps)
+            residuals = _Residuals(target, raw, self._weights, *self._scratch)
+            _leaf_quantiles(self._pool.task_queue, groups, residuals, quantile, steps)
         else:
             steps[nodes["left"] < 0] = self._across_machines(groups, nodes, target - raw, quantile)
         _constrain(nodes, monotone, self._bound, steps, np.empty((len(nodes), 2)))
@@ -57,7 +60,7 @@ class Refitter:
 
         def ordered(leaf: int) -> Ordered:
             rows = groups.values[groups.starts[leaf] : groups.starts[leaf + 1]]
-            return Ordered(residuals[rows], self._residuals.weights[rows] if self._is_weighted else None)
+            return Ordered(residuals[rows], self._weights[rows] if self._is_weighted else None)
 
         leaves = parallel_map(ordered, np.flatnonzero(nodes["left"] < 0).tolist(), self._pool.size)
         return quantiles(leaves, quantile, self._comm)
@@ -100,17 +103,10 @@ def _select(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
 
 @task
 def _leaf_quantile(
-    leaf: int,
-    thread: int,
-    groups: Groups,
-    residuals: _Residuals,
-    target: np.ndarray,
-    raw: np.ndarray,
-    quantile: float,
-    steps: np.ndarray,
+    leaf: int, thread: int, groups: Groups, residuals: _Residuals, quantile: float, steps: np.ndarray
 ) -> None:
     start, stop = groups.starts[leaf], groups.starts[leaf + 1]
-    rows = groups.values[start:stop]
+    rows, target, raw = groups.values[start:stop], residuals.target, residuals.raw
     values = residuals.grouped[start:stop]
     weights = residuals.grouped_weights[start:stop]
     for i in range(len(rows)):
@@ -123,15 +119,9 @@ def _leaf_quantile(
 
 @kernel
 def _leaf_quantiles(
-    task_queue: np.ndarray,
-    groups: Groups,
-    residuals: _Residuals,
-    target: np.ndarray,
-    raw: np.ndarray,
-    quantile: float,
-    steps: np.ndarray,
+    task_queue: np.ndarray, groups: Groups, residuals: _Residuals, quantile: float, steps: np.ndarray
 ) -> None:
-    run(task_queue, len(steps), _leaf_quantile(groups, residuals, target, raw, quantile, steps))
+    run(task_queue, len(steps), _leaf_quantile(groups, residuals, quantile, steps))
 
 
 @kernel

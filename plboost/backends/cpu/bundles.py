@@ -7,7 +7,6 @@ One update then serves every member, and their cells are folded out of the codes
 with few bins qualify, and so do those that follow or exclude each other. The sums are the same with or without.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +33,7 @@ class Bundles(NamedTuple):
 def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int) -> Bundles:
     """Members come from one group of `width` features. A fit that is small, short or short of memory has none."""
     columns, sizes = index.pages[0].columns, np.diff(index.offsets)[index.dense].tolist()
-    filled = np.array(
-        [np.count_nonzero(index.hits[start:stop]) for start, stop in pairwise(index.offsets.tolist())]
-    )
-    filled = filled[index.dense]
+    filled = np.array([np.count_nonzero(hits) for hits in np.split(index.hits, index.offsets[1:-1])])[index.dense]
     # A feature that was cut at quantiles fills all its bins but that of missing values, and leaves no room.
     lines = np.argsort(-filled, kind="stable").tolist()
     lines = [line for line in lines if 1 < filled[line] < CODES - 1 and sizes[line] <= CODES]

@@ -31,11 +31,10 @@ class Pages:
     def __init__(self, index: GradientIndex, n_threads: int, is_grown_on: bool) -> None:
         self.packed, self._room = np.empty(index.n_rows if is_grown_on else 0, np.int64), 0
         by_row = index.by_row(n_threads) if is_grown_on else [np.empty(0)] * len(index.pages)
+        pieces = zip(index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True)
         self.states = [
             PageState(page, shards, rows, self.packed[page.rows], page is index.pages[0], page is index.pages[-1])
-            for page, shards, rows in zip(
-                index.pages, make_shards(index, n_threads, is_grown_on), by_row, strict=True
-            )
+            for page, shards, rows in pieces
         ]
 
     def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[PageState]:

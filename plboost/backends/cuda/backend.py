@@ -30,12 +30,10 @@ class CudaBackend:
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
         self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
         dense = self._histograms.dense
-        self._parts = {
-            name: ScoredRows(
-                gpu, kernels, Bins(gpu, rows.index, dense.width if name == "train" else 0), rows.scores
-            )
-            for name, rows in parts.items()
-        }
+        self._parts: dict[str, ScoredRows] = {}
+        for name, rows in parts.items():
+            bins = Bins(gpu, rows.index, dense.width if name == "train" else 0)
+            self._parts[name] = ScoredRows(gpu, kernels, bins, rows.scores)
         train = self._parts["train"]
         self._partition = Partition(gpu, kernels, train.bins, workload.train.keys)
         self._gradients = Gradients(gpu, objective, workload.train.targets, train.scores)

@@ -30,13 +30,8 @@ class Gradients:
             self._gpu.upload(self._target, given[0])
             self._gpu.upload(self._extra, given[1])
         elif self._objective.loss == Loss.SOFTMAX:
-            self._kernels["log_sum_exp"](
-                self._gpu.blocks_for(self._n_rows),
-                self._scores,
-                self._objective.n_outputs,
-                self._n_rows,
-                self._extra,
-            )
+            grid = self._gpu.blocks_for(self._n_rows)
+            self._kernels["log_sum_exp"](grid, self._scores, self._objective.n_outputs, self._n_rows, self._extra)
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         n_rows = self._n_rows

@@ -45,9 +45,8 @@ class TreeWalker:
         steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1] * has_words, (2**32 - 1) * has_words
         steps["set"], steps["is_listed"][is_set] = nodes["cut"], ~has_words
         lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False), not has_words.all()
-        self.program = Program(
-            steps, words, nodes["value"].copy(), forest.tree_starts[:-1].astype(np.int64), *lists
-        )
+        roots = forest.tree_starts[:-1].astype(np.int64)
+        self.program = Program(steps, words, nodes["value"].copy(), roots, *lists)
         self._n_used = len(used)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:

@@ -41,7 +41,7 @@ def no_progress(probes: Probes) -> str | None:
     is_odd = ((gains[-1] > usual * gains[0]) | (gains[-1] < 1e-9 * gains[0])).any()
     if not (is_idle or is_slow or is_odd or rate > 1):
         return None
-    before, after = probes.losses
+    before, after = probes.global_losses()
     is_function = callable(probes.params.objective)
     runs_away = is_function and not -10 <= after <= before and (gains[-1] > 10 * gains[0]).any()
     if (runs_away or not after <= before + 0.05 * abs(before)) and not probes.task.init:

@@ -10,7 +10,6 @@ from plboost.metrics import stopping_metrics
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 from plboost.options.params import Params
-from plboost.runtime.cached import cached_property
 from plboost.training.boosting import Booster
 from plboost.training.context import RunContext
 from plboost.training.data import EncodedData
@@ -60,8 +59,7 @@ class Probes:
         task = replace(self.task, init=None, metrics=self.task.metrics[-1:])
         return [record.value for record in self._booster(task, {"n_estimators": n_rounds}, set()).run().history]
 
-    @cached_property
-    def losses(self) -> tuple[float, float]:
+    def global_losses(self) -> tuple[float, float]:
         """The objective's loss on the training rows: of the best constant, and of the model."""
         objective, rows, model = self.model.objective, self.rows, self.model
         metric = stopping_metrics(None, objective, rows.targets)[-1]

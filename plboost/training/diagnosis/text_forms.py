@@ -72,9 +72,8 @@ def find_form(distinct: list[str]) -> Form | None:
 
 def _time_form(format: str) -> Form:
     method = "time" if format in _CLOCKS else "date" if format in _DATES else "datetime"
-    return Form(
-        "dates" if method == "date" else "times", _pattern(format), f'.str.to_{method}("{format}", strict=False)'
-    )
+    kind = "dates" if method == "date" else "times"
+    return Form(kind, _pattern(format), f'.str.to_{method}("{format}", strict=False)')
 
 
 def _pattern(format: str) -> str:
