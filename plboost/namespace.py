@@ -61,7 +61,7 @@ class BoostNamespace(Generic[FrameT]):
         self,
         target: str | pl.Expr | Sequence[str],
         *,
-        folds: int = 5,
+        folds: int | str = 5,
         gap: Gap | None = None,
         keep: Keep | None = None,
         output: Output = "value",
@@ -77,7 +77,7 @@ class BoostNamespace(Generic[FrameT]):
         target
             A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
         folds
-            The number of folds.
+            The number of folds, or the name of a column that gives each row's fold and is not a feature.
         gap
             With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
             duration such as `"7d"`.
@@ -91,7 +91,7 @@ class BoostNamespace(Generic[FrameT]):
         Returns
         -------
         CrossValidation
-            Its `scores`, its out-of-fold `predictions`, and the `models` of the folds.
+            The folds' `scores`, out-of-fold `predictions`, `models`, and `history` of held-out scores by round.
 
         Examples
         --------
@@ -171,18 +171,27 @@ class BoostNamespace(Generic[FrameT]):
         self,
         model: Model,
         metric: Metric | Sequence[Metric] | None = None,
+        by: str | pl.Expr | Sequence[str | pl.Expr] | None = None,
+        threshold: float = 0.5,
         *,
         target: str | pl.Expr | Sequence[str] | None = None,
         weight: str | pl.Expr | None = None,
     ) -> pl.DataFrame:
-        """Score a model on this frame.
+        """Score a model on this frame, or on each group of its rows.
+
+        A LazyFrame is streamed, unless a metric needs all rows at once, as `auc` does.
 
         Parameters
         ----------
         model
             What `fit` or `load` returned.
         metric
-            A name, a function, or a list of those. By default, the metrics of the fit.
+            A name such as `"f1"`, `"auc"`, `"r2"` or `"coverage"`, a function, or a list of those. By default,
+            the metrics of the fit.
+        by
+            Names or expressions to group the rows by.
+        threshold
+            For a binary model, a row is predicted positive if its probability is above this.
         target
             The true values. It is needed only if the fit's target was an expression.
         weight
@@ -191,7 +200,7 @@ class BoostNamespace(Generic[FrameT]):
         Returns
         -------
         DataFrame
-            Each `metric` and its `value`.
+            The columns of `by`, sorted, and then each `metric` and its `value`.
 
         Examples
         --------
@@ -200,10 +209,47 @@ class BoostNamespace(Generic[FrameT]):
         >>> model = frame.boost.fit("animal", n_estimators=10)
         >>> frame.boost.evaluate(model, ["error", "auc"]).rows()
         [('error', 0.0), ('auc', 1.0)]
+        >>> frame.boost.evaluate(model, "accuracy", by="legs", threshold=0.99).rows()
+        [(2, 'accuracy', 0.0), (4, 'accuracy', 1.0)]
         """
-        from plboost.api.model import evaluate
+        from plboost.api.model import ensemble_of
+        from plboost.explain.evaluation import evaluate
 
-        return evaluate(self._frame, model, metric, target, weight)
+        ensemble = ensemble_of(model, "model")
+        return evaluate(ensemble, model.predict, self._frame, metric, by, threshold, target, weight)
+
+    def thresholds(
+        self, model: Model, *, target: str | pl.Expr | None = None, weight: str | pl.Expr | None = None
+    ) -> pl.DataFrame:
+        """List what each decision threshold of a binary model would do on this frame.
+
+        Parameters
+        ----------
+        model
+            A model with objective `binary`.
+        target
+            The true values. It is needed only if the fit's target was an expression.
+        weight
+            How many times each row counts: a name or an expression. By default, once.
+
+        Returns
+        -------
+        DataFrame
+            By ascending `threshold`: `precision`, `recall`, `f1` and `false_positive_rate`, when a row is
+            positive if its probability is above the threshold.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> frame.boost.thresholds(model).select(pl.col("threshold").round(2), "precision", "recall").rows()
+        [(0.0, 0.5, 1.0), (0.5, 1.0, 1.0)]
+        """
+        from plboost.api.model import ensemble_of
+        from plboost.explain.thresholds import thresholds
+
+        return thresholds(ensemble_of(model, "model"), self._frame, target, weight)
 
 
 def boost(frame: FrameT) -> BoostNamespace[FrameT]:

@@ -1,6 +1,6 @@
 """Cross-validation: an ordinary fit for each fold, and what it makes of the rows that it never saw."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Unpack
@@ -9,18 +9,21 @@ import numpy as np
 import polars as pl
 
 from plboost.api.fit import checked_options, init_of
-from plboost.api.folds import Folds, Gap, before
+from plboost.api.folds import AssignedFolds, Folds, Gap, before
 from plboost.api.model import Model
 from plboost.api.predict import Output, check_output
 from plboost.data.raw import OFFSETS, SPLITS, RawData
 from plboost.errors import DataError, OptionError, listing, warn
-from plboost.ingest.frames import select_names
+from plboost.explain.dependence import as_codes
+from plboost.explain.stages import staged_scores
+from plboost.ingest.frames import column, require_columns, select_names
 from plboost.ingest.inputs import read_inputs
-from plboost.ingest.matching import NAME
+from plboost.ingest.matching import NAME, model_columns
 from plboost.ingest.roles import Target, plain_name
 from plboost.ingest.sources import as_source
+from plboost.metrics import find_metrics
 from plboost.model.ensemble import Ensemble
-from plboost.objectives.targets import FOR_CLASSES, labels_and_codes
+from plboost.objectives.targets import FOR_CLASSES, labels_and_codes, read_targets
 from plboost.options import Options
 from plboost.options.params import Params
 from plboost.training import fit as training
@@ -31,7 +34,7 @@ from plboost.training.task import Task, resolve
 
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
 
-_SCORES = pl.Schema({"fold": pl.Int64(), "metric": pl.String(), "value": pl.Float64()})
+_HISTORY = pl.Schema({"fold": pl.Int64(), "round": pl.Int64(), "metric": pl.String(), "value": pl.Float64()})
 _REFUSED = {
     "valid": "the folds say which rows are held out",
     "checkpoint": "the folds' fits cannot share one file",
@@ -47,14 +50,20 @@ class CrossValidation:
     scores
         Each `fold`, `metric` and `value`.
     models
-        The model of each fold, which made its scores and predictions.
+        The model of each fold, in the order of `scores`.
     predictions
         The columns to keep, `fold` and `prediction`. The last two are null for a row that is never held out.
+    history
+        Each `fold`, `round` (from 1), `metric` and `value`: the fold's score if its model ended at that round.
     """
 
     scores: pl.DataFrame
     models: list[Model]
     predictions: pl.DataFrame
+    history: pl.DataFrame
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"history": _HISTORY.to_frame()} | state)  # the first release's pickles have none
 
     def __repr__(self) -> str:
         value = pl.col("value")
@@ -67,7 +76,7 @@ def cv(
     data: Any,
     target: Target,
     *,
-    folds: int = 5,
+    folds: int | str = 5,
     gap: Gap | None = None,
     keep: Keep | None = None,
     output: Output = "value",
@@ -85,7 +94,7 @@ def cv(
     target
         A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
     folds
-        The number of folds.
+        The number of folds, or the name of a column that gives each row's fold and is not a feature.
     gap
         With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
         duration such as `"7d"`.
@@ -99,7 +108,7 @@ def cv(
     Returns
     -------
     CrossValidation
-        Its `scores`, its out-of-fold `predictions`, and the `models` of the folds.
+        The folds' `scores`, out-of-fold `predictions`, `models`, and `history` of held-out scores by round.
 
     Examples
     --------
@@ -113,8 +122,11 @@ def cv(
     """
     given = checked_options(options)
     _check_arguments(folds, gap, output, given)
-    source, idle = as_source(data), () if Params(given).holds_out else SPLITS  # which are then for the folds alone
-    params, init, findings = Params(given), init_of(given), list[str]()
+    source, init, findings = as_source(data), init_of(given), list[str]()
+    assigned = [folds] if isinstance(folds, str) else []
+    given = _without_feature(folds, given, source.schema, init) if isinstance(folds, str) else given
+    params = Params(given)
+    idle = () if params.holds_out or assigned else SPLITS  # which are then for the folds alone
     context, kept = replace(RunContext.of(given), warn=findings.append), _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
 
@@ -127,33 +139,80 @@ def cv(
         if "split_time" in empty.roles:
             before(0, gap, empty.roles["split_time"])  # for its errors
 
-    everything, series = read_inputs(source, target, given, init, context.storage, check, [*kept, *offsets])
+    also = [*kept, *offsets, *assigned]
+    everything, series = read_inputs(source, target, given, init, context.storage, check, also)
     columns = pl.DataFrame({name: series[name] for name in kept})
     task, counted = _survey(for_fit(everything), params, context, init)
     check_output(output, task.objective.name, task.target.classes)
     params = params.choose(objective=task.objective.name)  # a fold's rows alone could suggest another
     raw = everything if counted is None else everything.where(counted)
-    division = Folds(raw, bool(task.target.classes), int(folds), gap, params.seed, columns)
-    for number, fold in enumerate(division):
-        _check_fold(task, raw.where(fold.train), raw.where(fold.held), number)
+    division: Folds | AssignedFolds
+    if isinstance(folds, str):
+        division = AssignedFolds(raw, series[folds].alias(folds))
+    else:
+        division = Folds(raw, bool(task.target.classes), int(folds), gap, params.seed, columns)
+    for label, fold in zip(division.labels, division, strict=True):
+        _check_fold(task, raw.where(fold.train), raw.where(fold.held), label)
 
-    models, scores, predictions, sources = [], [], [], pl.DataFrame(series)
+    models, history, predictions, sources = [], [], [], pl.DataFrame(series)
     for number, fold in enumerate(division):
         rows = fold.train if counted is None else fold.train | ~counted  # `class_weight` may name their classes
-        ensemble = training.fit(for_fit(everything.where(rows)), params, context, init)
-        values = ensemble.evaluate(raw.where(fold.held), params.metric)
-        scores += [(number, *pair) for pair in values.items()]
+        ensemble, held = (
+            training.fit(for_fit(everything.where(rows)), params, context, init),
+            sources.filter(fold.held),
+        )
+        history += [(number, *record) for record in _curve(ensemble, raw.where(fold.held), held, params.metric)]
         models.append(Model(ensemble))
-        predictions.append(models[-1].predict(sources.filter(fold.held), output))
+        predictions.append(models[-1].predict(held, output))
     for finding in findings[:1]:
         warn(finding)
-    table = pl.DataFrame(scores, _SCORES, orient="row")
-    return CrossValidation(table, models, pl.DataFrame(columns.to_dict() | _in_row_order(division, predictions)))
+    return _result(division, models, history, columns, predictions)
+
+
+def _curve(
+    ensemble: Ensemble, raw: RawData, sources: pl.DataFrame, metric: Any
+) -> Iterator[tuple[int, str, float]]:
+    """The held-out rows' metrics by round. They are scored after the fit, so that they cannot steer it."""
+    objective, targets = ensemble.objective, read_targets(raw, ensemble.target)
+    metrics = find_metrics(metric or ensemble.options.get("metric"), objective)
+    columns = as_codes(ensemble.match(model_columns(ensemble, sources.to_dict())))
+    for round, scores in enumerate(staged_scores(ensemble, columns, targets), start=1):
+        yield from ((round, each.name, each.compute(objective, targets, scores)) for each in metrics)
+
+
+def _result(
+    division: Folds | AssignedFolds,
+    models: list[Model],
+    records: list[tuple[int, int, str, float]],
+    kept: pl.DataFrame,
+    predictions: list[pl.Series],
+) -> CrossValidation:
+    history = pl.DataFrame(records, _HISTORY, orient="row")
+    history = history.with_columns(division.labels.gather(history["fold"]))
+    scores = history.filter(pl.col("round") == pl.col("round").max().over("fold")).drop("round")
+    in_order = pl.DataFrame(kept.to_dict() | _in_row_order(division, predictions))
+    return CrossValidation(scores, models, in_order, history)
+
+
+def _without_feature(name: str, given: Options, schema: pl.Schema, init: Ensemble | None) -> Options:
+    """The options, with the column of the folds left out of `features`."""
+    require_columns([name], schema, "`folds`")
+    selection = given.get("features", pl.all())
+    items: list[Any] = selection if isinstance(selection, list) else [selection]
+    if name in [*map(plain_name, items), *(init.sources if init else ())]:
+        raise OptionError(f"`folds` names {name!r}, which is a feature\n\nCopy it to another column for the folds.")
+    if init and "features" not in given:
+        return given
+    select_names(items, schema, "features")  # for its errors
+    own = column(name).meta.as_selector()
+    return given | {"features": [each if plain_name(each) else each.meta.as_selector() - own for each in items]}
 
 
 def _check_arguments(folds: Any, gap: Any, output: Output, given: Options) -> None:
-    if not isinstance(folds, Integral) or int(folds) < 2:
-        raise OptionError(f"`folds` must be an integer of 2 or more, not {folds!r}")
+    if not isinstance(folds, str) and (not isinstance(folds, Integral) or int(folds) < 2):
+        raise OptionError(f"`folds` must be an integer of 2 or more, or a column's name, not {folds!r}")
+    if gap is not None and isinstance(folds, str):
+        raise OptionError(f"`gap` is for folds in time, but column {folds!r} gives the folds\n\nLeave it out.")
     for name, reason in _REFUSED.items():
         if name in given:
             raise OptionError(f"`{name}` is not for `cv`: {reason}\n\nLeave it out.")
@@ -185,7 +244,7 @@ def _survey(
     return task, raw.rows
 
 
-def _check_fold(task: Task, train: RawData, held: RawData, fold: int) -> None:
+def _check_fold(task: Task, train: RawData, held: RawData, fold: Any) -> None:
     if not len(train):
         raise DataError(f"`gap` leaves fold {fold} no rows to train on\n\nShorten it, or use fewer `folds`.")
     classes = None if task.init else task.target.classes
@@ -202,11 +261,11 @@ def _check_fold(task: Task, train: RawData, held: RawData, fold: int) -> None:
             raise DataError(f"in the rows that fold {fold} {purpose}: {error}") from error
 
 
-def _in_row_order(division: Folds, predictions: list[pl.Series]) -> dict[str, pl.Series]:
+def _in_row_order(division: Folds | AssignedFolds, predictions: list[pl.Series]) -> dict[str, pl.Series]:
     held = [np.flatnonzero(fold.held) for fold in division]
     rows, n_rows = np.concatenate(held), len(next(iter(division)).held)
     places = np.full(n_rows, -1)
     places[rows] = np.arange(len(rows))
     order = pl.Series(places).replace(-1, None)
-    numbers = pl.Series(np.repeat(np.arange(len(held)), list(map(len, held))))
-    return {"fold": numbers.gather(order), NAME: pl.concat(predictions).gather(order)}
+    labels = division.labels.gather(np.repeat(np.arange(len(held)), list(map(len, held))))
+    return {"fold": labels.gather(order), NAME: pl.concat(predictions).gather(order)}

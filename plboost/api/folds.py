@@ -11,7 +11,7 @@ import polars as pl
 
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.raw import RawData
-from plboost.errors import OptionError
+from plboost.errors import DataError, OptionError
 from plboost.training.splitting import splitter_of, too_few
 
 Gap = float | timedelta | str
@@ -38,7 +38,7 @@ class Folds:
             self._parts = splitter.periods(np.ones(n_parts)) if self._first else splitter.kfold(n_parts, seed)
         if n_parts > len(rows) or len(np.unique(self._parts)) < n_parts:
             raise too_few(rows, splitter, f"`folds={n_folds}`", f"{n_parts} parts")
-        self._n_parts = n_parts
+        self._n_parts, self.labels = n_parts, pl.Series("fold", np.arange(n_folds, dtype=np.int64))
 
     def __iter__(self) -> Iterator[Fold]:
         for part in range(self._first, self._n_parts):
@@ -48,6 +48,25 @@ class Folds:
                 start = self._times[held].min().item()
                 train = self._times < before(start, self._gap, self._rows.roles["split_time"])
             yield Fold(self._rows.spread(train), self._rows.spread(held))
+
+
+class AssignedFolds:
+    """A fold for each value of a column, in their order."""
+
+    def __init__(self, rows: RawData, assigned: pl.Series) -> None:
+        name, values = assigned.name, assigned.alias("fold")
+        if values.dtype.is_nested() or values.dtype == pl.Object:
+            raise DataError(f"`folds` {name!r} has dtype {values.dtype}\n\nIt must hold one label per row.")
+        values = values if rows.rows is None else values.filter(rows.rows)
+        if count := (values.fill_nan(None) if values.dtype.is_float() else values).null_count():
+            raise DataError(f"`folds` {name!r} has {count} null or NaN values\n\nGive every row a fold.")
+        self._rows, self._parts, self.labels = rows, values.rank("dense").to_numpy() - 1, values.unique().sort()
+        if len(self.labels) < 2:
+            raise DataError(f"`folds` {name!r} has the single value {self.labels[0]!r}\n\nAt least two are needed.")
+
+    def __iter__(self) -> Iterator[Fold]:
+        for part in range(len(self.labels)):
+            yield Fold(self._rows.spread(self._parts != part), self._rows.spread(self._parts == part))
 
 
 def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:

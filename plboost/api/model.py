@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,16 +17,17 @@ from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.explain import inspection
 from plboost.explain.dependence import Scale, partial_dependence
+from plboost.explain.permutation import permutation_importance
 from plboost.explain.plots import Plots
+from plboost.explain.schema import model_schema
 from plboost.ingest.dtypes import class_labels
 from plboost.ingest.frames import Frame, column, require_columns
-from plboost.ingest.matching import NAME, model_columns, require_sources
-from plboost.ingest.roles import Role, Target, as_raw_data, read_columns, resolve_roles
+from plboost.ingest.matching import NAME, require_sources
+from plboost.ingest.roles import Role, Target
 from plboost.ingest.sources import as_source
-from plboost.metrics import find_metrics
 from plboost.model import file
 from plboost.model.ensemble import Ensemble
-from plboost.options import check_options
+from plboost.options import Metric
 from plboost.storage.arrays import Storage
 from plboost.storage.container import write_atomically
 
@@ -52,6 +54,19 @@ class Model:
     def features(self) -> list[str]:
         """The features' names in the frame's order. A Struct gives `"s.field"`, and an Array `"a[0]"`."""
         return list(self._ensemble.feature_names)
+
+    @property
+    def schema(self) -> pl.Schema:
+        """The columns that prediction reads, each with a dtype that holds its values.
+
+        Columns match by value, so the model keeps no widths: numbers are Float64, and categories are String.
+        """
+        return model_schema(self._ensemble)
+
+    @property
+    def target(self) -> str | list[str] | None:
+        """The target's name, the names of several, or None if it was an expression or the model is imported."""
+        return _copied(self._ensemble.target.name)
 
     @property
     def classes(self) -> list[Any] | None:
@@ -193,6 +208,45 @@ class Model:
         """
         return inspection.importance(self._ensemble)
 
+    def permutation_importance(
+        self,
+        data: Any,
+        metric: Metric | None = None,
+        *,
+        repeats: int = 5,
+        target: Target | None = None,
+        weight: Role | None = None,
+    ) -> pl.DataFrame:
+        """Rank the features by how much worse a metric gets when each is shuffled among the rows.
+
+        Parameters
+        ----------
+        data
+            Rows with their target, preferably ones that the model was not trained on.
+        metric
+            A name or a function. By default, the last metric of the fit.
+        repeats
+            How many times each feature is shuffled.
+        target
+            The true values. It is needed only if the fit's target was an expression.
+        weight
+            How many times each row counts: a name or an expression. By default, once.
+
+        Returns
+        -------
+        DataFrame
+            Each `feature`, with the `mean` and `std` of the metric's worsening, largest first.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.permutation_importance(frame, "accuracy").select("feature", pl.col("mean") > 0.3).rows()
+        [('legs', True)]
+        """
+        return permutation_importance(self._ensemble, data, metric, repeats, target, weight)
+
     def trees(self) -> pl.DataFrame:
         """List the nodes of all trees.
 
@@ -213,7 +267,7 @@ class Model:
         return inspection.trees(self._ensemble)
 
     def partial_dependence(
-        self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response"
+        self, data: Any, feature: str | Sequence[str], *, grid: Any = 50, scale: Scale = "response"
     ) -> pl.DataFrame:
         """Compute the mean prediction if every row had the same value of a feature, for several values.
 
@@ -222,17 +276,17 @@ class Model:
         data
             The rows to average over.
         feature
-            The name of a feature.
+            The name of a feature, or a list of two.
         grid
             The values to try, or the most to take from `data`: quantiles or the most frequent categories, and
-            then null if some are missing.
+            then null if some are missing. For two features, one count, or a list with a grid for each.
         scale
             `"response"` averages predictions, or probabilities for classes. `"raw"` averages raw scores.
 
         Returns
         -------
         DataFrame
-            The feature's values and their `prediction`.
+            The feature's values, or each pair of the two features' values, and their `prediction`.
 
         Examples
         --------
@@ -246,7 +300,7 @@ class Model:
 
     @property
     def plot(self) -> Plots:
-        """Altair charts: `learning_curve`, `importance`, `shap`, `waterfall`, `partial_dependence` and `tree`."""
+        """Altair charts: `learning_curve`, `performance`, `importance`, `shap` and more."""
         return Plots(self._ensemble, self.predict)
 
     def to_bytes(self) -> bytes:
@@ -433,27 +487,6 @@ def _check_name(name: str, ensemble: Ensemble) -> None:
         raise OptionError(f"`name` must be text, not {name!r}")
     if name in ensemble.sources or name in ensemble.target.offsets.values():
         raise OptionError(f"`name` is {name!r}, a column that the model reads\n\nChoose another name.")
-
-
-def evaluate(frame: Frame, model: Model, metric: Any, target: Target | None, weight: Role | None) -> pl.DataFrame:
-    ensemble, metric = ensemble_of(model, "model"), check_options({"metric": metric}).get("metric")
-    trained = ensemble.target
-    if target is None and (target := trained.name) is None:
-        raise OptionError("the model's target was an expression\n\nPass it again, as `target=`.")
-    if unnamed := [role for role, name in trained.roles.items() if name is None]:
-        raise OptionError(
-            f"the model's `{unnamed[0]}` was an expression, which it cannot compute again\n\n"
-            "Put it in a column, and fit with that column's name."
-        )
-    roles = resolve_roles(target, trained.roles | {"weight": weight}, frame.collect_schema())
-    n_given, n_targets = (len(each) if isinstance(each, list | tuple) else 1 for each in (target, trained.name))
-    if n_given != n_targets:
-        raise OptionError(f"`target` gives {n_given} columns, but the model has {n_targets}")
-    find_metrics(metric, ensemble.objective)  # for its errors, before a query is run
-    found, of_roles = read_columns(as_source(frame), ensemble.sources, roles, Storage())
-    raw = as_raw_data(model_columns(ensemble, found), roles, of_roles)
-    values = ensemble.evaluate(raw, metric)
-    return pl.DataFrame({"metric": list(values), "value": list(values.values())})
 
 
 def ensemble_of(model: object, argument: str) -> Ensemble:

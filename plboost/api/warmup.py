@@ -43,7 +43,7 @@ def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
         yield "time", storage | {"subsample": 0.8, "sampling_method": "gradient_based"}
         yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
     yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8}
-    yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx"}
+    yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx", "metric": "f1"}
     yield "grade", {"objective": "rank", "group": "query"}
     yield "time", {"objective": "aft", "event": "event", "metric": "concordance", "valid": 0.3}
 

@@ -1,13 +1,13 @@
-"""Partial dependence: the mean prediction, were one feature the same in every row."""
+"""Partial dependence: the mean prediction, were one or two features the same in every row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 
-from plboost.data.column import Place
+from plboost.data.column import Column, Place
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.ingest.frames import as_frame, read
@@ -27,34 +27,59 @@ from plboost.numerics.maths import exact_mean
 Scale = Literal["response", "raw"]
 
 
-def partial_dependence(ensemble: Ensemble, data: Any, name: str, grid: Any, scale: Scale) -> pl.DataFrame:
+def partial_dependence(ensemble: Ensemble, data: Any, names: Any, grid: Any, scale: Scale) -> pl.DataFrame:
     if scale not in get_args(Scale):
         raise OptionError(f"`scale` must be one of {listing(get_args(Scale))}, not {scale!r}")
-    feature = find_feature(ensemble, name)
+    features = find_features(ensemble, names)
+    asked = [grid] if len(features) == 1 else _two_grids(grid)
     require_sources(names := model_sources(ensemble), frame := as_frame(data))
     sources = dict(zip(names, read(frame, names)[0], strict=True))
-    matched = ensemble.match(model_columns(ensemble, sources))
-    columns = [each.as_codes() if each.kind == "category" else each for each in matched]  # once for the whole grid
+    columns = as_codes(ensemble.match(model_columns(ensemble, sources)))
     (offsets, are_known), n_rows = model_offsets(ensemble, sources), len(columns[0])
     if not n_rows or (are_known is not None and not are_known.any()):
         raise DataError("there are no rows to average\n\nPass at least one, with its offset if the model has one.")
+    grids = [_grid(own, each, feature_series(each, sources)) for own, each in zip(asked, features, strict=True)]
 
-    values, means = _grid(grid, feature, feature_series(feature, sources)), []
-    place: Place = (name,)
-    own = {at: cuts.feature for at, cuts in enumerate(ensemble.forest.cuts) if cuts.feature.name == name}
+    def means(columns: list[Column], depth: int) -> Iterator[list[float]]:
+        for at in range(len(grids[depth])):
+            changed = with_values(ensemble, columns, features[depth], grids[depth].new_from_index(at, n_rows))
+            if depth + 1 < len(features):
+                yield from means(changed, depth + 1)
+                continue
+            scores = ensemble.scorer.scores(changed, offsets, None if scale == "raw" else ensemble.objective.mean)
+            yield [_mean(each if are_known is None else each[are_known]) for each in scores]
+
+    prediction = by_output(ensemble, [pl.Series(each) for each in zip(*means(columns, 0), strict=True)])
+    places = np.indices([len(values) for values in grids]).reshape(len(grids), -1)
+    table = {each.name: values[at] for each, values, at in zip(features, grids, places, strict=True)}
+    return pl.DataFrame(table | {free_name(NAME, table): prediction})
+
+
+def as_codes(columns: Sequence[Column]) -> list[Column]:
+    """For columns that are scored many times, so that their text is hashed once."""
+    return [each.as_codes() if each.kind == "category" else each for each in columns]
+
+
+def with_values(ensemble: Ensemble, columns: list[Column], feature: Feature, values: pl.Series) -> list[Column]:
+    """The scorer's columns, with other values for one feature and so for its encodings."""
+    own = {at: cuts.feature for at, cuts in enumerate(ensemble.forest.cuts) if cuts.feature.name == feature.name}
     at = min(own)
+    place: Place = (feature.name,)
     thresholds = {place: ensemble.forest.cuts[at].points.dtype} if feature.kind == "number" else {}
-    for number in range(len(values)):
-        constant = {feature.name: values.new_from_index(number, n_rows)}
-        (column,) = columns_at([place], constant, thresholds)
-        columns[at : at + len(own)] = match_columns(list(own.values()), [replace(column, place=feature.place)])
-        scores = ensemble.scorer.scores(columns, offsets, None if scale == "raw" else ensemble.objective.mean)
-        means.append([_mean(each if are_known is None else each[are_known]) for each in scores])
-    prediction = by_output(ensemble, [pl.Series(each) for each in zip(*means, strict=True)])
-    return pl.DataFrame({name: values, free_name(NAME, [name]): prediction})
+    (column,) = columns_at([place], {feature.name: values}, thresholds)
+    matched = match_columns(list(own.values()), [replace(column, place=feature.place)])
+    return [*columns[:at], *matched, *columns[at + len(own) :]]
 
 
-def find_feature(ensemble: Ensemble, name: str) -> Feature:
+def find_features(ensemble: Ensemble, names: Any) -> list[Feature]:
+    """One by its name, or one or two in a list."""
+    features = [_find_feature(ensemble, name) for name in (names if isinstance(names, list | tuple) else [names])]
+    if len(features) not in (1, 2) or len({each.name for each in features}) < len(features):
+        raise OptionError(f"`feature` must be one feature, or a list of two different ones, not {names!r}")
+    return features
+
+
+def _find_feature(ensemble: Ensemble, name: str) -> Feature:
     if not isinstance(name, str) or name not in ensemble.feature_names:
         raise OptionError(
             f"`feature` is {name!r}, which is not a feature\n\n"
@@ -83,9 +108,22 @@ def _plain(series: pl.Series) -> pl.Series:
     return series.ext.storage() if isinstance(series.dtype, pl.BaseExtension) else series
 
 
+def has_order(feature: Feature, values: pl.Series) -> bool:
+    """Whether its values lie on an axis, as numbers and times do."""
+    return feature.kind != "category" and (values.dtype.is_numeric() or values.dtype.is_temporal())
+
+
+def _two_grids(grid: Any) -> Sequence[Any]:
+    if not isinstance(grid, list | tuple):
+        return [grid, grid]
+    if len(grid) != 2:
+        raise OptionError(f"for two features, `grid` must be a count, or a list of a grid for each, not {grid!r}")
+    return grid
+
+
 def _grid(grid: Any, feature: Feature, series: pl.Series) -> pl.Series:
     if isinstance(grid, int | np.integer) and not isinstance(grid, bool) and grid >= 2:
-        return _typical_values(series, int(grid), feature.kind == "category")
+        return _typical_values(series, int(grid), not has_order(feature, series))
     if isinstance(grid, list | tuple | range | np.ndarray | pl.Series) and len(grid):
         try:
             mixes_numbers = isinstance(grid, list | tuple) and {int, float} <= set(map(type, grid))

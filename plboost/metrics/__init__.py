@@ -12,7 +12,7 @@ import numpy as np
 
 from plboost.collective.communicator import ALONE
 from plboost.errors import OptionError, listing
-from plboost.metrics import ordering, pointwise
+from plboost.metrics import confusion, ordering, pointwise, variance
 from plboost.metrics.pointwise import RowLoss
 from plboost.metrics.relative import RelativeLoss
 from plboost.objectives.custom import Custom, as_given
@@ -47,15 +47,17 @@ def _in_one_place(compute: Compute) -> Compute:
     return collected
 
 
-_LOSSES = {
+_LOSSES: dict[str, Compute] = {
     "rmse": pointwise.rmse,
     "mae": pointwise.mae,
+    "mape": pointwise.mape,
     "huber": pointwise.huber,
     "pinball": pointwise.pinball,
-    "poisson_deviance": functools.partial(pointwise.deviance, power=1.0),
+    "poisson_deviance": pointwise.poisson_deviance,
     "gamma_deviance": pointwise.deviance,
     "tweedie_deviance": pointwise.deviance,
     "logloss": pointwise.logloss,
+    "brier": pointwise.brier,
     "error": pointwise.error,
     "aft_nloglik": pointwise.aft_nloglik,
     "cox_nloglik": ordering.cox_nloglik,
@@ -71,6 +73,12 @@ _ROW_LOSSES = {
     "error": RowLoss.ERROR,
 }
 _SCORES: dict[str, Callable[..., float]] = {
+    "r2": variance.r2,
+    "accuracy": pointwise.accuracy,
+    "balanced_accuracy": confusion.balanced_accuracy,
+    "precision": confusion.precision,
+    "recall": confusion.recall,
+    "f1": confusion.f1,
     "auc": ordering.auc,
     "average_precision": ordering.average_precision,
     "concordance": _in_one_place(ordering.concordance),
@@ -109,6 +117,11 @@ def stopping_metrics(asked: Any, objective: Objective, held: Targets) -> list[Me
 
 def _by_name(asked: str, objective: Objective) -> Metric:
     name = _SPELLINGS.get(asked, asked.replace("-", "_"))
+    if name == "coverage":
+        raise OptionError(
+            "`metric` 'coverage' is of a finished model's intervals\n\n"
+            "Fit with `interval=`, and then use `frame.boost.evaluate(model, 'coverage')`."
+        )
     cut_off = re.fullmatch(r"(ndcg|map)@([1-9][0-9]{0,8})", name)
     if (cut_off[1] if cut_off else name) not in objective.metrics:
         raise OptionError(
@@ -118,7 +131,7 @@ def _by_name(asked: str, objective: Objective) -> Metric:
     if cut_off:
         return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)
     row_loss = None if objective.name == "quantile" and objective.n_outputs > 1 else _ROW_LOSSES.get(name)
-    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, row_loss)  # type: ignore[arg-type]
+    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, row_loss)
 
 
 def _from_function(function: Callable[..., Any]) -> Metric:

@@ -28,7 +28,7 @@ def _run_starts(*ordered: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.concatenate([np.ones(min(len(ordered[0]), 1), bool), changes]))
 
 
-class _Curve:
+class Curve:
     """The positive and the negative weight at each score, from the highest down.
 
     On a cluster, each machine takes one stretch of the curve and is sent the scores that lie in it.
@@ -42,6 +42,7 @@ class _Curve:
             keys, counts, is_positive = comm.route(borders.searchsorted(keys), keys, counts, is_positive)
         order = np.argsort(keys)
         starts = _run_starts(keys[order])
+        self.scores = -keys[order[starts]]
         self.positives = np.add.reduceat((counts * is_positive)[order], starts)
         self.negatives = np.add.reduceat(counts[order], starts) - self.positives
         stretches = np.array(comm.allgather((self.positives.sum(), self.negatives.sum())))
@@ -49,13 +50,16 @@ class _Curve:
         self.positives_before, self.negatives_before = stretches[: comm.rank].sum(axis=0)
 
 
-def _over_classes(
-    area: Callable[[_Curve], float], objective: Objective, targets: Targets, raw: np.ndarray
-) -> float:
+def curve_of(scores: np.ndarray, targets: Targets, position: int) -> Curve:
+    """Of one class against the rest."""
+    return Curve(scores, _counts(targets), targets.values[0] == position, targets.comm)
+
+
+def _over_classes(area: Callable[[Curve], float], objective: Objective, targets: Targets, raw: np.ndarray) -> float:
     """With several classes it is each against the rest, weighted by its share."""
     counts, total = _counts(targets), 0.0
     for position, scores in [(1, raw[0])] if len(raw) == 1 else enumerate(objective.mean(raw)):
-        curve = _Curve(scores, counts, targets.values[0] == position, targets.comm)
+        curve = Curve(scores, counts, targets.values[0] == position, targets.comm)
         if len(raw) == 1:
             return area(curve) if curve.all_positives else math.nan
         if curve.all_positives:
@@ -64,7 +68,7 @@ def _over_classes(
 
 
 def auc(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    def area(curve: _Curve) -> float:
+    def area(curve: Curve) -> float:
         pairs = float(curve.all_positives) * float(curve.all_negatives)
         above = curve.positives_before + np.cumsum(curve.positives) - curve.positives / 2
         return exact_sum(curve.negatives * above, targets.comm) / pairs if pairs else math.nan
@@ -73,7 +77,7 @@ def auc(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
 
 
 def average_precision(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    def area(curve: _Curve) -> float:
+    def area(curve: Curve) -> float:
         found = curve.positives_before + np.cumsum(curve.positives)
         precisions = found / (found + curve.negatives_before + np.cumsum(curve.negatives))
         return exact_sum(curve.positives * precisions, targets.comm) / float(curve.all_positives)

@@ -4,10 +4,14 @@ The twin of each `RowLoss` is in backends/cuda/metrics.cu, with its operations i
 """
 
 import math
+from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from plboost.metrics.sums import Summed, weighted
 from plboost.numerics.maths import exp, log
 from plboost.objectives.classification import Classification
 from plboost.objectives.objective import Objective
@@ -36,52 +40,105 @@ def finish(means: list[float], loss: RowLoss | None) -> float:
     return math.sqrt(mean) if loss == RowLoss.SQUARED else mean
 
 
-def _mean(losses: np.ndarray, targets: Targets, loss: RowLoss | None = None) -> float:
-    return finish([targets.global_mean(row) for row in losses], loss)
+class Mean(Summed):
+    """The metric of a function that gives each output's loss for each row."""
+
+    def __init__(
+        self, losses: Callable[[Any, Targets, np.ndarray], np.ndarray], loss: RowLoss | None = None
+    ) -> None:
+        super().__init__(self._terms, self._finish)
+        self._losses, self._loss = losses, loss
+
+    def __call__(self, objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+        """The same bits as from its sums, sooner."""
+        return finish([targets.global_mean(row) for row in self._losses(objective, targets, raw)], self._loss)
+
+    def _terms(self, objective: Objective, targets: Targets, raw: np.ndarray) -> Iterator[np.ndarray]:
+        return (weighted(row, targets) for row in (1.0, *self._losses(objective, targets, raw)))
+
+    def _finish(self, sums: list[Any]) -> float:
+        weight, *totals = map(float, sums)
+        return finish([total / weight for total in totals], self._loss)
 
 
-def rmse(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(np.square(objective.point(raw) - targets.values), targets, RowLoss.SQUARED)
+@partial(Mean, loss=RowLoss.SQUARED)
+def rmse(objective: Objective, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    return np.square(objective.point(raw) - targets.values)
 
 
-def mae(objective: Objective, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(np.abs(objective.point(raw) - targets.values), targets)
+@Mean
+def mae(objective: Objective, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    return np.abs(objective.point(raw) - targets.values)
 
 
-def huber(objective: Huber, targets: Targets, raw: np.ndarray) -> float:
+@Mean
+def mape(objective: Objective, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    """As in scikit-learn, it is a share, and a target of 0 makes it huge."""
+    return np.abs(objective.point(raw) - targets.values) / np.maximum(np.abs(targets.values), np.finfo(float).eps)
+
+
+@Mean
+def huber(objective: Huber, targets: Targets, raw: np.ndarray) -> np.ndarray:
     slope, squares = objective.parameter(0), np.square(raw - targets.values)
-    return _mean(slope * squares / (np.sqrt(slope * slope + squares) + slope), targets)
+    return slope * squares / (np.sqrt(slope * slope + squares) + slope)
 
 
-def pinball(objective: Quantile, targets: Targets, raw: np.ndarray) -> float:
+@Mean
+def pinball(objective: Quantile, targets: Targets, raw: np.ndarray) -> np.ndarray:
     errors = targets.values - objective.mean(raw)
-    return _mean(errors * (objective.quantiles[:, None] - (errors < 0)), targets)
+    return errors * (objective.quantiles[:, None] - (errors < 0))
 
 
-def deviance(objective: Tweedie, targets: Targets, raw: np.ndarray, power: float | None = None) -> float:
+def _half_deviances(
+    objective: Tweedie, targets: Targets, raw: np.ndarray, power: float | None = None
+) -> np.ndarray:
     p, y, log_y = power or objective.power, targets.values, log(targets.values)
     if p == 1:
-        halves = y * (log_y - raw) - y + exp(raw)
-    elif p == 2:
-        halves = raw - log_y + y * exp(-raw) - 1
-    else:
-        saturated = (y > 0) * exp((2 - p) * log_y) / ((1 - p) * (2 - p))
-        halves = saturated - y * exp((1 - p) * raw) / (1 - p) + exp((2 - p) * raw) / (2 - p)
-    return _mean(halves, targets, RowLoss.HALF_DEVIANCE)
+        return y * (log_y - raw) - y + exp(raw)
+    if p == 2:
+        return raw - log_y + y * exp(-raw) - 1
+    saturated = (y > 0) * exp((2 - p) * log_y) / ((1 - p) * (2 - p))
+    return saturated - y * exp((1 - p) * raw) / (1 - p) + exp((2 - p) * raw) / (2 - p)
 
 
-def logloss(objective: Classification, targets: Targets, raw: np.ndarray) -> float:
+deviance = Mean(_half_deviances, RowLoss.HALF_DEVIANCE)
+poisson_deviance = Mean(partial(_half_deviances, power=1.0), RowLoss.HALF_POISSON_DEVIANCE)
+
+
+@Mean
+def logloss(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
     """From the raw scores, so that no probability is rounded to 0 or clipped."""
     if len(raw) == 1:
         against = np.where(targets.values == 1, -raw, raw)
-        return _mean(np.maximum(against, 0) + log(1 + exp(-np.abs(against))), targets)
+        return np.maximum(against, 0) + log(1 + exp(-np.abs(against)))
     shifted = raw - raw.max(axis=0)
-    return _mean(log(sum(exp(shifted))) - np.take_along_axis(shifted, targets.values.astype(np.intp), 0), targets)
+    return log(sum(exp(shifted))) - np.take_along_axis(shifted, targets.values.astype(np.intp), 0)
 
 
-def error(objective: Classification, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(objective.classify(raw) != targets.values, targets)
+@Mean
+def brier(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    """As in scikit-learn, it is summed over three classes or more, and is that of either of two."""
+    positions = np.arange(len(raw))[:, None] if len(raw) > 1 else 1
+    squares = np.square(objective.mean(raw) - (targets.values == positions))
+    return np.atleast_2d(sum(squares)) if len(raw) > 2 else squares
 
 
-def aft_nloglik(objective: Aft, targets: Targets, raw: np.ndarray) -> float:
-    return _mean(objective.terms(targets)(raw)[0], targets)
+@Mean
+def error(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    return objective.classify(raw) != targets.values
+
+
+@Mean
+def accuracy(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    return objective.classify(raw) == targets.values
+
+
+@Mean
+def aft_nloglik(objective: Aft, targets: Targets, raw: np.ndarray) -> np.ndarray:
+    return objective.terms(targets)(raw)[0]
+
+
+@Mean
+def coverage(objective: Objective, targets: Targets, bounds: np.ndarray) -> np.ndarray:
+    """In place of raw scores it takes the lower and the upper ends of the rows' intervals."""
+    return (bounds[0] <= targets.values) & (targets.values <= bounds[1])

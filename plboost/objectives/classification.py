@@ -12,6 +12,10 @@ from plboost.objectives.objective import Objective, solve_constant
 from plboost.objectives.targets import Targets, TargetSchema
 
 _LEAST_SHARE = 1e-15  # of a class that the training rows lack
+_METRICS = (
+    *("logloss", "error", "auc", "average_precision", "brier"),
+    *("accuracy", "balanced_accuracy", "precision", "recall", "f1"),
+)
 
 
 class Classification(Objective):
@@ -36,7 +40,7 @@ class Classification(Objective):
 
 class Binary(Classification):
     name, loss = "binary", Loss.LOGISTIC
-    metrics = ("logloss", "error", "auc", "average_precision", "rmse", "mae")
+    metrics = (*_METRICS, "rmse", "mae")
     optional, roles = ("positive", "class_weight"), ("offset", "exposure")
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
@@ -52,7 +56,7 @@ class Binary(Classification):
 
 class Multiclass(Classification):
     name, loss = "multiclass", Loss.SOFTMAX
-    metrics = ("logloss", "error", "auc", "average_precision")
+    metrics = _METRICS
     optional, roles = ("class_weight",), ()
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ _FAR = 64
 class Custom(Objective):
     """The function is given `(target, raw)` and knows nothing of weights. Predictions are raw scores."""
 
-    name, loss, metrics = "custom", Loss.GIVEN, ("rmse", "mae")
+    name, loss, metrics = "custom", Loss.GIVEN, ("rmse", "mae", "mape", "r2")
     roles, takes_several_targets = ("offset", "exposure"), True
     has_log_link = True  # or it may have: see `largest_leaf`
 

@@ -50,7 +50,7 @@ def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets)
 
 
 class SquaredError(Objective):
-    name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae")
+    name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae", "mape", "r2")
     takes_several_targets = True
 
     def _base_score(self, targets: Targets, output: int) -> float:
@@ -73,7 +73,7 @@ class AbsoluteError(_Refitted):
     The bare sign cannot tell a row that is nearly right from one that is far off, and needs more rounds.
     """
 
-    name, loss, metrics = "absolute_error", Loss.GIVEN, ("mae", "rmse")
+    name, loss, metrics = "absolute_error", Loss.GIVEN, ("mae", "rmse", "mape", "r2")
     takes_several_targets = True
 
     def parameter(self, output: int) -> float:
@@ -94,7 +94,12 @@ class AbsoluteError(_Refitted):
 
 
 class Quantile(_Refitted):
-    name, loss, metrics, defaults = "quantile", Loss.PINBALL, ("pinball", "mae", "rmse"), {"quantiles": 0.5}
+    name, loss, metrics, defaults = (
+        "quantile",
+        Loss.PINBALL,
+        ("pinball", "mae", "rmse", "mape", "r2"),
+        {"quantiles": 0.5},
+    )
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         super().__init__(target, options)
@@ -122,7 +127,12 @@ class Quantile(_Refitted):
 class Huber(Objective):
     """The smooth, or pseudo-Huber, loss."""
 
-    name, loss, metrics, defaults = "huber", Loss.GIVEN, ("huber", "mae", "rmse"), {"huber_slope": 1.0}
+    name, loss, metrics, defaults = (
+        "huber",
+        Loss.GIVEN,
+        ("huber", "mae", "rmse", "mape", "r2"),
+        {"huber_slope": 1.0},
+    )
     takes_several_targets = True
 
     def parameter(self, output: int) -> float:
@@ -164,7 +174,7 @@ class Tweedie(Objective):
     """A log link, and a variance that is the mean to some power."""
 
     name, loss = "tweedie", Loss.TWEEDIE
-    metrics: ClassVar[tuple[str, ...]] = ("tweedie_deviance", "poisson_deviance", "rmse", "mae")
+    metrics: ClassVar[tuple[str, ...]] = ("tweedie_deviance", "poisson_deviance", "rmse", "mae", "mape", "r2")
     defaults: ClassVar[Mapping[str, Any]] = {"tweedie_variance_power": 1.5}
     roles, takes_several_targets, has_log_link = ("offset", "exposure"), True, True
 
@@ -202,7 +212,7 @@ class Tweedie(Objective):
 class Poisson(Tweedie):
     """As in XGBoost, `max_delta_step` also makes the Hessian that of a step of that size, which is safer."""
 
-    name, loss, metrics = "poisson", Loss.POISSON, ("poisson_deviance", "rmse", "mae")
+    name, loss, metrics = "poisson", Loss.POISSON, ("poisson_deviance", "rmse", "mae", "mape", "r2")
     defaults, power = {"max_delta_step": 0.7}, 1.0
 
     def parameter(self, output: int) -> float:
@@ -215,4 +225,9 @@ class Poisson(Tweedie):
 
 
 class Gamma(Tweedie):
-    name, metrics, defaults, power = "gamma", ("gamma_deviance", "poisson_deviance", "rmse", "mae"), {}, 2.0
+    name, metrics, defaults, power = (
+        "gamma",
+        ("gamma_deviance", "poisson_deviance", "rmse", "mae", "mape", "r2"),
+        {},
+        2.0,
+    )

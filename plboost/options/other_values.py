@@ -26,20 +26,29 @@ _METRICS = by_their_names(
     gamma_deviance="gamma gamma_nloglik",
     tweedie_deviance="tweedie tweedie_nloglik",
     logloss="binary binary_logloss multi_logloss mlogloss multiclass softmax cross_entropy xentropy",
-    error="binary_error multi_error merror accuracy",
+    mape="mean_absolute_percentage_error",
+    r2="r2_score",
+    brier="brierscore brier_score brier_score_loss",
+    error="binary_error multi_error merror",
+    accuracy="accuracy_score",
+    balanced_accuracy="balancedaccuracy balanced_accuracy_score",
+    precision="precision_score precision_macro",
+    recall="recall_score recall_macro",
+    f1="f1_score f1_macro",
     average_precision="aucpr prauc",
     ndcg="lambdarank",
 )
-_OF_VALUES = "squared_error absolute_error huber quantile poisson gamma tweedie binary"
+_OF_NUMBERS = "squared_error absolute_error huber quantile poisson gamma tweedie"
 SUITED_OBJECTIVES = {
-    "rmse": _OF_VALUES,
-    "mae": _OF_VALUES,
+    **dict.fromkeys(("rmse", "mae"), f"{_OF_NUMBERS} binary"),
+    **dict.fromkeys(("mape", "r2"), _OF_NUMBERS),
     "huber": "huber",
     "pinball": "quantile",
     "poisson_deviance": "poisson gamma tweedie",
     "gamma_deviance": "gamma",
     "tweedie_deviance": "tweedie",
-    **dict.fromkeys(("logloss", "error", "auc", "average_precision"), "binary multiclass"),
+    **dict.fromkeys(("logloss", "error", "auc", "average_precision", "brier"), "binary multiclass"),
+    **dict.fromkeys(("accuracy", "balanced_accuracy", "precision", "recall", "f1"), "binary multiclass"),
     **dict.fromkeys(("ndcg", "map"), "rank"),
     "concordance": "cox aft",
     "cox_nloglik": "cox",
@@ -112,4 +121,4 @@ def metric_for(metric: Any, objective: Any) -> Any:
         return None
     if name in ("ndcg", "map"):
         return name + at + cut_off.rstrip("_")
-    return None if at and name == "error" else name
+    return None if at and name in ("error", "precision") else name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,10 +11,14 @@ import polars as pl
 
 from plboost.errors import DataError, OptionError, listing
 from plboost.explain import inspection
-from plboost.explain.dependence import Scale, feature_series, find_feature, partial_dependence
+from plboost.explain.dependence import Scale, feature_series, find_features, has_order, partial_dependence
+from plboost.explain.labelled import read_labelled
+from plboost.explain.thresholds import at_threshold
 from plboost.ingest.frames import as_frame, column, read
 from plboost.ingest.matching import free_name, model_sources, require_sources
+from plboost.ingest.roles import Role, Target
 from plboost.model.ensemble import Ensemble
+from plboost.objectives.classification import Classification
 
 if TYPE_CHECKING:
     import altair as alt
@@ -107,7 +111,11 @@ class Plots:
         max_features, rows = _count("max_features", max_features), self._sample(data, _count("max_rows", max_rows))
         output = self._output(of) or next(iter(self._ensemble.objective.fields or ()), None)
         values, shap = self._explained(rows, output)
-        categories = {feature.name for feature in self._ensemble.features if feature.kind == "category"}
+        categories = {
+            each.name
+            for each in self._ensemble.features
+            if each.kind == "category" or values[each.name].dtype.is_nested()
+        }
         return summary(values, shap, categories, output, max_features)
 
     def waterfall(self, data: Any, row: int = 0, *, of: Any = None, max_features: int = 10) -> alt.LayerChart:
@@ -152,23 +160,29 @@ class Plots:
         return waterfall(values, shap, output, max_features)
 
     def partial_dependence(
-        self, data: Any, feature: str, *, grid: Any = 50, scale: Scale = "response", max_rows: int = 100_000
-    ) -> alt.LayerChart:
-        """Draw `model.partial_dependence`.
+        self,
+        data: Any,
+        feature: str | Sequence[str],
+        *,
+        grid: Any = 50,
+        scale: Scale = "response",
+        max_rows: int | None = None,
+    ) -> alt.LayerChart | alt.ConcatChart:
+        """Draw `model.partial_dependence`: a line or dots for one feature, and a heat map for two.
 
         Parameters
         ----------
         data
             The rows to average over.
         feature
-            The name of a feature.
+            The name of a feature, or a list of two.
         grid
             The values to try, or the most to take from `data`: quantiles or the most frequent categories, and
-            then null if some are missing.
+            then null if some are missing. For two features, one count, or a list with a grid for each.
         scale
             `"response"` averages predictions, or probabilities for classes. `"raw"` averages raw scores.
         max_rows
-            Of more rows than this, a fixed sample is averaged.
+            Of more rows than this, a fixed sample is averaged. By default 100,000, or 2,000 for two features.
 
         Returns
         -------
@@ -182,13 +196,75 @@ class Plots:
         >>> chart = model.plot.partial_dependence(frame, "legs")
         """
         _require_altair()
+        from plboost.explain.plots.heat_map import joint_dependence
         from plboost.explain.plots.overview import dependence
 
-        is_categorical = find_feature(self._ensemble, feature).kind == "category"
-        rows = self._sample(data, _count("max_rows", max_rows))
-        means = "probability" if self._ensemble.target.classes else "prediction"
+        features = find_features(self._ensemble, feature)
+        usual = 100_000 if len(features) == 1 else 2000
+        rows = self._sample(data, usual if max_rows is None else _count("max_rows", max_rows))
         table = partial_dependence(self._ensemble, rows, feature, grid, scale)
-        return dependence(table, is_categorical, "mean raw score" if scale == "raw" else f"mean {means}")
+        means = "raw score" if scale == "raw" else "probability" if self._ensemble.target.classes else "prediction"
+        are_ordered = list(map(has_order, features, table))
+        if len(features) == 2:
+            return joint_dependence(table, are_ordered, f"mean {means}")
+        return dependence(table, not are_ordered[0], f"mean {means}")
+
+    def performance(
+        self,
+        data: Any,
+        *,
+        threshold: float = 0.5,
+        of: Any = None,
+        target: Target | None = None,
+        weight: Role | None = None,
+    ) -> alt.ConcatChart:
+        """Draw how well the model predicts some rows.
+
+        For classes: the ROC curve, precision against recall, calibration and the confusion matrix. For numbers:
+        predicted against actual values, and the residuals.
+
+        Parameters
+        ----------
+        data
+            Rows with their target, preferably ones that the model was not trained on.
+        threshold
+            For a binary model, a row is predicted positive if its probability is above this.
+        of
+            One of several outputs. By default, the ten most frequent classes, or the first target.
+        target
+            The true values. It is needed only if the fit's target was an expression.
+        weight
+            How many times each row counts: a name or an expression. By default, once.
+
+        Returns
+        -------
+        Altair chart
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> chart = model.plot.performance(frame)
+        """
+        _require_altair()
+        from plboost.explain.plots.performance import of_classes, of_numbers
+
+        ensemble, output = self._ensemble, self._output(of)
+        objective = at_threshold(ensemble, threshold)
+        if not {"rmse", "error"} & set(objective.metrics):
+            raise OptionError(
+                f"`performance` is for classes and numbers, and this model's objective is {objective.name!r}\n\n"
+                "Use `frame.boost.evaluate(model)`."
+            )
+        rows, fields = read_labelled(ensemble, data, target, weight), objective.fields or []
+        raw, at = rows.scores(), 0 if output is None else fields.index(output)
+        if isinstance(objective, Classification):
+            labels = list(map(str, ensemble.target.classes or ()))
+            return of_classes(objective, rows.targets, raw, labels, None if output is None else at)
+        name = output or rows.data.target.name
+        estimates = objective.point(raw) if output is None else objective.mean(raw)
+        return of_numbers(rows.targets.of_output(at), estimates[at], rows.targets.weights, name)
 
     def tree(self, index: int = 0, *, max_depth: int = 4) -> alt.LayerChart:
         """Draw one tree of `model.trees()`, from left to right.

@@ -53,15 +53,10 @@ def importance(table: pl.DataFrame, by: str, max_features: int) -> alt.Chart:
     )
 
 
-def dependence(table: pl.DataFrame, is_categorical: bool, quantity: str) -> alt.LayerChart:
+def dependence(table: pl.DataFrame, is_discrete: bool, quantity: str) -> alt.LayerChart:
     """Lines over numbers and times, with a dashed level for missing values, and dots beside categories."""
     name, (values, means) = table.columns[0], (series.alias("") for series in table)
     has_outputs, texts = means.dtype == pl.Struct, shown(values)
-    is_discrete = (
-        is_categorical
-        or values.dtype == pl.Boolean
-        or not (values.dtype.is_numeric() or values.dtype.is_temporal())
-    )
     places, x = (list(range(len(values))), None) if is_discrete else _positions(values)
     rows = [
         {"at": at, "value": text, "output": output.name, "mean": mean, "is_missing": is_missing}

@@ -38,16 +38,16 @@ def title(text: str, subtitle: str | None = None) -> alt.TitleParams:
     return alt.TitleParams(inert(text), subtitle=below, subtitleColor="#6b727a", anchor="start", frame="bounds")
 
 
-def shown(series: pl.Series) -> list[str]:
+def shown(series: pl.Series, digits: int = 6) -> list[str]:
     """Each value as a reader would write it."""
     if series.dtype.is_float():
-        texts = [None if value is None else f"{value:.6g}" for value in series]
+        texts = [None if value is None else f"{float(f'{value:.{digits}g}'):.6g}" for value in series]
     elif series.dtype == pl.Duration:
         texts = series.dt.to_string("polars").to_list()
     elif series.dtype in (pl.Datetime, pl.Time):
         texts = series.dt.to_string("%T%.f" if series.dtype == pl.Time else "%F %T%.f").to_list()
     else:
-        texts = [None if value is None else str(value) for value in series]
+        texts = [None if value is None else str(value) for value in series.to_list()]
     return ["missing" if text is None else text for text in texts]
 
 

@@ -1,0 +1,72 @@
+"""Metrics that follow from a few sums over the rows.
+
+The sums are exact, so those of batches, groups or machines add up to the same bits in any order.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from plboost.objectives.objective import Objective
+from plboost.objectives.targets import Targets
+from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.jit import kernel
+
+_ONE = 1 << 1075  # in the fixed point that holds every float
+_N_DIGITS, _DIGIT = 66, (1 << 32) - 1  # of such a number
+
+
+@dataclass(eq=False)
+class Summed:
+    terms: Callable[[Any, Targets, np.ndarray], Iterable[np.ndarray]]  # each has a weighted value for every row
+    finish: Callable[[list[Any]], float]  # of their totals: Fractions, or floats if they are not finite
+
+    def __call__(self, objective: Objective, targets: Targets, raw: np.ndarray) -> float:
+        (own,) = self.sums(objective, targets, raw, np.zeros(len(targets), np.int64), 1)
+        return self.value(sum(targets.comm.allgather(own)))
+
+    def sums(
+        self, objective: Objective, targets: Targets, raw: np.ndarray, groups: np.ndarray, n_groups: int
+    ) -> np.ndarray:
+        """An entry for each group, by the rows' numbers of them. Entries can be added to each other."""
+        return np.stack([exact_sums(each, groups, n_groups) for each in self.terms(objective, targets, raw)], 1)
+
+    def value(self, sums: Any) -> float:
+        return float(self.finish([not_finite or Fraction(total, _ONE) for total, not_finite in sums]))
+
+
+def weighted(values: Any, targets: Targets) -> np.ndarray:
+    return np.broadcast_to(values, len(targets)) if targets.weights is None else values * targets.weights
+
+
+def exact_sums(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """For each group: the sum of its finite values as a Python integer in fixed point, and that of the others."""
+    digits, not_finite = np.zeros((n_groups, _N_DIGITS), np.int64), np.zeros(n_groups)
+    _add_digits(np.require(values, np.float64, ["C", "W"]), groups, digits, not_finite)
+    sums = np.zeros((n_groups, 2), object)
+    for at in np.flatnonzero(digits.any(axis=0)).tolist():
+        sums[:, 0] += digits[:, at].astype(object) << 32 * at
+    sums[:, 1] = not_finite
+    return sums
+
+
+@kernel
+def _add_digits(values: np.ndarray, groups: np.ndarray, digits: np.ndarray, not_finite: np.ndarray) -> None:
+    """A digit has 32 bits, and room for the carries of 2^31 values."""
+    for i in range(len(values)):
+        bits, group = bits_of(values[i]), groups[i]
+        exponent, fraction = (bits >> 52) & 0x7FF, bits & ((1 << 52) - 1)
+        if exponent == 0x7FF:
+            not_finite[group] += values[i]
+            continue
+        mantissa = fraction | (1 << 52) if exponent else fraction << 1
+        if bits < 0:
+            mantissa = -mantissa
+        at, shift = exponent >> 5, exponent & 31
+        high = mantissa >> (32 - shift)
+        digits[group, at] += ((mantissa & _DIGIT) << shift) & _DIGIT
+        digits[group, at + 1] += high & _DIGIT
+        digits[group, at + 2] += high >> 32
