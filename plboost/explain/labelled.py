@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from plboost.data.column import Column
 from plboost.errors import DataError, OptionError
 from plboost.ingest.frames import column, reading, require_columns
 from plboost.ingest.matching import free_name, model_columns, model_sources
@@ -38,7 +39,7 @@ class Labelled:
         return len(self.counted)
 
     @cached_property
-    def columns(self) -> list[Any]:
+    def columns(self) -> list[Column]:
         """As the scorer takes them."""
         return self._ensemble.match(self.data.features)
 
@@ -46,7 +47,7 @@ class Labelled:
     def offsets(self) -> np.ndarray | None:
         return None if self.targets.offsets is None else self.data.spread(self.targets.offsets)
 
-    def scores(self, columns: list[Any] | None = None) -> np.ndarray:
+    def scores(self, columns: list[Column] | None = None) -> np.ndarray:
         """The raw scores, of the rows' own columns or of others in their place."""
         scores = self._ensemble.scorer.scores(columns or self.columns, self.offsets)
         return scores if self.data.rows is None else np.compress(self.data.rows, scores, axis=1)

@@ -1,10 +1,13 @@
 """Permutation importance: how much worse a metric gets when one feature's values are shuffled among the rows."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from plboost.data.column import Column
+from plboost.data.raw import read_identities
 from plboost.errors import OptionError, listing
 from plboost.explain.dependence import as_codes, feature_series, with_values
 from plboost.explain.labelled import Labelled, read_labelled
@@ -22,12 +25,12 @@ def permutation_importance(
         raise OptionError(f"`repeats` must be a whole number of at least 1, not {repeats!r}")
     chosen, rows = _one_metric(metric, ensemble), read_labelled(ensemble, data, target, weight)
 
-    def loss(columns: list[Any]) -> float:
+    def loss(columns: list[Column]) -> float:
         value = chosen.compute(ensemble.objective, rows.targets, rows.scores(columns))
         return -value if chosen.higher_is_better else value
 
     columns = as_codes(rows.columns)
-    before, order = loss(columns), _by_content(rows)
+    before, order = loss(columns), _by_content(rows, [columns[at] for at in ensemble.scorer.used])
     used = {ensemble.forest.cuts[at].feature.name for at in ensemble.scorer.used}
     changes = {name: np.zeros(repeats) for name in ensemble.feature_names}
     for repeat in range(repeats):
@@ -53,10 +56,10 @@ def _one_metric(asked: Any, ensemble: Ensemble) -> Metric:
     return metrics[-1]
 
 
-def _by_content(rows: Labelled) -> np.ndarray:
+def _by_content(rows: Labelled, columns: list[Column]) -> np.ndarray:
     """The rows that count, in an order that does not depend on the one that they came in."""
-    hashes = pl.DataFrame(rows.sources).hash_rows().to_numpy()[rows.counted]
-    for part in rows.targets.arrays().values():
+    hashes = np.zeros(len(rows), np.uint64)
+    for part in chain(rows.targets.arrays().values(), *(read_identities(each, rows.data.rows) for each in columns)):
         for values in np.atleast_2d(part):
             absorb(hashes, values)
     return rows.counted[np.argsort(hashes)]

@@ -43,7 +43,8 @@ def _axis(values: pl.Series, is_ordered: bool, **style: Any) -> tuple[list[int],
     """Each value's position in its grid, and the axis that names them."""
     firsts = values.to_frame("value").with_row_index("at").select(pl.col("at").min().over("value")).to_series()
     distinct = values.gather(firsts.unique().sort())
-    names = [shortened(text, 28) for text in shown(distinct, digits=3)]
+    brief = shown(distinct, digits=3)
+    names = [shortened(text, 28) for text in (brief if len(set(brief)) == len(brief) else shown(distinct))]
     step = math.ceil(len(names) / _MOST_NUMBERS) if is_ordered else 1
     written = list(range(len(names) - 1, -1, -step))  # from the last, which is where missing values are
     return (firsts.rank("dense") - 1).to_list(), named_axis(names, values=written[::-1], **style)
