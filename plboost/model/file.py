@@ -14,6 +14,7 @@ from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.encodings import ENCODINGS
 from plboost.errors import ModelFileError
+from plboost.model import versions
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.objectives.classification import Classification
@@ -24,9 +25,9 @@ from plboost.options.params import Params
 from plboost.storage.container import FAULTS, pack, require, unpack
 
 MAGIC = b"plboostM"
-VERSION = 1
+VERSION = versions.NEWEST
 
-_OPTIONAL = ("takes_codes", "zero_is_missing", "encoding")  # written only where they hold
+_OPTIONAL = ("takes_codes", "zero_is_missing", "encoding", "terms")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
 _LARGEST_ENCODED = 2e38  # within Float32
 
@@ -59,7 +60,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
     }
     if statistics := b"".join(table for _, table in encodings):
         sections["statistics"] = statistics
-    return pack(MAGIC, VERSION, header, sections)
+    return pack(MAGIC, versions.of_model(header, sections), header, sections)
 
 
 def from_bytes(data: bytes) -> Ensemble:
@@ -178,6 +179,8 @@ def _check_cuts(cuts: Cuts) -> None:
     )
     require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
     require(feature.kind == "category" or not feature.categories, "a feature of another kind has labels")
+    is_split = feature.kind == "category" and feature.terms in ("words", "tags")
+    require(is_split or feature.terms is None, "a feature's terms are misdescribed")
     is_plain = feature.encoding is None
     require(
         is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),
