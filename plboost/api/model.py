@@ -59,7 +59,7 @@ class Model:
     def schema(self) -> pl.Schema:
         """The columns that prediction reads, each with a dtype that holds its values.
 
-        Columns match by value, so the model keeps no widths: numbers are Float64, and categories are String.
+        Columns match by value, so the model keeps no widths: most numbers are Float64, and labels are String.
         """
         return model_schema(self._ensemble)
 

@@ -42,6 +42,8 @@ def _dtype(cuts: Cuts) -> pl.DataType:
     match feature.kind:
         case "number":
             return _NUMBERS[cuts.points.dtype.kind]
+        case "category" if feature.terms == "tags":
+            return pl.List(pl.String())
         case "category":
             return _of_numbers(feature.categories) if feature.takes_numbers else pl.String()
         case "datetime" | "instant":

@@ -29,6 +29,11 @@ class Metric:
     higher_is_better: bool = False
     row_loss: RowLoss | None = None  # if a backend may compute it
 
+    @property
+    def counts_decisions(self) -> bool:
+        """Such a metric cannot move until some row's predicted class does."""
+        return self.name in ("error", "accuracy", "balanced_accuracy", "precision", "recall", "f1")
+
 
 def _in_one_place(compute: Compute) -> Compute:
     """For a metric that must see all targets and scores at once: the first machine is sent the others'."""

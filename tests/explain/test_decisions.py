@@ -75,6 +75,23 @@ def test_a_feature_is_shuffled_with_its_encodings_and_without_its_neighbours():
     )
 
 
+def test_tags_and_words_are_explained_under_their_columns_names():
+    rng = np.random.default_rng(0)
+    tags = [rng.choice(6, size, replace=False).tolist() for size in rng.integers(4, size=900)]
+    notes = [" ".join(each) for each in rng.choice(["late", "box", "fine", "red", "cold", "big", "new"], (900, 4))]
+    rows = pl.DataFrame({"tags": tags, "note": notes, "x": rng.normal(size=900)})
+    rows = rows.with_columns(y=3 * pl.col("tags").list.contains(2) + pl.col("note").str.contains("late"))
+    model = rows.boost.fit("y", text="note", n_estimators=30, learning_rate=0.3, max_depth=2)
+    assert model.schema == pl.Schema({"tags": pl.List(pl.String), "note": pl.String, "x": pl.Float64})
+    assert model.permutation_importance(rows)["feature"].to_list() == ["tags", "note", "x"]
+    found = model.partial_dependence(rows, ["tags", "note"], grid=[[[], [1, 2]], ["red box", "late box"]])
+    assert found["prediction"].to_list() == pytest.approx([0, 1, 3, 4], abs=0.2)
+    plot = model.plot
+    for chart in (plot.partial_dependence(rows, ["tags", "x"], grid=5), plot.partial_dependence(rows, "tags", grid=5)):
+        assert "[]" in drawn(chart)[0]
+    assert "tags" in drawn(plot.shap(rows, max_rows=20))[0]
+
+
 @pytest.mark.parametrize("arguments", [{"repeats": 0}, {"repeats": 1.5}, {"metric": ["f1", "auc"]}])
 def test_what_permutation_importance_refuses(arguments):
     with pytest.raises(OptionError, match=f"`{next(iter(arguments))}`"):
