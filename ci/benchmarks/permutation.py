@@ -53,9 +53,8 @@ def main() -> int:
     print(f"| Library | Leaves | {arguments.rows:,} rows (s) | CPU time (s) | Speed | Speed by CPU time |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name, n_leaves, own in zip(("plboost", "scikit-learn on LightGBM"), leaves, (ours, peer), strict=True):
-        print(
-            f"| {name} | {n_leaves:,} | {own[0]:.2f} | {own[1]:.2f} | {peer[0] / own[0]:.1f} | {peer[1] / own[1]:.1f} |"
-        )
+        speeds = peer / own
+        print(f"| {name} | {n_leaves:,} | {own[0]:.2f} | {own[1]:.2f} | {speeds[0]:.1f} | {speeds[1]:.1f} |")
     return int(peer[1] < arguments.target * ours[1])
 
 

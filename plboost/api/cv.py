@@ -121,8 +121,8 @@ def cv(
     [(2, 'hen'), (4, 'cow')]
     """
     given = checked_options(options)
-    _check_arguments(folds, gap, output, given)
     source, init, findings = as_source(data), init_of(given), list[str]()
+    _check_arguments(folds, gap, output, given, source.schema)
     assigned = [folds] if isinstance(folds, str) else []
     given = _without_feature(folds, given, source.schema, init) if isinstance(folds, str) else given
     params = Params(given)
@@ -208,10 +208,11 @@ def _without_feature(name: str, given: Options, schema: pl.Schema, init: Ensembl
     return given | {"features": [each if plain_name(each) else each.meta.as_selector() - own for each in items]}
 
 
-def _check_arguments(folds: Any, gap: Any, output: Output, given: Options) -> None:
-    if not isinstance(folds, str) and (not isinstance(folds, Integral) or int(folds) < 2):
+def _check_arguments(folds: Any, gap: Any, output: Output, given: Options, schema: pl.Schema) -> None:
+    is_name = isinstance(folds, str) and (folds in schema or not folds.isdecimal())
+    if not is_name and (not isinstance(folds, Integral) or int(folds) < 2):
         raise OptionError(f"`folds` must be an integer of 2 or more, or a column's name, not {folds!r}")
-    if gap is not None and isinstance(folds, str):
+    if gap is not None and is_name:
         raise OptionError(f"`gap` is for folds in time, but column {folds!r} gives the folds\n\nLeave it out.")
     for name, reason in _REFUSED.items():
         if name in given:

@@ -87,7 +87,10 @@ def test_tags_and_words_are_explained_under_their_columns_names():
     found = model.partial_dependence(rows, ["tags", "note"], grid=[[[], [1, 2]], ["red box", "late box"]])
     assert found["prediction"].to_list() == pytest.approx([0, 1, 3, 4], abs=0.2)
     plot = model.plot
-    for chart in (plot.partial_dependence(rows, ["tags", "x"], grid=5), plot.partial_dependence(rows, "tags", grid=5)):
+    for chart in (
+        plot.partial_dependence(rows, ["tags", "x"], grid=5),
+        plot.partial_dependence(rows, "tags", grid=5),
+    ):
         assert "[]" in drawn(chart)[0]
     assert "tags" in drawn(plot.shap(rows, max_rows=20))[0]
 
