@@ -19,6 +19,7 @@ from plboost.encodings.text.scoring import score
 from plboost.encodings.text.splitting import BOUNDARIES, GRAM, normalised
 from plboost.encodings.text.vocabulary import Vocabulary
 from plboost.numerics.maths import exact_sum
+from plboost.runtime.resources import default_threads
 from plboost.storage.container import require
 
 if TYPE_CHECKING:
@@ -55,9 +56,8 @@ class Words(Encoding):
     def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
         feature, kind, (column, mask) = cuts.feature, cuts.feature.terms, rows.data.values(cuts.feature)
         assert kind
-        column = column.as_codes() if feature.categories else column
         vocabulary, names, weights, flagged, folds = study(feature, column, mask, rows)
-        scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, folds)
+        scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, rows.n_threads, folds)
         is_long_telling = False
         for at, (_, excess) in enumerate(rows.outcomes.excesses(MOST_SCORES)):
             is_long_telling |= abs(_agreement(n_words, excess, rows)) > _CLEAR + 1
@@ -75,7 +75,7 @@ class Words(Encoding):
     @classmethod
     def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
         vocabulary, weights, flagged = _together(tuple(encodings))
-        scored = score(column, rows, vocabulary, weights, list(flagged.values()))
+        scored = score(column, rows, vocabulary, weights, list(flagged.values()), default_threads())
         scores, flags = iter(scored.scores), dict(zip(flagged, scored.flags, strict=True))
         for each in encodings:
             yield next(scores) if each.weights else flags[each.terms[0]] if each.terms else scored.n_words
@@ -102,12 +102,14 @@ class Words(Encoding):
     def expression(self, values: pl.Expr, origin: Feature) -> pl.Expr:
         import polars as pl
 
+        from plboost.unstable import occurrences
+
         text = normalised(values, self.kind)
         n_boundaries = text.str.count_matches(BOUNDARIES[self.kind], literal=True)
         if not self.weights:
             return text.str.contains(self.terms[0], literal=True) if self.terms else n_boundaries - 1
         terms, weights = list(self.terms), np.frombuffer(self.weights, "<i2").tolist()
-        found = text.str.extract_many(terms, overlapping=True)
+        found = occurrences(text, terms)
         sums = found.list.eval(pl.element().replace_strict(terms, weights, return_dtype=pl.Int64)).list.sum()
         return (sums / n_boundaries.cast(pl.Float64).sqrt()).cast(pl.Float32)
 
