@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import polars as pl
 
+from plboost import unstable
 from plboost.data.column import Column, Place
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError, OptionError, listing
@@ -92,20 +93,15 @@ def feature_series(feature: Feature, sources: Mapping[str, pl.Series]) -> pl.Ser
     """A feature's values, nameless and with null for NaN, from columns that are known to match the model."""
     if feature.is_left_out:
         return pl.repeat(None, len(next(iter(sources.values()))), dtype=pl.String, eager=True).alias("")
-    series = _plain(sources[feature.source])
+    series = unstable.storage_of(sources[feature.source])
     for step in feature.place[1:]:
         if series.null_count() == len(series):
             return pl.Series([None] * len(series))
         if step.startswith("."):
-            series = _plain(series.struct.unnest().get_column(step[1:]))
+            series = unstable.storage_of(series.struct.unnest().get_column(step[1:]))
         else:
-            series = _plain(series.arr.get(int(step[1:-1])))
+            series = unstable.storage_of(series.arr.get(int(step[1:-1])))
     return series.fill_nan(None) if series.dtype.is_float() else series
-
-
-def _plain(series: pl.Series) -> pl.Series:
-    series = series.alias("")  # Series' methods go through `pl.col`, which reads some names as patterns
-    return series.ext.storage() if isinstance(series.dtype, pl.BaseExtension) else series
 
 
 def has_order(feature: Feature, values: pl.Series) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from plboost import unstable
 from plboost.data.column import Column
 from plboost.errors import DataError, OptionError
 from plboost.ingest.frames import column, reading, require_columns
@@ -100,7 +101,7 @@ def in_batches(ensemble: Ensemble, frame: pl.LazyFrame, roles: list[Resolved]) -
 def _run(query: pl.LazyFrame, names: list[str]) -> Iterator[pl.DataFrame]:
     n_rows = max(_FEWEST_PER_BATCH, _VALUES_PER_BATCH // len(names))
     with reading("data"):
-        yield from query.select(map(column, names)).collect_batches(chunk_size=n_rows)
+        yield from unstable.collect_batches(query.select(map(column, names)), n_rows)
 
 
 def no_rows() -> DataError:
