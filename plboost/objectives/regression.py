@@ -94,12 +94,8 @@ class AbsoluteError(_Refitted):
 
 
 class Quantile(_Refitted):
-    name, loss, metrics, defaults = (
-        "quantile",
-        Loss.PINBALL,
-        ("pinball", "mae", "rmse", "mape", "r2"),
-        {"quantiles": 0.5},
-    )
+    name, loss, defaults = "quantile", Loss.PINBALL, {"quantiles": 0.5}
+    metrics = ("pinball", "mae", "rmse", "mape", "r2")
 
     def __init__(self, target: TargetSchema, options: Mapping[str, Any]) -> None:
         super().__init__(target, options)
@@ -127,12 +123,8 @@ class Quantile(_Refitted):
 class Huber(Objective):
     """The smooth, or pseudo-Huber, loss."""
 
-    name, loss, metrics, defaults = (
-        "huber",
-        Loss.GIVEN,
-        ("huber", "mae", "rmse", "mape", "r2"),
-        {"huber_slope": 1.0},
-    )
+    name, loss, defaults = "huber", Loss.GIVEN, {"huber_slope": 1.0}
+    metrics = ("huber", "mae", "rmse", "mape", "r2")
     takes_several_targets = True
 
     def parameter(self, output: int) -> float:
@@ -225,9 +217,5 @@ class Poisson(Tweedie):
 
 
 class Gamma(Tweedie):
-    name, metrics, defaults, power = (
-        "gamma",
-        ("gamma_deviance", "poisson_deviance", "rmse", "mae", "mape", "r2"),
-        {},
-        2.0,
-    )
+    name, defaults, power = "gamma", {}, 2.0
+    metrics = ("gamma_deviance", "poisson_deviance", "rmse", "mae", "mape", "r2")
