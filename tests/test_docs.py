@@ -21,6 +21,7 @@ WITH_EXAMPLES = [
     "docs/automatic.md",
     "docs/migrating.md",
     "docs/validation.md",
+    "docs/evaluating.md",
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",

@@ -14,6 +14,7 @@ from plboost.options.params import Params
 from plboost.training.task import Task
 
 _GLANCE = 50_000  # rows that the progress bar scores when nothing else is
+_SETTLED = 10  # the learning rate times the rounds by which predicted classes have changed, if they ever will
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Monitor:
         self._records = bool(workload.valid or params.metric)
         self._callbacks, self._patience = callbacks, params.early_stopping_rounds
         self._best_loss, self._latest = math.inf, dict[str, float]()
+        self._flat_until, self._most_flat = task.rounds_before, task.rounds_before + _SETTLED / params.learning_rate
         self.best_round: int | None = None  # None without early stopping
         self.history = list(history)
         if self._patience:
@@ -64,7 +66,8 @@ class Monitor:
             self._compare(round, self.history[-1].value)
 
     def has_stalled(self, round: int) -> bool:
-        return self.best_round is not None and round - self.best_round >= (self._patience or math.inf)
+        since = max(self.best_round or round, self._flat_until)
+        return round - since >= (self._patience or math.inf)
 
     def is_told_to_stop(self, round: int) -> bool:
         return any_says_stop(self._callbacks, Round(round, self._part, self._latest))
@@ -92,6 +95,10 @@ class Monitor:
         loss = -value if self._metrics[-1].higher_is_better else value
         if loss < self._best_loss or self.best_round is None:
             self._best_loss, self.best_round = loss, round
+        # While every row is still predicted to be of the commonest class, waiting costs no patience.
+        is_flat = loss == self._best_loss and round == self._flat_until + 1 and round <= self._most_flat
+        if is_flat and self._metrics[-1].counts_decisions:
+            self._flat_until = round
 
     def _require_defined(self, metric: Metric, value: float) -> None:
         if math.isnan(value):

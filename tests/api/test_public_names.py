@@ -46,16 +46,17 @@ def test_the_namespace():
     assert public(FRAME.boost) == [
         "cv(target, *, folds=5, gap=None, keep=None, output='value', **options)",
         "dataset(target, **options)",
-        "evaluate(model, metric=None, *, target=None, weight=None)",
+        "evaluate(model, metric=None, by=None, threshold=0.5, *, target=None, weight=None)",
         "fit(target, **options)",
         "predict(model, output='value', *, name='prediction', strict=False)",
+        "thresholds(model, *, target=None, weight=None)",
     ]
 
 
 def test_what_they_return():
     rounds = []
     result = FRAME.boost.cv("y", folds=2, n_estimators=1, callbacks=[rounds.append])
-    assert public(result) == ["models", "predictions", "scores"]
+    assert public(result) == ["history", "models", "predictions", "scores"]
     assert public(rounds[0]) == ["metrics", "round", "set"]
     assert public(FRAME.boost.dataset("y")) == ["close()", "fit(**options)", "save(path)"]
     assert public(result.models[0]) == [
@@ -63,16 +64,18 @@ def test_what_they_return():
         "expr(output='value', *, strict=False)",
         *("features", "history", "importance()", "n_rounds", "options"),
         "partial_dependence(data, feature, *, grid=50, scale='response')",
+        "permutation_importance(data, metric=None, *, repeats=5, target=None, weight=None)",
         "plot",
         "predict(data, output='value', *, strict=False)",
-        *("save(path_or_file)", "to_bytes()", "to_onnx(path)", "to_xgboost(path)"),
+        *("save(path_or_file)", "schema", "target", "to_bytes()", "to_onnx(path)", "to_xgboost(path)"),
         "transform(stream, output='value', *, name='prediction', strict=False)",
         "trees()",
     ]
     assert public(result.models[0].plot) == [
         "importance(by='gain', *, max_features=20)",
         "learning_curve()",
-        "partial_dependence(data, feature, *, grid=50, scale='response', max_rows=100000)",
+        "partial_dependence(data, feature, *, grid=50, scale='response', max_rows=None)",
+        "performance(data, *, threshold=0.5, of=None, target=None, weight=None)",
         "shap(data, *, of=None, max_features=12, max_rows=1000)",
         "tree(index=0, *, max_depth=4)",
         "waterfall(data, row=0, *, of=None, max_features=10)",
