@@ -20,7 +20,7 @@ if sys.platform != "win32":
 
 _TEMPORARY = ".plboost-*.tmp"
 _RENAMING_SECONDS = 60  # Windows removes no open file, so only one that is closed to be renamed needs this grace
-_RETRY_SECONDS = [0.002 * 2**k for k in range(9)]  # a second in all
+_RETRIES, _RETRY_SECONDS = 200, 0.005
 
 
 def anonymous_file(folder: Path | None) -> IO[bytes]:
@@ -48,12 +48,12 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes 
         file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
-        if sys.platform == "win32":  # which renames no open file, nor while another save replaces the target
+        if sys.platform == "win32":  # which renames no open file, nor while another save looks at the target
             file.close()
-            for delay in _RETRY_SECONDS:
+            for _ in range(_RETRIES):
                 with suppress(PermissionError):
                     return os.replace(temporary, target)
-                time.sleep(delay)
+                time.sleep(_RETRY_SECONDS)
         try:
             temporary.replace(target)
         except PermissionError as error:
