@@ -11,6 +11,7 @@ import pytest
 import plboost
 
 # The first batch is scored at once. Another then takes the GIL again and again, until well after the script's end.
+INTERRUPTED = 0xC000013A if sys.platform == "win32" else -signal.SIGINT
 START = """
 import itertools, sys, threading, time
 import plboost, polars as pl
@@ -42,9 +43,7 @@ def run(script):
     return ended.returncode, ended.stdout.decode().split()
 
 
-@pytest.mark.parametrize(
-    ("ending", "code"), [("break", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)]
-)
+@pytest.mark.parametrize(("ending", "code"), [("break", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", INTERRUPTED)])
 def test_a_query_that_is_left_early_does_not_abort_the_process(ending, code):
     assert run(START + ending) == (code, ["left"])
 

@@ -2,13 +2,11 @@
 
 import multiprocessing
 import os
-import pty
 import re
 import select
 import signal
 import subprocess
 import sys
-import termios
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -101,6 +99,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_threads():
 
 
 def test_a_long_fit_shows_a_bar_in_a_terminal():
+    termios, pty = pytest.importorskip("termios"), pytest.importorskip("pty")
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))
     command = [sys.executable, "-c", ENDLESS_FIT.format(setup="", report="pass")]

@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,7 @@ def test_a_file_of_version_1_with_encodings_still_predicts_the_same():
             assert_series_equal(each.predict(rows, output), rows[output], check_names=False, rel_tol=1e-12)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and links")
 def test_saving_replaces_the_file_in_one_step(model, tmp_path):
     path = tmp_path / "model"
     path.write_bytes(b"old")
@@ -142,6 +144,7 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch, error):
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and links")
 def test_saving_follows_a_link(model, tmp_path):
     (tmp_path / "latest").symlink_to("model")
     model.save(tmp_path / "latest")
