@@ -1,4 +1,4 @@
-"""Choosing a feature's cuts.
+"""Choosing a feature's cuts: the weighted quantiles that divide its values into bins.
 
 Cuts are exact order statistics over integer weights, so they depend neither on the order of the rows nor
 on the method that finds them.
@@ -13,7 +13,7 @@ import numpy as np
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
-from plboost.data.text import FEWEST_ROWS, looks_like_text
+from plboost.data.text import FEWEST_ROWS, are_kept, looks_like_text
 from plboost.errors import DataError
 from plboost.index.thresholds import as_float64
 from plboost.numerics.order import Ordered, union
@@ -46,7 +46,7 @@ def find_cuts(
         is_id = len(categories) > max(FEW_CATEGORIES, sum(count for *_, count in reports) / 2)
         feature = replace(feature, categories=categories, is_id=is_id)
         if is_text or (is_text is None and len(categories) > FEW_CATEGORIES and looks_like_text(categories)):
-            is_kept = counts >= FEWEST_ROWS  # the others are known by their words alone
+            is_kept = are_kept(categories, counts, FEWEST_ROWS if is_id else 1)  # others have only their words
             feature = replace(feature, categories=list(compress(categories, is_kept)), terms="words")
             common = (np.cumsum(is_kept) - 1)[common[is_kept[common]]]
         return Cuts(feature, common)
@@ -96,10 +96,8 @@ def _common_categories(
     used = np.flatnonzero(totals)
     reports = comm.allgather(([dictionary[code] for code in used.tolist()], totals[used], counts[used]))
     categories = sorted({category for names, *_ in reports for category in names})  # 0.0 and -0.0 are one category
-    positions, are_many = (
-        {category: at for at, category in enumerate(categories)},
-        len(categories) > max(limit, FEW_CATEGORIES),
-    )
+    positions = {category: at for at, category in enumerate(categories)}
+    are_many = len(categories) > max(limit, FEW_CATEGORIES)
     totals, counts = np.zeros((2, len(categories)), np.int64)
     for names, own_totals, own_counts in reports:
         places = np.array([positions[category] for category in names], np.intp)
