@@ -1,6 +1,7 @@
 """`trend`: a fitted slope that goes on past the training rows, wherever a model is used."""
 
 import datetime as dt
+from pathlib import Path
 
 import jobs
 import numpy as np
@@ -52,8 +53,7 @@ def test_the_slope_does_not_take_up_the_season_or_another_feature():
 
 @pytest.mark.parametrize(
     "objective",
-    ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "binary", "multiclass"]
-    + ["cox", "aft", jobs.log_cosh],
+    [name for name in JOBS if name not in ("several", "function")] + [jobs.log_cosh],
 )
 def test_each_objective_finds_the_slope(objective):
     rng = np.random.default_rng(0)
@@ -101,6 +101,19 @@ def test_the_history_and_evaluate_agree(job):
     assert jobs.score(model, valid) == pytest.approx(model.history["value"][-1], rel=1e-12)
 
 
+def test_cv_and_permutation_importance_count_the_trend():
+    frame = pl.DataFrame({"x": np.arange(120.0), "y": np.arange(120.0) * 2})
+    result = frame.boost.cv("y", folds=2, split_time="x", trend="x", n_estimators=2, min_split_loss=1.0)
+    assert result.scores["value"].max() < 1e-6
+    assert result.models[0].trees()["feature"].is_null().all()
+    assert result.models[0].permutation_importance(frame)["mean"].item() > 50
+
+
+def test_the_saved_sample_opens():
+    model = plboost.load(Path(__file__).parents[1] / "samples" / "trend_v2.plboost")  # y is twice the days
+    assert model.predict(pl.DataFrame({"day": [dt.date(2025, 1, 1)]})).item() == pytest.approx(732)
+
+
 def test_several_machines_give_the_same_model():
     frame, _ = sales()
     options, shares = {"trend": "day", "split_time": "day", "valid": "8w", "gap": "3d"}, deal(len(frame), 3)
@@ -131,7 +144,10 @@ def test_weights_count_and_constraints_hold():
     past, _ = sales()
     past = past.with_columns(w=pl.int_range(pl.len()) % 3)
     copies = past[np.repeat(np.arange(len(past)), past["w"])].drop("w")
-    a, b = past.boost.fit("y", trend="price", weight="w", n_estimators=2), copies.boost.fit("y", trend="price", n_estimators=2)
+    a, b = (
+        past.boost.fit("y", trend="price", weight="w", n_estimators=2),
+        copies.boost.fit("y", trend="price", n_estimators=2),
+    )
     assert slopes(a, past, "price") == pytest.approx(slopes(b, past, "price"), rel=1e-3)
     assert slopes(a, past, "price") < -2
     rising = copies.boost.fit("y", trend="price", n_estimators=2, monotone_constraints={"price": 1})
@@ -159,7 +175,9 @@ def test_a_saved_dataset_keeps_the_values_that_it_needs(tmp_path):
     past.boost.dataset("y", n_estimators=3).save(tmp_path / "without")
     with plboost.load_dataset(tmp_path / "with") as dataset:
         for trend in ("price", "day"):
-            assert dataset.fit(trend=trend).to_bytes() == past.boost.fit("y", trend=trend, n_estimators=3).to_bytes()
+            assert (
+                dataset.fit(trend=trend).to_bytes() == past.boost.fit("y", trend=trend, n_estimators=3).to_bytes()
+            )
     with plboost.load_dataset(tmp_path / "without") as dataset, pytest.raises(OptionError, match="`trend`"):
         dataset.fit(trend="price")
 
