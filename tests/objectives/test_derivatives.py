@@ -78,7 +78,8 @@ def test_losses_of_one_row(name, options, y, loss, used):
     slope, curve = numerical(lambda raw: loss(y, raw), RAW)
     assert_allclose(g, slope, atol=1e-4)
     assert_allclose(h, used(slope, curve) if used else curve, atol=1e-4)
-    assert (h >= curve - 1e-4).all()
+    # Huber's is that of a typical row, and so below the curvature of those that are nearly right.
+    assert (h >= curve - 1e-4)[abs(RAW - y) >= 2 if name == "huber" else slice(None)].all()
 
 
 @elementwise

@@ -28,6 +28,7 @@ def test_the_peak_is_within_the_limit(job, options):
     options, frame, limit = {"n_estimators": 1, "n_threads": 2} | options, data(job, N_ROWS), "1KB"
     if "categorical" in options:
         frame = frame.with_columns(id=(pl.col("y") * 300).round(), day=(pl.col("b") * 999).cast(int).cast(pl.Date))
+        options["features"] = frame.drop("y").columns  # `id` leaks the target, so it must be named
     fit(job, frame.head(3000), **options)  # compiles
     while True:  # the advice rises if labels turn out to be many
         tracemalloc.start()
