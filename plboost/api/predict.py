@@ -15,11 +15,12 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
-Output = Literal["value", "proba", "raw", "leaf", "shap"]
+Output = Literal["value", "proba", "raw", "leaf", "shap", "interval"]
 _OUTPUTS = get_args(Output)
+_BOUNDS = ("lower", "upper")
 
 
-def check_output(output: Output, objective: str, classes: list[Any] | None) -> None:
+def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
     if not isinstance(output, str) or output not in _OUTPUTS:
         raise OptionError(f"`output` must be one of {listing(_OUTPUTS)}, not {output!r}")
     if output == "proba" and classes is None:
@@ -27,13 +28,18 @@ def check_output(output: Output, objective: str, classes: list[Any] | None) -> N
             f"`output='proba'` is for classes, and this model's objective is {objective!r}\n\n"
             "Use `output='value'`, or fit with `objective='binary'` or `'multiclass'`."
         )
+    if output == "interval" and not has_interval:
+        raise OptionError(
+            "`output='interval'` is for a model that was fitted with `interval`\n\n"
+            "Fit it with a coverage, such as `interval=0.9`."
+        )
 
 
 class Predictor:
     """One output of a model, as a function of the columns in `sources`. Polars calls it from many threads."""
 
     def __init__(self, ensemble: Ensemble, output: Output, strict: bool) -> None:
-        check_output(output, ensemble.objective.name, ensemble.target.classes)
+        check_output(output, ensemble.objective.name, ensemble.target.classes, ensemble.interval is not None)
         self._ensemble, self._output, self._strict = ensemble, output, strict
         self.sources = ensemble.sources if output == "leaf" else model_sources(ensemble)
 
@@ -67,6 +73,8 @@ class Predictor:
             return pl.Array(pl.Int32, self._ensemble.forest.n_trees)
         if self._output == "value" and self._ensemble.target.classes:
             return self._labels.dtype
+        if self._output == "interval":
+            return pl.Struct(dict.fromkeys(_BOUNDS, pl.Float64))
         fields = self._ensemble.objective.fields
         each = pl.Struct(dict.fromkeys(self._shap_fields, pl.Float64)) if self._output == "shap" else pl.Float64()
         return pl.Struct(dict.fromkeys(fields, each)) if fields else each
@@ -77,7 +85,8 @@ class Predictor:
         if self._output == "leaf":
             leaves = self._ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
-        predicted = (self._shap if self._output == "shap" else self._from_scores)(columns, offsets).alias(NAME)
+        compute = {"shap": self._shap, "interval": self._interval}.get(self._output, self._from_scores)
+        predicted = compute(columns, offsets).alias(NAME)
         if are_known is None or are_known.all():
             return predicted
         return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()
@@ -91,6 +100,12 @@ class Predictor:
             return self._labels[pl.Series(classes)]  # `gather` would run a query
         scores = scorer.scores(columns, offsets, None if self._output == "raw" else objective.mean)
         return by_output(self._ensemble, [pl.Series(each) for each in scores])
+
+    def _interval(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
+        ensemble = self._ensemble
+        assert ensemble.interval is not None
+        bounds = ensemble.interval.bounds(ensemble, columns, ensemble.scorer.scores(columns, offsets))
+        return pl.DataFrame(dict(zip(_BOUNDS, bounds, strict=True))).to_struct()
 
     def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         structs = [

@@ -12,6 +12,8 @@ from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError
 from plboost.metrics import find_metrics
 from plboost.model.forest import Forest
+from plboost.model.interval import Interval
+from plboost.model.marginals import Marginal
 from plboost.model.predict.class_scores import ClassScores
 from plboost.model.predict.scorer import Scorer
 from plboost.objectives.classification import Multiclass
@@ -38,6 +40,8 @@ class Ensemble:
     target: TargetSchema
     options: dict[str, Any]
     history: list[Record]
+    marginals: list[Marginal | None] | None = None  # as `features`; imported and older models have none
+    interval: Interval | None = None
 
     @property
     def n_rounds(self) -> int:

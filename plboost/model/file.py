@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +17,8 @@ from plboost.errors import ModelFileError
 from plboost.model import versions
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
+from plboost.model.interval import Interval, centre_name
+from plboost.model.marginals import Marginal, is_ordered
 from plboost.objectives.classification import Classification
 from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
@@ -39,7 +41,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         cuts.feature.encoding.save(forest.plain[origin].feature) if cuts.feature.encoding else (None, b"")
         for cuts, origin in zip(forest.cuts, forest.origins, strict=False)
     ]
-    header = {
+    header: dict[str, Any] = {
         "features": [
             _fields(cuts.feature, encoding) | {"point_type": own.dtype.str, "n_points": len(own)}
             for cuts, own, (encoding, _) in zip(forest.cuts, points, encodings, strict=True)
@@ -60,6 +62,12 @@ def to_bytes(ensemble: Ensemble) -> bytes:
     }
     if statistics := b"".join(table for _, table in encodings):
         sections["statistics"] = statistics
+    if ensemble.marginals is not None:
+        header["marginals"] = [each and len(each.points) for each in ensemble.marginals]
+        arrays = (array for each in ensemble.marginals if each for array in each)
+        sections["marginals"] = b"".join(each.astype(each.dtype.newbyteorder("<")).tobytes() for each in arrays)
+    if interval := ensemble.interval:
+        header["interval"], sections["errors"] = interval.factors, to_bytes(interval.errors)
     return pack(MAGIC, versions.of_model(header, sections), header, sections)
 
 
@@ -68,6 +76,11 @@ def from_bytes(data: bytes) -> Ensemble:
     try:
         ensemble = _read(header, sections)
         validate(ensemble)
+        ensemble = replace(
+            ensemble,
+            marginals=_read_marginals(header, sections, ensemble) if "marginals" in header else None,
+            interval=_read_interval(header, sections, ensemble) if "interval" in header else None,
+        )
     except FAULTS as error:
         raise ModelFileError(f"the model's contents are not valid: {error}\n\nSave the model again.") from error
     return ensemble
@@ -148,6 +161,40 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     return Ensemble(forest, array("base_scores", "<f8"), header["feature_order"], target, options, history)
 
 
+def _read_marginals(
+    header: dict[str, Any], sections: dict[str, memoryview], model: Ensemble
+) -> list[Marginal | None]:
+    marginals, table, start = list[Marginal | None](), sections["marginals"], 0
+    for cuts, count in zip(model.forest.plain, header["marginals"], strict=True):
+        if count is None:
+            marginals.append(None)
+            continue
+        has_bins = is_ordered(cuts.feature) or cuts.feature.categories
+        require(type(count) is int and (count == 0 or (0 < count < 256 and has_bins)), "a marginal is misdescribed")
+        points = np.frombuffer(table, cuts.points.dtype, count, start).copy()
+        shares = np.frombuffer(table, "<f4", count + 2, start + points.nbytes).copy()
+        start += points.nbytes + shares.nbytes
+        _check_points(Cuts(cuts.feature, points))
+        require(((shares >= 0) & (shares <= 1)).all(), "a share is out of range")
+        marginals.append(Marginal(points, shares))
+    require(start == len(table), "there are marginals of no feature")
+    return marginals
+
+
+def _read_interval(header: dict[str, Any], sections: dict[str, memoryview], model: Ensemble) -> Interval:
+    errors, factors = _read(*unpack(bytes(sections["errors"]), MAGIC, VERSION, "model")), header["interval"]
+    validate(errors)
+    require(_is_list_of(factors, float) and len(factors) == 2 and factors[0] <= factors[1], "an interval is empty")
+    places = {*(feature.place for feature in model.features), (centre_name(model.feature_names),)}
+    are_alike = places == {feature.place for feature in errors.features}
+    is_for_numbers = model.objective.takes("interval") and "interval" in model.options
+    require(
+        are_alike and is_for_numbers and errors.objective.name == "gamma" and len(errors.base_scores) == 1,
+        "the interval is not one of this model",
+    )
+    return Interval(errors, (factors[0], factors[1]))
+
+
 def _is_list_of(values: Any, kind: type) -> bool:
     return isinstance(values, list) and all(type(value) is kind for value in values)
 
@@ -167,7 +214,8 @@ def _check_cuts(cuts: Cuts) -> None:
     flags = [feature.has_missing, feature.takes_numbers, feature.takes_codes, feature.zero_is_missing]
     require(_is_list_of(flags, bool), "a flag is not true or false")
     require(type(feature.tick) is int and 0 < feature.tick <= DAY, "a time unit is out of range")
-    require(_is_list_of(feature.categories, str) and _ascends(points), "a feature's cuts are out of order")
+    require(_is_list_of(feature.categories, str), "a feature's cuts are out of order")
+    _check_points(cuts)
     "".join([*feature.place, *feature.categories]).encode()  # JSON can spell half of a character
     require(all(a < b for a, b in pairwise(feature.categories)), "a feature's categories are out of order")
     require(
@@ -184,6 +232,11 @@ def _check_cuts(cuts: Cuts) -> None:
         is_plain or (points.dtype.kind == "f" and (abs(points) <= _LARGEST_ENCODED).all()),
         "an encoding's cut is out of range",
     )
+
+
+def _check_points(cuts: Cuts) -> None:
+    feature, points = cuts.feature, cuts.points
+    require(_ascends(points), "a feature's cuts are out of order")
     if feature.kind == "category":
         is_in_range = points.dtype.kind == "i" and ((points >= 0) & (points < len(feature.categories))).all()
         require(is_in_range, "a category is out of range")

@@ -1,5 +1,7 @@
 """A fit, step by step."""
 
+from dataclasses import replace
+
 from plboost.data.raw import RawData
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.ensemble import Ensemble
@@ -9,6 +11,8 @@ from plboost.training.checkpoint import Checkpoint
 from plboost.training.context import RunContext
 from plboost.training.diagnosis import diagnose_columns, diagnose_model
 from plboost.training.encoding import add_feature_encodings, add_target_encodings
+from plboost.training.interval import Calibration
+from plboost.training.marginals import find_marginals
 from plboost.training.prepare import bin_data, prepare
 from plboost.training.splitting import check_splits
 from plboost.training.splitting.frequency_weights import detect_frequency_weights
@@ -34,6 +38,7 @@ def fit(
     check_splits(raw, params, has_folds=bool(data.categories or raw.survey.ids))
     data = detect_frequency_weights(task, data, params, context)
 
+    calibration = Calibration(task, data, params, context) if params.interval else None
     checkpoint = Checkpoint(task, data, params, context) if context.checkpoint else None
     params, history = tune(task, data, params, context, checkpoint.resumed if checkpoint else None)
     encoded = add_target_encodings(task, data, params, context)
@@ -41,4 +46,6 @@ def fit(
 
     if not finding and (finding := diagnose_model(task, encoded, params, context, model)):
         context.warn(finding)
-    return model
+    del encoded
+    interval = calibration.interval(model, params) if calibration else None
+    return replace(model, marginals=find_marginals(model, data, params), interval=interval)
