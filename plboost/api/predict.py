@@ -15,7 +15,7 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
-Output = Literal["value", "proba", "raw", "leaf", "shap", "interval"]
+Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
 _BOUNDS = ("lower", "upper")
 
@@ -76,7 +76,11 @@ class Predictor:
         if self._output == "interval":
             return pl.Struct(dict.fromkeys(_BOUNDS, pl.Float64))
         fields = self._ensemble.objective.fields
-        each = pl.Struct(dict.fromkeys(self._shap_fields, pl.Float64)) if self._output == "shap" else pl.Float64()
+        each: pl.DataType = pl.Float64()
+        if self._output in ("shap", "shap_interactions"):
+            names = self._ensemble.feature_names
+            inner = each if self._output == "shap" else pl.Struct(dict.fromkeys(names, each))
+            each = pl.Struct(dict.fromkeys(self._shap_fields, each) | dict.fromkeys(names, inner))
         return pl.Struct(dict.fromkeys(fields, each)) if fields else each
 
     def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
@@ -85,8 +89,8 @@ class Predictor:
         if self._output == "leaf":
             leaves = self._ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
-        compute = {"shap": self._shap, "interval": self._interval}.get(self._output, self._from_scores)
-        predicted = compute(columns, offsets).alias(NAME)
+        methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
+        predicted = methods.get(self._output, self._from_scores)(columns, offsets).alias(NAME)
         if are_known is None or are_known.all():
             return predicted
         return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()
@@ -112,4 +116,17 @@ class Predictor:
             pl.DataFrame({name: values[at] for name, at in self._shap_fields.items()}).to_struct()
             for values in self._explainer.values(columns, offsets)
         ]
+        return by_output(self._ensemble, structs)
+
+    def _interactions(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
+        """The two fields of a pair share their memory."""
+        *features, (base, _) = self._shap_fields.items()
+        structs, places = [], self._explainer.pair_lines.tolist()
+        for values in self._explainer.interactions(columns, offsets):
+            lines = [pl.Series(line) for line in values]
+            inner = {
+                name: pl.DataFrame({other: lines[places[a][b]] for other, b in features}).to_struct()
+                for name, a in features
+            }
+            structs.append(pl.DataFrame(inner | {base: lines[-1]}).to_struct())
         return by_output(self._ensemble, structs)

@@ -15,6 +15,11 @@ at one of those can be here only if the feature is unknown. For any other row, w
 
 So one pass down gives each split's chance, and one pass up gives the expected values and the credits. Nothing
 is divided by a cover, and the work per row is splits times points, however deep the tree.
+
+The interaction of two features is half the integral of the second derivative, by the chances that each is known.
+A split's credit is in proportion to the chance of each turn above it. So the split's feature and a turn's share
+half of that credit times the turn's `growth`, the derivative in t of the log of its chance. Over the turns on one
+feature the growths add up to -1 / (1 - t), plus 1 / ((1 - t) a) if the row follows them all.
 """
 
 from collections.abc import Sequence
@@ -29,16 +34,18 @@ from plboost.explain.ancestry import Ancestry
 from plboost.index.binning import Readers, read_bins
 from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import Program, is_member
+from plboost.runtime.cached import cached_property
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.simd import FLOATS, aligned, broadcast, by_sign, load, store
 
 _WORK = 15  # of one split at one point of the quadrature, in nodes scored
+_PAIR_WORK = 3  # times as much
 _RUN = 256  # rows that go through one tree before the next, which share the cost of fetching it
 
 _SPLIT = np.dtype(
     [
         *((name, "f8") for name in ("share", "unknown", "left_value", "right_value")),
-        *((name, "i4") for name in ("node", "column", "credited", "slot")),
+        *((name, "i4") for name in ("node", "column", "credited", "slot", "parent")),  # the root's is -1
         ("earlier", "i4"),  # in its tree, the nearest split above on the same feature, or -1
         ("earlier_side", "i1"),  # the side of that one that this is on: 1 for left, -1 for right
         *((name, "?") for name in ("left_is_leaf", "right_is_leaf")),
@@ -62,7 +69,8 @@ class _Scratch(NamedTuple):
     bins: np.ndarray  # per column, a run of rows
     sides: np.ndarray  # per split of a tree, a run of rows: 1 left, -1 right, 0 gone another way earlier
     slots: np.ndarray  # two per depth, of a vector per point: a node's chance, and later its expected value
-    credits: np.ndarray  # per vector of rows, a vector per credited feature
+    credits: np.ndarray  # per vector of rows, a vector per credited feature or pair of them
+    growths: np.ndarray  # as `slots`, of the turn into a node; the root's holds a credit. Empty without pairs
 
 
 class Shap:
@@ -79,6 +87,7 @@ class Shap:
         splits["credited"] = self._credited.searchsorted(forest.origins[nodes["feature"][at]])
         splits["share"], splits["unknown"] = ancestry.share[left], ancestry.unknown[at]
         splits["slot"] = 2 * ancestry.depth[at] + ancestry.is_right[at]
+        splits["parent"] = np.where(ancestry.depth[at] > 0, at.searchsorted(ancestry.parent[at]) - first, -1)
         splits["earlier"] = np.where(turn >= 0, at.searchsorted(ancestry.parent[turn]) - first, -1)
         splits["earlier_side"] = np.where(ancestry.is_right[turn], -1, 1)
         for side, children in (("left", left), ("right", left + 1)):
@@ -106,20 +115,43 @@ class Shap:
         """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
         scorer = self._scorer
         values = np.zeros((len(scorer.base_scores), len(scorer.forest.plain) + 1, len(columns[0])))
-        values[:, -1] = (scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
-        scorer.in_parts(partial(self._fill, values=values), columns, _WORK * self.cost)
+        values[:, -1] = self._bases(offsets)
+        scorer.in_parts(partial(self._fill, values, self._credited, False), columns, _WORK * self.cost)
         return values
 
-    def _fill(self, readers: Readers, start: int, stop: int, values: np.ndarray) -> None:
-        """Write these rows of the (outputs, features, rows) values, for the features that splits use."""
+    def interactions(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
+        """The (outputs, lines + 2, rows) interaction values, at their `pair_lines`. Zeros and the base come last."""
+        scorer, n_lines = self._scorer, len(self._credited) * (len(self._credited) + 1) // 2
+        values = np.zeros((len(scorer.base_scores), n_lines + 2, len(columns[0])))
+        values[:, -1] = self._bases(offsets)
+        cost = _WORK * (_PAIR_WORK * self.cost + n_lines)
+        scorer.in_parts(partial(self._fill, values, np.arange(n_lines), True), columns, cost)
+        return values
+
+    @cached_property
+    def pair_lines(self) -> np.ndarray:
+        """For each two features. A pair has one line, and none if no split uses one of the two."""
+        lines, (high, low) = np.full([len(self._scorer.forest.plain)] * 2, -2), np.tril_indices(len(self._credited))
+        high, low = self._credited[high], self._credited[low]
+        lines[high, low] = lines[low, high] = np.arange(len(high))
+        return lines
+
+    def _bases(self, offsets: np.ndarray | None) -> np.ndarray:
+        return (self._scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
+
+    def _fill(
+        self, values: np.ndarray, lines: np.ndarray, has_pairs: bool, readers: Readers, start: int, stop: int
+    ) -> None:
+        """Write these rows of these lines of the (outputs, lines, rows) values."""
         scratch = _Scratch(
             np.empty(_RUN, np.int64),
             np.zeros(len(self._used) * _RUN, np.int32),
             np.empty(self._most_splits * _RUN, np.int8),
             aligned(self._n_slots * FLOATS, np.float64),
-            aligned(len(self._credited) * _RUN, np.float64),
+            aligned(len(lines) * _RUN, np.float64),
+            aligned(self._n_slots * FLOATS * has_pairs, np.float64),
         )
-        _explain(self._plan, readers, self._credited, start, stop, scratch, values)
+        _explain(self._plan, readers, lines, start, stop, scratch, values)
 
 
 @cache
@@ -162,19 +194,16 @@ def _go_down(split: Any, surprise: Any, rule: np.ndarray, slots: np.ndarray) -> 
 
 
 @inline
-def _go_up(split: Any, surprise: Any, rule: np.ndarray, slots: np.ndarray) -> Any:
-    """Replace the split's chance by its expected value, and return its feature's credit."""
-    n, share, unknown = len(rule), split.share, split.unknown
-    own, left, total = split.slot * n, ((split.slot | 1) + 1) * n, broadcast(0.0)
-    for k in range(n):
-        t = rule[k, 0]
-        inverse = 1.0 / (t + (1.0 - t) * unknown)
-        on_left = broadcast(split.left_value) if split.left_is_leaf else load(slots, left + k)
-        on_right = broadcast(split.right_value) if split.right_is_leaf else load(slots, left + n + k)
-        gap = on_left - on_right
-        total = total + load(slots, own + k) * gap * (inverse * inverse * unknown)
-        store(slots, own + k, on_right + gap * (share + surprise * (t * inverse)))
-    return total * surprise
+def _go_up(split: Any, surprise: Any, rule: np.ndarray, k: int, slots: np.ndarray) -> Any:
+    """At one point, replace the split's chance by its expected value, and return its credit per unit of surprise."""
+    n, t, unknown = len(rule), rule[k, 0], split.unknown
+    own, left, inverse = split.slot * n + k, ((split.slot | 1) + 1) * n + k, 1.0 / (t + (1.0 - t) * unknown)
+    on_left = broadcast(split.left_value) if split.left_is_leaf else load(slots, left)
+    on_right = broadcast(split.right_value) if split.right_is_leaf else load(slots, left + n)
+    gap = on_left - on_right
+    credit = load(slots, own) * gap * (inverse * inverse * unknown)
+    store(slots, own, on_right + gap * (split.share + surprise * (t * inverse)))
+    return credit
 
 
 @helper
@@ -189,10 +218,85 @@ def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_vectors:
             split = splits[uint32(number)]
             surprise = by_sign(sides, number * (_RUN // FLOATS) + vec, 1.0 - split.share, -split.share)
             if step & 1:
-                at = vec * n_columns + split.credited
-                store(credits, at, _go_up(split, surprise, rule, slots) + load(credits, at))
+                at, total = vec * n_columns + split.credited, broadcast(0.0)
+                for k in range(len(rule)):
+                    total = total + _go_up(split, surprise, rule, k, slots)
+                store(credits, at, total * surprise + load(credits, at))
             else:
                 _go_down(split, surprise, rule, slots)
+
+
+@inline
+def _pair_line(a: int, b: int) -> int:
+    """In the lower triangle, row after row."""
+    return (max(a, b) * (max(a, b) + 1) >> 1) + min(a, b)
+
+
+@inline
+def _find_growths(split: Any, sides: np.ndarray, at: int, rule: np.ndarray, growths: np.ndarray) -> None:
+    """Of the two turns at a split: the sum over its feature's turns after it, less the sum before it."""
+    goes_left, goes_right = by_sign(sides, at, 1.0, 0.0), by_sign(sides, at, 0.0, 1.0)
+    n, unknown, on_left = len(rule), split.unknown, split.unknown * split.share
+    left = ((split.slot | 1) + 1) * n
+    for k in range(n):
+        t, rest = rule[k, 0], 1.0 - rule[k, 0]
+        before = (goes_left + goes_right) * (1.0 / (rest * (t + rest * unknown)))
+        store(growths, left + k, goes_left * (1.0 / (rest * (t + rest * on_left))) - before)
+        store(growths, left + n + k, goes_right * (1.0 / (rest * (t + rest * (unknown - on_left)))) - before)
+
+
+@inline
+def _credit_pairs(splits: np.ndarray, split: Any, n: int, growths: np.ndarray, credits: np.ndarray) -> None:
+    """Of a split's feature with those of the turns above it."""
+    slot, parent = split.slot, split.parent
+    while parent >= 0:
+        above = splits[uint32(parent)]
+        if above.credited != split.credited:
+            at = _pair_line(above.credited, split.credited)
+            total = load(credits, at)
+            for k in range(n):
+                total = total + load(growths, k) * load(growths, slot * n + k)
+            store(credits, at, total)
+        slot, parent = above.slot, above.parent
+
+
+@helper
+def _add_pairs(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_vectors: int, scratch: _Scratch) -> None:
+    """As `_add_tree`, with a feature's own credit on the diagonal, and twice each interaction below it."""
+    sides, slots, growths = scratch.sides, scratch.slots, scratch.growths
+    for vec in range(n_vectors):
+        credits = scratch.credits[vec * (len(scratch.credits) // _RUN) * FLOATS :]
+        for k in range(len(rule)):
+            store(slots, k, broadcast(rule[k, 1]))
+        for step in tour:
+            split, side = splits[uint32(step >> 1)], int64(step >> 1) * (_RUN // FLOATS) + vec
+            surprise = by_sign(sides, side, 1.0 - split.share, -split.share)
+            if step & 1:
+                at = _pair_line(split.credited, split.credited)
+                total = load(credits, at)
+                for k in range(len(rule)):
+                    credit = _go_up(split, surprise, rule, k, slots) * surprise
+                    store(growths, k, credit)
+                    total = total + credit
+                store(credits, at, total)
+                _credit_pairs(splits, split, len(rule), growths, credits)
+            else:
+                _go_down(split, surprise, rule, slots)
+                _find_growths(split, sides, side, rule, growths)
+
+
+@helper
+def _share_pairs(credits: np.ndarray, n_lines: int, n_vectors: int) -> None:
+    """Give each feature of a pair its half, and leave on the diagonal what its interactions do not explain."""
+    for first in range(0, n_vectors * n_lines, max(1, n_lines)):
+        a = 0
+        while _pair_line(a, a) < n_lines:
+            for b in range(a):
+                half = load(credits, first + _pair_line(a, b)) * 0.5
+                store(credits, first + _pair_line(a, b), half)
+                store(credits, first + _pair_line(a, a), load(credits, first + _pair_line(a, a)) - half)
+                store(credits, first + _pair_line(b, b), load(credits, first + _pair_line(b, b)) - half)
+            a += 1
 
 
 @kernel
@@ -218,7 +322,12 @@ def _explain(
                 tour = plan.tour[plan.tour_starts[tree] : plan.tour_starts[tree + 1]]
                 _find_sides(plan.tests, splits, scratch.bins, n_vectors * FLOATS, scratch.sides)
                 rule = plan.rules[plan.rule_spans[tree, 0] : plan.rule_spans[tree, 1]]
-                _add_tree(splits, tour, rule, n_vectors, scratch)
+                if len(scratch.growths):
+                    _add_pairs(splits, tour, rule, n_vectors, scratch)
+                else:
+                    _add_tree(splits, tour, rule, n_vectors, scratch)
+            if len(scratch.growths):
+                _share_pairs(scratch.credits, len(credited), n_vectors)
             for column in range(len(credited)):
                 out = values[output, credited[column]][first:]
                 for i in range(n_rows):

@@ -31,7 +31,7 @@ from plboost.training.task import Task
 
 _N_FOLDS, _N_PERIODS = 5, 6
 _ENOUGH_ROWS = 40_000  # to hold out; fewer folds are run where they have so many
-_MOST_HASTE, _HIGHEST_RATE = 3, 0.3  # a copy goes the model's distance in fewer steps
+_HIGHEST_RATE = 0.3  # a copy goes the model's distance in fewer steps, and so errs a little more
 _LEAST_SIZE = 0.01  # of the mean error, which is added to each, since the loss takes no zeros
 _ERROR_MODEL = {"objective": "gamma", "n_estimators": 150, "early_stopping_rounds": 10, "learning_rate": 0.15}
 _ERROR_MODEL |= {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 12, "label_penalty": 1.0}
@@ -107,7 +107,8 @@ class Calibration:
 
     def _cross_fit(self, task: Task, params: Params, n_rounds: int) -> np.ndarray:
         data, centres = self._data, np.zeros(len(self._parts))
-        n_steps = math.ceil(n_rounds / min(max(_HIGHEST_RATE / params.learning_rate, 1), _MOST_HASTE))
+        haste = 3 if "n_estimators" in params.given else 2  # beside a fit without trials, the copies weigh more
+        n_steps = math.ceil(n_rounds / min(max(_HIGHEST_RATE / params.learning_rate, 1), haste))
         rate = params.learning_rate * n_rounds / n_steps
         params = params.replace(n_estimators=n_steps, learning_rate=rate, early_stopping_rounds=None, metric=None)
         for part in self._held:

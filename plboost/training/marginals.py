@@ -20,8 +20,8 @@ def find_marginals(model: Ensemble, data: BinnedData, params: Params) -> list[Ma
     index, weights = data.index, _weights(model, data, params)
     totals = index.hits.copy() if weights is None else _weighted_hits(index, weights)
     plain = [at for at, cuts in enumerate(index.cuts) if cuts.feature.encoding is None]
-    missing = [_missing(data, at, totals[index.offsets[at]], weights) for at in plain]
-    totals, missing = (data.targets.comm.allreduce(np.asarray(each, np.int64)) for each in (totals, missing))
+    missing = np.array([_missing(data, at, totals[index.offsets[at]], weights) for at in plain], np.int64)
+    totals, missing = map(data.targets.comm.allreduce, (totals, missing))
     encoded = {cuts.feature.place for cuts in model.forest.cuts if cuts.feature.encoding}
     return [
         _merged(index.cuts[at], totals[index.offsets[at] : index.offsets[at + 1]], n_missing, kept)
