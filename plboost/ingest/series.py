@@ -9,7 +9,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from plboost import unstable
 from plboost.data.column import DAY, Column, Place, empty_column
+from plboost.data.text import TAG_SEPARATOR
 from plboost.errors import DataError
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -99,12 +101,9 @@ def _by_step(places: Iterable[Place], depth: int) -> dict[str, list[Place]]:
 
 def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series | Column]] | None:
     """A Struct's fields or an Array's elements, by the step that leads to each. None for other dtypes."""
-    dtype = series.dtype
-    if type(dtype) in PLAIN:
+    if type(series.dtype) in PLAIN:
         return None
-    series = series.alias("")  # Series' methods go through `pl.col`, which reads some names as patterns
-    if isinstance(dtype, pl.BaseExtension):
-        return _parts(series.ext.storage(), place)
+    dtype = (series := unstable.storage_of(series)).dtype
     if isinstance(dtype, pl.Struct):
         fields = series.struct.unnest() if dtype.fields else ()
         return {f".{field.name}": lambda field=field: field for field in fields}  # type: ignore[misc]
@@ -121,10 +120,9 @@ def _parts(series: pl.Series, place: Place) -> dict[str, Callable[[], pl.Series 
 
 
 def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None) -> Column:
-    dtype = series.dtype
-    if type(dtype) in PLAIN:
+    series = series if type(series.dtype) in PLAIN else unstable.storage_of(series)
+    if type(dtype := series.dtype) in PLAIN:
         return Column(place, "number", pa.chunked_array(series))
-    series = series.alias("")
 
     def physical(kind: Any, **details: Any) -> Column:
         return Column(place, kind, pa.chunked_array(series.to_physical()), **details)
@@ -147,8 +145,6 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
         return physical("datetime", tick=DAY)
     if dtype == pl.Time:
         return physical("time")
-    if isinstance(dtype, pl.BaseExtension):
-        return _scalar(series.ext.storage(), place, thresholds)
     if dtype.is_numeric():
         numbers = _readable(series, thresholds)
         is_rounded = (
@@ -156,12 +152,34 @@ def _scalar(series: pl.Series, place: Place, thresholds: np.dtype | None = None)
         )
         digits = pa.chunked_array(series.cast(pl.String)) if is_rounded else None
         return Column(place, "number", pa.chunked_array(numbers), digits=digits)
+    if isinstance(dtype, pl.List) and _are_tags(dtype.inner):
+        return Column(
+            place,
+            "category",
+            pa.chunked_array(series.to_frame("tags").select(joined_tags(pl.col("tags"))).to_series()),
+            is_tags=True,
+        )
     if series.null_count() == len(series):
         return empty_column(place, len(series))
+    if isinstance(dtype, pl.List):
+        raise DataError(
+            f"column {''.join(place)!r} has dtype {dtype}, but a List must hold tags: text or integers\n\n"
+            "Turn an embedding into an Array with `list.to_array(width)`, sum up other lists with `list.mean()` "
+            "or `list.len()`, or leave the column out with `features=`."
+        )
     raise DataError(
         f"column {''.join(place)!r} has dtype {dtype}, which plboost cannot learn from\n\n"
         "Leave it out with `features=`, or turn it into numbers, categories, a Struct or a fixed-size Array."
     )
+
+
+def joined_tags(lists: pl.Expr) -> pl.Expr:
+    """Each list as the text that stands for its set of tags."""
+    return lists.cast(pl.List(pl.String)).list.unique().list.sort().list.join(TAG_SEPARATOR, ignore_nulls=True)
+
+
+def _are_tags(dtype: Any) -> bool:
+    return dtype in (pl.String, pl.Null) or dtype.is_integer() or isinstance(dtype, pl.Categorical | pl.Enum)
 
 
 def _readable(series: pl.Series, thresholds: np.dtype | None) -> pl.Series:
