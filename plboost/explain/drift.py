@@ -71,10 +71,11 @@ class _Tally:
             n_missing = column.count_missing()
             counts[[0, -1]] += n_missing, len(column) - n_missing
 
-    def summary(self) -> tuple[float, float, float, float]:
+    def summary(self) -> tuple[float, float, float, float | None]:
         """Shares are compared as they are stored, so the training rows themselves give exactly 0."""
         n_rows = int(self._counts.sum())
         shares = (self._counts / n_rows).astype(np.float32), self._shares
         now, then = (np.maximum(each, _LEAST_SHARE, dtype=np.float64) for each in shares)
         psi = float(np.sum((now - then) * log(now / then)))
-        return psi, self._counts[0] / n_rows, float(str(self._shares[0])), self._n_unseen / n_rows
+        unseen = None if self._feature.terms else self._n_unseen / n_rows  # of texts, only the common ones are kept
+        return psi, self._counts[0] / n_rows, float(str(self._shares[0])), unseen

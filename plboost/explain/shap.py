@@ -120,7 +120,7 @@ class Shap:
         return values
 
     def interactions(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
-        """The (outputs, lines + 2, rows) interaction values, at their `pair_lines`. Zeros and the base come last."""
+        """The (outputs, lines + 2, rows) values, at their `pair_lines`. Zeros and the base come last."""
         scorer, n_lines = self._scorer, len(self._credited) * (len(self._credited) + 1) // 2
         values = np.zeros((len(scorer.base_scores), n_lines + 2, len(columns[0])))
         values[:, -1] = self._bases(offsets)
@@ -195,7 +195,7 @@ def _go_down(split: Any, surprise: Any, rule: np.ndarray, slots: np.ndarray) -> 
 
 @inline
 def _go_up(split: Any, surprise: Any, rule: np.ndarray, k: int, slots: np.ndarray) -> Any:
-    """At one point, replace the split's chance by its expected value, and return its credit per unit of surprise."""
+    """At one point, replace the split's chance by its expected value. Returns its credit per unit of surprise."""
     n, t, unknown = len(rule), rule[k, 0], split.unknown
     own, left, inverse = split.slot * n + k, ((split.slot | 1) + 1) * n + k, 1.0 / (t + (1.0 - t) * unknown)
     on_left = broadcast(split.left_value) if split.left_is_leaf else load(slots, left)

@@ -51,5 +51,5 @@ def fit(
     if not finding and (finding := diagnose_model(task, encoded, params, context, model)):
         context.warn(finding)
     del encoded
-    interval = calibration.interval(model, params) if calibration else None
+    interval = calibration.interval(model, data, params) if calibration else None
     return replace(model, marginals=find_marginals(model, data, params), interval=interval)

@@ -30,7 +30,8 @@ from plboost.training.splitting import too_few
 from plboost.training.task import Task
 
 _N_FOLDS, _N_PERIODS = 5, 6
-_ENOUGH_ROWS = 40_000  # to hold out; fewer folds are run where they have so many
+_ENOUGH_ROWS = 25_000  # to hold out; fewer folds are run where they have so many
+_QUICK_FOLDS, _QUICK_ROWS = 3, 5000  # the most that a fit without trials runs, from so many rows on
 _HIGHEST_RATE = 0.3  # a copy goes the model's distance in fewer steps, and so errs a little more
 _LEAST_SIZE = 0.01  # of the mean error, which is added to each, since the loss takes no zeros
 _ERROR_MODEL = {"objective": "gamma", "n_estimators": 150, "early_stopping_rounds": 10, "learning_rate": 0.15}
@@ -50,7 +51,7 @@ class Calibration:
     """It divides the rows before the fit, so that too few of them are refused before any training."""
 
     def __init__(self, task: Task, data: BinnedData, params: Params, context: RunContext) -> None:
-        self._task, self._data, self._context = task, data, context.for_trial()
+        self._task, self._context = task, context.for_trial()
         splitter = task.splitter(data, context.n_threads)
         self._is_in_time = splitter.times is not None
         if self._is_in_time:
@@ -66,7 +67,9 @@ class Calibration:
         if self._is_in_time:
             self._held = found[-max(2, len(found) // 2) :]
         else:
-            self._held = found[: max(2, math.ceil(_ENOUGH_ROWS * len(found) / splitter.global_count()))]
+            n_rows = splitter.global_count()
+            most = _QUICK_FOLDS if "n_estimators" in params.given and n_rows >= _QUICK_ROWS else _N_FOLDS
+            self._held = found[: min(max(2, math.ceil(_ENOUGH_ROWS * len(found) / n_rows)), most)]
         n_calibrating = 0 if data.valid else max(1, 2 * len(self._held) // 5)
         self._learns = np.isin(self._parts, self._held[: len(self._held) - n_calibrating])
         self._calibrates = np.isin(self._parts, self._held) & ~self._learns
@@ -75,9 +78,9 @@ class Calibration:
         self._is_symmetric = task.objective.has_log_link and not isinstance(task.objective, Gamma)
         self._level = _level(targets, params.interval, 1 if self._is_symmetric else 2, bool(data.valid))
 
-    def interval(self, model: Ensemble, params: Params) -> Interval:
-        """`params` are those that the model was trained with."""
-        data, centres = self._data, self._out_of_fold(model, params)
+    def interval(self, model: Ensemble, data: BinnedData, params: Params) -> Interval:
+        """`data` and `params` are those that the model was trained with."""
+        centres = self._out_of_fold(model, data, params)
         if data.valid:
             scores = model.scores_of(data.valid.raw, data.valid.targets)
             held = self._errors(data.valid, centres_of(model.objective, scores))
@@ -93,20 +96,20 @@ class Calibration:
         below, above = (_quantile(side, targets, self._level) for side in sides)
         return Interval(errors, (0.0 - below, above + 0.0))
 
-    def _out_of_fold(self, model: Ensemble, params: Params) -> np.ndarray:
+    def _out_of_fold(self, model: Ensemble, data: BinnedData, params: Params) -> np.ndarray:
         """The centres of the held-out rows.
 
         `init_model` may have been trained on these very rows, which nothing can tell. So copies are also trained
         without it, and those with the larger errors count.
         """
-        task, data = self._task, self._data
+        task = self._task
         tasks = [task, replace(task, init=None)] if task.init and not data.valid else [task]
-        found = [self._cross_fit(each, params, model.n_rounds - each.rounds_before) for each in tasks]
+        found = [self._cross_fit(each, data, params, model.n_rounds - each.rounds_before) for each in tasks]
         is_held = self._learns | self._calibrates
         return max(found, key=lambda own: data.targets.global_mean(abs(self._errors(data, own).values) * is_held))
 
-    def _cross_fit(self, task: Task, params: Params, n_rounds: int) -> np.ndarray:
-        data, centres = self._data, np.zeros(len(self._parts))
+    def _cross_fit(self, task: Task, data: BinnedData, params: Params, n_rounds: int) -> np.ndarray:
+        centres = np.zeros(len(self._parts))
         haste = 3 if "n_estimators" in params.given else 2  # beside a fit without trials, the copies weigh more
         n_steps = math.ceil(n_rounds / min(max(_HIGHEST_RATE / params.learning_rate, 1), haste))
         rate = params.learning_rate * n_rounds / n_steps

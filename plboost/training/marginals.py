@@ -22,10 +22,9 @@ def find_marginals(model: Ensemble, data: BinnedData, params: Params) -> list[Ma
     plain = [at for at, cuts in enumerate(index.cuts) if cuts.feature.encoding is None]
     missing = np.array([_missing(data, at, totals[index.offsets[at]], weights) for at in plain], np.int64)
     totals, missing = map(data.targets.comm.allreduce, (totals, missing))
-    encoded = {cuts.feature.place for cuts in model.forest.cuts if cuts.feature.encoding}
     return [
         _merged(index.cuts[at], totals[index.offsets[at] : index.offsets[at + 1]], n_missing, kept)
-        if not kept.feature.is_left_out or kept.feature.place in encoded
+        if not kept.feature.is_left_out
         else None
         for at, n_missing, kept in zip(plain, missing, model.forest.plain, strict=True)
     ]
@@ -69,7 +68,7 @@ def _missing(data: BinnedData, at: int, in_first_bin: int, weights: np.ndarray |
     """The first bin also holds the values that have none of their own."""
     cuts = data.index.cuts[at]
     feature = cuts.feature
-    if is_ordered(feature) or feature.kind == "empty" or 0 < len(feature.categories) == len(cuts.points):
+    if feature.kind != "category" or (len(feature.categories) == len(cuts.points) and not feature.terms):
         return in_first_bin
     column, rows = data.values(feature)
     is_missing = column.are_missing() if rows is None else column.are_missing()[rows]

@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from machines import deal, on_machines
+from machines import deal, fit_as_worker, on_machines
 from polars.testing import assert_frame_equal
 
 import plboost
 from plboost.api.fit import checked_options
-from plboost.dask.worker import fit_share
 from plboost.explain.drift import drift as drift_of
 
 RARE = [f"rare{number}" for number in range(16)]
@@ -103,11 +102,11 @@ def test_the_counts_are_the_same_however_the_rows_come(options, tmp_path):
     expected, shares = plboost.fit(ROWS, "y", **options).to_bytes(), deal(len(ROWS), 3)
     assert plboost.fit(ROWS.reverse().lazy(), "y", sparse_threshold=0, **options).to_bytes() == expected
     plboost.Dataset(ROWS, "y", **options).save(tmp_path / "rows")
-    assert plboost.Dataset.load(tmp_path / "rows").fit().to_bytes() == expected
+    assert plboost.load_dataset(tmp_path / "rows").fit().to_bytes() == expected
 
     def fit(comm):
         own = {"partitions": {comm.rank: ROWS[shares[comm.rank]].lazy()}}
-        return plboost.Model(fit_share(comm, own, "y", checked_options(options | {"n_threads": 1}))).to_bytes()
+        return fit_as_worker(comm, own, "y", checked_options(options | {"n_threads": 1}))
 
     assert set(on_machines(3, fit)) == {expected}
 
@@ -131,3 +130,15 @@ def test_what_cannot_be_compared_is_an_error(model):
     for data, message in ((ROWS.clear(), "no rows"), (ROWS.drop("x"), "'x'"), (ROWS.cast({"x": pl.String}), "'x'")):
         with pytest.raises(plboost.DataError, match=message):
             drift(model, data)
+
+
+def test_text_and_tags_have_their_shares_of_missing_values(tmp_path):
+    mood, known = pl.when("y").then(pl.lit("good")).otherwise(pl.lit("bad")), pl.col("even") % 5 > 0
+    note, tags = pl.format("a {} day number {}", mood, "even"), pl.concat_list(mood, "shop").list.drop_nulls()
+    rows = ROWS.select("y", note=pl.when(known).then(note), tags=pl.when(known).then(tags))
+    dataset = plboost.Dataset(rows, "y", text="note", n_estimators=3)
+    dataset.save(tmp_path / "rows")
+    model = plboost.load(plboost.load_dataset(tmp_path / "rows").fit().to_bytes())
+    assert model.to_bytes() == dataset.fit().to_bytes()
+    assert drift(model, rows).rows() == [("note", 0, 0.2, 0.2, None), ("tags", 0, 0.2, 0.2, None)]
+    assert drift(model, rows.drop_nulls())["psi"].min() > 1

@@ -1,13 +1,18 @@
 """A file has the oldest version whose readers understand all of it."""
 
 import copy
+import runpy
+import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
+from polars.testing import assert_frame_equal, assert_series_equal
 
 import plboost
+from plboost.explain.drift import drift
 from plboost.model import file, versions
-from plboost.storage.container import unpack
+from plboost.storage.container import pack, unpack
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -43,3 +48,56 @@ def test_any_new_content_makes_version_2(add):
     assert versions.of_model(header, sections) == 1
     add(header := copy.deepcopy(header), sections)
     assert versions.of_model(header, sections) == 2
+
+
+def test_the_saved_model_of_version_2_gives_what_it_gave():
+    content, rows = (SAMPLES / "model_v2.plboost").read_bytes(), pl.read_parquet(SAMPLES / "model_v2.parquet")
+    model = plboost.load(content)
+    assert version(content) == 2 and model.to_bytes() == content
+    for output in ("value", "interval"):
+        assert_series_equal(model.predict(rows, output), rows[output], check_names=False, check_exact=True)
+    assert_frame_equal(drift(model._ensemble, rows), pl.read_parquet(SAMPLES / "drift_v2.parquet"))
+
+
+def test_the_saved_checkpoint_and_dataset_of_version_2_are_trained_on(tmp_path):
+    options, train = (
+        runpy.run_path(SAMPLES / "make_v2.py")["OPTIONS"],
+        pl.read_parquet(SAMPLES / "train_v2.parquet"),
+    )
+    paths, rounds = (SAMPLES / "model_v2.checkpoint", SAMPLES / "dataset_v2.dataset"), []
+    assert [version(path.read_bytes()) for path in paths] == [2, 2]
+    assert plboost.load_dataset(paths[1]).fit().to_bytes() == plboost.fit(train, "y", **options).to_bytes()
+    model = plboost.fit(
+        train, "y", checkpoint=shutil.copy(paths[0], tmp_path), callbacks=[rounds.append], **options
+    )
+    assert [each.round for each in rounds] == [4, 5, 6]
+    saved = plboost.load(SAMPLES / "model_v2.plboost")
+    assert_frame_equal(*(each.trees().filter(pl.col("tree") < 3) for each in (model, saved)))
+
+
+def test_a_checkpoint_or_dataset_with_nothing_new_stays_at_version_1(tmp_path):
+    rows = pl.DataFrame({"x": range(50), "y": range(50)})
+    plboost.Dataset(rows, "y").save(tmp_path / "rows")
+    model = plboost.fit(rows, "y", n_estimators=2, checkpoint=tmp_path / "run")
+    assert [version((tmp_path / name).read_bytes()) for name in ("rows", "run")] == [1, 1]
+    assert version(model.to_bytes()) == 2
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda header, sections: header["marginals"].pop(),
+        lambda header, sections: header["marginals"].sort(),
+        lambda header, sections: header["marginals"].__setitem__(0, -1),
+        lambda header, sections: sections.update(marginals=bytes(sections["marginals"])[:-4] + b"\xff" * 4),
+        lambda header, sections: sections.update(marginals=bytes(sections["marginals"]) + bytes(4)),
+        lambda header, sections: header.update(interval=[1.0, -1.0]),
+        lambda header, sections: sections.pop("errors"),
+        lambda header, sections: sections.update(errors=(SAMPLES / "learner_v1_gamma.plboost").read_bytes()),
+    ],
+)
+def test_spoilt_content_of_version_2_is_refused(spoil):
+    header, sections = unpack((SAMPLES / "model_v2.plboost").read_bytes(), file.MAGIC, 2, "model")
+    spoil(header, sections)
+    with pytest.raises(plboost.ModelFileError, match="not valid"):
+        plboost.load(pack(file.MAGIC, 2, header, sections))

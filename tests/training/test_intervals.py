@@ -5,12 +5,11 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from machines import deal, on_machines
+from machines import deal, fit_as_worker, on_machines
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import plboost
 from plboost.api.fit import checked_options
-from plboost.dask.worker import fit_share
 
 FEATURES = ["x", "noise", "shop", "day"]
 FEW = {"features": FEATURES, "n_estimators": 30, "max_depth": 3, "interval": 0.9}
@@ -114,14 +113,14 @@ def test_the_same_rows_give_the_same_bytes(options):
 
     def fit(comm):
         own = {"partitions": {comm.rank: TRAIN[shares[comm.rank]].lazy()}}
-        return plboost.Model(fit_share(comm, own, "y", checked_options(options | {"n_threads": 1}))).to_bytes()
+        return fit_as_worker(comm, own, "y", checked_options(options | {"n_threads": 1}))
 
     assert set(on_machines(3, fit)) == {expected}
 
 
 def test_a_saved_dataset_and_a_resumed_fit_give_the_same_bytes(model, tmp_path):
     plboost.Dataset(TRAIN, "y", **FEW).save(tmp_path / "rows")
-    assert plboost.Dataset.load(tmp_path / "rows").fit().to_bytes() == model.to_bytes()
+    assert plboost.load_dataset(tmp_path / "rows").fit().to_bytes() == model.to_bytes()
     with pytest.raises(ZeroDivisionError):
         plboost.fit(TRAIN, "y", checkpoint=tmp_path / "run", callbacks=[lambda at: 1 / (at.round - 9)], **FEW)
     assert plboost.fit(TRAIN, "y", checkpoint=tmp_path / "run", **FEW).to_bytes() == model.to_bytes()
@@ -151,6 +150,19 @@ def test_ids_that_the_model_leaves_out_are_not_needed():
     assert covered(model, TEST.select("x", "y")).mean() == pytest.approx(0.9, abs=0.035)
 
 
+def test_the_width_can_follow_words_and_tags():
+    def described(rows):
+        mood = pl.when(pl.col("noise") > 1).then(pl.lit("wild")).otherwise(pl.lit("calm"))
+        note = pl.format("a {} shop of kind {} at {}", mood, pl.col("x").round(0), "years")
+        return rows.select("y", note=note, tags=pl.concat_list("shop"))
+
+    model = plboost.load(plboost.fit(described(TRAIN), "y", n_estimators=20, text="note", interval=0.9).to_bytes())
+    lower, upper = bounds(model, described(TEST))
+    assert np.corrcoef(upper - lower, TEST["noise"])[0, 1] > 0.6
+    assert covered(model, described(TEST)).mean() == pytest.approx(0.9, abs=0.035)
+
+
+@pytest.mark.filterwarnings("ignore:XGBoost could misread")
 def test_an_export_is_that_of_the_model_without_intervals(model, tmp_path):
     model.to_xgboost(tmp_path / "with.json")
     plboost.fit(TRAIN, "y", **FEW | {"interval": None}).to_xgboost(tmp_path / "without.json")
