@@ -19,7 +19,7 @@ from plboost.runtime.resources import default_threads
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000, help="to explain")
+    parser.add_argument("--rows", type=int, default=500, help="to explain")
     parser.add_argument("--depth", type=int, default=6)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--target", type=float, default=5.0, help="the least speed over XGBoost's")

@@ -10,17 +10,12 @@ from polars.testing import assert_frame_equal
 
 import plboost
 from plboost.api.fit import checked_options
-from plboost.explain.drift import drift as drift_of
 
 RARE = [f"rare{number}" for number in range(16)]
 
 
-def drift(model, data):
-    return drift_of(model._ensemble, data)
-
-
 def by_feature(model, data):
-    return drift(model, data).rows_by_key("feature", named=True, unique=True)
+    return model.drift(data).rows_by_key("feature", named=True, unique=True)
 
 
 def make_rows(n=2000, seed=0):
@@ -50,7 +45,7 @@ def model():
     "options", [{}, {"max_bin": 8}, {"class_weight": "balanced"}, {"class_weight": {True: 7}}], ids=str
 )
 def test_the_training_rows_have_not_drifted(options):
-    table = drift(plboost.fit(ROWS, "y", n_estimators=1, **options), ROWS)
+    table = plboost.fit(ROWS, "y", n_estimators=1, **options).drift(ROWS)
     assert table.columns == ["feature", "psi", "missing", "missing_at_fit", "unseen"]
     assert sorted(table["feature"]) == sorted(ROWS.columns[:-1])
     assert table["psi"].max() < 1e-12 and table["unseen"].max() == 0
@@ -63,16 +58,16 @@ def test_psi_is_over_the_deciles_of_the_training_rows():
     rows = pl.DataFrame({"x": np.arange(100).repeat(10), "y": np.arange(1000) % 7 + np.arange(1000) / 100})
     new = pl.DataFrame({"x": 100 * np.random.default_rng(0).beta(1, 1.5, 3000) - 0.5})
     shares = np.histogram(new["x"], np.arange(-0.5, 100, 10))[0] / len(new)
-    found = drift(plboost.fit(rows, "y", n_estimators=1, max_depth=1), new)["psi"].item()
+    found = plboost.fit(rows, "y", n_estimators=1, max_depth=1).drift(new)["psi"].item()
     assert found == pytest.approx(np.sum((shares - 0.1) * np.log(shares / 0.1)), rel=1e-5)
 
 
 def test_the_features_that_moved_come_first(model):
     new = make_rows(seed=1)
-    assert drift(model, new)["psi"].max() < 0.05
+    assert model.drift(new)["psi"].max() < 0.05
     shop = pl.when(pl.int_range(pl.len()) % 4 == 1).then(pl.lit("new")).otherwise("shop")
     new = new.with_columns(pl.col("x") + 1, shop=shop, nothing=pl.lit("text"), rare3=None)
-    table, found = drift(model, new), by_feature(model, new)
+    table, found = model.drift(new), by_feature(model, new)
     assert set(table["feature"][:4]) == {"x", "shop", "nothing", "rare3"} and table["psi"][3] > 0.25
     assert table["psi"].is_sorted(descending=True)
     assert found["shop"]["unseen"] == 0.25
@@ -82,18 +77,18 @@ def test_the_features_that_moved_come_first(model):
 
 def test_any_source_and_any_dtype_of_the_same_values_gives_the_same(model, tmp_path, monkeypatch):
     new = make_rows(seed=1)
-    expected = drift(model, new)
+    expected = model.drift(new)
     monkeypatch.setattr("plboost.ingest.sources._batch_rows", lambda names: 300)
     new.write_parquet(tmp_path / "new.parquet", row_group_size=450)
     cast = new.cast({"shop": pl.Categorical, "when": pl.Datetime("ns"), "even": pl.Float32})
     for data in (new, cast, pl.scan_parquet(tmp_path / "new.parquet"), new.to_arrow().to_reader(700)):
-        assert_frame_equal(drift(model, data), expected, check_exact=True)
+        assert_frame_equal(model.drift(data), expected, check_exact=True)
 
 
 def test_a_weight_is_a_count():
     rows = ROWS.with_columns(n=pl.int_range(pl.len()) % 3 + 3 * (pl.col("rare0") + pl.col("even") // 1000 > 0))
     copies = rows[np.arange(len(rows)).repeat(rows["n"])]
-    assert drift(plboost.fit(rows, "y", weight="n", n_estimators=1), copies)["psi"].max() == 0
+    assert plboost.fit(rows, "y", weight="n", n_estimators=1).drift(copies)["psi"].max() == 0
 
 
 @pytest.mark.parametrize("options", [{}, {"weight": "even", "class_weight": "balanced", "max_bin": 8}], ids=str)
@@ -115,21 +110,21 @@ def test_a_model_that_was_trained_on_has_the_counts_of_its_last_rows(model):
     new = make_rows(seed=1).with_columns(pl.col("x") + 1, pl.col("shop") + "0", even=None)
     new = new.cast({"when": pl.Datetime("us")})
     continued = plboost.load(plboost.fit(new, "y", init_model=model, n_estimators=1).to_bytes())
-    assert drift(continued, new)["psi"].max() == 0
-    assert set(drift(continued, ROWS)["feature"][:3]) == {"x", "shop", "even"}
+    assert continued.drift(new)["psi"].max() == 0
+    assert set(continued.drift(ROWS)["feature"][:3]) == {"x", "shop", "even"}
 
 
 def test_ids_that_the_model_does_not_read_have_a_row_of_nulls():
     rows = ROWS.select("x", "y", id=pl.format("id {}", "even"))
-    assert drift(plboost.fit(rows, "y", n_estimators=1), rows.drop("id")).row(-1) == ("id", None, None, None, None)
+    assert plboost.fit(rows, "y", n_estimators=1).drift(rows.drop("id")).row(-1) == ("id", None, None, None, None)
 
 
 def test_what_cannot_be_compared_is_an_error(model):
     with pytest.raises(plboost.OptionError, match="format version 1"):
-        drift(plboost.load(Path(__file__).parents[1] / "samples" / "encoded_v1.plboost"), ROWS)
+        plboost.load(Path(__file__).parents[1] / "samples" / "encoded_v1.plboost").drift(ROWS)
     for data, message in ((ROWS.clear(), "no rows"), (ROWS.drop("x"), "'x'"), (ROWS.cast({"x": pl.String}), "'x'")):
         with pytest.raises(plboost.DataError, match=message):
-            drift(model, data)
+            model.drift(data)
 
 
 def test_text_and_tags_have_their_shares_of_missing_values(tmp_path):
@@ -140,5 +135,5 @@ def test_text_and_tags_have_their_shares_of_missing_values(tmp_path):
     dataset.save(tmp_path / "rows")
     model = plboost.load(plboost.load_dataset(tmp_path / "rows").fit().to_bytes())
     assert model.to_bytes() == dataset.fit().to_bytes()
-    assert drift(model, rows).rows() == [("note", 0, 0.2, 0.2, None), ("tags", 0, 0.2, 0.2, None)]
-    assert drift(model, rows.drop_nulls())["psi"].min() > 1
+    assert model.drift(rows).rows() == [("note", 0, 0.2, 0.2, None), ("tags", 0, 0.2, 0.2, None)]
+    assert model.drift(rows.drop_nulls())["psi"].min() > 1

@@ -10,7 +10,6 @@ import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import plboost
-from plboost.explain.drift import drift
 from plboost.model import file, versions
 from plboost.storage.container import pack, unpack
 
@@ -56,7 +55,7 @@ def test_the_saved_model_of_version_2_gives_what_it_gave():
     assert version(content) == 2 and model.to_bytes() == content
     for output in ("value", "interval"):
         assert_series_equal(model.predict(rows, output), rows[output], check_names=False, check_exact=True)
-    assert_frame_equal(drift(model._ensemble, rows), pl.read_parquet(SAMPLES / "drift_v2.parquet"))
+    assert_frame_equal(model.drift(rows), pl.read_parquet(SAMPLES / "drift_v2.parquet"))
 
 
 def test_the_saved_checkpoint_and_dataset_of_version_2_are_trained_on(tmp_path):

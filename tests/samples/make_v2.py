@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 import plboost
-from plboost.explain.drift import drift
 
 HERE = Path(__file__).parent
 OPTIONS = {"text": "note", "interval": 0.8, "n_estimators": 6, "max_depth": 3, "learning_rate": 0.5, "max_bin": 16}
@@ -44,7 +43,7 @@ def main():
         plboost.fit(train, "y", checkpoint=HERE / "model_v2.checkpoint", callbacks=[stop_half_way], **OPTIONS)
     model = plboost.fit(train, "y", **OPTIONS)
     model.save(HERE / "model_v2.plboost")
-    drift(model._ensemble, rows).write_parquet(HERE / "drift_v2.parquet", statistics=False)
+    model.drift(rows).write_parquet(HERE / "drift_v2.parquet", statistics=False)
     for output in ("value", "interval"):
         rows = rows.boost.predict(model, output, name=output)
     rows.write_parquet(HERE / "model_v2.parquet", statistics=False)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
+from cuda_cases import emulated, on_linux
 from machines import deal, fit_as_worker, on_machines
 from polars.testing import assert_frame_equal, assert_series_equal
 
@@ -191,3 +192,11 @@ def test_what_has_no_interval_says_so():
             plboost.fit(TRAIN, target, **FEW | options)
     with pytest.raises(plboost.OptionError, match=r"`interval=0\.9`"):
         plboost.fit(TRAIN, "y", n_estimators=1, features="x").expr("interval")
+
+
+@on_linux
+def test_the_gpu_gives_the_same_bytes():
+    options = FEW | {"n_estimators": 2, "max_bin": 16}
+    with emulated():
+        on_gpu = plboost.fit(TRAIN.head(300), "y", device="cuda", **options)
+    assert on_gpu.to_bytes() == plboost.fit(TRAIN.head(300), "y", **options).to_bytes()
