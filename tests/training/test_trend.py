@@ -109,6 +109,23 @@ def test_cv_and_permutation_importance_count_the_trend():
     assert result.models[0].permutation_importance(frame)["mean"].item() > 50
 
 
+@pytest.mark.parametrize("options", [{}, {"max_depth": 1, "n_estimators": 1}], ids=["split on", "not split on"])
+def test_shap_interactions_add_up_to_shap_values(options):
+    frame, model = jobs.data("gamma"), jobs.fit("gamma", trend="d", **options)
+    shap, pairs = (model.predict(frame, output).struct.unnest() for output in ("shap", "shap_interactions"))
+    assert shap["d"].abs().max() > 0
+    for name in model.features:
+        assert pairs[name].struct.unnest().sum_horizontal().to_numpy() == pytest.approx(shap[name].to_numpy())
+
+
+@pytest.mark.parametrize("options", [{"n_estimators": 60}, {"split_time": "day", "gap": "1w"}])
+def test_intervals_follow_the_trend(options):
+    past, future = sales()
+    model = plboost.load(past.boost.fit("y", trend="day", interval=0.9, **options).to_bytes())
+    bounds = model.predict(future, "interval").struct.unnest()
+    assert future["y"].is_between(bounds["lower"], bounds["upper"]).mean() > 0.6
+
+
 def test_the_saved_sample_opens():
     model = plboost.load(Path(__file__).parents[1] / "samples" / "trend_v2.plboost")  # y is twice the days
     assert model.predict(pl.DataFrame({"day": [dt.date(2025, 1, 1)]})).item() == pytest.approx(732)
