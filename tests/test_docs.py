@@ -25,6 +25,8 @@ WITH_EXAMPLES = [
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",
+    "docs/intervals.md",
+    "docs/drift.md",
     "docs/scikit-learn.md",
     "docs/warnings.md",
 ]

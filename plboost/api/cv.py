@@ -135,7 +135,7 @@ def cv(
 
     def check(empty: RawData) -> None:
         names = [task.objective.name for task in dry_run(for_fit(empty), params, context, init)]
-        check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None)
+        check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None, "interval" in given)
         if "split_time" in empty.roles:
             before(0, gap, empty.roles["split_time"])  # for its errors
 
@@ -143,7 +143,7 @@ def cv(
     everything, series = read_inputs(source, target, given, init, context.storage, check, also)
     columns = pl.DataFrame({name: series[name] for name in kept})
     task, counted = _survey(for_fit(everything), params, context, init)
-    check_output(output, task.objective.name, task.target.classes)
+    check_output(output, task.objective.name, task.target.classes, "interval" in given)
     params = params.choose(objective=task.objective.name)  # a fold's rows alone could suggest another
     raw = everything if counted is None else everything.where(counted)
     division: Folds | AssignedFolds

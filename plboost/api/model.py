@@ -18,6 +18,7 @@ from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.explain import inspection
 from plboost.explain.dependence import Scale, partial_dependence
 from plboost.explain.permutation import permutation_importance
+from plboost.explain.drift import drift
 from plboost.explain.plots import Plots
 from plboost.explain.schema import model_schema
 from plboost.ingest.dtypes import class_labels
@@ -95,8 +96,8 @@ class Model:
         Parameters
         ----------
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         strict
             Raise for an unseen category, or for a missing value where training had none.
 
@@ -125,8 +126,8 @@ class Model:
         data
             A DataFrame or an Arrow source. Columns match by name. For a LazyFrame, use `boost.predict`.
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         strict
             Raise for an unseen category, or for a missing value where training had none.
 
@@ -167,8 +168,8 @@ class Model:
         stream
             A pyarrow Dataset or anything with `__arrow_c_stream__`.
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         name
             The name of the new column.
         strict
@@ -297,6 +298,30 @@ class Model:
         [(2, 0.8), (4, 0.2)]
         """
         return partial_dependence(self._ensemble, data, feature, grid, scale)
+
+    def drift(self, data: Any) -> pl.DataFrame:
+        """Compare each feature's distribution in new rows with that of the training rows.
+
+        Parameters
+        ----------
+        data
+            A DataFrame, a LazyFrame or an Arrow source. It is read once, a batch at a time.
+
+        Returns
+        -------
+        DataFrame
+            Each `feature` with its population stability index `psi`, largest first, and the shares of rows that
+            are `missing`, were `missing_at_fit`, and have an `unseen` category.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"fruit": ["fig", "lime"] * 20, "is_sweet": [True, False] * 20})
+        >>> model = frame.boost.fit("is_sweet", n_estimators=10)
+        >>> model.drift(pl.DataFrame({"fruit": ["fig", "kiwi"]})).select("feature", "unseen").rows()
+        [('fruit', 0.5)]
+        """
+        return drift(self._ensemble, data)
 
     @property
     def plot(self) -> Plots:

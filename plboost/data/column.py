@@ -117,6 +117,11 @@ class Column(Placed):
         array = self.array.slice(start * self.stride, n_rows * self.stride)
         return replace(self, array=array, digits=None if self.digits is None else self.digits.slice(start, n_rows))
 
+    def are_missing(self) -> np.ndarray:
+        if self.dtype == _NOT_NUMBERS and self.kind != "empty":
+            return self.array.is_null().to_numpy()[self.phase :: self.stride]
+        return ~self.view()[1]
+
     def count_missing(self) -> int:
         if self.kind == "empty":
             return len(self)

@@ -133,9 +133,11 @@ def read_numbers(column: Column, rows: np.ndarray | None, role: str, comm: Commu
     return values
 
 
-def read_identities(column: Column, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def read_identities(
+    column: Column, rows: np.ndarray | None, comm: Communicator = ALONE
+) -> tuple[np.ndarray, np.ndarray]:
     """Numbers that are equal where the values are, and which are not missing. Categories give their digests."""
-    is_wide = column.digits is not None
+    is_wide = comm.global_any(column.digits is not None)  # or equal values would be floats on some machines only
     column = column.as_codes() if column.kind == "category" or is_wide else column
     values, present = column.read(rows)
     values[~present] = 0

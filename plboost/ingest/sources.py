@@ -40,6 +40,10 @@ class Source(ABC):
     def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
         """At least these columns, from one run: another could give the rows in another order."""
 
+    def batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The same columns a few rows at a time, for a reader that keeps none."""
+        return pl.DataFrame(self.read(names, Storage())).iter_slices(_batch_rows(names))
+
     def compute(self, columns: Sequence[pl.Series], expressions: Expressions) -> list[pl.Series]:
         """They read only these columns. The others are there too, as nulls, for those that count them."""
         given = {series.name: series for series in columns}
@@ -98,13 +102,16 @@ class _Query(Source):
         self.schema, self._run, self._argument = schema, run, argument
 
     def read(self, names: Sequence[str], storage: Storage) -> dict[str, pl.Series]:
+        with closing(self.batches(names)) as batches:  # type: ignore[type-var]
+            return gather(batches, self._schema_of(names), storage) if names else {}
+
+    def _schema_of(self, names: Sequence[str]) -> pl.Schema:
         # In the source's order: to reorder them, Polars would add a step, with a queue for each of its threads.
         wanted = set(names)
-        schema = pl.Schema({name: dtype for name, dtype in self.schema.items() if name in wanted})
-        with closing(self._batches(schema)) as batches:  # type: ignore[type-var]
-            return gather(batches, schema, storage) if names else {}
+        return pl.Schema({name: dtype for name, dtype in self.schema.items() if name in wanted})
 
-    def _batches(self, schema: pl.Schema) -> Iterator[pl.DataFrame]:
+    def batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        schema = self._schema_of(names)
         with reading(self._argument):
             for batch in self._run(schema.names()):
                 frame = batch if isinstance(batch, pl.DataFrame) else from_arrow(batch)

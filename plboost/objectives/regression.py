@@ -49,7 +49,11 @@ def secant_hessians(gradients: np.ndarray, errors: np.ndarray, targets: Targets)
     return hessians
 
 
-class SquaredError(Objective):
+class Regression(Objective):
+    optional = ("interval",)
+
+
+class SquaredError(Regression):
     name, loss, metrics = "squared_error", Loss.SQUARED, ("rmse", "mae", "mape", "r2")
     takes_several_targets = True
 
@@ -57,7 +61,7 @@ class SquaredError(Objective):
         return targets.global_mean(_residuals(targets, output))
 
 
-class _Refitted(Objective):
+class _Refitted(Regression):
     """The best constant, for all rows or for a leaf, is a quantile of the residuals: the parameter."""
 
     def refit_quantile(self, output: int) -> float:
@@ -120,7 +124,7 @@ class Quantile(_Refitted):
         return ((1 - share) * estimates[above - 1] + share * estimates[above])[None]
 
 
-class Huber(Objective):
+class Huber(Regression):
     """The smooth, or pseudo-Huber, loss."""
 
     name, loss, defaults = "huber", Loss.GIVEN, {"huber_slope": 1.0}
@@ -162,7 +166,7 @@ class Huber(Objective):
         return min(spreads, default=1.0)
 
 
-class Tweedie(Objective):
+class Tweedie(Regression):
     """A log link, and a variance that is the mean to some power."""
 
     name, loss = "tweedie", Loss.TWEEDIE

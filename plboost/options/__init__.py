@@ -100,6 +100,15 @@ class Options(TypedDict, total=False):
         float | Sequence[float],
         Option("Objective", None, checks.QUANTILES, "For `quantile`: one, or a list. 0.5 by default."),
     ]
+    interval: Annotated[
+        float,
+        Option(
+            "Objective",
+            None,
+            checks.real("between 0 and 1, such as 0.9", lambda v: 0 < v < 1),
+            "For regression and counts: the share of rows that the output `interval` is to cover.",
+        ),
+    ]
     huber_slope: Annotated[
         float,
         Option("Objective", None, checks.POSITIVE, "For `huber`: where it turns linear. 1 with `n_estimators`."),

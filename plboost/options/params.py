@@ -38,7 +38,7 @@ class Params(Mapping[str, Any]):
     @property
     def holds_out(self) -> bool:
         """Whether a fit chooses rows to hold out."""
-        return bool(self.valid or not self.n_estimators)
+        return bool(self.valid or self.interval or not self.n_estimators)
 
     def __getitem__(self, name: str) -> Any:
         if (value := vars(self)[name]) is None:

@@ -22,7 +22,7 @@ from plboost.errors import ModelFileError
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE, Page, stored
-from plboost.model import file
+from plboost.model import file, versions
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import NODE, Forest
 from plboost.numerics.hashing import blocks
@@ -32,7 +32,7 @@ from plboost.storage.arrays import Storage
 from plboost.storage.container import FAULTS, map_file, pieces, require, unpack, write_atomically
 
 MAGIC = b"plboostD"
-VERSION = 1
+VERSION = versions.NEWEST
 
 _ALIGNMENT = 64
 _VALUE_TYPES = {
@@ -57,14 +57,19 @@ def save(
         sections[name := str(len(sections))] = array.reshape(-1).view(np.uint8).data
         return name
 
-    whole = {cuts.feature.place: cuts.feature.kind == "category" for cuts in index.cuts if may_be_encoded(cuts)}
+    whole = {
+        cuts.feature.place: cuts.feature.kind == "category"
+        for cuts in index.cuts
+        if may_be_encoded(cuts) or len(cuts.feature.categories) > len(cuts.points)  # which would pass for missing
+    }
     pairs = zip(raw.parts, indexes, strict=True)
     parts = [_write_raw(rows, whole, add, index.storage) | _write_index(own, add) for rows, own in pairs]
     described = {"target": asdict(raw.schema), "has_classes": has_classes, "options": options}
     header = described | {"categorical": sorted(raw.categorical), "parts": parts}
     if ids := [cuts.feature.name for cuts in index.cuts if cuts.feature.is_id]:
         header["ids"] = ids
-    write_atomically(path, pieces(MAGIC, VERSION, header, sections, _ALIGNMENT))
+    version = versions.of_dataset(header, sections["cuts"])
+    write_atomically(path, pieces(MAGIC, version, header, sections, _ALIGNMENT))
 
 
 def load(path: str | os.PathLike[str]) -> tuple[RawData, list[GradientIndex], Any]:

@@ -126,7 +126,7 @@ def _for_terms(column: Column, rows: RawData, n_outputs: int) -> _Need:
 def _state(rows: RawData, objective: Objective | None, params: Params) -> int:
     """The bytes that a fit keeps for each row, apart from its bins."""
     known = len(rows.targets) + len(rows.roles) + (params.class_weight is not None)
-    copies = 1 if params.n_estimators is not None else 2  # a trial has its own
+    copies = 2 if params.interval or params.n_estimators is None else 1  # a trial or a fold has its own
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
     has_keys = params.subsample < 1 or (objective is not None and objective.orders_rows)
     return 8 * (known * copies + scores + has_keys) + 10  # the last: a packed gradient, and a place in the order

@@ -134,6 +134,8 @@ def _check_objective(kind: type[Objective], raw: RawData, params: Params) -> Non
         )
     if isinstance(target.name, list) and not kind.takes_several_targets:
         raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
+    if isinstance(target.name, list) and params.interval:
+        raise OptionError("`interval` takes one `target`, not a list\n\nFit a model for each.")
     if kind.needs_all_rows and raw.comm is not ALONE:
         raise OptionError(
             f"objective {kind.name!r} cannot be trained on a cluster, because each row's gradient depends on all "

@@ -60,7 +60,7 @@ def test_what_they_return():
     assert public(rounds[0]) == ["metrics", "round", "set"]
     assert public(FRAME.boost.dataset("y")) == ["close()", "fit(**options)", "save(path)"]
     assert public(result.models[0]) == [
-        "classes",
+        *("classes", "drift(data)"),
         "expr(output='value', *, strict=False)",
         *("features", "history", "importance()", "n_rounds", "options"),
         "partial_dependence(data, feature, *, grid=50, scale='response')",

@@ -46,7 +46,7 @@ def unpacked(model):
     """The header and sections of a good file, to spoil and pack again under a valid checksum."""
     header, sections = unpack(model.to_bytes(), MAGIC, VERSION, "model")
     sections = {name: bytearray(section) for name, section in sections.items()}
-    assert pack(MAGIC, VERSION, header, sections) == model.to_bytes()
+    assert pack(MAGIC, model.to_bytes()[8], header, sections) == model.to_bytes()
     return header, sections
 
 

@@ -83,7 +83,7 @@ def _hashes(raw: RawData) -> np.ndarray:
                 each[slice(None) if raw.rows is None else raw.rows] for each in category_hashes(column)
             )
         else:
-            values, present = read_identities(column, raw.rows)
+            values, present = read_identities(column, raw.rows, raw.comm)
         absorb(hashes, values)
         absorb(hashes, present)
     if (weights := raw.weights()) is not None:
@@ -113,7 +113,7 @@ def _groups_and_times(raw: RawData) -> tuple[np.ndarray | None, np.ndarray | Non
 def _read_split(raw: RawData, role: str) -> np.ndarray | None:
     if (column := raw.roles.get(role)) is None:
         return None
-    values, present = read_identities(column, raw.rows)
+    values, present = read_identities(column, raw.rows, raw.comm)
     refuse(~present, column, role, "null or NaN values", "Drop those rows, or fill them in.", raw.comm)
     return values
 
