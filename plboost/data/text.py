@@ -17,7 +17,7 @@ SAMPLE, SAMPLED_LENGTH = 2000, 300  # the distinct values that decide, and the c
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U0001f000-\U0001faff"
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s|,;{_UNSPACED}]+")  # a code such as "AB-12" is one
 _SLUG = re.compile(r"[^\W\d_]{3,}(?:[-_/.:+][^\W\d_]+)+")
-_QUANTITY = re.compile(r"(?:^|\s)-?\d[\d.,]{0,8}(?<!\d{7})\s*([^\W\d_]+(?!\w)|[%°])")
+_QUANTITY = re.compile(r"(?:^|\s)-?\d[\d.,]{0,8}(?<!\d{7})\s*([^\W\d_]{1,12}(?!\w)|[%°])")
 _FEWEST_SHARED = 4
 
 

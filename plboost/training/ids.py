@@ -26,7 +26,7 @@ def survey_categories(train: RawData, earlier: list[Ensemble], max_bin: int, roo
     own = {each.place: starts_with_common(each, rows) for each in columns}
     reports = comm.allgather((worst > room, own))
     for column in train.features:
-        if column.is_tags:
+        if column.is_tags and comm.global_any(column.count_missing() < len(column)):  # nulls alone are of no kind
             found.ids[column.place] = _set_aside(column, train, "tags")
         are_common = [common[column.place] for _, common in reports if column.place in common]
         if not are_common or (any(are_common) and not any(is_tight for is_tight, _ in reports)):
