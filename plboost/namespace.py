@@ -143,8 +143,8 @@ class BoostNamespace(Generic[FrameT]):
         model
             What `fit` or `load` returned.
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         name
             The name of the new column.
         strict

@@ -17,6 +17,7 @@ from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.explain import inspection
 from plboost.explain.dependence import Scale, partial_dependence
+from plboost.explain.drift import drift
 from plboost.explain.permutation import permutation_importance
 from plboost.explain.plots import Plots
 from plboost.explain.schema import model_schema
@@ -95,8 +96,8 @@ class Model:
         Parameters
         ----------
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         strict
             Raise for an unseen category, or for a missing value where training had none.
 
@@ -125,8 +126,8 @@ class Model:
         data
             A DataFrame or an Arrow source. Columns match by name. For a LazyFrame, use `boost.predict`.
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         strict
             Raise for an unseen category, or for a missing value where training had none.
 
@@ -167,8 +168,8 @@ class Model:
         stream
             A pyarrow Dataset or anything with `__arrow_c_stream__`.
         output
-            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"` or `"shap"`. A
-            model with several outputs gives a Struct.
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a Struct.
         name
             The name of the new column.
         strict
@@ -297,6 +298,30 @@ class Model:
         [(2, 0.8), (4, 0.2)]
         """
         return partial_dependence(self._ensemble, data, feature, grid, scale)
+
+    def drift(self, data: Any) -> pl.DataFrame:
+        """Compare each feature's distribution in new rows with that in the training rows.
+
+        Parameters
+        ----------
+        data
+            Any table that `fit` takes. It needs no target, and a query is streamed.
+
+        Returns
+        -------
+        DataFrame
+            Each `feature`, largest `psi` (population stability index) first, with the shares of its values that
+            are `missing`, were `missing_at_fit`, and are `unseen` categories.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.drift(pl.DataFrame({"legs": [2, None]})).select("feature", pl.col("psi") > 0.25, "missing").rows()
+        [('legs', True, 0.5)]
+        """
+        return drift(self._ensemble, data)
 
     @property
     def plot(self) -> Plots:
