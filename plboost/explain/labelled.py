@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost import unstable
 from plboost.data.column import Column
 from plboost.errors import DataError, OptionError
-from plboost.ingest.frames import column, reading, require_columns
+from plboost.ingest.frames import require_columns
 from plboost.ingest.matching import free_name, model_columns, model_sources
 from plboost.ingest.roles import Resolved, Role, Target, as_raw_data, read_columns, resolve_roles
 from plboost.ingest.sources import Source, as_source
@@ -18,8 +17,6 @@ from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import read_targets
 from plboost.runtime.cached import cached_property
 from plboost.storage.arrays import Storage
-
-_VALUES_PER_BATCH, _FEWEST_PER_BATCH = 1 << 19, 1 << 14  # a query runs a dozen batches ahead
 
 
 class Labelled:
@@ -94,14 +91,8 @@ def in_batches(ensemble: Ensemble, frame: pl.LazyFrame, roles: list[Resolved]) -
     aliases = [free_name(f"`{role.option}` #{at}", schema) for at, role in enumerate(roles, start=1)]
     query = frame.with_columns(role.expression.alias(alias) for role, alias in zip(roles, aliases, strict=True))
     computed = [role._replace(name=alias, reads=[alias]) for role, alias in zip(roles, aliases, strict=True)]
-    with closing(_run(query, [*names, *aliases])) as batches:  # type: ignore[type-var]
+    with closing(as_source(query).batches([*names, *aliases])) as batches:  # type: ignore[type-var]
         yield from (Labelled(ensemble, as_source(batch), computed) for batch in batches)
-
-
-def _run(query: pl.LazyFrame, names: list[str]) -> Iterator[pl.DataFrame]:
-    n_rows = max(_FEWEST_PER_BATCH, _VALUES_PER_BATCH // len(names))
-    with reading("data"):
-        yield from unstable.collect_batches(query.select(map(column, names)), n_rows)
 
 
 def no_rows() -> DataError:

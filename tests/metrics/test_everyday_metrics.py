@@ -14,6 +14,7 @@ from sklearn import metrics as sk
 import plboost
 from plboost import DataError, OptionError
 from plboost.explain import labelled
+from plboost.ingest import sources
 from plboost.metrics.sums import exact_sums
 
 TEST = table(1)
@@ -46,8 +47,8 @@ def expected(model, frame, name, weight=None, threshold=0.5):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(labelled, "_VALUES_PER_BATCH", 0)
-    monkeypatch.setattr(labelled, "_FEWEST_PER_BATCH", 37)
+    monkeypatch.setattr(sources, "_VALUES_PER_BATCH", 0)
+    monkeypatch.setattr(sources, "_FEWEST_PER_BATCH", 37)
 
 
 def test_sums_by_group_are_exact():
