@@ -17,8 +17,8 @@ from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
 from plboost.explain import inspection
 from plboost.explain.dependence import Scale, partial_dependence
-from plboost.explain.permutation import permutation_importance
 from plboost.explain.drift import drift
+from plboost.explain.permutation import permutation_importance
 from plboost.explain.plots import Plots
 from plboost.explain.schema import model_schema
 from plboost.ingest.dtypes import class_labels
@@ -300,26 +300,26 @@ class Model:
         return partial_dependence(self._ensemble, data, feature, grid, scale)
 
     def drift(self, data: Any) -> pl.DataFrame:
-        """Compare each feature's distribution in new rows with that of the training rows.
+        """Compare each feature's distribution in new rows with that in the training rows.
 
         Parameters
         ----------
         data
-            A DataFrame, a LazyFrame or an Arrow source. It is read once, a batch at a time.
+            Any table that `fit` takes. It needs no target, and a query is streamed.
 
         Returns
         -------
         DataFrame
-            Each `feature` with its population stability index `psi`, largest first, and the shares of rows that
-            are `missing`, were `missing_at_fit`, and have an `unseen` category.
+            Each `feature`, largest `psi` (population stability index) first, with the shares of its values that
+            are `missing`, were `missing_at_fit`, and are `unseen` categories.
 
         Examples
         --------
         >>> import plboost, polars as pl
-        >>> frame = pl.DataFrame({"fruit": ["fig", "lime"] * 20, "is_sweet": [True, False] * 20})
-        >>> model = frame.boost.fit("is_sweet", n_estimators=10)
-        >>> model.drift(pl.DataFrame({"fruit": ["fig", "kiwi"]})).select("feature", "unseen").rows()
-        [('fruit', 0.5)]
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.drift(pl.DataFrame({"legs": [2, None]})).select("feature", pl.col("psi") > 0.25, "missing").rows()
+        [('legs', True, 0.5)]
         """
         return drift(self._ensemble, data)
 
