@@ -23,7 +23,7 @@ feature the growths add up to -1 / (1 - t), plus 1 / ((1 - t) a) if the row foll
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ from plboost.explain.ancestry import Ancestry
 from plboost.index.binning import Readers, read_bins
 from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import Program, is_member
+from plboost.numerics.quadrature import gauss_legendre
 from plboost.runtime.cached import cached_property
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.simd import FLOATS, aligned, broadcast, by_sign, load, store
@@ -102,7 +103,7 @@ class Shap:
 
         n_points = np.maximum(1, (np.maximum.reduceat(ancestry.n_features, roots) + 1) // 2)
         sizes, rule = np.unique(n_points, return_inverse=True)
-        rules, ends = np.concatenate([_rule(size) for size in sizes.tolist()]), np.cumsum(sizes)[rule]
+        rules, ends = np.concatenate([gauss_legendre(size) for size in sizes.tolist()]), np.cumsum(sizes)[rule]
         spans = np.column_stack([ends - n_points, ends])
 
         self._plan = _Plan(tests, splits, split_starts, np.delete(tour, idle), tour_starts, rules, spans)
@@ -152,12 +153,6 @@ class Shap:
             aligned(self._n_slots * FLOATS * has_pairs, np.float64),
         )
         _explain(self._plan, readers, lines, start, stop, scratch, values)
-
-
-@cache
-def _rule(n_points: int) -> np.ndarray:
-    points, weights = np.polynomial.legendre.leggauss(n_points)
-    return np.column_stack([(points + 1) / 2, weights / 2])
 
 
 @helper
