@@ -14,7 +14,9 @@ shops = pl.DataFrame({"shop": ["north", "south", "west"], "size": [200, 350, 600
 day = pl.col("day")
 growth = (day - day.min()).dt.total_days() / 500
 season = 0.2 * (day.dt.ordinal_day() / 58).sin() + 0.3 * (day.dt.weekday() > 5)
-sales = days.join(shops, how="cross").sort("day", "shop").with_columns(mean=pl.col("size") * (growth + season).exp())
+sales = (
+    days.join(shops, how="cross").sort("day", "shop").with_columns(mean=pl.col("size") * (growth + season).exp())
+)
 sales = sales.select("day", "shop", units=np.random.default_rng(0).poisson(sales["mean"]))
 
 # A row may only look at sales that are known four weeks before its day.

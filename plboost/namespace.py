@@ -15,7 +15,6 @@ from plboost.options.help import lists_options
 if TYPE_CHECKING:
     from plboost.api.cv import CrossValidation, Keep
     from plboost.api.dataset import Dataset
-    from plboost.api.folds import Gap
     from plboost.api.model import Model
     from plboost.api.predict import Output
 
@@ -62,7 +61,6 @@ class BoostNamespace(Generic[FrameT]):
         target: str | pl.Expr | Sequence[str],
         *,
         folds: int | str = 5,
-        gap: Gap | None = None,
         keep: Keep | None = None,
         output: Output = "value",
         **options: Unpack[Options],
@@ -70,7 +68,7 @@ class BoostNamespace(Generic[FrameT]):
         """Cross-validate: fit once per fold, and score and predict the rows that were held out of each fit.
 
         Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and
-        trains on the earlier rows.
+        trains on the rows that are more than `gap` before it.
 
         Parameters
         ----------
@@ -78,9 +76,6 @@ class BoostNamespace(Generic[FrameT]):
             A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
         folds
             The number of folds, or the name of a column that gives each row's fold and is not a feature.
-        gap
-            With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
-            duration such as `"7d"`.
         keep
             Columns to put beside the predictions: names or a selector.
         output
@@ -105,7 +100,7 @@ class BoostNamespace(Generic[FrameT]):
         """
         from plboost.api.cv import cv
 
-        return cv(self._frame, target, folds=folds, gap=gap, keep=keep, output=output, **options)
+        return cv(self._frame, target, folds=folds, keep=keep, output=output, **options)
 
     def dataset(self, target: str | pl.Expr | Sequence[str], **options: Unpack[Options]) -> Dataset:
         """Bin the frame once, for several fits.

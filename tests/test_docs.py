@@ -22,6 +22,7 @@ WITH_EXAMPLES = [
     "docs/migrating.md",
     "docs/validation.md",
     "docs/evaluating.md",
+    "docs/forecasting.md",
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",

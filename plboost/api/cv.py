@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plboost.api.fit import checked_options, init_of
-from plboost.api.folds import AssignedFolds, Folds, Gap, before
+from plboost.api.folds import AssignedFolds, Folds
 from plboost.api.model import Model
 from plboost.api.predict import Output, check_output
 from plboost.data.raw import OFFSETS, SPLITS, RawData
@@ -30,6 +30,7 @@ from plboost.training import fit as training
 from plboost.training.context import RunContext
 from plboost.training.dry_run import dry_run
 from plboost.training.prepare import prepare
+from plboost.training.splitting.durations import before_gap
 from plboost.training.task import Task, resolve
 
 Keep = str | pl.Expr | Sequence[str | pl.Expr]
@@ -77,7 +78,6 @@ def cv(
     target: Target,
     *,
     folds: int | str = 5,
-    gap: Gap | None = None,
     keep: Keep | None = None,
     output: Output = "value",
     **options: Unpack[Options],
@@ -85,7 +85,7 @@ def cv(
     """Cross-validate: fit once per fold, and score and predict the rows that were held out of each fit.
 
     Folds are stratified, and keep the groups of `split_by` whole. With `split_time` each is a period, and
-    trains on the earlier rows.
+    trains on the rows that are more than `gap` before it.
 
     Parameters
     ----------
@@ -95,9 +95,6 @@ def cv(
         A column's name, an expression, or a list of names for several targets. It may hold no null or NaN.
     folds
         The number of folds, or the name of a column that gives each row's fold and is not a feature.
-    gap
-        With `split_time`, how long before a fold its training rows end: a number, a timedelta or a Polars
-        duration such as `"7d"`.
     keep
         Columns to put beside the predictions: names or a selector.
     output
@@ -122,10 +119,10 @@ def cv(
     """
     given = checked_options(options)
     source, init, findings = as_source(data), init_of(given), list[str]()
-    _check_arguments(folds, gap, output, given, source.schema)
+    _check_arguments(folds, output, given, source.schema)
     assigned = [folds] if isinstance(folds, str) else []
     given = _without_feature(folds, given, source.schema, init) if isinstance(folds, str) else given
-    params = Params(given)
+    gap, params = Params(given).gap, Params(given).replace(gap=None)  # it is for the folds alone
     idle = () if params.holds_out or assigned else SPLITS  # which are then for the folds alone
     context, kept = replace(RunContext.of(given), warn=findings.append), _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]
@@ -137,7 +134,7 @@ def cv(
         names = [task.objective.name for task in dry_run(for_fit(empty), params, context, init)]
         check_output(output, names[0], [] if set(names) & set(FOR_CLASSES) else None, "interval" in given)
         if "split_time" in empty.roles:
-            before(0, gap, empty.roles["split_time"])  # for its errors
+            before_gap(0, gap, empty.roles["split_time"])  # for its errors
 
     also = [*kept, *offsets, *assigned]
     everything, series = read_inputs(source, target, given, init, context.storage, check, also)
@@ -208,11 +205,11 @@ def _without_feature(name: str, given: Options, schema: pl.Schema, init: Ensembl
     return given | {"features": [each if plain_name(each) else each.meta.as_selector() - own for each in items]}
 
 
-def _check_arguments(folds: Any, gap: Any, output: Output, given: Options, schema: pl.Schema) -> None:
+def _check_arguments(folds: Any, output: Output, given: Options, schema: pl.Schema) -> None:
     is_name = isinstance(folds, str) and (folds in schema or not folds.isdecimal())
     if not is_name and (not isinstance(folds, Integral) or int(folds) < 2):
         raise OptionError(f"`folds` must be an integer of 2 or more, or a column's name, not {folds!r}")
-    if gap is not None and is_name:
+    if "gap" in given and is_name:
         raise OptionError(f"`gap` is for folds in time, but column {folds!r} gives the folds\n\nLeave it out.")
     for name, reason in _REFUSED.items():
         if name in given:
@@ -224,7 +221,7 @@ def _check_arguments(folds: Any, gap: Any, output: Output, given: Options, schem
         )
     if output == "leaf":
         raise OptionError("`output='leaf'` is not for `cv`: each fold has other trees\n\nUse one of `.models`.")
-    if gap is not None and "split_time" not in given:
+    if "gap" in given and "split_time" not in given:
         raise OptionError("`gap` is for folds in time\n\nLeave it out, or name a column as `split_time`.")
 
 

@@ -205,6 +205,8 @@ def _reshaping(built: _Built, given: Options) -> str | None:
     raw, (old, new) = built.raw, ({**Params(each), **each} for each in (built.options, given))
     if new["tree_method"] == "approx" and raw.has_values and built.indexes[0].storage.has_spilled:
         return "tree_method"  # under this fit's limit, all may stay in memory
+    if dataset_file.has_only_bins(raw, new.get("trend")):
+        return "trend"
     names = ["init_model", *NAMING_DATA, "max_bin", "sparse_threshold", "class_weight"]
     if isinstance(new.get("valid"), float):  # the rows that are held out go by the seed, and by any classes
         is_alike = new["objective"] != "auto" and holds_classes(raw, new["objective"]) == holds_classes(

@@ -1,20 +1,15 @@
 """The folds of a cross-validation: which rows each trains on and holds out, and the gap in time between them."""
 
-import math
 from collections.abc import Iterator
-from datetime import timedelta
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from plboost.data.column import TIME_KINDS, Column
 from plboost.data.raw import RawData
-from plboost.errors import DataError, OptionError
+from plboost.errors import DataError
 from plboost.training.splitting import splitter_of, too_few
-
-Gap = float | timedelta | str
+from plboost.training.splitting.durations import Gap, before_gap
 
 
 class Fold(NamedTuple):
@@ -46,7 +41,7 @@ class Folds:
             train = ~held
             if self._times is not None:
                 start = self._times[held].min().item()
-                train = self._times < before(start, self._gap, self._rows.roles["split_time"])
+                train = self._times < before_gap(start, self._gap, self._rows.roles["split_time"])
             yield Fold(self._rows.spread(train), self._rows.spread(held))
 
 
@@ -74,36 +69,3 @@ def _ties(kept: pl.DataFrame, rows: np.ndarray | None) -> list[np.ndarray]:
     if not (kept := kept.drop(pl.selectors.object())).width:
         return []
     return [kept.hash_rows().to_numpy()[slice(None) if rows is None else rows]]
-
-
-def before(start: float, gap: Gap | None, column: Column) -> Any:
-    """The value that is `gap` before another, in a column's own units: rounded up, if it holds integers."""
-    if gap is None:
-        return start
-    if column.kind not in TIME_KINDS:
-        if isinstance(gap, bool) or not isinstance(gap, Real) or not 0 <= float(gap) < math.inf:
-            raise OptionError(
-                f"`gap` must be a number of 0 or more, since {column.name!r} holds numbers, not {gap!r}"
-            )
-        return np.float64(start) - gap if isinstance(start, float) else start - math.floor(gap)
-    nanoseconds = _nanoseconds(gap, int(start) * column.tick, column.zone)
-    if nanoseconds is None or nanoseconds < 0:
-        raise OptionError(
-            f"`gap` must be a timedelta or a text such as '7d' or '1mo', and not negative, since {column.name!r} "
-            f"holds times, not {gap!r}"
-        )
-    return start - nanoseconds // column.tick
-
-
-def _nanoseconds(gap: Gap, end: int, zone: str | None) -> int | None:
-    """The length of a gap that ends at an instant: those of days and months depend on the calendar."""
-    if isinstance(gap, timedelta):
-        return gap // timedelta(microseconds=1) * 1000
-    if not isinstance(gap, str) or gap.startswith("-"):
-        return None
-    unit, tick = ("ns", 1) if abs(end) < 2**62 else ("ms", 10**6)
-    instant = pl.Series([end // tick]).cast(pl.Datetime(unit, zone))  # type: ignore[arg-type]
-    try:
-        return int(end // tick - instant.dt.offset_by(f"-{gap}").to_physical().item()) * tick
-    except pl.exceptions.PolarsError:
-        return None

@@ -55,7 +55,7 @@ def from_json(saved: Any) -> Options:
 def _described(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_described, value))
-    if isinstance(value, str | float):
+    if isinstance(value, str | int | float):
         return value
     return {"digest": value.digest if isinstance(value, _Gone) else _digest(value)}
 

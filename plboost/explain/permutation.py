@@ -30,8 +30,9 @@ def permutation_importance(
         return -value if chosen.higher_is_better else value
 
     columns = as_codes(rows.columns)
-    before, order = loss(columns), _by_content(rows, [columns[at] for at in ensemble.scorer.used])
-    used = {ensemble.forest.cuts[at].feature.name for at in ensemble.scorer.used}
+    read = [*ensemble.scorer.used, *([ensemble.scorer.trend_at] if ensemble.trend else [])]
+    before, order = loss(columns), _by_content(rows, [columns[at] for at in read])
+    used = {ensemble.forest.cuts[at].feature.name for at in read}
     changes = {name: np.zeros(repeats) for name in ensemble.feature_names}
     for repeat in range(repeats):
         donors = np.arange(len(columns[0]))

@@ -118,15 +118,21 @@ class Shap:
         values = np.zeros((len(scorer.base_scores), len(scorer.forest.plain) + 1, len(columns[0])))
         values[:, -1] = self._bases(offsets)
         scorer.in_parts(partial(self._fill, values, self._credited, False), columns, _WORK * self.cost)
+        if scorer.trend:
+            values[:, scorer.trend_plain] += scorer.trend.scores(columns[scorer.trend_at])
         return values
 
     def interactions(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
-        """The (outputs, lines + 2, rows) values, at their `pair_lines`. Zeros and the base come last."""
+        """The (outputs, lines, rows) values, at their `pair_lines`. Any trend, zeros and the base come last."""
         scorer, n_lines = self._scorer, len(self._credited) * (len(self._credited) + 1) // 2
-        values = np.zeros((len(scorer.base_scores), n_lines + 2, len(columns[0])))
+        values = np.zeros((len(scorer.base_scores), n_lines + 2 + bool(scorer.trend), len(columns[0])))
         values[:, -1] = self._bases(offsets)
         cost = _WORK * (_PAIR_WORK * self.cost + n_lines)
         scorer.in_parts(partial(self._fill, values, np.arange(n_lines), True), columns, cost)
+        if scorer.trend:
+            values[:, self.pair_lines[scorer.trend_plain, scorer.trend_plain]] += scorer.trend.scores(
+                columns[scorer.trend_at]
+            )
         return values
 
     @cached_property
@@ -135,6 +141,8 @@ class Shap:
         lines, (high, low) = np.full([len(self._scorer.forest.plain)] * 2, -2), np.tril_indices(len(self._credited))
         high, low = self._credited[high], self._credited[low]
         lines[high, low] = lines[low, high] = np.arange(len(high))
+        if self._scorer.trend and lines[(own := (self._scorer.trend_plain,) * 2)] < 0:
+            lines[own] = len(high)
         return lines
 
     def _bases(self, offsets: np.ndarray | None) -> np.ndarray:

@@ -17,6 +17,8 @@ _MOST_LEAVES = 1 << 22  # rows times trees, at a time
 def staged_scores(ensemble: Ensemble, columns: Sequence[Column], targets: Targets) -> Iterator[np.ndarray]:
     """One array, which each round adds to. In the end it has the bits of the model's raw scores."""
     forest, scores = ensemble.forest, constant_scores(ensemble.base_scores, targets)
+    if ensemble.trend:
+        scores += ensemble.trend.scores(columns[ensemble.scorer.trend_at])
     step = max(1, _MOST_LEAVES // len(targets))
     for first in range(0, forest.n_trees, step):
         part = _trees(forest, first, min(first + step, forest.n_trees))

@@ -22,6 +22,7 @@ from plboost.ingest.spool import leaves
 from plboost.model.ensemble import Ensemble
 from plboost.objectives.targets import TargetSchema
 from plboost.options import Options
+from plboost.options.durations import read_duration
 from plboost.storage.arrays import Storage
 
 
@@ -66,6 +67,8 @@ def _read(
     valid_source: Source | None,
 ) -> Reading:
     schema, valid = source.schema, options.get("valid")
+    if read_duration(valid) and schema.get(str(valid)) != pl.Boolean:
+        valid = None  # the fit holds those rows out
     others = {role: options.get(role) for role in ROLES}
     roles = resolve_roles(target, others | {"valid": valid if isinstance(valid, Role) else None}, schema)
     remembered, sources = _remembered(others), _choose_features(schema, roles, options.get("features"), init)

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from plboost import unstable
-from plboost.data.column import Place
+from plboost.data.column import TIME_KINDS, Place
+from plboost.data.raw import LARGEST
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
 from plboost.ingest.frames import column
@@ -76,12 +77,19 @@ def node_codes(forest: Forest) -> dict[int, np.ndarray]:
     return codes
 
 
-def offset_expression(ensemble: Ensemble) -> pl.Expr | None:
+def offset_expressions(ensemble: Ensemble) -> list[pl.Expr]:
+    """None, one that all outputs share, or with a trend one for each."""
     parts = [
         column(name).cast(pl.Float64).log() if role == "exposure" else column(name).cast(pl.Float64)
         for role, name in ensemble.target.offsets.items()
     ]
-    return sum(parts[1:], parts[0]) if parts else None
+    if (trend := ensemble.trend) is None:
+        return [sum(parts[1:], parts[0])] if parts else []
+    feature = ensemble.features[ensemble.scorer.trend_plain]
+    values = _at(feature.place)
+    values = (_nanoseconds(values, feature) if feature.kind in TIME_KINDS else values).cast(pl.Float64)
+    distances = pl.when(values.abs() <= LARGEST).then(values - trend.centre).otherwise(0.0)
+    return [sum(parts, distances * slope) for slope in trend.slopes]
 
 
 def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:

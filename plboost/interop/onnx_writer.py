@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
+from plboost.interop.expressions import (
+    exported_inputs,
+    input_names,
+    node_codes,
+    node_thresholds,
+    offset_expressions,
+)
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 from plboost.objectives.regression import Quantile, Tweedie
@@ -28,9 +34,10 @@ def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
         "TreeEnsemble", _INPUT, domain="ai.onnx.ml", **_trees(ensemble.forest, n_outputs, reads, limits)
     )
     raw = graph.add("Add", sums, ensemble.base_scores)
-    if (offset := offset_expression(ensemble)) is not None:
-        raw = graph.add("Add", raw, graph.add("Gather", _INPUT, np.array([len(columns)]), axis=1))
-        columns[input_names(inputs, _OFFSET)[-1]] = offset
+    if offsets := offset_expressions(ensemble):
+        raw = graph.add("Add", raw, graph.add("Gather", _INPUT, len(columns) + np.arange(len(offsets)), axis=1))
+        names = [f"(offset {at})" for at in range(len(offsets))] if offsets[1:] else [_OFFSET]
+        columns |= zip(input_names(inputs, *names)[len(inputs) :], offsets, strict=True)
     _add_predictions(graph, ensemble, raw)
     graph.output("raw", raw, np.float64, n_outputs)
     described = {

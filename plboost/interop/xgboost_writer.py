@@ -11,7 +11,13 @@ import polars as pl
 from plboost.data.schema import Feature
 from plboost.errors import DataError, listing, warn
 from plboost.interop import ubjson
-from plboost.interop.expressions import exported_inputs, input_names, node_codes, node_thresholds, offset_expression
+from plboost.interop.expressions import (
+    exported_inputs,
+    input_names,
+    node_codes,
+    node_thresholds,
+    offset_expressions,
+)
 from plboost.interop.xgboost_objectives import written_objective
 from plboost.model.ensemble import Ensemble
 from plboost.storage.container import write_atomically
@@ -25,9 +31,9 @@ _LARGEST = np.finfo(np.float32).max
 def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     """JSON if the path ends in ".json", and otherwise UBJSON, as in XGBoost."""
     inputs, reads = exported_inputs(ensemble, np.float32, "XGBoost")
-    offset, n_outputs = offset_expression(ensemble), len(ensemble.base_scores)
+    offsets, n_outputs = offset_expressions(ensemble), len(ensemble.base_scores)
     margins = ["base_margin"] if n_outputs == 1 else [f"base_margin_{at}" for at in range(n_outputs)]
-    names = _names(input_names(inputs), [] if offset is None else margins)
+    names = _names(input_names(inputs), margins if offsets else [])
     trees = _trees(ensemble, reads, node_thresholds(ensemble.forest, inputs, reads))
     document = _document(ensemble, [each.feature for each in inputs], names, trees)
     if os.fspath(path).lower().endswith(".json"):
@@ -36,10 +42,11 @@ def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr
         data = ubjson.dumps(document)
 
     expressions = [each.expression.alias(name) for each, name in zip(inputs, names, strict=True)]
-    if offset is not None:
-        expressions += [offset.alias(name) for name in margins]
+    if offsets:
+        expressions += [offsets[at % len(offsets)].alias(name) for at, name in enumerate(margins)]
+        sources = [*ensemble.target.offsets.values(), *([ensemble.trend.feature] if ensemble.trend else [])]
         warn(
-            f"XGBoost's model cannot read an offset from {listing(ensemble.target.offsets.values())}\n\n"
+            f"XGBoost's model cannot read an offset from {listing(sources)}\n\n"
             f"The returned expressions end with {listing(margins)}: pass that to XGBoost as `base_margin`."
         )
     if ensemble.objective.name == "quantile" and n_outputs > 1:

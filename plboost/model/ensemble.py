@@ -1,7 +1,7 @@
 """All that a model is, apart from its face to Polars."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from plboost.model.interval import Interval
 from plboost.model.marginals import Marginal
 from plboost.model.predict.class_scores import ClassScores
 from plboost.model.predict.scorer import Scorer
+from plboost.model.trend import Trend
 from plboost.objectives.classification import Multiclass
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import make_objective
@@ -42,6 +43,8 @@ class Ensemble:
     history: list[Record]
     marginals: list[Marginal | None] | None = None  # as `features`; imported and older models have none
     interval: Interval | None = None
+    trend: Trend | None = field(default=None, kw_only=True)
+    has_random_holdout: bool = field(default=False, kw_only=True)  # noted only if a feature is a date
 
     @property
     def n_rounds(self) -> int:
@@ -81,7 +84,7 @@ class Ensemble:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.forest, self.base_scores)
+        return Scorer(self.forest, self.base_scores, self.trend)
 
     def match(self, columns: Sequence[Column], strict: bool = False) -> list[Column]:
         """The columns as the scorer takes them, encodings included."""

@@ -19,6 +19,7 @@ from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import NODE, Forest
 from plboost.model.interval import Interval, centre_name
 from plboost.model.marginals import Marginal, is_ordered
+from plboost.model.trend import Trend, check_trend
 from plboost.objectives.classification import Classification
 from plboost.objectives.registry import kind_of
 from plboost.objectives.targets import TargetSchema
@@ -51,6 +52,8 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         "options": _storable(ensemble.options),
         "history": [record[:3] for record in ensemble.history],
     }
+    header |= {"trend": asdict(ensemble.trend)} if ensemble.trend else {}
+    header |= {"has_random_holdout": True} if ensemble.has_random_holdout else {}
     sections = {
         "base_scores": ensemble.base_scores.astype("<f8").tobytes(),
         "points": b"".join(own.tobytes() for own in points),
@@ -158,7 +161,11 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     values = array("history_values", "<f8").tolist()
     history = [Record(*key, value) for key, value in zip(header["history"], values, strict=True)]  # type: ignore[call-arg]
     target, options = TargetSchema(**header["target"]), without_pairs(header["options"])
-    return Ensemble(forest, array("base_scores", "<f8"), header["feature_order"], target, options, history)
+    return Ensemble(
+        *(forest, array("base_scores", "<f8"), header["feature_order"], target, options, history),
+        trend=Trend.load(header["trend"]) if "trend" in header else None,
+        has_random_holdout=header.get("has_random_holdout") is True,
+    )
 
 
 def _read_marginals(
@@ -295,6 +302,7 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     base_scores = ensemble.base_scores
     require(len(base_scores) == objective.n_outputs and np.isfinite(base_scores).all(), "a base score is wrong")
     require(ensemble.forest.n_trees == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete")
+    check_trend(ensemble.trend, options.get("trend"), ensemble.features, len(base_scores))
     for record in ensemble.history:
         is_round = type(record.round) is int and 0 < record.round < 2**31
         require(is_round and _is_list_of([record.set, record.metric], str), "the history is misdescribed")

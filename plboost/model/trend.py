@@ -1,7 +1,7 @@
 """A linear term in one feature, which goes on past the training rows where trees level off."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Trend:
 
     @classmethod
     def load(cls, described: dict[str, Any]) -> "Trend":
-        return cls(**described | {"slopes": tuple(described["slopes"])})
+        return replace(cls(**described), slopes=tuple(described["slopes"]))
 
     def scores(self, column: Column, rows: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, rows) terms. A row without a usable value counts as the centre."""

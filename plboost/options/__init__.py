@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 
 from plboost.errors import OptionError
@@ -149,6 +150,10 @@ class Options(TypedDict, total=False):
         float,
         Option("Boosting", 0.1, checks.POSITIVE, "The factor on every leaf's value."),
     ]
+    trend: Annotated[
+        str | None,
+        Option("Boosting", None, checks.FEATURE, "A time or number in which the raw score gets a fitted slope."),
+    ]
     metric: Annotated[
         Metric | Sequence[Metric] | None,
         Option("Boosting", None, checks.METRICS, "What `history` records. Early stopping follows the last one."),
@@ -180,7 +185,7 @@ class Options(TypedDict, total=False):
             "Holding out",
             None,
             checks.VALID,
-            "Rows to score but never train on: a frame, a fraction or a Boolean marker.",
+            "Rows to score but never train on: a frame, a fraction, a Boolean marker or a last stretch like `4w`.",
         ),
     ]
     split_by: Annotated[
@@ -190,6 +195,10 @@ class Options(TypedDict, total=False):
     split_time: Annotated[
         "str | pl.Expr | None",
         Option("Holding out", None, None, "A column of times or numbers. The later rows are held out."),
+    ]
+    gap: Annotated[
+        float | timedelta | str | None,
+        Option("Holding out", None, checks.GAP, "With `split_time`: how long before a hold-out its training ends."),
     ]
 
     max_bin: Annotated[

@@ -6,9 +6,11 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from plboost.errors import listing
+from plboost.options.durations import as_text
 
 _GREATEST = 2**63 - 1
 
@@ -109,10 +111,18 @@ SELECTION = Check(
     "", lambda _: True, lambda v: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else v
 )
 VALID = Check(
-    "a frame, a Boolean expression, or a fraction between 0 and 1",
-    lambda v: _INSIDE.accepts(v) or not isinstance(v, numbers.Real),
-    lambda v: float(v) if _is_number(v) else v,
+    "a frame, a Boolean expression, a duration, or a fraction between 0 and 1",
+    lambda v: (
+        v > timedelta() if isinstance(v, timedelta) else _INSIDE.accepts(v) or not isinstance(v, numbers.Real)
+    ),
+    lambda v: float(v) if _is_number(v) else as_text(v),
 )
+GAP = Check(
+    "a number, a timedelta or a text such as '7d'",
+    lambda v: isinstance(v, str | timedelta) or _is_number(v),
+    lambda v: int(v) if _is_number(v, numbers.Integral) else float(v) if _is_number(v) else as_text(v),
+)
+FEATURE = Check("a feature's name", _TEXT.accepts, str)
 _METRIC = either(_TEXT, FUNCTION)
 METRICS = either(_METRIC, _list_of(_METRIC, "a list of those", lambda v: len(v) > 0))
 CALLBACKS = _list_of(FUNCTION, "a list of functions")

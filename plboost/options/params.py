@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from plboost.options import DECLARED, NAMING_DATA, OF_ONE_RUN
+from plboost.options.durations import read_duration
 
-_NAMES = [name for name in DECLARED if name == "valid" or name not in (*NAMING_DATA, *OF_ONE_RUN)]
-_UNSAVED = ("valid", "sparse_threshold", "early_stopping_rounds")  # `n_estimators` and the index have settled them
+_NAMES = [name for name in DECLARED if name in ("valid", "gap") or name not in (*NAMING_DATA, *OF_ONE_RUN)]
+_UNSAVED = ("valid", "gap", "sparse_threshold", "early_stopping_rounds")  # the rounds and index have settled them
 
 
 class Params(Mapping[str, Any]):
-    """Frozen. Each is an attribute, which is None where it has no value. `valid` is here only if it is a fraction.
+    """Frozen. Each is an attribute, which is None where it has no value.
 
+    `valid` is here only as a fraction or a duration.
     `given` names those that the user set, which plboost never chooses.
     """
 
@@ -19,7 +21,8 @@ class Params(Mapping[str, Any]):
 
     def __init__(self, options: Mapping[str, Any], given: Collection[str] | None = None) -> None:
         values = {name: options.get(name, DECLARED[name].default) for name in _NAMES}
-        values["valid"] = values["valid"] if isinstance(values["valid"], float) else None
+        valid = values["valid"]
+        values["valid"] = valid if isinstance(valid, float) or read_duration(valid) else None
         if given is None:  # asking for "auto" is leaving the objective out
             given = [name for name in options if name != "objective" or options[name] != "auto"]
         vars(self).update(values, given=frozenset(given))

@@ -58,7 +58,9 @@ class Booster:
         self._task, self._data, self._params = task, data, params
         self._context, self._checkpoint = context, checkpoint
         self._start = start = resumed.model if resumed else task.init
-        self._base_scores = start.base_scores if start else objective.base_scores(data.targets)
+        origin = start or data.line
+        self._base_scores = origin.base_scores if origin else objective.base_scores(data.targets)
+        self._trend = origin.trend if origin else None
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
         self._forests: list[Forest] = [start.forest] if start else []  # of other cuts than the present ones
         self._trees: list[GrownTree] = []
@@ -164,11 +166,14 @@ class Booster:
         if not np.isfinite(forest.nodes["value"]).all():
             raise diverged()
         saved = self._params.replace(n_estimators=n_rounds).saved()
-        return Ensemble(forest, self._base_scores, task.feature_names, task.target, saved, history)
+        return Ensemble(
+            forest, self._base_scores, task.feature_names, task.target, saved, history, trend=self._trend
+        )
 
     def _state(self) -> State:
         history = self._monitor.history[: self._n_records]
-        return State(self._model(self._round, history), self._scales, self._params.n_estimators)
+        excluded = self._data.excluded if "split_time" in self._data.raw.roles else None
+        return State(self._model(self._round, history), self._scales, self._params.n_estimators, excluded)
 
     @contextmanager
     def _saving_on_error(self, checkpoint: Checkpoint | None) -> Iterator[None]:

@@ -7,7 +7,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from plboost.options.params import Params
 from plboost.storage.container import FAULTS, pack, unpack
 from plboost.training.checkpoint_store import CheckpointStore
 from plboost.training.context import RunContext
-from plboost.training.data import BinnedData
+from plboost.training.data import BinnedData, Keys
 from plboost.training.task import Task
 from plboost.tree.scale import Scale
 
@@ -35,6 +35,7 @@ class State:
     model: Ensemble  # with every round so far, past the best one too
     scales: list[Scale]
     n_estimators: int | None  # None while early stopping alone is to end the run
+    excluded: Keys | None = None  # where trials may have chosen them
 
 
 class Saved(NamedTuple):
@@ -64,12 +65,13 @@ class Checkpoint:
             self._due = time.monotonic() + work * (time.monotonic() - start)
 
     def save(self, state: State) -> None:
-        header = {
+        header: dict[str, Any] = {
             "options": _spelled_out(self._params),
             "data": self._data,
             "scales": state.scales,
             "n_estimators": state.n_estimators,
         }
+        header |= {} if state.excluded is None else {"excluded": sorted(state.excluded)}
         model = file.to_bytes(state.model)
         self._store.write(pack(MAGIC, versions.of_checkpoint(header, model), header, {"model": model}))
 
@@ -97,7 +99,8 @@ def read_checkpoint(store: CheckpointStore, params: Params | None = None) -> Sav
 def _read_state(header: dict[str, Any], content: bytes) -> State:
     model, planned = file.from_bytes(content), check_options({"n_estimators": header["n_estimators"]})
     exponents = np.array(header["scales"], np.int64).reshape(len(model.base_scores), 2).clip(-1000, 1000)
-    return State(model, [Scale(*pair) for pair in exponents.tolist()], planned.get("n_estimators"))
+    excluded = frozenset((name, part) for name, part in header["excluded"]) if "excluded" in header else None
+    return State(model, [Scale(*pair) for pair in exponents.tolist()], planned.get("n_estimators"), excluded)
 
 
 def _is_for(model: Ensemble, task: Task, features: list[Feature]) -> bool:
@@ -140,4 +143,5 @@ def _digest(task: Task, parts: list[BinnedData], n_threads: int) -> str:
     ]
     if task.init is not None:
         described += [task.init.base_scores.tolist(), task.init.forest.nodes["value"].tolist()]
+        described += [list(astuple(task.init.trend))] if task.init.trend else []
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()

@@ -1,7 +1,7 @@
 """`BinnedData`: rows that are ready for boosting. Folds and hold-outs are subsets of it."""
 
 from dataclasses import dataclass, field, replace
-from typing import NewType
+from typing import NamedTuple, NewType
 
 import numpy as np
 
@@ -12,9 +12,19 @@ from plboost.data.schema import Feature
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.ensemble import Ensemble
+from plboost.model.trend import Trend, read_positions
 from plboost.numerics.hashing import absorb
 from plboost.objectives.objective import constant_scores
 from plboost.objectives.targets import Targets
+
+Keys = frozenset[tuple[str, str]]  # of features
+
+
+class Line(NamedTuple):
+    """What the trees of a model with `trend` are grown on top of."""
+
+    base_scores: np.ndarray
+    trend: Trend
 
 
 @dataclass
@@ -25,10 +35,12 @@ class BinnedData:
     valid: "BinnedData | None" = None  # rows to score, from which nothing is learned
     # By feature with more categories than bins: each row's position among them, or their number if it has none.
     categories: dict[str, np.ndarray] = field(default_factory=dict)
-    excluded: frozenset[tuple[str, str]] = frozenset()  # the keys of features that trees must not split on
+    excluded: Keys = frozenset()  # the features that trees must not split on
     has_frequency_weights: bool = False  # see splitting/frequency_weights.py
     is_out_of_fold: bool = False  # of the target encodings in its index
     is_rebinned: bool = False  # in each round, so rows are interchangeable only if their values are the same too
+    trend: str | None = None  # the feature, whose values tell rows apart as well
+    line: Line | None = None  # fitted with the target encodings, on the same rows
 
     @property
     def parts(self) -> list["BinnedData"]:
@@ -57,9 +69,13 @@ class BinnedData:
         codes = as_arrow(positions, positions < len(feature.categories))
         return Column(feature.place, "category", codes, dictionary=dict(enumerate(feature.categories))), None
 
+    def trend_values(self) -> tuple[Column, np.ndarray | None]:
+        return self.values(next(cuts.feature for cuts in self.index.cuts if cuts.feature.key == (self.trend, "")))
+
     def starting_scores(self, base_scores: np.ndarray, model: Ensemble | None) -> np.ndarray:
         if model is None:
-            return constant_scores(base_scores, self.targets)
+            scores = constant_scores(base_scores, self.targets)
+            return scores + self.line.trend.scores(*self.trend_values()) if self.line else scores
         return model.scores_of(self.raw, self.targets, self._out_of_fold(model) if self.is_out_of_fold else {})
 
     def hashes(self, n_threads: int) -> np.ndarray:
@@ -70,6 +86,8 @@ class BinnedData:
                 absorb(hashes, values)
         for column in in_name_order(self.raw.features) if self.is_rebinned else ():
             absorb(hashes, read_identities(column, self.raw.rows)[0])
+        for values in () if self.trend is None else read_positions(*self.trend_values()):
+            absorb(hashes, values)
         return hashes
 
     def feature_hashes(self, n_threads: int) -> np.ndarray:

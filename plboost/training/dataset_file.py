@@ -62,6 +62,11 @@ def save(
         for cuts in index.cuts
         if may_be_encoded(cuts) or len(cuts.feature.categories) > len(cuts.points)  # which would pass for missing
     }
+    whole |= {
+        each.place: False
+        for each in raw.features
+        if each.name == options.get("trend") and not raw.is_categorical(each)
+    }
     pairs = zip(raw.parts, indexes, strict=True)
     parts = [_write_raw(rows, whole, add, index.storage) | _write_index(own, add) for rows, own in pairs]
     described = {"target": asdict(raw.schema), "has_classes": has_classes, "options": options}
@@ -79,6 +84,11 @@ def load(path: str | os.PathLike[str]) -> tuple[RawData, list[GradientIndex], An
         return *_read(header, sections), header["options"]
     except (*FAULTS, ModelFileError, pa.ArrowException) as error:
         raise invalid(error) from error
+
+
+def has_only_bins(raw: RawData, feature: str | None) -> bool:
+    """Whether a feature of a loaded dataset has lost its values."""
+    return any(each.name == feature and isinstance(each, _Decoded) for each in raw.features)
 
 
 def invalid(error: object) -> ModelFileError:

@@ -18,6 +18,7 @@ from plboost.runtime.cached import cached_property
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
 from plboost.training.task import Task
+from plboost.training.trend import fit_line
 
 
 class TrainingRows:
@@ -66,7 +67,9 @@ def add_feature_encodings(task: Task, data: BinnedData, params: Params, context:
 
 def add_target_encodings(task: Task, data: BinnedData, params: Params, context: RunContext) -> EncodedData:
     rows = TrainingRows(task, replace(data, is_out_of_fold=True), params, context)
-    return EncodedData(_add(rows, [each for each in ENCODINGS if each.uses_target]))
+    encoded = EncodedData(_add(rows, [each for each in ENCODINGS if each.uses_target]))
+    line = fit_line(task, encoded, params, context) if params.trend is not None and not task.init else None
+    return EncodedData(BinnedData.of_parts([replace(part, line=line) for part in encoded.parts]))
 
 
 def _add(rows: TrainingRows, kinds: list[type[Encoding]]) -> BinnedData:

@@ -14,7 +14,7 @@ from plboost.training.encoding import add_feature_encodings, add_target_encoding
 from plboost.training.interval import Calibration
 from plboost.training.marginals import find_marginals
 from plboost.training.prepare import bin_data, prepare
-from plboost.training.splitting import check_splits
+from plboost.training.splitting import check_splits, holds_out_dates_at_random
 from plboost.training.splitting.frequency_weights import detect_frequency_weights
 from plboost.training.task import resolve
 from plboost.training.tuning import tune
@@ -44,7 +44,7 @@ def fit(
 
     calibration = Calibration(task, data, params, context) if params.interval else None
     checkpoint = Checkpoint(task, data, params, context) if context.checkpoint else None
-    params, history = tune(task, data, params, context, checkpoint.resumed if checkpoint else None)
+    params, data, history = tune(task, data, params, context, checkpoint.resumed if checkpoint else None)
     encoded = add_target_encodings(task, data, params, context)
     model = Booster(task, encoded, params, context, checkpoint, history).run()
 
@@ -52,4 +52,5 @@ def fit(
         context.warn(finding)
     del encoded
     interval = calibration.interval(model, data, params) if calibration else None
+    model = replace(model, has_random_holdout=holds_out_dates_at_random(raw, params))
     return replace(model, marginals=find_marginals(model, data, params), interval=interval)

@@ -28,7 +28,7 @@ from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
 from plboost.training.ids import survey_categories, without_ids
 from plboost.training.memory import set_aside, unwatched
-from plboost.training.splitting import hold_out_fraction
+from plboost.training.splitting import hold_out
 from plboost.training.task import Task
 
 
@@ -57,7 +57,7 @@ def prepare(raw: RawData, params: Params, context: RunContext, init: Ensemble | 
         set_aside(train, None, params, context)  # dividing the rows takes memory too
         if has_classes and init is None:
             learnable_classes(train)  # of ids, no row could be held out, and that would be the error
-        train, valid = hold_out_fraction(train, has_classes, params.valid, params.seed)
+        train, valid = hold_out(train, has_classes, params)
     return replace(train, valid=valid)
 
 
@@ -76,7 +76,8 @@ def bin_data(
     _check_approx(raw, params, context)
     set_aside(raw, task.objective, params, context, indexes[0].cuts)
     parts = zip(raw.parts, indexes, targets, strict=True)
-    return BinnedData.of_parts([BinnedData(*each, is_rebinned=params.tree_method == "approx") for each in parts])
+    is_rebinned = params.tree_method == "approx"
+    return BinnedData.of_parts([BinnedData(*each, is_rebinned=is_rebinned, trend=params.trend) for each in parts])
 
 
 def build_indexes(raw: RawData, params: Params, context: RunContext, init: Ensemble | None) -> list[GradientIndex]:

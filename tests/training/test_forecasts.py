@@ -25,8 +25,8 @@ def growth(days, dates):
 
 
 def spells(days, dates):
-    """The level wanders for a week or so, and comes back."""
-    return 10 * (days % 7 < 2) + 6 * (days // 10 % 4 - 1.5) * np.where(days // 40 % 3, 1, -1)
+    """Of 1,000 days, each trial's training ends in a spell that is about to pass."""
+    return 10 * (days % 7 < 2) + 25 * (days % 100 >= 85)
 
 
 def parts(model):
@@ -47,7 +47,7 @@ def test_trials_let_a_pay_day_in():
 
 
 def test_trials_drop_the_raw_time_where_the_last_level_does_not_last():
-    assert "raw" not in parts(daily(spells).boost.fit("y", split_time="day"))
+    assert "raw" not in parts(daily(spells, 1000).boost.fit("y", split_time="day"))
 
 
 @pytest.mark.parametrize("options", [{}, {"trend": "day", "gap": "1w"}])
@@ -56,7 +56,7 @@ def test_a_resumed_fit_keeps_what_the_trials_chose(options, tmp_path):
         if round.round == 5:
             raise KeyboardInterrupt
 
-    frame, options = daily(spells), options | {"split_time": "day"}
+    frame, options = daily(spells, 1000), options | {"split_time": "day"}
     with pytest.raises(KeyboardInterrupt):
         frame.boost.fit("y", checkpoint=tmp_path / "saved", callbacks=[interrupt], **options)
     resumed = frame.reverse().boost.fit("y", checkpoint=tmp_path / "saved", **options)

@@ -1,6 +1,7 @@
 """Scoring columns with a forest, on as many threads as are worth starting."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from plboost.model.editing import of_output
 from plboost.model.forest import Forest
 from plboost.model.predict.bitvector import LANES, BitVectorPredictor
 from plboost.model.predict.walk import TreeWalker
+from plboost.model.trend import Trend
 from plboost.runtime.cached import cached_property
 from plboost.runtime.resources import default_threads
 from plboost.runtime.threads import parallel_map
@@ -28,8 +30,13 @@ _running: list[None] = []  # an entry per call: Polars runs many at once, and th
 class Scorer:
     """Holds nothing that a call changes, so any number of threads can use it at once."""
 
-    def __init__(self, forest: Forest, base_scores: np.ndarray) -> None:
-        self.forest, self.base_scores = forest, base_scores
+    def __init__(self, forest: Forest, base_scores: np.ndarray, trend: Trend | None = None) -> None:
+        self.forest, self.base_scores, self.trend = forest, base_scores, trend
+        # The trend's feature, among all and among the plain ones.
+        self.trend_at, self.trend_plain = (
+            [each.feature.key for each in cuts].index((trend.feature, "")) if trend else -1
+            for cuts in (forest.cuts, forest.plain)
+        )
         self.used = np.flatnonzero(np.bincount(forest.nodes["feature"] + 1)[1:])
         self._binner = Binner([forest.cuts[feature] for feature in self.used])
 
@@ -54,6 +61,8 @@ class Scorer:
 
         def score(readers: Readers, start: int, stop: int) -> None:
             scores[:, start:stop] = self.base_scores[:, None] + (0.0 if offsets is None else offsets[start:stop])
+            if self.trend:
+                scores[:, start:stop] += self.trend.scores(columns[self.trend_at].slice(start, stop - start))
             method.add_scores(readers, start, stop, scores)
             if link:
                 scores[:, start:stop] = link(scores[:, start:stop])
@@ -73,7 +82,8 @@ class Scorer:
 
     def of_each_output(self) -> Iterator["Scorer"]:
         for output, base in enumerate(self.base_scores):
-            yield Scorer(of_output(self.forest, output, len(self.base_scores)), np.array([base]))
+            trend = self.trend and replace(self.trend, slopes=self.trend.slopes[output : output + 1])
+            yield Scorer(of_output(self.forest, output, len(self.base_scores)), np.array([base]), trend)
 
     def leaves(self, columns: Sequence[Column]) -> np.ndarray:
         """The (rows, trees) leaves, each as its node's number in its tree."""

@@ -17,7 +17,7 @@ _FEWEST_ROUNDS, _FEWEST_ROWS = 5, 500  # to judge a fit's progress, and to tell 
 
 
 def no_split(probes: Probes) -> str | None:
-    if (probes.model.forest.nodes["feature"] >= 0).any():
+    if (probes.model.forest.nodes["feature"] >= 0).any() or ((trend := probes.model.trend) and any(trend.slopes)):
         return None
     what = "no tree made a split, so the model is a constant"
     if not probes.gain(monotone_constraints={}).total:
