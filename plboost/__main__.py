@@ -46,10 +46,10 @@ def check() -> bool:
 def _small_fit(device: str) -> bytes:
     rng, n_rows = np.random.default_rng(0), 20_000
     a, b, noise = rng.normal(size=(3, n_rows))
-    label = rng.integers(20, size=n_rows)
-    y = a * b + np.sin(label) + noise > 0
-    table = pa.table({"a": a, "b": np.where(noise > 1, np.nan, b), "label": label, "y": y})
-    return to_bytes(fit_table(table, "y", categorical=["label"], n_estimators=5, subsample=0.8, device=device))
+    category = rng.integers(20, size=n_rows)
+    y = a * b + np.sin(category) + noise > 0
+    table = pa.table({"a": a, "b": np.where(noise > 1, np.nan, b), "category": category, "y": y})
+    return to_bytes(fit_table(table, "y", categorical=["category"], n_estimators=5, subsample=0.8, device=device))
 
 
 def warmup() -> bool:

@@ -58,6 +58,6 @@ def test_the_duckdb_job_scores_every_row():
     assert float(error) == pytest.approx(2.5, abs=0.2)  # that of the noise alone
 
 
-def test_words_and_tags_beat_categories_on_new_values():
-    categories, words = map(float, re.findall(r"mean error ([\d.]+)", run("words.py").stdout))
-    assert words < 0.8 * categories
+def test_names_and_tags_are_learned_from():
+    auc, r2 = map(float, re.findall(r"(?:auc|r2) ([\d.]+)", run("words.py").stdout))
+    assert auc > 0.75 and r2 > 0.7

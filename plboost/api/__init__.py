@@ -1,1 +1,1 @@
-"""The public objects. This is the only layer that knows Polars."""
+"""The public objects: `fit`, `cv`, `Model`, `Dataset` and prediction."""

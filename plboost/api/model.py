@@ -29,8 +29,8 @@ from plboost.ingest.sources import as_source
 from plboost.model import file
 from plboost.model.ensemble import Ensemble
 from plboost.options import Metric
+from plboost.runtime.files import write_atomically
 from plboost.storage.arrays import Storage
-from plboost.storage.container import write_atomically
 
 _HISTORY = pl.Schema({"round": pl.Int64(), "set": pl.String(), "metric": pl.String(), "value": pl.Float64()})
 

@@ -12,7 +12,7 @@ from plboost.index.gradient_index import FEWEST_SPARSE
 from plboost.numerics.selection import FEWEST_VALUES
 
 _N_ROWS = 600
-_DENSE = ["a", "b", "label"]
+_DENSE = ["a", "b", "category"]
 _SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
 
 
@@ -52,9 +52,11 @@ def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
 def _frame() -> pl.DataFrame:
     rng = np.random.default_rng(0)
     a, b, noise = rng.normal(size=(3, _N_ROWS))
-    label, query = rng.integers(4, size=(2, _N_ROWS))
-    features = {"a": a, "b": b, "label": label.astype(str)} | {name: rng.random(_N_ROWS) < 0.02 for name in _SPARSE}
+    category, query = rng.integers(4, size=(2, _N_ROWS))
+    features = {"a": a, "b": b, "category": category.astype(str)} | {
+        name: rng.random(_N_ROWS) < 0.02 for name in _SPARSE
+    }
     features["words"] = np.array(["low word", "high word"])[(a > 0).astype(int)]
-    signal = a + b + label / 4 + noise
+    signal = a + b + category / 4 + noise
     targets = {"time": np.exp(signal), "event": signal > 0, "grade": np.digitize(signal, [-1, 1]), "query": query}
     return pl.DataFrame(features | targets)

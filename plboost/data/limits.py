@@ -30,5 +30,5 @@ def check_nodes(count: int) -> None:
 def check_cuts(cuts: Sequence[Cuts]) -> None:
     for feature in (each.feature for each in cuts):
         fix = "Merge the rare ones, or leave it out with `features=`."
-        require_at_most(MOST_CATEGORIES, len(feature.categories), f"labels in {feature.name!r}", fix)
+        require_at_most(MOST_CATEGORIES, len(feature.categories), f"categories in {feature.name!r}", fix)
     require_at_most(MOST_BINS, sum(each.n_bins for each in cuts), "bins", "Lower `max_bin`, or use fewer features.")

@@ -1,4 +1,4 @@
-"""The columns of a fit or an evaluation, each in its role."""
+"""`RawData`: the columns of a fit or an evaluation, each in its role."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -20,7 +20,7 @@ FEW_CATEGORIES = 32  # a column of no more is never encoded
 
 _DESCRIPTIONS = {
     "number": "numbers",
-    "category": "labels (String, Categorical or Enum)",
+    "category": "categories (String, Categorical or Enum)",
     "tags": "tags (a List)",
     "datetime": "dates or datetimes without a time zone",
     "instant": "datetimes with a time zone",

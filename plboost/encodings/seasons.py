@@ -76,8 +76,8 @@ class _Variograms:
     def __init__(self, rows: "TrainingRows", has_slope: bool) -> None:
         self._has_slope = has_slope  # the model's own, so that no part needs to take up a steady rise
         self._comm, n_rows = rows.comm, rows.data.targets.global_count()
-        self._expected = _whole(rows.outcomes.expected, n_rows, rows.comm)
-        self._excesses = [_whole(excess, n_rows, rows.comm) for _, excess in rows.outcomes.excesses()]
+        self._expected = _whole(rows.global_outcomes().expected, n_rows, rows.comm)
+        self._excesses = [_whole(excess, n_rows, rows.comm) for _, excess in rows.global_outcomes().excesses()]
         self._squares = [
             exact_sum(each * ratios(each, self._expected), rows.comm) or 1.0 for each in self._excesses
         ]

@@ -49,7 +49,7 @@ class Statistic(Encoding):
     def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
         if not cuts.has_many_categories:
             return
-        feature, outcomes, folds = cuts.feature, rows.outcomes, rows.folds
+        feature, outcomes, folds = cuts.feature, rows.global_outcomes(), rows.global_folds()
         positions = rows.data.categories[feature.name], len(feature.categories)
         conditions = [] if folds is None else find_conditions(outcomes, *positions, rows.data.index, rows.comm)
         for name, table, own in TargetEncoder(outcomes, folds, rows.comm).of(*positions, conditions):

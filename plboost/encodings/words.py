@@ -59,7 +59,7 @@ class Words(Encoding):
         vocabulary, names, weights, flagged, folds = study(feature, column, mask, rows)
         scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, rows.n_threads, folds)
         is_long_telling = False
-        for at, (_, excess) in enumerate(rows.outcomes.excesses(MOST_SCORES)):
+        for at, (_, excess) in enumerate(rows.global_outcomes().excesses(MOST_SCORES)):
             is_long_telling |= abs(_agreement(n_words, excess, rows)) > _CLEAR + 1
             if names and _agreement(scores[at], excess, rows) > _CLEAR and (own := weights[-1, :, at]).any():
                 terms = tuple(vocabulary.terms[term] for term in np.flatnonzero(own).tolist())

@@ -1,1 +1,1 @@
-"""From frames, scans and streams to column views. With `api/` and `explain/`, it is all that knows Polars."""
+"""From frames, scans and streams to column views."""

@@ -23,11 +23,11 @@ def from_pandas(frame: Any, names: list[str]) -> pl.DataFrame:
 
 
 def _series(name: str, values: Any) -> pl.Series:
-    if values.dtype.name == "category":  # labels, even if they are numbers or intervals
+    if values.dtype.name == "category":  # even if they are numbers or intervals
         categories = values.cat.categories.tolist()
-        labels = [number_category(each) if isinstance(each, int | float) else str(each) for each in categories]
+        texts = [number_category(each) if isinstance(each, int | float) else str(each) for each in categories]
         codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
-        return pl.Series(name, labels, pl.String).gather(codes)
+        return pl.Series(name, texts, pl.String).gather(codes)
     try:
         return from_arrow(pa.table({name: pa.array(values, from_pandas=True)})).to_series()
     except (pa.ArrowException, TypeError) as error:

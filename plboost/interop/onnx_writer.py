@@ -18,7 +18,7 @@ from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 from plboost.objectives.regression import Quantile, Tweedie
 from plboost.objectives.survival import Survival
-from plboost.storage.container import write_atomically
+from plboost.runtime.files import write_atomically
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # the oldest with `TreeEnsemble`
 _AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # its modes

@@ -20,7 +20,7 @@ from plboost.interop.expressions import (
 )
 from plboost.interop.xgboost_objectives import written_objective
 from plboost.model.ensemble import Ensemble
-from plboost.storage.container import write_atomically
+from plboost.runtime.files import write_atomically
 
 _VERSION = [3, 1, 0]  # the first to store categories; earlier ones ignore them
 _FORBIDDEN = str.maketrans("[]<", "()_")  # in the names of XGBoost's features

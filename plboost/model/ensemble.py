@@ -1,4 +1,4 @@
-"""All that a model is, apart from its face to Polars."""
+"""`Ensemble`: the forest and the schema, which `Model` shows to Polars."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -227,13 +227,13 @@ def _check_cuts(cuts: Cuts) -> None:
     require(all(a < b for a, b in pairwise(feature.categories)), "a feature's categories are out of order")
     require(
         feature.kind == "category" or not feature.takes_numbers,
-        "a feature without categories has numbers as labels",
+        "a feature without categories takes numbers as categories",
     )
     require(
         not feature.takes_codes or (feature.takes_numbers and OTHER_CODES in feature.categories), "a code is absent"
     )
     require(feature.kind == "number" or not feature.zero_is_missing, "a feature without numbers has a zero")
-    require(feature.kind == "category" or not feature.categories, "a feature of another kind has labels")
+    require(feature.kind == "category" or not feature.categories, "a feature of another kind has categories")
     is_split = feature.kind == "category" and feature.terms in ("words", "tags")
     require(is_split or feature.terms is None, "a feature's terms are misdescribed")
     is_plain = feature.encoding is None

@@ -1,1 +1,1 @@
-"""What is learned: targets, losses and metrics."""
+"""The objectives: targets, losses and their gradients."""

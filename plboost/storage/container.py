@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from plboost.errors import ModelFileError
-from plboost.runtime.files import write_atomically as write_atomically
 
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, the header's length
 _CHECKSUM = hashlib.sha256().digest_size

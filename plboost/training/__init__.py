@@ -1,1 +1,1 @@
-"""Training: from examples to an ensemble. `fit.py` is the place to start."""
+"""Training: from raw data to an ensemble. `fit.py` is the place to start."""

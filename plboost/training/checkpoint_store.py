@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from plboost.errors import OptionError, warn
-from plboost.storage.container import write_atomically
+from plboost.runtime.files import write_atomically
 
 
 class CheckpointStore:

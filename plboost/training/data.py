@@ -46,6 +46,11 @@ class BinnedData:
     def parts(self) -> list["BinnedData"]:
         return [self] if self.valid is None else [self, self.valid]
 
+    @property
+    def has_folds(self) -> bool:
+        """Whether some column may get an out-of-fold encoding."""
+        return bool(self.categories or self.raw.survey.ids) or any(cuts.feature.terms for cuts in self.index.cuts)
+
     @staticmethod
     def of_parts(parts: list["BinnedData"]) -> "BinnedData":
         """The first, validated on any second."""

@@ -28,8 +28,9 @@ from plboost.model.forest import NODE, Forest
 from plboost.numerics.hashing import blocks
 from plboost.objectives.targets import TargetSchema
 from plboost.runtime.cached import cached_property
+from plboost.runtime.files import write_atomically
 from plboost.storage.arrays import Storage
-from plboost.storage.container import FAULTS, map_file, pieces, require, unpack, write_atomically
+from plboost.storage.container import FAULTS, map_file, pieces, require, unpack
 
 MAGIC = b"plboostD"
 VERSION = versions.NEWEST

@@ -1,4 +1,4 @@
-"""Finding what a fit would refuse from its options and its columns' types alone, while its stream is unread."""
+"""The dry run: finding what a fit would refuse from its options and dtypes alone, while its stream is unread."""
 
 from typing import Any
 

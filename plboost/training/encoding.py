@@ -14,7 +14,7 @@ from plboost.index.cuts import find_cuts
 from plboost.numerics.hashing import absorb, digest, often_repeat
 from plboost.objectives.weights import truncated_weights
 from plboost.options.params import Params
-from plboost.runtime.cached import cached_property
+from plboost.runtime.cached import cached_method, cached_property
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
 from plboost.training.task import Task
@@ -28,14 +28,14 @@ class TrainingRows:
         self.task, self.data, self.params = task, data, params
         self.comm, self.n_threads = context.comm, context.n_threads
 
-    @cached_property
-    def outcomes(self) -> Outcomes:
+    @cached_method
+    def global_outcomes(self) -> Outcomes:
         targets = self.data.targets
         weights = targets.weights if self.data.has_frequency_weights else truncated_weights(targets)
         return Outcomes(self.task.objective, self.task.target, targets, weights)
 
-    @cached_property
-    def folds(self) -> np.ndarray | None:
+    @cached_method
+    def global_folds(self) -> np.ndarray | None:
         """Equal features share a fold, and so stay equal, unless that would put much of a category in one fold."""
         if self.data.has_frequency_weights:
             return None

@@ -35,11 +35,7 @@ def fit(
         context.warn(finding)
 
     data = add_feature_encodings(task, data, params, context)
-    check_splits(
-        raw,
-        params,
-        has_folds=bool(data.categories or raw.survey.ids) or any(cuts.feature.terms for cuts in data.index.cuts),
-    )
+    check_splits(raw, params, data.has_folds)
     data = detect_frequency_weights(task, data, params, context)
 
     calibration = Calibration(task, data, params, context) if params.interval else None
@@ -52,5 +48,5 @@ def fit(
         context.warn(finding)
     del encoded
     interval = calibration.interval(model, data, params) if calibration else None
-    model = replace(model, has_random_holdout=holds_out_dates_at_random(raw, params))
-    return replace(model, marginals=find_marginals(model, data, params), interval=interval)
+    marginals, is_random = find_marginals(model, data, params), holds_out_dates_at_random(raw, params)
+    return replace(model, marginals=marginals, interval=interval, has_random_holdout=is_random)

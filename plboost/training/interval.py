@@ -26,7 +26,7 @@ from plboost.training.boosting import Booster
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
 from plboost.training.encoding import add_target_encodings
-from plboost.training.splitting import too_few
+from plboost.training.splitting import before_held, too_few
 from plboost.training.task import Task
 
 _N_FOLDS, _N_PERIODS = 5, 6
@@ -52,7 +52,7 @@ class Calibration:
 
     def __init__(self, task: Task, data: BinnedData, params: Params, context: RunContext) -> None:
         self._task, self._context = task, context.for_trial()
-        splitter = task.splitter(data, context.n_threads)
+        self._splitter = splitter = task.splitter(data, context.n_threads)
         self._is_in_time = splitter.times is not None
         if self._is_in_time:
             divisions = (splitter.periods(np.ones(n_parts)) for n_parts in range(_N_PERIODS, 2, -1))
@@ -115,7 +115,8 @@ class Calibration:
         rate = params.learning_rate * n_rounds / n_steps
         params = params.replace(n_estimators=n_steps, learning_rate=rate, early_stopping_rounds=None, metric=None)
         for part in self._held:
-            rows, held = self._parts < part if self._is_in_time else self._parts != part, self._parts == part
+            held = self._parts == part
+            rows = before_held(data.raw, self._splitter, held, params.gap) if self._is_in_time else ~held
             encoded = add_target_encodings(task, data.take(rows), params, self._context)
             copy = Booster(task, encoded, params, self._context).run()
             del encoded  # before the next fold's is made

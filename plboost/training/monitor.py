@@ -1,4 +1,4 @@
-"""Scoring each round, and deciding when to stop."""
+"""Early stopping: scoring each round, and deciding when to stop."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -30,7 +30,11 @@ def test_the_manual_states_each_limit():
 
 @pytest.mark.parametrize(
     ("name", "enough", "message"),
-    [("MOST_ROWS", 600, "600 rows"), ("MOST_CATEGORIES", 6, "6 labels in 'city'"), ("MOST_NODES", 6, "6 nodes")],
+    [
+        ("MOST_ROWS", 600, "600 rows"),
+        ("MOST_CATEGORIES", 6, "6 categories in 'city'"),
+        ("MOST_NODES", 6, "6 nodes"),
+    ],
 )
 def test_one_more_than_a_limit_is_refused(name, enough, message, monkeypatch):
     monkeypatch.setattr(limits, name, enough)

@@ -133,7 +133,7 @@ def test_a_column_of_nulls_is_accepted_whatever_its_dtype(tmp_path):
     assert scan.collect_schema()["x"] == pl.String
     for source in (scan, empty.lazy()):
         assert_series_equal(source.boost.predict(trained()).collect()["prediction"], trained().predict(empty))
-        with pytest.raises(DataError, match="'x' holds labels"):
+        with pytest.raises(DataError, match="'x' holds categories"):
             source.with_columns(x=pl.when(id=899).then(pl.lit("last"))).boost.predict(trained())
 
 
@@ -143,7 +143,7 @@ def test_python_code_is_never_run_to_look_for_nulls():
         FRAME.lazy().with_columns(pl.col("x").map_batches(calls.append, pl.String)),
         FRAME.lazy().cast({"x": pl.String}).map_batches(calls.append),
     ):
-        with pytest.raises(DataError, match=r"(?s)'x' holds labels.*pl.lit\(None\)"):
+        with pytest.raises(DataError, match=r"(?s)'x' holds categories.*pl.lit\(None\)"):
             source.boost.predict(trained())
     assert not calls
 

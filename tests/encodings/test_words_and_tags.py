@@ -84,7 +84,7 @@ def test_errors_name_the_column_and_the_fix():
     frame = table()[0].head(100)
     with pytest.raises(plboost.DataError, match=r"(?s)'v' has dtype List\(Float64\).*list.to_array"):
         frame.with_columns(v=pl.concat_list("x", "x")).boost.fit("y")
-    with pytest.raises(plboost.DataError, match=r"'tags' holds labels.*trained on tags"):
+    with pytest.raises(plboost.DataError, match=r"'tags' holds categories.*trained on tags"):
         fitted("tags").predict(frame.with_columns(tags="text"))
     with pytest.raises(plboost.DataError, match=r"'text' holds tags"):
         fitted("text").predict(frame.with_columns(text="tags"))

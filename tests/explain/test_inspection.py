@@ -160,7 +160,7 @@ def test_partial_dependence_takes_any_name():
         (FRAME, "x", {"grid": 1}, plboost.OptionError, "at least 2"),
         (FRAME, "x", {"grid": []}, plboost.OptionError, "`grid`"),
         (FRAME, "x", {"grid": [1, "a"]}, plboost.OptionError, "one type"),
-        (FRAME, "x", {"grid": ["a"]}, plboost.DataError, "'x' holds labels"),
+        (FRAME, "x", {"grid": ["a"]}, plboost.DataError, "'x' holds categories"),
         (FRAME, "x", {"scale": "log"}, plboost.OptionError, "'response', 'raw'"),
         (FRAME.drop("day"), "x", {}, plboost.DataError, "'day'"),
         (FRAME.clear(), "x", {}, plboost.DataError, "no rows"),

@@ -16,6 +16,8 @@ def fits():
     yield "sparse", sparse, {"job": "binary"}
     yield "sampled", frame, {"job": "binary", **jobs.SAMPLING, **jobs.POLICIES["lossguide"]}
     yield "by gradient", frame, {"job": "binary", "subsample": 0.5, "sampling_method": "gradient_based"}
+    words = pl.Series([" ".join(f"Wört{each}" for each in row) for row in rng.integers(40, size=(len(frame), 3))])
+    yield "text", frame.with_columns(text=words, tags=words.str.split(" ")), {"job": "binary"}
     yield "automatic", frame, {"job": "binary", "n_estimators": None}
 
 

@@ -38,7 +38,8 @@ class Findings(NamedTuple):
 def study(feature: Feature, column: Column, mask: np.ndarray | None, rows: "TrainingRows") -> Findings:
     assert feature.terms
     comm, sample = rows.comm, rows.sample
-    folds = (rows.keys % N_FOLDS if rows.folds is None else rows.folds).astype(np.uint8)
+    given = rows.global_folds()
+    folds = (rows.keys % N_FOLDS if given is None else given).astype(np.uint8)
     n_bytes = 1 + comm.global_sum(text_bytes(column, mask))
     rule, n_terms = _choose_rule(feature, column, sample(_COUNTED / 8 / n_bytes)[1], n_bytes, comm)
     chosen, counted = sample(_COUNTED / n_terms)
@@ -51,14 +52,14 @@ def study(feature: Feature, column: Column, mask: np.ndarray | None, rows: "Trai
     chosen, regressed = sample(_REGRESSED / n_terms / max(1, n_scores / 2))
     found, expected = (
         _gather(column, regressed, vocabulary, rows),
-        rows.outcomes.expected[chosen],
+        rows.global_outcomes().expected[chosen],
     )
     ridge, total = (
         Ridge(found, folds[chosen], expected, 1 - log(shares), comm, rows.n_threads),
         exact_sum(expected, comm),
     )
     sizes, names, weights, evidence = ridge.sums(expected)[:, -1] * (1 - shares), [], [], np.zeros(len(shares))
-    for name, excess in rows.outcomes.excesses(MOST_SCORES):
+    for name, excess in rows.global_outcomes().excesses(MOST_SCORES):
         noise = exact_sum(np.square(excess := excess[chosen]), comm) / (total or 1.0)
         evidence = np.maximum(evidence, ratios(np.square(ridge.sums(excess)[:, -1]), sizes * noise))
         solution = ridge.solve(excess).T
