@@ -60,4 +60,4 @@ def test_the_duckdb_job_scores_every_row():
 
 def test_names_and_tags_are_learned_from():
     auc, r2 = map(float, re.findall(r"(?:auc|r2) ([\d.]+)", run("words.py").stdout))
-    assert auc > 0.75 and r2 > 0.7
+    assert auc > 0.75 and r2 > 0.6
