@@ -122,7 +122,8 @@ def cv(
     _check_arguments(folds, output, given, source.schema)
     assigned = [folds] if isinstance(folds, str) else []
     given = _without_feature(folds, given, source.schema, init) if isinstance(folds, str) else given
-    gap, params = Params(given).gap, Params(given).replace(gap=None)  # it is for the folds alone
+    params = Params(given)
+    gap, params = params.gap, params if params.interval else params.replace(gap=None)  # then for the folds alone
     idle = () if params.holds_out or assigned else SPLITS  # which are then for the folds alone
     context, kept = replace(RunContext.of(given), warn=findings.append), _names_to_keep(keep, source.schema)
     offsets = [name for role in OFFSETS if (name := plain_name(given.get(role)))]

@@ -8,6 +8,7 @@ import polars as pl
 
 from plboost.data.raw import RawData
 from plboost.errors import DataError
+from plboost.objectives.targets import read_groups
 from plboost.training.splitting import splitter_of, too_few
 from plboost.training.splitting.durations import Gap, before_gap
 
@@ -58,6 +59,13 @@ class AssignedFolds:
         self._rows, self._parts, self.labels = rows, values.rank("dense").to_numpy() - 1, values.unique().sort()
         if len(self.labels) < 2:
             raise DataError(f"`folds` {name!r} has the single value {self.labels[0]!r}\n\nAt least two are needed.")
+        if (queries := read_groups(rows)) is not None:
+            pairs = pl.DataFrame({"query": queries, "part": self._parts}).unique()
+            if pairs["query"].is_duplicated().any():
+                raise DataError(
+                    f"`folds` {name!r} has several values within a query of `group`\n\n"
+                    "Queries stay whole, so all rows of one need the same fold."
+                )
 
     def __iter__(self) -> Iterator[Fold]:
         for part in range(len(self.labels)):

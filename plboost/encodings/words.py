@@ -48,6 +48,10 @@ class Words(Encoding):
     def is_whole(self) -> bool:  # type: ignore[override]
         return not self.weights
 
+    @property
+    def is_presence(self) -> bool:
+        return bool(self.terms) and not self.weights
+
     @classmethod
     def may_encode(cls, cuts: Cuts) -> bool:
         return bool(cuts.feature.terms)
@@ -112,6 +116,15 @@ class Words(Encoding):
         found = occurrences(text, terms)
         sums = found.list.eval(pl.element().replace_strict(terms, weights, return_dtype=pl.Int64)).list.sum()
         return (sums / n_boundaries.cast(pl.Float64).sqrt()).cast(pl.Float32)
+
+
+def terms_in_use(cuts: Sequence[Cuts]) -> dict[str, set[str]]:
+    """By column, those that some features are computed from."""
+    found: dict[str, set[str]] = {}
+    for feature in (each.feature for each in cuts):
+        if isinstance(feature.encoding, Words):
+            found.setdefault(feature.name, set()).update(feature.encoding.terms)
+    return found
 
 
 @lru_cache(maxsize=32)

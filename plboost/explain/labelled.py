@@ -64,7 +64,7 @@ def roles_of(
     """Those that the model remembers, and the caller's. `by` comes last."""
     trained = ensemble.target
     if target is None and (target := trained.name) is None:
-        raise OptionError("the model's target was an expression\n\nPass it again, as `target=`.")
+        raise OptionError("the target was an expression, or the model was imported\n\nPass it as `target=`.")
     if unnamed := [role for role, name in trained.roles.items() if name is None]:
         raise OptionError(
             f"the model's `{unnamed[0]}` was an expression, which it cannot compute again\n\n"

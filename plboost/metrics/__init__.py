@@ -125,7 +125,7 @@ def _by_name(asked: str, objective: Objective) -> Metric:
     if name == "coverage":
         raise OptionError(
             "`metric` 'coverage' is of a finished model's intervals\n\n"
-            "Fit with `interval=`, and then use `frame.boost.evaluate(model, 'coverage')`."
+            "Only `frame.boost.evaluate(model, 'coverage')` computes it, after a fit with `interval=`."
         )
     cut_off = re.fullmatch(r"(ndcg|map)@([1-9][0-9]{0,8})", name)
     if (cut_off[1] if cut_off else name) not in objective.metrics:

@@ -43,6 +43,8 @@ class Ensemble:
     history: list[Record]
     marginals: list[Marginal | None] | None = None  # as `features`; imported and older models have none
     interval: Interval | None = None
+    # Also for drift. By column and term: the share of its texts that have a common or telling word or tag.
+    term_shares: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
     trend: Trend | None = field(default=None, kw_only=True)
     has_random_holdout: bool = field(default=False, kw_only=True)  # noted only if a feature is a date
 

@@ -13,6 +13,7 @@ from plboost.data.limits import check_nodes
 from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
 from plboost.encodings import ENCODINGS
+from plboost.encodings.words import terms_in_use
 from plboost.errors import ModelFileError
 from plboost.model import versions
 from plboost.model.ensemble import Ensemble, Record
@@ -69,6 +70,7 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         header["marginals"] = [each and len(each.points) for each in ensemble.marginals]
         arrays = (array for each in ensemble.marginals if each for array in each)
         sections["marginals"] = b"".join(each.astype(each.dtype.newbyteorder("<")).tobytes() for each in arrays)
+    header |= {"term_shares": ensemble.term_shares} if ensemble.term_shares else {}
     if interval := ensemble.interval:
         header["interval"], sections["errors"] = interval.factors, to_bytes(interval.errors)
     return pack(MAGIC, versions.of_model(header, sections), header, sections)
@@ -82,6 +84,7 @@ def from_bytes(data: bytes) -> Ensemble:
         ensemble = replace(
             ensemble,
             marginals=_read_marginals(header, sections, ensemble) if "marginals" in header else None,
+            term_shares=_read_term_shares(header.get("term_shares", {}), ensemble),
             interval=_read_interval(header, sections, ensemble) if "interval" in header else None,
         )
     except FAULTS as error:
@@ -186,6 +189,15 @@ def _read_marginals(
         marginals.append(Marginal(points, shares))
     require(start == len(table), "there are marginals of no feature")
     return marginals
+
+
+def _read_term_shares(described: Any, model: Ensemble) -> dict[str, dict[str, float]]:
+    used = terms_in_use(model.forest.cuts)
+    require(isinstance(described, dict) and described.keys() <= used.keys(), "there are shares of no column")
+    for name, own in described.items():
+        require(isinstance(own, dict) and own.keys() <= used[name], "a share has no term")
+        require(all(0 <= share <= 1 for share in own.values()), "a share is out of range")
+    return described
 
 
 def _read_interval(header: dict[str, Any], sections: dict[str, memoryview], model: Ensemble) -> Interval:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import Column
+from plboost.numerics.maths import exp, log
 from plboost.objectives.objective import Objective
-from plboost.objectives.regression import Gamma
+from plboost.objectives.regression import Gamma, Tweedie
 
 if TYPE_CHECKING:
     from plboost.model.ensemble import Ensemble
@@ -31,9 +32,8 @@ class Interval:
             column for column, cuts in zip(columns, model.forest.cuts, strict=True) if not cuts.feature.encoding
         ]
         matched = errors.match([*plain, centre_column(centres, model.feature_names)])
-        bounds = centres + np.array(self.factors)[:, None] * errors.scorer.scores(
-            matched, None, errors.objective.mean
-        )
+        sizes = errors.scorer.scores(matched, None, errors.objective.mean) * error_units(objective, centres)
+        bounds = centres + np.array(self.factors)[:, None] * sizes
         if isinstance(objective, Gamma):
             return objective.mean(bounds)
         return np.where(centres > 0, np.maximum(bounds, 0.0), 0.0) if objective.has_log_link else bounds
@@ -42,6 +42,13 @@ class Interval:
 def centres_of(objective: Objective, raw: np.ndarray) -> np.ndarray:
     """The predictions. For `gamma` their logs, so that its bounds stay above 0."""
     return raw[0] if isinstance(objective, Gamma) else objective.point(raw)[0]
+
+
+def error_units(objective: Objective, centres: np.ndarray) -> np.ndarray | float:
+    """Counts spread more as their mean grows, also beyond the means that trees have seen."""
+    if isinstance(objective, Tweedie) and not isinstance(objective, Gamma):
+        return exp(log(np.maximum(centres, 1e-100)) * (objective.power / 2))
+    return 1.0
 
 
 def centre_name(taken: Collection[str]) -> str:

@@ -12,7 +12,7 @@ from plboost.training.context import RunContext
 from plboost.training.diagnosis import diagnose_columns, diagnose_model
 from plboost.training.encoding import add_feature_encodings, add_target_encodings
 from plboost.training.interval import Calibration
-from plboost.training.marginals import find_marginals
+from plboost.training.marginals import with_marginals
 from plboost.training.prepare import bin_data, prepare
 from plboost.training.splitting import check_splits, holds_out_dates_at_random
 from plboost.training.splitting.frequency_weights import detect_frequency_weights
@@ -46,7 +46,7 @@ def fit(
 
     if not finding and (finding := diagnose_model(task, encoded, params, context, model)):
         context.warn(finding)
+    model = with_marginals(model, encoded, params)
     del encoded
     interval = calibration.interval(model, data, params) if calibration else None
-    marginals, is_random = find_marginals(model, data, params), holds_out_dates_at_random(raw, params)
-    return replace(model, marginals=marginals, interval=interval, has_random_holdout=is_random)
+    return replace(model, interval=interval, has_random_holdout=holds_out_dates_at_random(raw, params))

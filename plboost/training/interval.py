@@ -15,7 +15,7 @@ from plboost.errors import DataError
 from plboost.index.cuts import find_cuts
 from plboost.metrics import find_metrics
 from plboost.model.ensemble import Ensemble
-from plboost.model.interval import Interval, centre_column, centres_of
+from plboost.model.interval import Interval, centre_column, centres_of, error_units
 from plboost.numerics.maths import exact_sum, log
 from plboost.numerics.order import Ordered
 from plboost.objectives.regression import Gamma
@@ -75,7 +75,9 @@ class Calibration:
         self._calibrates = np.isin(self._parts, self._held) & ~self._learns
         targets = data.valid.targets if data.valid else data.targets.take(self._calibrates)
         # Counts have a mass at 0, which is their lower bound too, so their lower tail may hold no misses.
-        self._is_symmetric = task.objective.has_log_link and not isinstance(task.objective, Gamma)
+        # In time, the errors of one period share a bias, which the next will not have.
+        is_count = task.objective.has_log_link and not isinstance(task.objective, Gamma)
+        self._is_symmetric = is_count or self._is_in_time
         self._level = _level(targets, params.interval, 1 if self._is_symmetric else 2, bool(data.valid))
 
     def interval(self, model: Ensemble, data: BinnedData, params: Params) -> Interval:
@@ -125,10 +127,9 @@ class Calibration:
         return centres
 
     def _errors(self, rows: BinnedData, centres: np.ndarray) -> _Errors:
-        target = rows.targets.values[0]
-        return _Errors(
-            rows, centres, (log(target) if isinstance(self._task.objective, Gamma) else target) - centres
-        )
+        objective, target = self._task.objective, rows.targets.values[0]
+        errors = (log(target) if isinstance(objective, Gamma) else target) - centres
+        return _Errors(rows, centres, errors / error_units(objective, centres))
 
 
 def _level(targets: Targets, coverage: float, n_tails: int, is_valid: bool) -> float:
@@ -142,7 +143,7 @@ def _level(targets: Targets, coverage: float, n_tails: int, is_valid: bool) -> f
         raise DataError(
             f"`interval={coverage}` needs at least {needed:,} rows to calibrate on, but {rows} "
             f"{math.floor(n_rows + 1e-6):,}{', counting by their weights' * (targets.weights is not None)}\n\n"
-            "Pass more rows, or ask for a lower coverage."
+            "Pass more rows, or ask for a lower coverage. One of `init_model` is inherited."
         )
     return level * (n_rows + 1) / n_rows
 

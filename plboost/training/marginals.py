@@ -1,8 +1,11 @@
 """Merging the gradient index's counts into the few bins that a model keeps of each feature."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from plboost.data.schema import FEW_CATEGORIES, Cuts
+from plboost.encodings.words import Words, terms_in_use
 from plboost.index.gradient_index import GradientIndex
 from plboost.model.ensemble import Ensemble
 from plboost.model.marginals import Marginal, is_ordered
@@ -15,19 +18,30 @@ _N_BINS = 10  # of numbers: deciles, as is usual for the population stability in
 _ENTRIES_PER_BLOCK = 1 << 16
 
 
-def find_marginals(model: Ensemble, data: BinnedData, params: Params) -> list[Marginal | None]:
+def with_marginals(model: Ensemble, data: BinnedData, params: Params) -> Ensemble:
     """One for each of the model's features, or None for a column of ids that it does not read."""
     index, weights = data.index, _weights(model, data, params)
     totals = index.hits.copy() if weights is None else _weighted_hits(index, weights)
     plain = [at for at, cuts in enumerate(index.cuts) if cuts.feature.encoding is None]
     missing = np.array([_missing(data, at, totals[index.offsets[at]], weights) for at in plain], np.int64)
     totals, missing = map(data.targets.comm.allreduce, (totals, missing))
-    return [
+    marginals = [
         _merged(index.cuts[at], totals[index.offsets[at] : index.offsets[at + 1]], n_missing, kept)
         if not kept.feature.is_left_out
         else None
         for at, n_missing, kept in zip(plain, missing, model.forest.plain, strict=True)
     ]
+    return replace(model, marginals=marginals, term_shares=_term_shares(model, index, totals))
+
+
+def _term_shares(model: Ensemble, index: GradientIndex, totals: np.ndarray) -> dict[str, dict[str, float]]:
+    used, shares = terms_in_use(model.forest.cuts), dict[str, dict[str, float]]()
+    for cuts, start in zip(index.cuts, index.offsets, strict=False):
+        name, flag = cuts.feature.name, cuts.feature.encoding
+        if isinstance(flag, Words) and flag.is_presence and flag.terms[0] in used.get(name, ()):
+            without, having = totals[start + 1 : start + 3].tolist()
+            shares.setdefault(name, {})[flag.terms[0]] = round(having / max(1, without + having), 6)
+    return shares
 
 
 def _weights(model: Ensemble, data: BinnedData, params: Params) -> np.ndarray | None:

@@ -197,3 +197,9 @@ def test_bad_input_is_refused_before_any_fit(options, error, message):
     with pytest.raises(error, match=message):
         FRAME.with_columns(prediction=0).boost.cv(**{"target": "y"} | QUICK | options, callbacks=[rounds.append])
     assert not rounds
+
+
+def test_assigned_folds_must_keep_queries_whole():
+    frame = pl.DataFrame({"x": range(40), "y": [0, 1] * 20, "query": [*range(10)] * 4, "part": [0] * 20 + [1] * 20})
+    with pytest.raises(plboost.DataError, match="'part' has several values within a query"):
+        frame.boost.cv("y", folds="part", objective="rank", group="query", n_estimators=1)

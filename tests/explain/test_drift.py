@@ -127,6 +127,16 @@ def test_what_cannot_be_compared_is_an_error(model):
             model.drift(data)
 
 
+def test_words_and_tags_drift_by_their_presence():
+    tags = [[f"tag{each}" for each in row] for row in np.random.default_rng(0).integers(40, size=(2000, 4))]
+    rows = pl.DataFrame({"tags": tags}).with_columns(note=pl.col("tags").list.join(" "))
+    rows = rows.with_columns(y=pl.col("tags").list.contains("tag1").cast(pl.Int8))
+    for name in ("tags", "note"):
+        model = plboost.load(plboost.fit(rows, "y", features=name, n_estimators=3).to_bytes())
+        assert model.drift(rows)["psi"].item() == 0
+        assert model.drift(rows.filter(y=1))["psi"].item() > 1
+
+
 def test_text_and_tags_have_their_shares_of_missing_values(tmp_path):
     mood, known = pl.when("y").then(pl.lit("good")).otherwise(pl.lit("bad")), pl.col("even") % 5 > 0
     note, tags = pl.format("a {} day number {}", mood, "even"), pl.concat_list(mood, "shop").list.drop_nulls()

@@ -170,3 +170,10 @@ def test_the_example_forecasts_best_with_a_trend(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "forecast.py"))
     naive, trees, trend = map(float, re.findall(r"mean error ([\d.]+)", capsys.readouterr().out))
     assert trend < 0.8 * min(naive, trees)
+
+
+@pytest.mark.parametrize("options", [{"valid": "4m"}, {"valid": 0.2, "gap": "4m"}])
+def test_minutes_are_not_taken_for_months(options):
+    frame = pl.DataFrame({"day": pl.Series(range(400)).cast(pl.Date), "y": range(400)})
+    with pytest.raises(plboost.OptionError, match="Months are '4mo'"):
+        frame.boost.fit("y", split_time="day", **options)

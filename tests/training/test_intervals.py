@@ -200,3 +200,19 @@ def test_the_gpu_gives_the_same_bytes():
     with emulated():
         on_gpu = plboost.fit(TRAIN.head(300), "y", device="cuda", **options)
     assert on_gpu.to_bytes() == plboost.fit(TRAIN.head(300), "y", **options).to_bytes()
+
+
+def test_counts_widen_beyond_the_exposures_of_training():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"x": rng.normal(size=2000), "years": rng.uniform(0.5, 1, 2000)})
+    train, test = rows, rows.with_columns(years=4.0)
+    train, test = (each.with_columns(y=rng.poisson(10 * each["years"])) for each in (train, test))
+    model = train.boost.fit("y", objective="poisson", exposure="years", n_estimators=5, max_depth=1, interval=0.9)
+    assert 0.85 < covered(model, test).mean() < 0.95
+
+
+def test_the_bias_of_the_last_period_is_not_carried_on():
+    rows = pl.DataFrame({"at": range(600), "x": np.arange(600) % 7, "y": np.random.default_rng(0).normal(size=600)})
+    rows = rows.with_columns(pl.col("y") + 5 * (pl.col("at") >= 500))
+    model = rows.boost.fit("y", features="x", split_time="at", interval=0.9, max_leaves=2)
+    assert covered(model, rows.head(100)).mean() > 0.9

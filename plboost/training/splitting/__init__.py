@@ -1,5 +1,6 @@
 """Hold-outs and folds of a fit's rows, and what `split_by`, `split_time` and `group` mean for them."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.data.census import category_hashes
-from plboost.data.column import TIME_KINDS, in_name_order
+from plboost.data.column import DAY, TIME_KINDS, in_name_order
 from plboost.data.raw import SPLITS, RawData, read_identities, refuse
 from plboost.encodings.calendar import Calendar
 from plboost.errors import DataError, OptionError
@@ -42,6 +43,10 @@ def check_time_options(raw: RawData, params: Params) -> None:
             f"`valid={params.valid!r}` is a duration, which needs `split_time` to name a column of times\n\n"
             "Name one, or pass a fraction or a Boolean column as `valid`."
         )
+    for name in ("valid", "gap") if column is not None and column.tick == DAY else ():
+        is_text = isinstance(text := params.get(name), str) and (name == "gap" or is_duration)
+        if is_text and re.fullmatch(r"\d+m", text) and int(text[:-1]) % 1440:
+            raise OptionError(f"`{name}={text!r}` is minutes, but the rows have dates\n\nMonths are '{text}o'.")
     if column is not None and column.kind != "empty":
         before_gap(0, params.gap, column)
 
