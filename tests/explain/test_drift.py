@@ -145,5 +145,6 @@ def test_text_and_tags_have_their_shares_of_missing_values(tmp_path):
     dataset.save(tmp_path / "rows")
     model = plboost.load(plboost.load_dataset(tmp_path / "rows").fit().to_bytes())
     assert model.to_bytes() == dataset.fit().to_bytes()
-    assert model.drift(rows).rows() == [("note", 0, 0.2, 0.2, None), ("tags", 0, 0.2, 0.2, None)]
+    assert "tags" not in model.trees()["feature"]  # so the model knows none of them to compare
+    assert model.drift(rows).rows() == [("note", 0, 0.2, 0.2, None), ("tags", None, 0.2, 0.2, None)]
     assert model.drift(rows.drop_nulls())["psi"].min() > 1

@@ -44,8 +44,8 @@ def check_time_options(raw: RawData, params: Params) -> None:
             "Name one, or pass a fraction or a Boolean column as `valid`."
         )
     for name in ("valid", "gap") if column is not None and column.tick == DAY else ():
-        is_text = isinstance(text := params.get(name), str) and (name == "gap" or is_duration)
-        if is_text and re.fullmatch(r"\d+m", text) and int(text[:-1]) % 1440:
+        text = str(params.get(name))
+        if (name == "gap" or is_duration) and re.fullmatch(r"\d+m", text) and int(text[:-1]) % 1440:
             raise OptionError(f"`{name}={text!r}` is minutes, but the rows have dates\n\nMonths are '{text}o'.")
     if column is not None and column.kind != "empty":
         before_gap(0, params.gap, column)
