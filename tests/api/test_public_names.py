@@ -31,7 +31,7 @@ def test_the_modules():
         *("BoostError", "BoostWarning", "DataError", "Dataset", "DeviceError", "Model"),
         *("ModelFileError", "OptionError"),
         "boost(frame)",
-        "cv(data, target, *, folds=5, gap=None, keep=None, output='value', **options)",
+        "cv(data, target, *, folds=5, keep=None, output='value', **options)",
         "fit(data, target, **options)",
         "from_lightgbm(x, *, features=None, labels=None)",
         "from_xgboost(x, *, features=None, labels=None)",
@@ -44,7 +44,7 @@ def test_the_modules():
 
 def test_the_namespace():
     assert public(FRAME.boost) == [
-        "cv(target, *, folds=5, gap=None, keep=None, output='value', **options)",
+        "cv(target, *, folds=5, keep=None, output='value', **options)",
         "dataset(target, **options)",
         "evaluate(model, metric=None, by=None, threshold=0.5, *, target=None, weight=None)",
         "fit(target, **options)",

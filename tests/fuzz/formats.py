@@ -21,6 +21,7 @@ import xgboost
 
 import plboost
 from plboost import DataError, OptionError
+from plboost.model.versions import NEWEST
 from plboost.storage.container import unpack
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -36,7 +37,7 @@ class Format(NamedTuple):
 
 def opened(data):
     """One of our own files, and any that lies within it."""
-    header, sections = unpack(data, data[:8], 1, "file", ALIGNMENTS[data[:8]])
+    header, sections = unpack(data, data[:8], NEWEST, "file", ALIGNMENTS[data[:8]])
     inner = {name: bytes(section) for name, section in sections.items()}
     return {"header": header} | {name: opened(own) if own[:8] in ALIGNMENTS else own for name, own in inner.items()}
 
@@ -50,7 +51,7 @@ def written(magic, document):
     }
     header, sizes = document.get("header"), {name: len(own) for name, own in sections.items()}
     text = as_json(header | {"sections": sizes} if isinstance(header, dict) else header)
-    body = struct.pack("<8sIQ", magic, 1, len(text)) + text
+    body = struct.pack("<8sIQ", magic, NEWEST, len(text)) + text
     for own in sections.values():
         body += bytes(-len(body) % ALIGNMENTS[magic]) + own
     return body
@@ -89,6 +90,19 @@ def small_model(_):
     """Few enough nodes and labels to try every value in every place."""
     trained = ROWS.boost.fit("class", features=FEATURES, n_estimators=1, max_depth=2, valid=0.2)
     return ours(trained.to_bytes(), lambda path: exercise(plboost.load(path), ROWS))
+
+
+def model_of_version_2(_):
+    """With words, tags, marginals and intervals."""
+    rows = pl.read_parquet(SAMPLES / "model_v2.parquet").head(20)
+
+    def use(path):
+        exercise(loaded := plboost.load(path), rows)
+        with suppress(DataError, OptionError):
+            assert len(loaded.drift(rows)) == len(loaded.features)
+            assert len(loaded.predict(rows, "interval")) == len(rows)
+
+    return ours((SAMPLES / "model_v2.plboost").read_bytes(), use)
 
 
 def fit_saved(rows, path):
@@ -201,6 +215,7 @@ ROWS, FEATURES = make_rows(), ["x", "kind"]
 # Each is made from a path that it may write to.
 FORMATS = {
     "model": small_model,
+    "model of version 2": model_of_version_2,
     "encoded model": lambda _: model("encoded_v1", "encoded_v1"),
     "model of every dtype": lambda _: model("model_v1_binary", "model_v1"),
     "quantile model": lambda _: model("learner_v1_quantile", "learner_v1"),

@@ -134,6 +134,7 @@ def test_the_saved_sample_opens():
 def test_several_machines_give_the_same_model():
     frame, _ = sales()
     options, shares = {"trend": "day", "split_time": "day", "valid": "8w", "gap": "3d"}, deal(len(frame), 3)
+    options |= {"n_threads": 1, "max_leaves": 4, "learning_rate": 0.3}
 
     def fit(comm):
         own = {"partitions": {comm.rank: frame[shares[comm.rank]]}}
