@@ -57,9 +57,9 @@ def no_progress(probes: Probes) -> str | None:
     if not (is_slow or is_due) or (has_fallen and not (is_function and after < 0)):
         return None
     fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.global_count() // 50, "label_penalty": 1.0}
-    first, last = probes.gain(**fair), probes.gain(probes.model, **fair)
+    last = probes.gain(probes.model, **fair)
     significant = min(_SIGNIFICANT, max(probes.rows.targets.global_count() / 2, 50)) * last.chance
-    if last.total <= max(significant, first.total * min(max(0.5, usual), 0.9)):
+    if last.total <= significant or last.total <= probes.gain(**fair).total * min(max(0.5, usual), 0.9):
         return None
     what = f"training stalled: {probes.n_rounds} rounds took the loss only from {before:.4g} to {after:.4g}"
     if is_slow:
