@@ -33,9 +33,7 @@ class Census(NamedTuple):
 class Survey(NamedTuple):
     """What is known of a fit's categorical columns before they are coded."""
 
-    ids: dict[
-        Place, Feature
-    ]  # those whose categories are set aside: ids, texts that are nearly all distinct, and tags
+    ids: dict[Place, Feature]  # whose categories are set aside: ids, nearly distinct texts, and tags
     unread: list[Column]  # the columns of the ids
     many: dict[str, Census]  # those of the rest that were counted, and have more categories than bins
 

@@ -62,9 +62,9 @@ class Words(Encoding):
         assert kind
         vocabulary, names, weights, flagged, folds = study(feature, column, mask, rows)
         scores, flags, n_words = score(column, mask, vocabulary, weights, flagged, rows.n_threads, folds)
-        is_long_telling = False
+        has_count = kind == "tags"
         for at, (_, excess) in enumerate(rows.global_outcomes().excesses(MOST_SCORES)):
-            is_long_telling |= abs(_agreement(n_words, excess, rows)) > _CLEAR + 1
+            has_count = has_count or abs(_agreement(n_words, excess, rows)) > _CLEAR + 1
             if names and _agreement(scores[at], excess, rows) > _CLEAR and (own := weights[-1, :, at]).any():
                 terms = tuple(vocabulary.terms[term] for term in np.flatnonzero(own).tolist())
                 yield Learned(
@@ -73,7 +73,7 @@ class Words(Encoding):
         for term, flag in zip((vocabulary.terms[at] for at in flagged), flags, strict=True):
             word = term[1:-1].replace(BOUNDARIES[kind], "")
             yield Learned(cls(f"{kind[:-1]} '{word}'", kind, (term,)), flag)
-        if is_long_telling or kind == "tags":
+        if has_count:
             yield Learned(cls(f"{kind[:-1]} count", kind), n_words)
 
     @classmethod

@@ -50,14 +50,10 @@ def study(feature: Feature, column: Column, mask: np.ndarray | None, rows: "Trai
 
     n_scores = min(max(len(rows.task.target.classes or ()), len(rows.data.targets.values)), MOST_SCORES)
     chosen, regressed = sample(_REGRESSED / n_terms / max(1, n_scores / 2))
-    found, expected = (
-        _gather(column, regressed, vocabulary, rows),
-        rows.global_outcomes().expected[chosen],
-    )
-    ridge, total = (
-        Ridge(found, folds[chosen], expected, 1 - log(shares), comm, rows.n_threads),
-        exact_sum(expected, comm),
-    )
+    found = _gather(column, regressed, vocabulary, rows)
+    expected = rows.global_outcomes().expected[chosen]
+    ridge = Ridge(found, folds[chosen], expected, 1 - log(shares), comm, rows.n_threads)
+    total = exact_sum(expected, comm)
     sizes, names, weights, evidence = ridge.sums(expected)[:, -1] * (1 - shares), [], [], np.zeros(len(shares))
     for name, excess in rows.global_outcomes().excesses(MOST_SCORES):
         noise = exact_sum(np.square(excess := excess[chosen]), comm) / (total or 1.0)
