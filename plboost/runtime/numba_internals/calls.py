@@ -101,7 +101,7 @@ class Unboxing(PythonAPI):
             size = builder.load(cgutils.gep_inbounds(builder, slot, 0, at))
             is_other_size = builder.icmp_signed("!=", size, size.type(as_dtype(kind.dtype).itemsize))
             return builder.or_(cgutils.is_not_null(builder, status), is_other_size)
-        if not isinstance(kind, types.BaseNamedTuple):
+        if not isinstance(kind, types.BaseTuple):
             native = super().to_native_value(kind, given)
             builder.store(native.value, slot)
             return native.is_error
