@@ -6,6 +6,7 @@ The sums are exact, so those of batches, groups or machines add up to the same b
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
 from plboost.runtime.intrinsics import bits_of
-from plboost.runtime.jit import kernel
+from plboost.runtime.jit import inline, kernel
 
 _ONE = 1 << 1075  # in the fixed point that holds every float
-_N_DIGITS, _DIGIT = 66, (1 << 32) - 1  # of such a number
+N_DIGITS, _DIGIT = 66, (1 << 32) - 1  # of such a number
 
 
 @dataclass(eq=False)
@@ -44,7 +45,7 @@ def weighted(values: Any, targets: Targets) -> np.ndarray:
 
 def exact_sums(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
     """For each group: the sum of its finite values as a Python integer in fixed point, and that of the others."""
-    digits, not_finite = np.zeros((n_groups, _N_DIGITS), np.int64), np.zeros(n_groups)
+    digits, not_finite = np.zeros((n_groups, N_DIGITS), np.int64), np.zeros(n_groups)
     _add_digits(np.require(values, np.float64, ["C", "W"]), groups, digits, not_finite)
     sums = np.zeros((n_groups, 2), object)
     for at in np.flatnonzero(digits.any(axis=0)).tolist():
@@ -53,20 +54,30 @@ def exact_sums(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndar
     return sums
 
 
+def rounded_digits(digits: list[int]) -> float:
+    return sum(digit << 32 * at for at, digit in compress(enumerate(digits), digits)) / _ONE
+
+
+@inline
+def add_digits(value: float, digits: np.ndarray) -> bool:
+    """Returns False, and adds nothing, unless it is finite. A digit has 32 bits, and room for 2^31 carries."""
+    bits = bits_of(value)
+    exponent, fraction = (bits >> 52) & 0x7FF, bits & ((1 << 52) - 1)
+    if exponent == 0x7FF:
+        return False
+    mantissa = fraction | (1 << 52) if exponent else fraction << 1
+    if bits < 0:
+        mantissa = -mantissa
+    at, shift = exponent >> 5, exponent & 31
+    high = mantissa >> (32 - shift)
+    digits[at] += ((mantissa & _DIGIT) << shift) & _DIGIT
+    digits[at + 1] += high & _DIGIT
+    digits[at + 2] += high >> 32
+    return True
+
+
 @kernel
 def _add_digits(values: np.ndarray, groups: np.ndarray, digits: np.ndarray, not_finite: np.ndarray) -> None:
-    """A digit has 32 bits, and room for the carries of 2^31 values."""
     for i in range(len(values)):
-        bits, group = bits_of(values[i]), groups[i]
-        exponent, fraction = (bits >> 52) & 0x7FF, bits & ((1 << 52) - 1)
-        if exponent == 0x7FF:
-            not_finite[group] += values[i]
-            continue
-        mantissa = fraction | (1 << 52) if exponent else fraction << 1
-        if bits < 0:
-            mantissa = -mantissa
-        at, shift = exponent >> 5, exponent & 31
-        high = mantissa >> (32 - shift)
-        digits[group, at] += ((mantissa & _DIGIT) << shift) & _DIGIT
-        digits[group, at + 1] += high & _DIGIT
-        digits[group, at + 2] += high >> 32
+        if not add_digits(values[i], digits[groups[i]]):
+            not_finite[groups[i]] += values[i]
