@@ -29,7 +29,7 @@ UTF8 = {"PYTHONUTF8": "1"}  # or on Windows, Polars' tables could not be printed
 # They call the kernels directly, with awkward shapes.
 KERNEL_TESTS = """
 backends/cpu/test_bundles.py backends/cpu/test_row_sampling.py data/test_census.py explain/test_shap.py
-encodings/test_text_kernels.py
+backends/cpu/test_held_out_metrics.py encodings/test_text_kernels.py
 index/test_binning.py index/test_cuts.py index/test_groups.py index/test_pages.py ingest/test_zero_copy.py
 model/test_editing.py model/test_predictors.py numerics objectives/test_derivatives.py
 runtime/test_kernel_cache.py runtime/test_numba_internals.py runtime/test_runtime.py storage/test_arrays.py

@@ -13,6 +13,7 @@ from numba import int64, uint64
 from plboost.metrics.pointwise import RowLoss
 from plboost.numerics.hashing import draw
 from plboost.runtime.jit import inline
+from plboost.runtime.steps import Program
 
 Part = Literal["train", "valid"]
 
@@ -134,6 +135,14 @@ class Sample(NamedTuple):
     threshold: float = 0.0
 
 
+class Programs(NamedTuple):
+    """A backend's methods in a form that a kernel can call, with the length of a batch and the output."""
+
+    search: Program  # `build_histograms` and `find_splits`
+    partition: Program
+    add_tree: Program
+
+
 class Backend(Protocol):
     def scores(self, part: Part) -> np.ndarray:
         """The raw scores, (outputs, rows). The caller must not change them."""
@@ -155,6 +164,11 @@ class Backend(Protocol):
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
         """Put the rows, or a sample of them, in the root."""
+
+    def programs(
+        self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray, parents: np.ndarray, kept: np.ndarray
+    ) -> Programs | None:
+        """For a tree whose batches will be the first so many of these. None if the methods must be called."""
 
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         """Fill the slot of each job's built node."""

@@ -40,6 +40,9 @@ class SummedBackend:
     def start_tree(self, sample: Sample | None = None) -> Totals:
         return Totals(*self._comm.allreduce(np.array(self._own.start_tree(sample))).tolist())
 
+    def programs(self, *_: object) -> None:
+        """The machines meet after each batch."""
+
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         self._own.build_histograms(tree, constraints, jobs)
         slots = tree.nodes["slot"][jobs["built"]]

@@ -31,6 +31,7 @@ _QUEUES = 2 * _LINE
 
 _SPINS_BEFORE_YIELD = 2000
 _SPINS_BEFORE_SLEEP = 4000  # about a millisecond: longer than the Python between two kernels
+_NAPS = 16  # that a worker waits on for, once no job is under way
 
 
 class ThreadPool:
@@ -69,9 +70,12 @@ class ThreadPool:
     @property
     def task_queue(self) -> np.ndarray:
         """What `run` takes. Asking for it wakes the workers."""
+        self.wake()
+        return self._task_queue
+
+    def wake(self) -> None:
         while self._asleep:
             self._asleep.pop().set()
-        return self._task_queue
 
     def _work(self, thread: int, alarm: threading.Event) -> None:
         while not self._task_queue[_STOP]:
@@ -137,11 +141,13 @@ def _drain(task_queue: np.ndarray, thread: int) -> None:
 
 @kernel
 def _serve(task_queue: np.ndarray, thread: int) -> None:
-    """Work on jobs until none has come for a while."""
+    """Work on jobs until there has been none for a while. Only Python wakes a worker, and a tree has many jobs."""
     seen, spins = -1, int64(0)
-    while spins < _SPINS_BEFORE_SLEEP and not atomic_load(task_queue, _STOP):
+    while spins < _SPINS_BEFORE_SLEEP + _NAPS and not atomic_load(task_queue, _STOP):
         latest = atomic_load(task_queue, _JOBS)
         if latest == seen:
+            if spins > _SPINS_BEFORE_SLEEP and atomic_load(task_queue, _DONE) < task_queue[_TASKS]:
+                spins = _SPINS_BEFORE_SLEEP
             spins = wait(spins)
         else:
             seen, spins = latest, 0

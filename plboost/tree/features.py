@@ -5,6 +5,7 @@ A backend intersects the two, as `SplitConstraints` describes.
 
 from collections.abc import Collection
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -15,9 +16,15 @@ from plboost.data.schema import find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.hashing import draw, mix
 from plboost.options.params import Params
-from plboost.runtime.jit import helper, kernel, pinned
+from plboost.runtime.jit import helper, kernel
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
+
+
+class NodeSampling(NamedTuple):
+    level_rate: float
+    node_rate: float
+    scratch: np.ndarray  # per feature
 
 
 class FeatureChooser:
@@ -36,14 +43,14 @@ class FeatureChooser:
             alone = sorted(set(range(len(features))).difference(*groups))
             groups += [list(own) for _, own in groupby(alone, lambda at: features[at].name)]  # with its encodings
         self._tree_rate = params.colsample_bytree
-        self._rates = params.colsample_bylevel, params.colsample_bynode
-        allowed = np.empty((2 * MOST_JOBS if min(self._rates) < 1 else 0, len(features)), bool)
+        rates = float(params.colsample_bylevel), float(params.colsample_bynode)
+        self.node_sampling = NodeSampling(*rates, np.empty(len(features), np.int64))
+        allowed = np.empty((2 * MOST_JOBS if min(rates) < 1 else 0, len(features)), bool)
         hits = zip(features, np.split(comm.allreduce(index.hits), index.offsets[1:-1]), strict=True)
         varies = [int(np.count_nonzero(own)) > 1 and feature.key not in excluded for feature, own in hits]
         self._constraints = self._whole = SplitConstraints(
             np.flatnonzero(varies), allowed, monotone, *_by_feature(groups, len(features)), -(-len(groups) // 64)
         )
-        self._scratch, self._allow = np.empty(len(features), np.int64), pinned(_allow)
 
     def for_tree(self, key: int) -> SplitConstraints:
         if self._tree_rate < 1:
@@ -51,11 +58,6 @@ class FeatureChooser:
             count = _sample_for_tree(features, self._tree_rate, key)
             self._constraints = self._whole._replace(features=features[:count])
         return self._constraints
-
-    def for_jobs(self, tree: Tree, jobs: np.ndarray) -> None:
-        """Fill in the features that are sampled for each of the jobs' nodes."""
-        if len(self._constraints.allowed):
-            self._allow(tree, self._constraints, jobs, *self._rates, self._scratch)
 
 
 def _by_feature(groups: list[list[int]], n_features: int) -> tuple[np.ndarray, np.ndarray]:
@@ -82,17 +84,11 @@ def _sample_for_tree(features: np.ndarray, rate: float, key: int) -> int:
     return _sample(features, rate, mix(uint64(key), uint64(_TREE)))
 
 
-@kernel
-def _allow(
-    tree: Tree,
-    constraints: SplitConstraints,
-    jobs: np.ndarray,
-    level_rate: float,
-    node_rate: float,
-    scratch: np.ndarray,
-) -> None:
-    nodes = tree.nodes
-    for row in range(2 * len(jobs)):
+@helper
+def sample_for_jobs(sampling: NodeSampling, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
+    """Fill in the features that are sampled for each of the jobs' nodes."""
+    nodes, (level_rate, node_rate, scratch) = tree.nodes, sampling
+    for row in range(2 * len(jobs) if len(constraints.allowed) else 0):
         node, allowed = int64(jobs[row >> 1].derived if row & 1 else jobs[row >> 1].built), constraints.allowed[row]
         if node < 0:
             continue

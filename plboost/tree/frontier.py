@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from plboost.backends.protocol import Tree, best_step, can_split
+from plboost.backends.protocol import Totals, Tree, best_step, can_split
 from plboost.numerics.hashing import mix
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.jit import helper, inline
 from plboost.tree.cache import Cache, acquire, plan_children, release
 from plboost.tree.queue import pop, push
 
@@ -51,12 +51,10 @@ def _add_node(
     state.n_nodes += 1
 
 
-@kernel
-def plant(
-    frontier: Frontier, cache: Cache, tree: Tree, grad: int, hess: int, count: int, bound: float, key: int
-) -> None:
+@helper
+def plant(frontier: Frontier, cache: Cache, tree: Tree, totals: Totals, bound: float, key: int) -> None:
     """Start a tree, with a job for its root."""
-    state = frontier.state[0]
+    state, (grad, hess, count) = frontier.state[0], totals
     for node in range(state.n_nodes):
         release(cache, tree.nodes, node)
     state.n_nodes = state.n_queued = state.batch = 0
@@ -95,7 +93,7 @@ def _push_children(heap: np.ndarray, size: int, nodes: np.ndarray, parent: int) 
     return size
 
 
-@kernel
+@helper
 def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int) -> int:
     """Take in the splits of the last jobs, keep all that is settled, and return the size of the next batch."""
     state, nodes, queue = frontier.state[0], tree.nodes, frontier.queue
@@ -136,7 +134,7 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
     return n_parents
 
 
-@kernel
+@helper
 def plan_jobs(frontier: Frontier, cache: Cache, tree: Tree, n_parents: int) -> int:
     """Once a batch is partitioned, plan its children's histograms. Returns the number of jobs."""
     n_jobs = int64(0)

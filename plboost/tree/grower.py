@@ -1,22 +1,42 @@
-"""The one grower, for every policy and every backend."""
+"""The one grower, for every policy and every backend.
+
+Its loop is a kernel, which calls the backend's programs and so grows a whole tree without the GIL. Where a backend
+has none, the kernel returns at each batch, and Python calls the backend's methods.
+"""
 
 import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
-from plboost.backends.protocol import JOB, MOST_JOBS, NODE, SPLIT, SPLIT_PARAMS, Backend, Totals, Tree, extended
+from plboost.backends.protocol import (
+    JOB,
+    MOST_JOBS,
+    NODE,
+    SPLIT,
+    SPLIT_PARAMS,
+    Backend,
+    Programs,
+    SplitConstraints,
+    Totals,
+    Tree,
+    extended,
+)
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.index.gradient_index import GradientIndex
 from plboost.options.params import Params
-from plboost.runtime.jit import kernel, pinned
-from plboost.tree.cache import count_slots, make_cache
-from plboost.tree.features import FeatureChooser
+from plboost.runtime.jit import helper, kernel, pinned
+from plboost.runtime.steps import Program, perform
+from plboost.tree.cache import Cache, count_slots, make_cache
+from plboost.tree.features import FeatureChooser, NodeSampling, sample_for_jobs
 from plboost.tree.frontier import STATE, Frontier, advance, plan_jobs, plant
 from plboost.tree.scale import Scale
 
 _UNLIMITED = 2**30
+_SEARCH, _PARTITION, _ADD_TREE, _PLANT, _MAKE_ROOM = range(5)  # stages, of which the first are as in `Programs`
+_NO_PROGRAMS = Programs(Program(), Program(), Program())
 
 GROWN = np.dtype(
     [
@@ -37,6 +57,16 @@ class GrownTree(NamedTuple):
 
     nodes: np.ndarray
     sets: np.ndarray  # one for each node with `is_set`, in order
+
+
+class _Root(NamedTuple):
+    """What differs from tree to tree."""
+
+    totals: Totals
+    bound: float  # on a step
+    key: int
+    output: int
+    units: tuple[float, float]  # the gradient and the Hessian that an integer 1 stands for
 
 
 class Grower:
@@ -62,13 +92,11 @@ class Grower:
         state["largest_leaf"] = math.inf if params.max_delta_step else largest_leaf
         lists, parents = np.empty(0, np.int32), np.empty(min(self.n_slots, MOST_JOBS) // 2, np.int32)
         self._frontier = Frontier(state, lists, lists, lists, parents, np.empty(MOST_JOBS, JOB))
-        self._n_nodes, self._n_kept, self._rate = state["n_nodes"], state["n_kept"], state["rate"]
+        self._rate = state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, SPLIT_PARAMS))
         self._make_room(512)
-        self._plant, self._advance, self._plan_jobs, self._copy_kept = map(
-            pinned, (plant, advance, plan_jobs, _copy_kept)
-        )
+        self._proceed = pinned(_proceed)
 
     def grow(
         self,
@@ -81,29 +109,32 @@ class Grower:
         chance_gain: float = 0.0,
     ) -> GrownTree:
         """Grow a tree on the rows in the backend's root, and add it to one output's scores."""
-        cache, constraints = self._cache, self._features.for_tree(key)
-        self._plant(self._frontier, cache, self._tree, *totals, self._set_split_params(scale, chance_gain), key)
-        n_jobs = 1
-        while n_jobs:
-            if (n_nodes := self._n_nodes.item() + 4 * n_jobs) > len(self._tree.nodes):
-                self._make_room(2 * n_nodes)
-            frontier, tree = self._frontier, self._tree
-            jobs = frontier.jobs[:n_jobs]
-            self._features.for_jobs(tree, jobs)
-            backend.build_histograms(tree, constraints, jobs)
-            backend.find_splits(tree, constraints, jobs)
-            n_jobs = 0
-            if n_parents := self._advance(frontier, cache, tree, constraints.monotone, len(jobs)):
-                backend.partition(tree, frontier.parents[:n_parents])
-                n_jobs = self._plan_jobs(frontier, cache, tree, n_parents)
-        kept = frontier.kept[: self._n_kept[0]]
-        grown = self._finish(kept, scale)
-        if refit is None:
-            backend.add_tree(tree, kept, output)
-        else:
+        constraints, bound = self._features.for_tree(key), self._set_split_params(scale, chance_gain)
+        root = _Root(totals, bound, key, output, (2.0**-scale.grad, 2.0**-scale.hess))
+        stage, count = _PLANT, 0
+        while stage != _ADD_TREE:
+            tree, frontier = self._tree, self._frontier
+            programs = backend.programs(tree, constraints, frontier.jobs, frontier.parents, frontier.kept)
+            search, partition, add_tree = programs or _NO_PROGRAMS
+            calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if refit else add_tree).calls
+            state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
+            stage, count, n_sets = self._proceed(*state, root, calls, stage, count)
+            if stage == _SEARCH:
+                backend.build_histograms(tree, constraints, frontier.jobs[:count])
+                backend.find_splits(tree, constraints, frontier.jobs[:count])
+            elif stage == _PARTITION:
+                backend.partition(tree, frontier.parents[:count])
+            elif stage == _MAKE_ROOM:
+                self._make_room(2 * len(tree.nodes) + 4 * count)
+                stage = _SEARCH
+        nodes = self._grown.nodes[:count].view(np.uint8).copy().view(GROWN)  # NumPy copies records field by field
+        kept, grown = frontier.kept[:count], GrownTree(nodes, self._grown.sets[:n_sets].copy())
+        if refit:
             leaves = backend.find_leaves(tree, kept)
             grown.nodes["value"] = values = refit(grown.nodes, leaves, constraints.monotone)
             backend.add_leaves(values, output)
+        elif not programs:
+            backend.add_tree(tree, kept, output)
         return grown
 
     def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
@@ -121,17 +152,13 @@ class Grower:
         self._rate[0] = params.learning_rate * hess / grad
         return params.max_delta_step * grad / hess or math.inf
 
-    def _finish(self, kept: np.ndarray, scale: Scale) -> GrownTree:
-        nodes, sets = np.zeros(len(kept), GROWN), np.empty((len(kept) // 2, self._tree.sets.shape[1]), np.uint64)
-        n_sets = self._copy_kept(self._tree, kept, 2.0**-scale.grad, 2.0**-scale.hess, nodes, sets)
-        return GrownTree(nodes, sets[:n_sets].copy())
-
     def _make_room(self, n_nodes: int) -> None:
         tree, frontier = self._tree, self._frontier
         nodes, splits, sets = (extended(array, n_nodes) for array in tree[:3])
         self._tree = Tree(nodes, splits, sets, tree.params)
         kept, queue, trial = (extended(array, n_nodes) for array in frontier[1:4])
         self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
+        self._grown = GrownTree(np.zeros(n_nodes, GROWN), np.empty_like(sets[: n_nodes // 2]))
 
 
 def counts_rows(params: Params) -> bool:
@@ -140,11 +167,50 @@ def counts_rows(params: Params) -> bool:
 
 
 @kernel
-def _copy_kept(tree: Tree, kept: np.ndarray, grad: float, hess: float, nodes: np.ndarray, sets: np.ndarray) -> int:
-    n_sets = 0
+def _proceed(
+    frontier: Frontier,
+    cache: Cache,
+    tree: Tree,
+    constraints: SplitConstraints,
+    sampling: NodeSampling,
+    grown: GrownTree,
+    root: _Root,
+    calls: tuple[np.ndarray, ...],
+    stage: int,
+    count: int,
+) -> tuple[int, int, int]:
+    """Go on from a stage that is done for a batch of `count`, until one has no calls or the tree is finished.
+
+    Returns that stage, the length of its batch, and the number of sets in a finished tree.
+    """
+    state, n_sets = frontier.state[0], int64(0)
+    while True:
+        if stage == _PLANT:
+            plant(frontier, cache, tree, root.totals, root.bound, root.key)
+            stage, count = _SEARCH, 1
+        elif stage == _PARTITION:
+            stage, count = _SEARCH, plan_jobs(frontier, cache, tree, count)
+        elif state.n_nodes + 4 * count > len(tree.nodes):
+            return _MAKE_ROOM, count, n_sets
+        else:
+            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count)
+        if stage == _SEARCH:
+            sample_for_jobs(sampling, tree, constraints, frontier.jobs[:count])
+        elif not count:
+            stage, count = _ADD_TREE, state.n_kept
+            n_sets = _copy_kept(tree, frontier.kept[:count], root.units, grown)
+        perform(calls[stage], count, root.output)
+        if stage == _ADD_TREE or not len(calls[stage]):
+            return stage, count, n_sets
+
+
+@helper
+def _copy_kept(tree: Tree, kept: np.ndarray, units: tuple[float, float], grown: GrownTree) -> int:
+    (grad, hess), (nodes, sets), n_sets = units, grown, 0
     for number in range(len(kept)):
         node, split, out = tree.nodes[kept[number]], tree.splits[kept[number]], nodes[number]
         out.value, out.cover, out.feature, out.left = node.value, node.hess * hess, -1, -1
+        out.gain, out.bin, out.is_set, out.missing_left = 0.0, 0, False, False
         if node.is_kept:
             out.gain, out.left = split.gain * grad / hess * grad, tree.nodes[node.left].number
             out.feature, out.bin = split.feature, split.bin

@@ -16,7 +16,7 @@ from plboost.__main__ import main
 package, kernels = pathlib.Path(plboost.__file__).parent, []
 for path in package.rglob("*.py"):
     module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-    names = re.findall(r"^@kernel\ndef (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    names = re.findall(r"^@(?:kernel|step)\ndef (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
     kernels += [getattr(importlib.import_module(module), name) for name in names]
 
 

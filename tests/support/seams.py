@@ -100,13 +100,16 @@ class Task:
 
 
 class Recorder:
-    """A backend that notes the jobs of each batch."""
+    """A backend that is given one batch at a time, and notes their jobs."""
 
     def __init__(self, backend):
         self.backend, self.jobs = backend, []
 
     def __getattr__(self, name):
         return getattr(self.backend, name)
+
+    def programs(self, *_):
+        return None
 
     def build_histograms(self, tree, constraints, jobs):
         self.jobs += jobs[["built", "derived"]].tolist()
@@ -127,7 +130,7 @@ class Trainer:
     """The real grower on a real backend, a round at a time."""
 
     def __init__(self, task, grower, backend):
-        self.task, self.grower, self.backend = task, grower, Recorder(backend)
+        self.task, self.grower, self.backend = task, grower, backend
         self.scales, self.trees = [Scale()] * len(task.scores), []
 
     def grow_round(self):
@@ -146,14 +149,14 @@ class Trainer:
 
 
 @contextmanager
-def open_trainer(task, **given):
+def open_trainer(task, in_batches=False, **given):
     params, context = params_of(**given), RunContext.of(check_options(given))
     grower = Grower(task.index, params, most_histograms=context.max_cached_hist_node)
     train = Rows(task.index, task.targets, task.scores.copy())
     valid = Rows(task.valid_index, Targets(np.zeros((1, task.valid_index.n_rows))), task.valid_scores.copy())
     workload = Workload(task.objective, train, valid, grower.n_slots, counts_rows(params))
     with ThreadPool(context.n_threads) as pool, open_backend(workload, pool, context.device) as backend:
-        yield Trainer(task, grower, backend)
+        yield Trainer(task, grower, Recorder(backend) if in_batches else backend)
 
 
 def forest_of(cuts, trees):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from unittest import mock
 
 import naive
 import numpy as np
@@ -102,13 +103,13 @@ def assert_same_tree(tree, expected):
 def check(request):
     """Train on one backend, compare every tree and all scores with the naive grower's, and return the trainer."""
 
-    def check(task, n_rounds=2, **given):
+    def check(task, n_rounds=2, in_batches=False, **given):
         given = {"device": request.param, "n_threads": 2, "learning_rate": 0.3} | given
         params = seams.params_of(**given)
         columns = {"train": seams.bins_of(task.index), "valid": seams.bins_of(task.valid_index)}
         scores = {"train": task.scores.copy(), "valid": task.valid_scores.copy()}
         is_categorical = [cuts.feature.kind == "category" for cuts in task.index.cuts]
-        with seams.open_trainer(task, **given) as trainer:
+        with seams.open_trainer(task, in_batches, **given) as trainer:
             for _ in range(n_rounds):
                 before = scores["train"].copy()
                 for output, (tree, factors) in enumerate(trainer.grow_round()):
@@ -163,10 +164,23 @@ def test_weights_that_are_counts(check, policy):
     check(counted, **policy, min_child_samples=30)
 
 
+@policies
+def test_a_tree_of_rows_in_memory_is_one_call(policy):
+    options = {"colsample_bynode": 0.7, "interaction_constraints": [["few", "smooth"]]}
+    with seams.open_trainer(task(), **policy, **options) as trainer:
+        trainer.grower._proceed = proceed = mock.Mock(wraps=trainer.grower._proceed)
+        ((tree, _),) = trainer.grow_round()
+    assert len(tree.nodes) > 20
+    assert proceed.call_count == 1
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
 @pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
 @pytest.mark.parametrize("max_leaves", [0, 150])
-def test_trees_with_no_limit_on_depth(check, grow_policy, max_leaves):
-    trainer = check(task(600), 1, grow_policy=grow_policy, max_depth=0, max_leaves=max_leaves, reg_lambda=0.01)
+def test_trees_with_no_limit_on_depth(check, in_batches, grow_policy, max_leaves):
+    trainer = check(
+        task(600), 1, in_batches, grow_policy=grow_policy, max_depth=0, max_leaves=max_leaves, reg_lambda=0.01
+    )
     assert len(trainer.trees[0].nodes) > 256
 
 
@@ -191,7 +205,7 @@ def test_several_groups_of_features(check, policy, n_threads):
 @pytest.mark.parametrize("n_threads", [2, 8])
 def test_merging_grows_with_the_threads_and_not_with_the_nodes(n_threads):
     merged = {}
-    with seams.open_trainer(task(200_000), n_threads=n_threads, max_depth=8) as trainer:
+    with seams.open_trainer(task(200_000), in_batches=True, n_threads=n_threads, max_depth=8) as trainer:
         backend = trainer.backend.backend
 
         def build(tree, constraints, jobs):
@@ -214,7 +228,7 @@ def test_wide_bins(check, policy):
 @policies
 @pytest.mark.parametrize("n_slots", [1, 3, 5, None])
 def test_eviction_changes_nothing(check, policy, n_slots):
-    trainer = check(task(), **policy, max_cached_hist_node=n_slots, min_child_samples=5)
+    trainer = check(task(), in_batches=True, **policy, max_cached_hist_node=n_slots, min_child_samples=5)
     built_without_parent = [built for built, derived in trainer.backend.jobs if built and derived < 0]
     assert bool(built_without_parent) == (n_slots is not None)
 
@@ -273,7 +287,7 @@ def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
     mirror = np.concatenate([[low, *range(high - 1, low, -1)] for low, high in itertools.pairwise(offsets)])
     found = []
     for order in (np.arange(offsets[-1]), mirror):
-        with seams.open_trainer(few, **options) as trainer:
+        with seams.open_trainer(few, in_batches=True, **options) as trainer:
             backend = trainer.backend.backend
 
             def build(tree, constraints, jobs, backend=backend, order=order):

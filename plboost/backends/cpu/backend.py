@@ -5,24 +5,28 @@ import numpy as np
 from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse, splits
 from plboost.backends.cpu.bundles import find_bundles
 from plboost.backends.cpu.interactions import Interactions
-from plboost.backends.cpu.paging import Pages, to_build, to_divide
-from plboost.backends.protocol import MOST_JOBS, Magnitudes, Part, Sample, SplitConstraints, Totals, Tree
+from plboost.backends.cpu.metrics import Metrics
+from plboost.backends.cpu.paging import Pages, PageState, to_build, to_divide
+from plboost.backends.protocol import MOST_JOBS, Magnitudes, Part, Programs, Sample, SplitConstraints, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.jit import Compiled, pinned
+from plboost.runtime.steps import Call, Program
 from plboost.runtime.thread_pool import ThreadPool
 
 
 class CpuBackend:
     def __init__(self, workload: Workload, pool: ThreadPool) -> None:
         self._pool, self._objective, self._targets = pool, workload.objective, workload.train.targets
-        parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
+        held = workload.valid
+        parts = {"train": workload.train} | ({"valid": held} if held else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
         self._pages = {name: Pages(rows.index, pool.size, name == "train") for name, rows in parts.items()}
         self._keys, self._totals = workload.train.keys, (0, 0, 0)
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
+        self._metrics = held and Metrics(self._objective, held.targets, held.scores, pool)
 
         index, self._train = workload.train.index, self._pages["train"]
         train = self._train.states
@@ -50,13 +54,15 @@ class CpuBackend:
         self._quantize, self._build = pinned(gradients.quantize), pinned(histogram.build_histograms)
         self._find, self._partition = pinned(splits.find_splits), pinned(shards.partition)
         self._add_tree, self._draw = pinned(shards.add_tree), pinned(sampling.draw)
-        self._build_sparse = pinned(sparse.build_sparse)
+        self._build_sparse, self._add_numbers = pinned(sparse.build_sparse), pinned(shards.add_tree)
+        self._bound: tuple[Tree, SplitConstraints, Programs] | None = None
 
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
 
     def metric(self, part: Part, loss: RowLoss) -> float | None:
-        return None
+        """Not of the training rows, at which the progress bar would sooner take a glance."""
+        return self._metrics.compute(loss) if self._metrics and part == "valid" else None
 
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         if given is not None:
@@ -96,22 +102,26 @@ class CpuBackend:
         ]
         return Totals(*map(sum, zip(*drawn, strict=True)))
 
+    def programs(
+        self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray, parents: np.ndarray, kept: np.ndarray
+    ) -> Programs | None:
+        if any(len(pages.states) > 1 for pages in self._pages.values()):  # reading ahead needs Python
+            return None
+        self._pool.wake()
+        if not self._bound or self._bound[0] is not tree or self._bound[1] is not constraints:
+            (state,) = self._train.with_room(tree)
+            search = self._builds(state, tree, constraints, jobs) + self._searches(tree, constraints, jobs)
+            additions = [
+                self._addition(self._add_tree, self._pages[part].with_room(tree)[0], tree, kept, "value", scores)
+                for part, scores in self._scores.items()
+            ]
+            division = self._division(state, tree, parents)
+            self._bound = tree, constraints, Programs(Program(search), Program([division]), Program(additions))
+        return self._bound[2]
+
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
-        if constraints.features is not self._chosen:
-            lines = self._train.states[0].shards.lines[constraints.features]
-            self._chosen, self._chosen_lines = constraints.features, np.sort(lines[lines >= 0])
-            self._chosen_sparse = constraints.features[lines < 0]
-        histograms, nodes, lines, features = self._histograms, tree.nodes, self._chosen_lines, self._chosen_sparse
-        for page, own, by_row, packed, is_first, is_last in self._train.each(to_build, tree, jobs):
-            task_queue, builder = self._pool.task_queue, self._sparse_builder
-            if len(lines):
-                self._build(
-                    task_queue, self._builder, by_row, own, packed, histograms, nodes, lines, jobs, is_first
-                )
-            if len(features):
-                self._build_sparse(
-                    task_queue, builder, page, own, packed, histograms, nodes, features, jobs, is_last
-                )
+        for state in self._train.each(to_build, tree, jobs):
+            Program(self._builds(state, tree, constraints, jobs))(len(jobs))
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         sums, counts, offsets = self._histograms
@@ -131,24 +141,23 @@ class CpuBackend:
             self._filled.is_tracked[slots] = False
 
     def find_splits(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
-        if constraints.group_words:
-            self._interactions = self._interactions or Interactions(constraints)
-            constraints = self._interactions.restrict(tree, constraints, jobs)
-        self._find(self._pool.task_queue, self._evaluator, self._histograms, self._filled, tree, constraints, jobs)
+        Program(self._searches(tree, constraints, jobs))(len(jobs))
 
     def partition(self, tree: Tree, parents: np.ndarray) -> None:
         for state in self._train.each(to_divide, tree, parents):
-            self._partition(self._pool.task_queue, state.shards, tree, parents, state.is_first)
+            Program([self._division(state, tree, parents)])(len(parents))
 
     def add_tree(self, tree: Tree, kept: np.ndarray, output: int) -> None:
         for part, scores in self._scores.items():
-            self._add_nodes(self._add_tree, self._pages[part], tree, kept, "value", scores[output])
+            for state in self._pages[part].each(to_divide, tree, kept):
+                Program([self._addition(self._add_tree, state, tree, kept, "value", scores)])(len(kept), output)
 
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
         if not self._leaves:
             self._leaves = {part: np.zeros(scores.shape[1], np.int32) for part, scores in self._scores.items()}
         for part, leaves in self._leaves.items():
-            self._add_nodes(shards.add_tree, self._pages[part], tree, kept, "number", leaves)
+            for state in self._pages[part].each(to_divide, tree, kept):
+                Program([self._addition(self._add_numbers, state, tree, kept, "number", leaves[None])])(len(kept))
         return self._leaves["train"]
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
@@ -157,9 +166,37 @@ class CpuBackend:
                 self._pool.task_queue, self._gradients.length, leaves, values, self._scores[part][output]
             )
 
-    def _add_nodes(
-        self, add: Compiled, pages: Pages, tree: Tree, kept: np.ndarray, field: str, to: np.ndarray
-    ) -> None:
-        """Add a field of its leaf to each row's element."""
-        for state in pages.each(to_divide, tree, kept):
-            add(self._pool.task_queue, state.shards, tree, kept, tree.nodes[field], to[state.page.base :])
+    def _builds(self, state: PageState, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> list[Call]:
+        page, own, by_row, packed, is_first, is_last = state
+        if constraints.features is not self._chosen:
+            lines = own.lines[constraints.features]
+            self._chosen, self._chosen_lines = constraints.features, np.sort(lines[lines >= 0])
+            self._chosen_sparse = constraints.features[lines < 0]
+        task_queue, shared, calls = self._pool.task_queue, (own, packed, self._histograms, tree.nodes), list[Call]()
+        if len(lines := self._chosen_lines):
+            calls.append((self._build, task_queue, self._builder, by_row, *shared, lines, jobs, is_first))
+        if len(features := self._chosen_sparse):
+            calls.append(
+                (self._build_sparse, task_queue, self._sparse_builder, page, *shared, features, jobs, is_last)
+            )
+        return calls
+
+    def _searches(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> list[Call]:
+        task_queue, calls = self._pool.task_queue, list[Call]()
+        if constraints.group_words:
+            self._interactions = self._interactions or Interactions(constraints)
+            calls.append(self._interactions.restriction(tree, constraints, jobs))
+            constraints = constraints._replace(allowed=self._interactions.allowed)
+        return [
+            *calls,
+            (self._find, task_queue, self._evaluator, self._histograms, self._filled, tree, constraints, jobs),
+        ]
+
+    def _division(self, state: PageState, tree: Tree, parents: np.ndarray) -> Call:
+        return self._partition, self._pool.task_queue, state.shards, tree, parents, state.is_first
+
+    def _addition(
+        self, add: Compiled, state: PageState, tree: Tree, kept: np.ndarray, field: str, to: np.ndarray
+    ) -> Call:
+        """The step that adds a field of its leaf to each row's element."""
+        return add, self._pool.task_queue, state.shards, tree, kept, tree.nodes[field], to, state.page.base

@@ -113,11 +113,10 @@ def quantize(
     return (grad, hess, len(raw)), (magnitude, hess), (float_of(grad_max), float_of(hess_max)), squares
 
 
-@task
-def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
-    start = number * TILE
-    top, total, out = scratch[thread][0], scratch[thread][1], out[start : start + TILE]
-    terms = scratch[thread][2][: len(out)]
+@helper
+def sum_exponentials(scores: np.ndarray, start: int, scratch: np.ndarray, out: np.ndarray) -> None:
+    """For as many rows as `out` has room for: their top scores in `scratch[0]`, and sums relative to those in 1."""
+    top, total, terms = scratch[0], scratch[1], scratch[2][: len(out)]
     for i in range(len(out)):
         top[i], total[i] = -np.inf, 0.0
     for output in range(len(scores)):
@@ -130,7 +129,13 @@ def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarra
             terms[i] = raw[i] - top[i]
         scaled_exp(1.0, terms, out)
         for i in range(len(out)):
-            total[i] += out[i]
+            total[i] += out[i] + 0 * terms[i]  # NaN unless the scores are finite
+
+
+@task
+def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+    top, total, out = scratch[thread][0], scratch[thread][1], out[number * TILE :][:TILE]
+    sum_exponentials(scores, number * TILE, scratch[thread], out)
     for i in range(len(out)):
         out[i] = top[i] + scalar_log(total[i])
 

@@ -17,7 +17,8 @@ from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap
-from plboost.runtime.jit import helper, kernel, view
+from plboost.runtime.jit import helper, view
+from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task, wait
 from plboost.storage.arrays import HISTOGRAM_SHARE
 
@@ -252,8 +253,10 @@ def _build_part(
     _flush(builder, part, state)
 
 
-@kernel
+@step
 def build_histograms(
+    n_jobs: int,
+    _: int,
     task_queue: np.ndarray,
     builder: Builder,
     by_row: np.ndarray,
@@ -269,6 +272,7 @@ def build_histograms(
 
     Only large nodes are shared between tasks, so merging grows with the threads and not with the nodes.
     """
+    jobs = jobs[:n_jobs]
     n_groups, n_threads, work, state = len(by_row), len(builder.cells), 0, int64(_EMPTY if is_first else _FILLED)
     for job in range(len(jobs)):
         builder.sizes[job] = size_of(shards, int64(jobs[job].built))

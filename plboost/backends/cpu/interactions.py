@@ -4,21 +4,21 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.protocol import MOST_JOBS, SplitConstraints, Tree, extended
-from plboost.runtime.jit import inline, kernel, pinned
+from plboost.runtime.jit import inline, pinned
+from plboost.runtime.steps import Call, step
 
 
 class Interactions:
     def __init__(self, constraints: SplitConstraints) -> None:
         self._live = np.zeros((0, constraints.group_words), np.uint64)
-        self._allowed = np.empty((2 * MOST_JOBS, len(constraints.monotone)), bool)
+        self.allowed = np.empty((2 * MOST_JOBS, len(constraints.monotone)), bool)
         self._restrict = pinned(_restrict)
 
-    def restrict(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> SplitConstraints:
-        """The constraints, allowing each of the jobs' nodes no more than the groups do."""
+    def restriction(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> Call:
+        """The step that fills `allowed` with what both the constraints and the groups allow the jobs' nodes."""
         if len(self._live) < len(tree.nodes):
             self._live = extended(self._live, len(tree.nodes))
-        self._restrict(self._live, tree, constraints, jobs, self._allowed)
-        return constraints._replace(allowed=self._allowed)
+        return self._restrict, self._live, tree, constraints, jobs, self.allowed
 
 
 @inline
@@ -33,11 +33,17 @@ def _narrow(live: np.ndarray, tree: Tree, constraints: SplitConstraints, node: i
             live[node, group >> 6] |= live[parent, group >> 6] & (uint64(1) << uint64(group & 63))
 
 
-@kernel
+@step
 def _restrict(
-    live: np.ndarray, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray, allowed: np.ndarray
+    n_jobs: int,
+    _: int,
+    live: np.ndarray,
+    tree: Tree,
+    constraints: SplitConstraints,
+    jobs: np.ndarray,
+    allowed: np.ndarray,
 ) -> None:
-    for row in range(2 * len(jobs)):
+    for row in range(2 * n_jobs):
         node = int64(jobs[row >> 1].derived if row & 1 else jobs[row >> 1].built)
         if node < 0:
             continue

@@ -37,12 +37,15 @@ class Pages:
             for page, shards, rows in pieces
         ]
 
-    def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[PageState]:
+    def with_room(self, tree: Tree) -> list[PageState]:
         if self._room < len(tree.nodes):
             self._room = len(tree.nodes)
             self.states = [state._replace(shards=with_room(state.shards, self._room)) for state in self.states]
+        return self.states
+
+    def each(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterable[PageState]:
         # A single page is usually in memory, and may be so small that a generator would cost more than its rows.
-        return self.states if len(self.states) == 1 else self._in_turn(needs, tree, batch)
+        return self.states if len(self.with_room(tree)) == 1 else self._in_turn(needs, tree, batch)
 
     def _in_turn(self, needs: Needs, tree: Tree, batch: np.ndarray) -> Iterator[PageState]:
         for state, coming in zip([None, *self.states], [*self.states, None], strict=True):

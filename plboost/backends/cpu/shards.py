@@ -20,6 +20,7 @@ from plboost.index.groups import build_groups
 from plboost.index.pages import Page
 from plboost.runtime.intrinsics import marks_in_range, shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
+from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
 
@@ -212,9 +213,12 @@ def _partition_shard(shard: int, thread: int, shards: Shards, tree: Tree, parent
         _divide(shards, shard, thread, tree, int64(parents[i]))
 
 
-@kernel
-def partition(task_queue: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray, is_first: bool) -> None:
+@step
+def partition(
+    n_parents: int, _: int, task_queue: np.ndarray, shards: Shards, tree: Tree, parents: np.ndarray, is_first: bool
+) -> None:
     """The children's sizes add up over the pages."""
+    parents = parents[:n_parents]
     run(task_queue, len(shards.spans), _partition_shard(shards, tree, parents))
     for i in range(2 * len(parents)):
         child = tree.nodes[parents[i >> 1]].left + (i & 1)
@@ -274,12 +278,20 @@ def _add_to_shard(
     root[0], root[1] = 0, n_grown
 
 
-@kernel
+@step
 def add_tree(
-    task_queue: np.ndarray, shards: Shards, tree: Tree, kept: np.ndarray, values: np.ndarray, scores: np.ndarray
+    n_kept: int,
+    output: int,
+    task_queue: np.ndarray,
+    shards: Shards,
+    tree: Tree,
+    kept: np.ndarray,
+    values: np.ndarray,
+    scores: np.ndarray,
+    base: int,
 ) -> None:
     """Add to each row's score the value of its leaf, and put the rows back in their first order."""
-    run(task_queue, len(shards.spans), _add_to_shard(shards, tree, kept, values, scores))
+    run(task_queue, len(shards.spans), _add_to_shard(shards, tree, kept[:n_kept], values, scores[output][base:]))
 
 
 @task

@@ -20,7 +20,8 @@ from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
 from plboost.runtime.intrinsics import atomic_add, prefetch_at
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.jit import helper, inline
+from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
@@ -248,8 +249,10 @@ def _finish_run(
             _recover(sums, counts, bins[:n_filled], filled.defaults[features[k]], builder.totals[job])
 
 
-@kernel
+@step
 def build_sparse(
+    n_jobs: int,
+    _: int,
     task_queue: np.ndarray,
     builder: SparseBuilder,
     page: Page,
@@ -262,7 +265,7 @@ def build_sparse(
     is_last: bool,
 ) -> None:
     """Add one page's entries. Pages come in order, and `features` are the sparse ones that are wanted."""
-    n_threads, n_bins, work = len(builder.rows), histograms.offsets[-1], 0
+    jobs, n_threads, n_bins, work = jobs[:n_jobs], len(builder.rows), histograms.offsets[-1], 0
     for job in range(len(jobs)):
         work += size_of(shards, int64(jobs[job].built))
     # A task must be worth its spare histogram, and no batch may need more spares than there are.

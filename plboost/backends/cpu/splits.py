@@ -21,7 +21,8 @@ from plboost.index.pages import DENSE
 from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.jit import helper, inline
+from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
 _FEWEST_BINS = 512  # in a task
@@ -331,8 +332,10 @@ def _search(
                 best.feature, best.is_set = feature, evaluator.is_categorical[feature]
 
 
-@kernel
+@step
 def find_splits(
+    n_jobs: int,
+    _: int,
     task_queue: np.ndarray,
     evaluator: SplitEvaluator,
     histograms: Histograms,
@@ -342,6 +345,7 @@ def find_splits(
     jobs: np.ndarray,
 ) -> None:
     """Without sparse features `filled` is None, and the code for it is not compiled."""
+    jobs = jobs[:n_jobs]
     wanted = (4 * len(evaluator.scratch) + len(jobs) - 1) // len(jobs)
     n_runs = max(1, min(wanted, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS))
     run(task_queue, len(jobs) * n_runs, _search(evaluator, histograms, filled, tree, constraints, jobs, n_runs))

@@ -75,6 +75,9 @@ class CudaBackend:
         self._partition.take_all()
         return self._gradients.totals
 
+    def programs(self, *_: object) -> None:
+        """Kernels are launched from Python."""
+
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:
         if constraints is not self._constraints:
             self._histograms.choose(constraints.features)

@@ -1,0 +1,63 @@
+"""Steps: kernels that are given their arrays once, and can then be called from any kernel without the GIL.
+
+    @step
+    def scale(count, factor, values):
+        for i in range(count):
+            values[i] *= factor
+
+    program = Program([(scale, first), (scale, second)])
+    program(10, 2)  # or, in a kernel, `perform(program.calls, 10, 2)`
+
+The calling kernel knows neither the steps nor their types. So each step is compiled once, and apart from the rest.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int64
+
+from plboost.runtime.jit import Compiled, helper, kernel
+from plboost.runtime.numba_internals.binding import WORDS, call_writer
+from plboost.runtime.numba_internals.jobs import call_job
+
+Call = tuple[Any, ...]  # a step, and its arguments after the first two
+
+
+class _Arguments(NamedTuple):
+    values: tuple[Any, ...]
+
+
+def step(function: Compiled) -> Compiled:
+    """Turn `function(first: int, second: int, *args)` into the kernel that binds its `args`."""
+    write = call_writer(helper(function))
+
+    def bind(memory: np.ndarray, arguments: _Arguments) -> None:
+        write(memory, arguments)
+
+    bind.__module__, bind.__name__, bind.__qualname__ = function.__module__, function.__name__, function.__name__
+    return kernel(bind)
+
+
+class Program:
+    """Steps to take in order."""
+
+    def __init__(self, calls: Sequence[Call] = ()) -> None:
+        self.calls, self._owners = np.empty((len(calls), WORDS), np.int64), calls
+        for at, call in enumerate(calls):
+            call[0](self.calls[at], _Arguments(call[1:]))
+
+    def __call__(self, first: int, second: int = 0) -> None:
+        _perform(self.calls, first, second)
+
+
+@helper
+def perform(calls: np.ndarray, first: int, second: int) -> None:
+    for at in range(len(calls)):
+        if call_job(calls[at, 0], int64(calls[at].ctypes.data) + 8, first, second):
+            raise RuntimeError("a plboost kernel failed")
+
+
+@kernel
+def _perform(calls: np.ndarray, first: int, second: int) -> None:
+    perform(calls, first, second)
