@@ -6,19 +6,24 @@ Each kind is a subclass in a file of its own in `encodings/`, which lists them.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from plboost.data.column import Column, Kind, as_arrow
+from plboost.data.column import Column, Kind, Place, as_arrow
 
 if TYPE_CHECKING:
     import polars as pl
 
     from plboost.data.schema import Cuts, Feature
     from plboost.training.encoding import TrainingRows
+
+# One row, as a value for each plain feature: a number as a float or an exact int, a category or text as a str, and
+# a time as an int of nanoseconds. A missing value of any kind is NaN.
+Row = list[Any]
+RowEncoder = Callable[[Row], Iterable[float]]
 
 
 class Learned(NamedTuple):
@@ -51,6 +56,14 @@ class Encoding(ABC):
     @abstractmethod
     def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
         """The numbers that each gives for the rows of a mask. They must be exact in Float32."""
+
+    @classmethod
+    @abstractmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        """`compute` for one row: a function that gives a number for each encoding, or NaN, with the same bits.
+
+        `place` is their own column's, and `positions` say where in a row any column is. Threads share the function.
+        """
 
     @abstractmethod
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import bisect
 import datetime
+import math
 import zoneinfo
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from plboost.data.column import DAY, Column, as_arrow
-from plboost.data.encoding import Encoding, Learned
+from plboost.data.column import DAY, Column, Place, as_arrow
+from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.encodings.seasons import find_trending
 from plboost.errors import DataError
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _LEAST_SPANS = {"day": 60, "hour": 1, "month": 300, "ordinal_day": 500, "weekday": 7}
 _SECOND, _HOUR, _DAY = 10**9, 3600, 86_400
 _PERIOD = 256 * _DAY  # a zone's clock changes are found for this long at a time, and kept
+_CYCLE = 146_097 * _DAY  # 400 years, after which dates and weekdays repeat
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _KNOWN_PERIODS = (-2809, 11_455)  # from 1970, in the years that `datetime` has
 
@@ -78,6 +80,18 @@ class Calendar(Encoding):
             numbers = seconds // _HOUR if each.name == "hour" else _part(days, _OF_DAYS[each.name])
             yield Column(column.place, "number", as_arrow(numbers, present))
 
+    @classmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        at, zones = positions[place], {each.zone: _find_zone(each.zone, "".join(place)) for each in encodings}
+
+        def encode(row: Row) -> list[float]:
+            if (time := row[at]) != time:
+                return [math.nan] * len(encodings)
+            parts = {name: _parts_at(time // _SECOND, zone) for name, zone in zones.items()}
+            return [parts[each.zone][each.name] for each in encodings]
+
+        return encode
+
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         return {self.tag: self.name, "zone": self.zone}, b""
 
@@ -97,16 +111,36 @@ class Calendar(Encoding):
 def _days_and_seconds(ticks: np.ndarray, column: Column, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
     """On the zone's clocks: the day, and the second within it."""
     seconds = ticks * (column.tick // _SECOND) if column.tick >= _SECOND else ticks // (_SECOND // column.tick)
-    if zone not in (None, "UTC"):
-        try:
-            seconds += _offsets(seconds, zoneinfo.ZoneInfo(str(zone)))
-        except (LookupError, ValueError, OSError) as error:
-            raise DataError(
-                f"column {column.name!r} was trained in the time zone {zone!r}, which is unknown here\n\n"
-                "Upgrade the package `tzdata`."
-            ) from error
+    if clocks := _find_zone(zone, column.name):
+        seconds += _offsets(seconds, clocks)
     days = seconds // _DAY
     return days, (seconds - days * _DAY).astype(np.int32)
+
+
+def _parts_at(second: int, zone: datetime.tzinfo | None) -> dict[str, int]:
+    """All parts of a single time."""
+    if zone:
+        changes = _changes(zone, min(max(second // _PERIOD, _KNOWN_PERIODS[0]), _KNOWN_PERIODS[1]))
+        second += changes[bisect.bisect(changes, (second, math.inf), lo=1) - 1][1]
+    clock = (_EPOCH + datetime.timedelta(0, second % _CYCLE)).timetuple()
+    return {
+        "hour": clock.tm_hour,
+        "day": clock.tm_mday,
+        "month": clock.tm_mon,
+        "ordinal_day": clock.tm_yday,
+        "weekday": clock.tm_wday + 1,
+    }
+
+
+def _find_zone(zone: str | None, column: str) -> datetime.tzinfo | None:
+    """None if its clocks show UTC."""
+    try:
+        return None if zone in (None, "UTC") else zoneinfo.ZoneInfo(str(zone))
+    except (LookupError, ValueError, OSError) as error:
+        raise DataError(
+            f"column {column!r} was trained in the time zone {zone!r}, which is unknown here\n\n"
+            "Upgrade the package `tzdata`."
+        ) from error
 
 
 def _offsets(seconds: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:

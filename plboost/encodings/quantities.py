@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from plboost.data.column import Column
-from plboost.data.encoding import Encoding, Learned
+from plboost.data.column import Column, Place
+from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.data.text import SAMPLE
 from plboost.encodings.text.vocabulary import distinct_texts, map_texts
@@ -63,6 +65,20 @@ class Quantity(Encoding):
                 numbers = each._extract(distinct_texts(column)).take(column.array)
                 numbers = numbers if rows is None else numbers.filter(rows)
             yield Column(column.place, "number", numbers)
+
+    @classmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        at, patterns = positions[place], [re.compile(_PATTERNS[each.name]) for each in encodings]
+
+        def extract(pattern: re.Pattern[str], text: Any) -> float:
+            if text != text or not (found := pattern.match(text)):
+                return math.nan
+            return float(np.float32(min(max(float(found["number"].replace(",", "")), -_LARGEST), _LARGEST)))
+
+        def encode(row: Row) -> list[float]:
+            return [extract(pattern, row[at]) for pattern in patterns]
+
+        return encode
 
     def _extract(self, texts: pa.LargeStringArray, _: int = 0) -> pa.FloatArray:
         import pyarrow.compute as pc

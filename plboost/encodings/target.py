@@ -8,15 +8,15 @@ so they add up over any machines.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from plboost.collective.communicator import Communicator
-from plboost.data.column import Column, as_arrow
-from plboost.data.encoding import Encoding, Learned
+from plboost.data.column import Column, Place, as_arrow
+from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
 from plboost.encodings.interactions import Condition, find_conditions
 from plboost.encodings.outcomes import N_FOLDS, Outcomes, integer_sums
@@ -64,6 +64,15 @@ class Statistic(Encoding):
         for each in encodings:
             numbers = column.lookup(each.values, np.nan, np.float32)[codes]
             yield Column(column.place, "number", as_arrow(numbers, present))
+
+    @classmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        at, tables = positions[place], [each.values for each in encodings]
+
+        def encode(row: Row) -> list[float]:
+            return [table.get(row[at], math.nan) for table in tables]
+
+        return encode
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         table = np.array([self.values.get(each, np.nan) for each in origin.categories], "<f4")

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from plboost.data.column import Column
-from plboost.data.encoding import Encoding, Learned
+from plboost.data.column import Column, Place
+from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.data.text import Terms
 from plboost.encodings.text.learning import MOST_SCORES, study
-from plboost.encodings.text.scoring import score
+from plboost.encodings.text.scoring import score, score_one
 from plboost.encodings.text.splitting import BOUNDARIES, GRAM, normalised
 from plboost.encodings.text.vocabulary import Vocabulary
 from plboost.numerics.maths import exact_sum
@@ -83,6 +83,22 @@ class Words(Encoding):
         scores, flags = iter(scored.scores), dict(zip(flagged, scored.flags, strict=True))
         for each in encodings:
             yield next(scores) if each.weights else flags[each.terms[0]] if each.terms else scored.n_words
+
+    @classmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        at, (vocabulary, weights, flagged) = positions[place], _together(tuple(encodings))
+
+        def encode(row: Row) -> list[float]:
+            if (text := row[at]) != text:
+                return [math.nan] * len(encodings)
+            own, terms, n_words = score_one(text, vocabulary, weights[0])
+            scores = iter(own)
+            return [
+                next(scores) if each.weights else flagged[each.terms[0]] in terms if each.terms else n_words
+                for each in encodings
+            ]
+
+        return encode
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         return {self.tag: self.name, "terms": self.terms, "is_score": bool(self.weights)}, self.weights

@@ -1,5 +1,6 @@
 """From a column of texts to the numbers that trees read: scores, which terms are present, and counts of words."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -58,6 +59,13 @@ def score(
     arrays = (pa.chunked_array([block[at] for block in blocks], kind) for at, kind in enumerate(types))
     columns = [Column(column.place, "number", array) for array in arrays]
     return Scored(columns[:n_scores], columns[n_scores:-1], columns[-1])
+
+
+def score_one(text: str, vocabulary: Vocabulary, weights: np.ndarray) -> tuple[list[float], set[int], float]:
+    """A single text's scores, its terms and its number of words. `weights` are by (term, score)."""
+    terms, n_words = vocabulary.find_in(text)
+    scores = weights.take(terms, axis=0).sum(axis=0, dtype=np.int64) / math.sqrt(n_words + 1)
+    return scores.astype(np.float32).tolist(), set(terms.tolist()), float(np.float32(n_words))
 
 
 @kernel

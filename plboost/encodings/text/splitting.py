@@ -64,16 +64,25 @@ def split(texts: pa.LargeStringArray, rule: Rule) -> Iterator[Split]:
     offsets = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset).copy()
     data, costs = np.frombuffer(data or b"", np.uint8), offsets + np.arange(len(offsets))
     edges = np.unique(np.append(costs.searchsorted(np.arange(costs[0], costs[-1], _BLOCK_BYTES)), len(texts)))
-    table, boundary = _folding() if rule.terms == "words" else np.empty(0, np.int64), ord(BOUNDARIES[rule.terms])
     for first, last in pairwise(edges):
-        own = data[offsets[first] : offsets[last]].copy()
-        chars, ends = np.empty(2 * (len(own) + last - first), np.uint32), np.empty(last - first, np.int64)
-        _normalise(own, offsets[first : last + 1] - offsets[first], table, boundary, chars, ends)
-        most = int(ends[-1]) * (1 + rule.has_grams)
-        starts, n_words = np.zeros(len(ends) + 1, np.int64), np.empty(len(ends), np.int64)
-        found = Split(chars, starts, np.empty(most, np.uint64), np.empty((most, 2), np.uint32), n_words)
-        _find_terms(ends, boundary, rule.has_pairs, rule.has_grams, found)
-        yield found._replace(hashes=found.hashes[: starts[-1]])
+        yield _split(data[offsets[first] : offsets[last]].copy(), offsets[first : last + 1] - offsets[first], rule)
+
+
+def split_one(text: str, rule: Rule) -> Split:
+    data = bytearray(text, "utf-8", "surrogatepass")
+    return _split(np.frombuffer(data, np.uint8), np.array([0, len(data)], np.int64), rule)
+
+
+def _split(data: np.ndarray, offsets: np.ndarray, rule: Rule) -> Split:
+    table, boundary = _folding() if rule.terms == "words" else np.empty(0, np.int64), ord(BOUNDARIES[rule.terms])
+    n_texts = len(offsets) - 1
+    chars, ends = np.empty(2 * (len(data) + n_texts), np.uint32), np.empty(n_texts, np.int64)
+    _normalise(data, offsets, table, boundary, chars, ends)
+    most = int(ends[-1]) * (1 + rule.has_grams)
+    starts, n_words = np.zeros(n_texts + 1, np.int64), np.empty(n_texts, np.int64)
+    found = Split(chars, starts, np.empty(most, np.uint64), np.empty((most, 2), np.uint32), n_words)
+    _find_terms(ends, boundary, rule.has_pairs, rule.has_grams, found)
+    return found._replace(hashes=found.hashes[: starts[-1]])
 
 
 def hash_terms(terms: list[str]) -> np.ndarray:

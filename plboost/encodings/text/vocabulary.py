@@ -11,7 +11,7 @@ from numba import uint64
 from plboost.collective.communicator import Communicator
 from plboost.data.column import Column
 from plboost.data.text import FEWEST_ROWS, Terms
-from plboost.encodings.text.splitting import Rule, hash_terms, rule_for, split
+from plboost.encodings.text.splitting import Rule, hash_terms, rule_for, split, split_one
 from plboost.errors import DataError
 from plboost.runtime.jit import kernel
 from plboost.runtime.threads import parallel_map
@@ -49,6 +49,13 @@ class Vocabulary:
             terms.append(found[: own.sum()].copy())
             n_words.append(block.n_words)
         return Occurrences(np.concatenate(sizes).cumsum(), np.concatenate(terms), np.concatenate(n_words))
+
+    def find_in(self, text: str) -> tuple[np.ndarray, int]:
+        """A single text's terms, and its number of words."""
+        block, size = split_one(text, self._rule), np.empty(1, np.int64)
+        found = np.empty(len(block.hashes) + 1, np.uint32)
+        _look_up(self._table, block.hashes, block.starts, size, found)
+        return found[: size[0]], block.n_words.item()
 
 
 def map_texts(
