@@ -146,6 +146,15 @@ class Options(TypedDict, total=False):
             "The number of rounds. If it is left out, it and the other options left out are chosen for the data.",
         ),
     ]
+    effort: Annotated[
+        Literal["fast", "normal", "best"],
+        Option(
+            "Boosting",
+            None,
+            checks.one_of("fast", "normal", "best"),
+            "With `n_estimators` left out: how much time to spend on a better model. `normal` by default.",
+        ),
+    ]
     learning_rate: Annotated[
         float,
         Option("Boosting", 0.1, checks.POSITIVE, "The factor on every leaf's value."),
@@ -233,6 +242,15 @@ class Options(TypedDict, total=False):
         Literal["depthwise", "lossguide"],
         Option(
             "Trees", "depthwise", checks.one_of("depthwise", "lossguide"), "Level by level, or the best leaf first."
+        ),
+    ]
+    multi_strategy: Annotated[
+        Literal["one_output_per_tree", "multi_output_tree"],
+        Option(
+            "Trees",
+            None,
+            checks.one_of("one_output_per_tree", "multi_output_tree"),
+            "A tree for each output, which is the default with `n_estimators`, or one with a vector in each leaf.",
         ),
     ]
     max_depth: Annotated[

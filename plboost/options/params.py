@@ -39,6 +39,11 @@ class Params(Mapping[str, Any]):
         return {name: value for name, value in self.items() if name not in _UNSAVED}
 
     @property
+    def repeats_a_model(self) -> bool:
+        """Whether all that a model records was given, as by `**model.options`."""
+        return self.given >= Params({}).saved().keys()
+
+    @property
     def holds_out(self) -> bool:
         """Whether a fit chooses rows to hold out."""
         return bool(self.valid or self.interval or not self.n_estimators)

@@ -154,6 +154,11 @@ def _check_rounds(objective: Objective, params: Params, has_valid: bool) -> None
             f"`n_estimators` times {objective.n_outputs} outputs is {n_trees:,} trees, and the limit is "
             f"{MOST_TREES:,}\n\nLower it, and raise `learning_rate`."
         )
+    if params.effort is not None and params.n_estimators is not None and not params.repeats_a_model:
+        raise OptionError(
+            "`effort` has no effect beside `n_estimators`, which leaves plboost nothing to choose\n\n"
+            "Leave out one of the two."
+        )
     if params.early_stopping_rounds is not None and params.n_estimators is not None and not has_valid:
         raise OptionError(
             "`early_stopping_rounds` needs rows to score\n\nPass `valid`, or leave out `n_estimators`."
