@@ -1,4 +1,4 @@
-"""`Encoding`: a number that is computed from a column, and that trees split on under the column's name.
+"""`Encoding`: a number that is computed from a column, or as a `Cross` from several, and that trees split on.
 
 Each kind is a subclass in a file of its own in `encodings/`, which lists them.
 """
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from plboost.data.schema import Cuts, Feature
+    from plboost.options.crosses import Formula
     from plboost.training.encoding import TrainingRows
 
 # One row, as a value for each plain feature: a number as a float or an exact int, a category or text as a str, and
@@ -33,29 +34,16 @@ class Learned(NamedTuple):
 
 
 class Encoding(ABC):
-    """A frozen dataclass. Its `name` sets it apart from the other encodings of its column."""
+    """A frozen dataclass. It bears its column's name, and its own `name` sets it apart from that column's others.
+
+    It is learned alike for any order of the rows, on any machines. Its values are exact in Float32.
+    """
 
     name: str
     tag: ClassVar[str]  # the key of its name in a model file
     kinds: ClassVar[tuple[Kind, ...]]  # of the columns that it encodes
-    usual_count: ClassVar[int]  # per column; the index keeps room for so many
     uses_target: ClassVar[bool] = False  # then it is learned again for each fold of the trials
     is_whole: ClassVar[bool] = False  # its values are integers
-
-    @classmethod
-    def may_encode(cls, cuts: Cuts) -> bool:
-        """If so, a saved dataset keeps the column's values, and not only its bins."""
-        return cuts.feature.kind in cls.kinds
-
-    @classmethod
-    @abstractmethod
-    def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
-        """The encodings of one column. They must be the same for any order of the rows, on any machines."""
-
-    @classmethod
-    @abstractmethod
-    def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
-        """The numbers that each gives for the rows of a mask. They must be exact in Float32."""
 
     @classmethod
     @abstractmethod
@@ -74,15 +62,79 @@ class Encoding(ABC):
     def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
         """Reads its own table, and raises one of the container's `FAULTS` for what `save` would not write."""
 
+
+class ColumnEncoding(Encoding):
+    """Of one column. Every fit learns these."""
+
+    usual_count: ClassVar[int]  # per column; the index keeps room for so many
+
+    @classmethod
+    def may_encode(cls, cuts: Cuts) -> bool:
+        """If so, a saved dataset keeps the column's values, and not only its bins."""
+        return cuts.feature.kind in cls.kinds
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, cuts: Cuts, rows: TrainingRows) -> Iterator[Learned]:
+        """The encodings of one column."""
+
+    @classmethod
+    @abstractmethod
+    def compute(cls, encodings: Sequence[Self], column: Column, rows: np.ndarray | None) -> Iterator[Column]:
+        """The numbers that each gives for the rows of a mask."""
+
     @abstractmethod
     def expression(self, values: pl.Expr, origin: Feature) -> pl.Expr:
         """`compute` in native Polars, for an exported model. Categories come as text, spelled as at training."""
 
 
-def encode(column: Column, encodings: Sequence[Encoding], rows: np.ndarray | None = None) -> Iterator[Column]:
+class Cross(Encoding):
+    """Of several columns, the first of which is its own. A fit learns those that `crosses` asks for."""
+
+    places: tuple[Place, ...]
+    operators: ClassVar[tuple[str, ...]]  # of its formulas
+
+    @classmethod
+    @abstractmethod
+    def may_cross(cls, cuts: Cuts) -> bool:
+        """Whether a plain feature can be one of its columns."""
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, formulas: Sequence[Formula], rows: TrainingRows) -> Iterator[Learned]:
+        """The crosses for some formulas."""
+
+    @classmethod
+    @abstractmethod
+    def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
+        """The numbers that each gives."""
+
+    @abstractmethod
+    def expression(self, values: Sequence[pl.Expr]) -> pl.Expr:
+        """As that of a `ColumnEncoding`, from the values of each of its columns."""
+
+    def typical_shares(self) -> np.ndarray:
+        """Each column's share of its importance. They add up to 1."""
+        return np.full(len(self.places), 1 / len(self.places))
+
+    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
+        """The same of its SHAP values, as an array that broadcasts to (columns, rows)."""
+        return self.typical_shares()[:, None]
+
+
+def encode(column: Column, encodings: Sequence[ColumnEncoding], rows: np.ndarray | None = None) -> Iterator[Column]:
     """Encodings of one kind are computed together, so that they can share work."""
     for kind, own in groupby(encodings, lambda each: type(each)):
         if column.kind == "empty":
             yield from (Column(column.place, "number", as_arrow(*column.read(rows))) for _ in own)
         else:
             yield from kind.compute(list(own), column, rows)
+
+
+def cross(crosses: Sequence[Cross], columns: Mapping[Place, Column]) -> list[Column]:
+    """Likewise."""
+    found: dict[int, Column] = {}
+    for kind in dict.fromkeys(map(type, crosses)):
+        own = [at for at, each in enumerate(crosses) if type(each) is kind]
+        found.update(zip(own, kind.compute([crosses[at] for at in own], columns), strict=True))
+    return [found[at] for at in range(len(crosses))]

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import Column, Kind, Place, Placed
-from plboost.data.encoding import Encoding, encode
+from plboost.data.encoding import ColumnEncoding, Cross, Encoding, cross, encode
 from plboost.data.text import Terms
 from plboost.errors import DataError, OptionError, listing
 from plboost.runtime.cached import cached_property
@@ -44,7 +43,7 @@ class Feature(Placed):
     # The rules of imported models.
     takes_codes: bool = False  # its categories are category codes, and an unknown one is not a missing value
     zero_is_missing: bool = False
-    encoding: Encoding | None = None  # if set, it is a number computed from the plain feature of the same place
+    encoding: Encoding | None = None  # if set, it is a number computed from the plain features of its `places`
     # Known during a fit, and in no model file.
     is_id: bool = field(default=False, compare=False)  # most rows have a category of their own
 
@@ -57,6 +56,11 @@ class Feature(Placed):
     def key(self) -> tuple[str, str]:
         """Features are in this order."""
         return self.name, self.encoding.name if self.encoding else ""
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        """Of the plain features that it is, or comes from. Its own is the first."""
+        return self.encoding.places if isinstance(self.encoding, Cross) else (self.place,)
 
     def encoded(self, encoding: Encoding) -> "Feature":
         return Feature(self.place, "number", has_missing=True, encoding=encoding)
@@ -126,14 +130,16 @@ class Feature(Placed):
 
 def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> list[Column]:
     """For each feature, the column that stands for it. Encoded features follow their plain one."""
-    by_place, matched = {column.place: column for column in columns}, list[Column]()
-    for place, group in groupby(features, attrgetter("place")):
-        plain, *encoded = group
-        matched.append(plain.match(by_place[place]))
-        if encoded:
-            matched[-1] = matched[-1].as_codes() if plain.categories else matched[-1]
-            matched += encode(matched[-1], [each.encoding for each in encoded if each.encoding])
-    return matched
+    given, plain, matched = {column.place: column for column in columns}, dict[Place, Column](), dict[int, Column]()
+    crosses = {at: each.encoding for at, each in enumerate(features) if isinstance(each.encoding, Cross)}
+    for place, group in groupby(enumerate(features), lambda pair: pair[1].place):
+        (at, feature), *encoded = group
+        column = feature.match(given[place])
+        plain[place] = matched[at] = column = column.as_codes() if encoded and feature.categories else column
+        if own := {at: each.encoding for at, each in encoded if isinstance(each.encoding, ColumnEncoding)}:
+            matched.update(zip(own, encode(column, list(own.values())), strict=True))
+    matched.update(zip(crosses, cross(list(crosses.values()), plain), strict=True))
+    return [matched[at] for at in range(len(features))]
 
 
 def find_features(features: Sequence[Placed], name: str, option: str) -> list[int]:

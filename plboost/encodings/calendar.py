@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 
 from plboost.data.column import DAY, Column, Place, as_arrow
-from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
+from plboost.data.encoding import ColumnEncoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.encodings.seasons import find_trending
 from plboost.errors import DataError
@@ -52,7 +52,7 @@ PARTS = ("hour", *_OF_DAYS)
 
 
 @dataclass(frozen=True)
-class Calendar(Encoding):
+class Calendar(ColumnEncoding):
     """Named and numbered as in Polars."""
 
     name: str

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from plboost.data.column import Column, Place
-from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
+from plboost.data.encoding import ColumnEncoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.data.text import SAMPLE
 from plboost.encodings.text.vocabulary import distinct_texts, map_texts
@@ -37,7 +37,7 @@ _LARGEST = 1e38
 
 
 @dataclass(frozen=True)
-class Quantity(Encoding):
+class Quantity(ColumnEncoding):
     name: str
 
     tag, kinds, usual_count = "quantity", ("category",), 0

@@ -16,7 +16,7 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.column import Column, Place, as_arrow
-from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
+from plboost.data.encoding import ColumnEncoding, Learned, Row, RowEncoder
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
 from plboost.encodings.interactions import Condition, find_conditions
 from plboost.encodings.outcomes import N_FOLDS, Outcomes, integer_sums
@@ -33,7 +33,7 @@ _LARGEST = 1e38
 
 
 @dataclass(frozen=True)
-class Statistic(Encoding):
+class Statistic(ColumnEncoding):
     """A Float32 for each category. Other categories are missing values."""
 
     name: str

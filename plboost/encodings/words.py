@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 
 from plboost.data.column import Column, Place
-from plboost.data.encoding import Encoding, Learned, Row, RowEncoder
+from plboost.data.encoding import ColumnEncoding, Learned, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.data.text import Terms
 from plboost.encodings.text.learning import MOST_SCORES, study
@@ -31,7 +31,7 @@ _CLEAR = 3.0  # standard errors, by which a score must follow the target out of 
 
 
 @dataclass(frozen=True)
-class Words(Encoding):
+class Words(ColumnEncoding):
     """With `weights` it is a score, with one term alone its presence, and with none the number of words."""
 
     name: str

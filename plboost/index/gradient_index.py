@@ -79,6 +79,14 @@ class GradientIndex:
         """The 64-bit words in a set of bins of any category feature."""
         return max((-(-cuts.n_bins // 64) for cuts in self.cuts if cuts.feature.kind == "category"), default=0)
 
+    def position(self, key: tuple[str, str]) -> int:
+        """Of the feature with that key."""
+        return self._positions[key]
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str, str], int]:
+        return {cuts.feature.key: at for at, cuts in enumerate(self.cuts)}
+
     def bins(self, feature: int) -> np.ndarray:
         """A copy of one feature's bins in all rows, however it is stored."""
         if self.defaults[feature] == DENSE:
@@ -246,6 +254,11 @@ def index_by(
         builder.useful(n_threads),
     )
     return builder.finish(n_threads)
+
+
+def bin_column(cuts: Cuts, column: Column) -> np.ndarray:
+    _bin(cuts, column, None, bins := np.empty(len(column), _bin_dtype(cuts.n_bins)))
+    return bins
 
 
 def rows_per_page(n_rows: int, row_bytes: int, storage: Storage) -> int:

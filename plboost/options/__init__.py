@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 
-from plboost.errors import OptionError
+from plboost.errors import OptionError, listing
 from plboost.options import checks
 from plboost.options.checks import Check
 from plboost.options.other_names import XGBOOST_OBJECTIVES
@@ -158,6 +158,19 @@ class Options(TypedDict, total=False):
     learning_rate: Annotated[
         float,
         Option("Boosting", 0.1, checks.POSITIVE, "The factor on every leaf's value."),
+    ]
+    members: Annotated[
+        Sequence[Mapping[str, Any]],
+        Option(
+            "Boosting",
+            None,
+            checks.MEMBERS,
+            "Average one model for each dict, which changes some options for it. They take the rounds in turn.",
+        ),
+    ]
+    crosses: Annotated[
+        Sequence[Sequence[str] | Mapping[str, float]],
+        Option("Boosting", None, checks.CROSSES, "Sums, products, ratios and pairs of features to split on too."),
     ]
     trend: Annotated[
         str | None,
@@ -377,6 +390,8 @@ NAMING_DATA = [name for name, option in DECLARED.items() if option.group in ("Co
 # Those that belong to one run, on one machine.
 OF_ONE_RUN = {"callbacks", "checkpoint", "init_model"}
 OF_ONE_RUN |= {name for name, option in DECLARED.items() if option.group == "Resources"}
+OF_ONE_MEMBER = ["learning_rate", "crosses"]
+OF_ONE_MEMBER += [name for name, option in DECLARED.items() if option.group in ("Trees", "Sampling")]
 
 
 def check_options(given: Mapping[str, Any]) -> Options:
@@ -394,7 +409,18 @@ def check_options(given: Mapping[str, Any]) -> Options:
                     hint += f"\n\n{translation.advice()}"
                 raise OptionError(f"`{name}` must be {rule.expected}, not {value!r}\n\n{hint}")
             checked[name] = rule.convert(value) if rule else value
+    if "members" in checked:
+        checked["members"] = list(map(_check_member, checked["members"]))
     return cast(Options, checked)
+
+
+def _check_member(given: Mapping[str, Any]) -> dict[str, Any]:
+    if stray := [name for name in given if name not in OF_ONE_MEMBER]:
+        raise OptionError(
+            f"`members` sets {stray[0]!r}, in which members cannot differ\n\n"
+            f"They may set {listing(OF_ONE_MEMBER, 30)}."
+        )
+    return dict(sorted(check_options(given).items()))
 
 
 def with_pairs(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from plboost.options.crosses import OPERATORS
 from plboost.errors import listing
 from plboost.options.durations import as_text
 
@@ -125,10 +126,24 @@ GAP = Check(
 FEATURE = Check("a feature's name", _TEXT.accepts, str)
 _METRIC = either(_TEXT, FUNCTION)
 METRICS = either(_METRIC, _list_of(_METRIC, "a list of those", lambda v: len(v) > 0))
+MEMBERS = _list_of(
+    Check("", lambda v: isinstance(v, Mapping), dict), "a list of 1 to 64 dicts of options", lambda v: 0 < len(v) <= 64
+)
 CALLBACKS = _list_of(FUNCTION, "a list of functions")
 QUANTILES = either(_INSIDE, _list_of(_INSIDE, "a list of different ones", lambda v: 0 < len(v) == len(set(v))))
 CLASS_WEIGHT = either(
     _mapping(LABEL, NON_NEGATIVE, "a dict from labels to numbers of at least 0"), one_of("balanced")
+)
+_WEIGHT = real("", lambda _: True)
+_SUM = Check(
+    "",
+    lambda v: isinstance(v, Mapping) and len(v) > 1 and all(_TEXT.accepts(k) and _WEIGHT.accepts(v[k]) for k in v),
+    lambda v: {name: float(v[name]) for name in sorted(v)},
+)
+_PAIR = _list_of(_TEXT, "", lambda v: len(v) == 3 and v[1] in OPERATORS and v[0] != v[2])
+CROSSES = _list_of(
+    either(_PAIR, _SUM),
+    f"a list of pairs such as `('a', '/', 'b')`, with one of {listing(OPERATORS)}, or dicts from names to weights",
 )
 MONOTONE = _mapping(_TEXT, integer(-1, 1), "a dict from features' names to 1, -1 or 0")
 GROUPS = _list_of(_list_of(_TEXT, ""), "a list of lists of features' names")

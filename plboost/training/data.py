@@ -64,15 +64,22 @@ class BinnedData:
 
     def values(self, feature: Feature) -> tuple[Column, np.ndarray | None]:
         """A plain feature's column, and the mask that selects these rows of it."""
-        if feature.terms or (positions := self.categories.get(feature.name)) is None:
+        if feature.terms or feature.name not in self.categories:
             column = next(each for each in self.raw.features if each.place == feature.place)
             column = feature.match(column)
             return (
                 column.as_codes() if feature.terms and not feature.is_id and feature.categories else column,
                 self.raw.rows,
             )
+        return self.column(feature), None
+
+    def column(self, feature: Feature) -> Column:
+        """These rows of any feature of the index, with values that stand for their bins, or all its categories."""
+        if feature.encoding or (positions := self.categories.get(feature.name)) is None:
+            cuts = self.index.cuts[at := self.index.position(feature.key)]
+            return column_for(cuts, decode(cuts, self.index.bins(at), self.index.storage))
         codes = as_arrow(positions, positions < len(feature.categories))
-        return Column(feature.place, "category", codes, dictionary=dict(enumerate(feature.categories))), None
+        return Column(feature.place, "category", codes, dictionary=dict(enumerate(feature.categories)))
 
     def trend_values(self) -> tuple[Column, np.ndarray | None]:
         return self.values(next(cuts.feature for cuts in self.index.cuts if cuts.feature.key == (self.trend, "")))

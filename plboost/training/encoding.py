@@ -1,12 +1,13 @@
 """Learning the encodings of a fit's columns, and adding them to its gradient index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from plboost.data.column import Column
-from plboost.data.encoding import Encoding, encode
+from plboost.data.encoding import ColumnEncoding, encode
 from plboost.data.schema import Cuts, Feature, find_features
 from plboost.encodings import ENCODINGS
 from plboost.encodings.outcomes import N_FOLDS, Outcomes
@@ -19,6 +20,12 @@ from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
 from plboost.training.task import Task
 from plboost.training.trend import fit_line
+
+
+class Added(NamedTuple):
+    feature: Feature
+    is_usable: bool
+    values: list[Column]  # in each part
 
 
 class TrainingRows:
@@ -62,19 +69,20 @@ class TrainingRows:
 def add_feature_encodings(task: Task, data: BinnedData, params: Params, context: RunContext) -> BinnedData:
     """Those whose values depend on their column alone, and so serve every subset of the rows."""
     data = BinnedData.of_parts([replace(rows, categories=_positions(rows)) for rows in data.parts])
-    return _add(TrainingRows(task, data, params, context), [each for each in ENCODINGS if not each.uses_target])
+    rows = TrainingRows(task, data, params, context)
+    return with_encodings(rows, _learn(rows, [each for each in ENCODINGS if not each.uses_target]))
 
 
 def add_target_encodings(task: Task, data: BinnedData, params: Params, context: RunContext) -> EncodedData:
     rows = TrainingRows(task, replace(data, is_out_of_fold=True), params, context)
-    encoded = EncodedData(_add(rows, [each for each in ENCODINGS if each.uses_target]))
+    encoded = EncodedData(with_encodings(rows, _learn(rows, [each for each in ENCODINGS if each.uses_target])))
     line = fit_line(task, encoded, params, context) if params.trend is not None and not task.init else None
     return EncodedData(BinnedData.of_parts([replace(part, line=line) for part in encoded.parts]))
 
 
-def _add(rows: TrainingRows, kinds: list[type[Encoding]]) -> BinnedData:
+def with_encodings(rows: TrainingRows, learned: Iterable[Added]) -> BinnedData:
     """Those that do not vary are left out."""
-    data, found = rows.data, sorted(_learn(rows, kinds), key=lambda each: each[0].key)
+    data, found = rows.data, sorted(learned, key=lambda each: each.feature.key)
     weights, added, columns = data.targets.integer_weights() if found else None, [], []
     for feature, _, own in found:
         if len(points := find_cuts(own[0], None, weights, rows.params.max_bin, rows.comm).points):
@@ -88,8 +96,8 @@ def _add(rows: TrainingRows, kinds: list[type[Encoding]]) -> BinnedData:
     return replace(BinnedData.of_parts(parts), excluded=excluded)
 
 
-def _learn(rows: TrainingRows, kinds: list[type[Encoding]]) -> Iterator[tuple[Feature, bool, list[Column]]]:
-    """New features, whether each is usable, and its values in each part. A monotone column gets none."""
+def _learn(rows: TrainingRows, kinds: list[type[ColumnEncoding]]) -> Iterator[Added]:
+    """A monotone column gets none."""
     data, signs = rows.data, rows.params.monotone_constraints or {}
     features = [cuts.feature for cuts in data.index.cuts]
     monotone = {at for name in signs if signs[name] for at in find_features(features, name, "monotone_constraints")}
@@ -99,9 +107,9 @@ def _learn(rows: TrainingRows, kinds: list[type[Encoding]]) -> Iterator[tuple[Fe
                 given = [each.out_of_fold for each in learned if each.out_of_fold is not None]
                 parts = [given] if given else []
                 for column, mask in (part.values(cuts.feature) for part in data.parts[len(parts) :]):
-                    parts.append(list(encode(column, [each.encoding for each in learned], mask)))
+                    parts.append(list(encode(column, [cast(ColumnEncoding, each.encoding) for each in learned], mask)))
                 for each, *columns in zip(learned, *parts, strict=True):
-                    yield cuts.feature.encoded(each.encoding), each.is_usable, columns
+                    yield Added(cuts.feature.encoded(each.encoding), each.is_usable, columns)
 
 
 def _positions(rows: BinnedData) -> dict[str, np.ndarray]:

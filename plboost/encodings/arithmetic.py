@@ -1,0 +1,212 @@
+"""Arithmetic crosses: weighted sums, products and ratios of numeric features.
+
+They are computed from their columns' bins, each of which stands for a *level*. So rows with the same bins stay
+interchangeable, a saved dataset needs no values, and no outlier swamps a sum. The loss is as with the values.
+"""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from plboost.data.column import Column, Place, as_arrow
+from plboost.data.encoding import Cross, Learned, Row, RowEncoder
+from plboost.data.schema import Cuts, Feature
+from plboost.index.gradient_index import bin_column
+from plboost.options.crosses import Formula
+from plboost.runtime.cached import cached_property
+from plboost.storage.container import require
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from plboost.training.encoding import TrainingRows
+
+_LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
+_EASE = 0.1  # see `shares`
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One column of a cross: its thresholds, and the mean and variance of its levels at training."""
+
+    place: Place
+    thresholds: bytes = field(repr=False)  # so that it can be compared and hashed
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, cuts: Cuts, weights: np.ndarray) -> Axis:
+        """`weights` are those of the bins."""
+        levels, shares = levels_of(cuts.points), weights[1:] / max(1, int(weights[1:].sum()))
+        mean = math.fsum(levels * shares)
+        variance = math.fsum(np.square(levels - mean) * shares)
+        return cls(cuts.feature.place, cuts.points.astype("<f8").tobytes(), mean, variance)
+
+    @cached_property
+    def cuts(self) -> Cuts:
+        return Cuts(Feature(self.place, "number", True), np.frombuffer(self.thresholds, "<f8").copy())
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """By bin. That of missing values is the mean."""
+        return np.append(self.mean, levels_of(self.cuts.points))
+
+
+def levels_of(points: np.ndarray) -> np.ndarray:
+    """The middle of each bin but that of missing values. The outer two are as wide as their neighbours."""
+    finite = points[np.isfinite(points)]
+    points = points.clip(finite[0], finite[-1]).clip(-_LARGEST_LEVEL, _LARGEST_LEVEL)
+    below, above = np.diff(points)[[0, -1]] if len(points) > 1 else (1.0, 1.0)
+    edges = np.concatenate([[points[0] - below], points, [points[-1] + above]])
+    return (edges[:-1] + edges[1:]) / 2
+
+
+@dataclass(frozen=True)
+class Arithmetic(Cross):
+    """A missing value counts as its column's mean in a sum, and makes a product or a ratio missing."""
+
+    formula: Formula
+    axes: tuple[Axis, ...]
+    name: str = field(init=False)
+    places: tuple[Place, ...] = field(init=False)
+
+    tag, kinds, operators = "arithmetic", ("number",), ("+", "*", "/")
+
+    def __post_init__(self) -> None:
+        vars(self).update(name=str(self.formula), places=tuple(axis.place for axis in self.axes))
+
+    @classmethod
+    def may_cross(cls, cuts: Cuts) -> bool:
+        is_plain = cuts.feature.kind == "number" and not cuts.feature.zero_is_missing
+        return is_plain and cuts.points.dtype.kind == "f" and bool(np.isfinite(cuts.points).any())
+
+    @classmethod
+    def learn(cls, formulas: Sequence[Formula], rows: TrainingRows) -> Iterator[Learned]:
+        names = sorted({name for formula in formulas for name in formula.names})
+        index, weights, axes = rows.data.index, rows.data.targets.integer_weights(), {}
+        for name in names:
+            cuts = index.cuts[at := index.position((name, ""))]
+            totals = index.hits[index.offsets[at] : index.offsets[at + 1]]
+            if weights is not None:
+                np.add.at(totals := np.zeros(cuts.n_bins, np.int64), index.bins(at), weights)
+            axes[name] = Axis.of(cuts, rows.comm.allreduce(totals))
+        return (Learned(cls(formula, tuple(axes[name] for name in formula.names))) for formula in formulas)
+
+    @cached_property
+    def _terms(self) -> list[np.ndarray]:
+        """By column and bin."""
+        if self.formula.operator == "+":
+            return [weight * axis.levels for weight, axis in zip(self.formula.weights, self.axes, strict=True)]
+        return [np.append(np.nan, axis.levels[1:]) for axis in self.axes]
+
+    @classmethod
+    def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
+        bins = {axis: bin_column(axis.cuts, columns[axis.place]) for axis in _axes(crosses)}
+        for each in crosses:
+            operation = {"+": np.add, "*": np.multiply, "/": np.divide}[each.formula.operator]
+            terms = (table.take(bins[axis]) for table, axis in zip(each._terms, each.axes, strict=True))
+            total = next(terms)
+            with np.errstate(all="ignore"):
+                for term in terms:
+                    operation(total, term, out=total)
+                numbers = total.clip(-_LARGEST, _LARGEST, out=total).astype(np.float32)
+            yield Column(each.places[0], "number", as_arrow(numbers, numbers == numbers))
+
+    @classmethod
+    def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
+        axes = _axes(encodings)
+        searches = [(positions[axis.place], axis.cuts.points.tolist()) for axis in axes]
+        plans = []
+        for each in encodings:
+            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each._terms), strict=True)
+            plans.append((each.formula.operator, *first, others))
+
+        def encode(row: Row) -> array[float]:
+            bins = [1 + bisect_left(points, row[at]) if row[at] == row[at] else 0 for at, points in searches]
+            totals = []
+            for operator, axis, table, others in plans:
+                total = table[bins[axis]]
+                for axis, table in others:
+                    term = table[bins[axis]]
+                    if operator == "+":
+                        total += term
+                    elif operator == "*":
+                        total *= term
+                    else:
+                        total = total / term if term else total * math.copysign(math.inf, term)
+                totals.append(math.copysign(_LARGEST, total) if abs(total) > _LARGEST else total)
+            return array("f", totals)
+
+        return encode
+
+    def expression(self, values: Sequence[pl.Expr]) -> pl.Expr:
+        import polars as pl
+
+        from plboost.unstable import count_below
+
+        terms = []
+        for own, table, axis in zip(values, self._terms, self.axes, strict=True):
+            below = count_below(own.cast(pl.Float64).fill_nan(None), pl.Series(axis.cuts.points))
+            terms.append((below + 1).fill_null(0).replace_strict(range(len(table)), table, return_dtype=pl.Float64))
+        operation = {"+": pl.Expr.add, "*": pl.Expr.mul, "/": pl.Expr.truediv}[self.formula.operator]
+        total = terms[0]
+        for term in terms[1:]:
+            total = operation(total, term)
+        return total.fill_nan(None).clip(-_LARGEST, _LARGEST).cast(pl.Float32)
+
+    @cached_property
+    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """By column, and up to one factor: the slope at the means, and the variance that the column causes."""
+        means, variances = np.array([(axis.mean, axis.variance) for axis in self.axes]).T
+        if self.formula.operator == "+":
+            return (slopes := np.array(self.formula.weights)), slopes * slopes * variances
+        slopes = means[::-1] * [1, 1 if self.formula.operator == "*" else -1]
+        return slopes, (slopes * slopes + variances[::-1]) * variances
+
+    def typical_shares(self) -> np.ndarray:
+        total = math.fsum(variances := self._slopes[1])
+        return variances / total if total > 0 else super().typical_shares()
+
+    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
+        """Each column's part of the cross's distance from its mean, which is exact for a linear model.
+
+        Near the mean, where those parts would grow without bound, they ease into the typical shares.
+        """
+        slopes, variances = self._slopes
+        if not (variance := math.fsum(variances)) > 0:
+            return super().shares(columns)
+        parts = [
+            ((axis.levels - axis.mean) * (slope / math.sqrt(variance))).take(bin_column(axis.cuts, columns[axis.place]))
+            for axis, slope in zip(self.axes, slopes, strict=True)
+        ]
+        distance = sum(parts)
+        return (np.array(parts) * distance + _EASE * self.typical_shares()[:, None]) / (distance * distance + _EASE)
+
+    def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
+        axes = [[axis.place, len(axis.cuts.points), axis.mean, axis.variance] for axis in self.axes]
+        described = {self.tag: self.formula.operator, "weights": self.formula.weights, "axes": axes}
+        return described, b"".join(axis.thresholds for axis in self.axes)
+
+    @classmethod
+    def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
+        operator, weights, axes = described[cls.tag], tuple(described["weights"]), []
+        for place, count, mean, variance in described["axes"]:
+            axes.append(axis := Axis(tuple(place), tables.read(8 * count), mean, variance))
+            points, is_sound = axis.cuts.points, abs(mean) <= 4 * _LARGEST_LEVEL and 0 <= variance <= 1e103
+            is_sound = is_sound and len(points) == count < 2**16 and cls.may_cross(axis.cuts)
+            require(is_sound and (points[:-1] < points[1:]).all(), "a cross's column is misdescribed")
+        is_sum = operator == "+" and len(weights) == len(axes) > 1 and all(abs(each) <= 1e100 for each in weights)
+        is_pair = operator in cls.operators and weights == (1, 1) and len(axes) == 2
+        require(is_sum or is_pair, "a cross is misdescribed")
+        return cls(Formula(operator, tuple("".join(axis.place) for axis in axes), weights), tuple(axes))
+
+
+def _axes(crosses: Sequence[Arithmetic]) -> list[Axis]:
+    return list(dict.fromkeys(axis for each in crosses for axis in each.axes))
