@@ -59,6 +59,15 @@ class GrownTree(NamedTuple):
     sets: np.ndarray  # one for each node with `is_set`, in order
 
 
+class Shape(NamedTuple):
+    """A finished tree, and what a backend needs to find its leaves."""
+
+    grown: GrownTree
+    tree: Tree
+    kept: np.ndarray
+    monotone: np.ndarray
+
+
 class _Root(NamedTuple):
     """What differs from tree to tree."""
 
@@ -109,14 +118,31 @@ class Grower:
         chance_gain: float = 0.0,
     ) -> GrownTree:
         """Grow a tree on the rows in the backend's root, and add it to one output's scores."""
+        shape = self.shape(backend, scale, totals, key, chance_gain, None if refit else output)
+        if refit:
+            nodes, leaves = shape.grown.nodes, backend.find_leaves(shape.tree, shape.kept)
+            nodes["value"] = values = refit(nodes, leaves, shape.monotone)
+            backend.add_leaves(values, output)
+        return shape.grown
+
+    def shape(
+        self,
+        backend: Backend,
+        scale: Scale,
+        totals: Totals,
+        key: int,
+        chance_gain: float,
+        output: int | None = None,
+    ) -> Shape:
+        """Grow a tree. Without an output to add it to, the caller must have the backend find its leaves."""
         constraints, bound = self._features.for_tree(key), self._set_split_params(scale, chance_gain)
-        root = _Root(totals, bound, key, output, (2.0**-scale.grad, 2.0**-scale.hess))
+        root = _Root(totals, bound, key, output or 0, (2.0**-scale.grad, 2.0**-scale.hess))
         stage, count = _PLANT, 0
         while stage != _ADD_TREE:
             tree, frontier = self._tree, self._frontier
             programs = backend.programs(tree, constraints, frontier.jobs, frontier.parents, frontier.kept)
             search, partition, add_tree = programs or _NO_PROGRAMS
-            calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if refit else add_tree).calls
+            calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
             stage, count, n_sets = self._proceed(*state, root, calls, stage, count)
             if stage == _SEARCH:
@@ -129,13 +155,9 @@ class Grower:
                 stage = _SEARCH
         nodes = self._grown.nodes[:count].view(np.uint8).copy().view(GROWN)  # NumPy copies records field by field
         kept, grown = frontier.kept[:count], GrownTree(nodes, self._grown.sets[:n_sets].copy())
-        if refit:
-            leaves = backend.find_leaves(tree, kept)
-            grown.nodes["value"] = values = refit(grown.nodes, leaves, constraints.monotone)
-            backend.add_leaves(values, output)
-        elif not programs:
+        if output is not None and not programs:
             backend.add_tree(tree, kept, output)
-        return grown
+        return Shape(grown, tree, kept, constraints.monotone)
 
     def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
         """Put the options in this tree's integer units. Returns the bound on a step."""

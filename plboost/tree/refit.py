@@ -50,7 +50,7 @@ class Refitter:
             _leaf_quantiles(self._pool.task_queue, groups, residuals, quantile, steps)
         else:
             steps[nodes["left"] < 0] = self._across_machines(groups, nodes, target - raw, quantile)
-        _constrain(nodes, monotone, self._bound, steps, np.empty((len(nodes), 2)))
+        constrain(nodes, monotone, self._bound, steps, np.empty((len(nodes), 2)))
         return self._rate * steps + 0.0
 
     def _across_machines(
@@ -125,9 +125,7 @@ def _leaf_quantiles(
 
 
 @kernel
-def _constrain(
-    nodes: np.ndarray, monotone: np.ndarray, bound: float, steps: np.ndarray, bounds: np.ndarray
-) -> None:
+def constrain(nodes: np.ndarray, monotone: np.ndarray, bound: float, steps: np.ndarray, bounds: np.ndarray) -> None:
     """Give each split the mean of its leaves, and then keep the sides of a monotone split on their sides of it.
 
     The bounds of growth are of no use here, because they were in units of the gradient.

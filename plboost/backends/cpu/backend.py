@@ -182,15 +182,16 @@ class CpuBackend:
         return calls
 
     def _searches(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> list[Call]:
-        task_queue, calls = self._pool.task_queue, list[Call]()
+        calls = list[Call]()
         if constraints.group_words:
             self._interactions = self._interactions or Interactions(constraints)
             calls.append(self._interactions.restriction(tree, constraints, jobs))
             constraints = constraints._replace(allowed=self._interactions.allowed)
-        return [
-            *calls,
-            (self._find, task_queue, self._evaluator, self._histograms, self._filled, tree, constraints, jobs),
-        ]
+        return [*calls, self._search(tree, constraints, jobs)]
+
+    def _search(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> Call:
+        task_queue = self._pool.task_queue
+        return self._find, task_queue, self._evaluator, self._histograms, self._filled, tree, constraints, jobs
 
     def _division(self, state: PageState, tree: Tree, parents: np.ndarray) -> Call:
         return self._partition, self._pool.task_queue, state.shards, tree, parents, state.is_first
