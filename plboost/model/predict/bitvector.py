@@ -36,7 +36,7 @@ _STEP = np.dtype(
 )
 
 
-class _Program(NamedTuple):
+class Program(NamedTuple):
     mask_starts: np.ndarray  # per used feature; mask 0 has all rows
     are_categorical: np.ndarray
     steps: np.ndarray
@@ -46,7 +46,7 @@ class _Program(NamedTuple):
     set_bins: np.ndarray
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     keys: np.ndarray
     bins: np.ndarray
     masks: np.ndarray
@@ -62,7 +62,7 @@ class BitVectorPredictor:
 
     def __init__(self, forest: Forest, used: np.ndarray) -> None:
         leaf_starts = (forest.tree_starts + np.arange(forest.n_trees + 1)) // 2
-        self._program = _Program(
+        self.program = Program(
             np.cumsum(np.append(1, forest.n_bins[used] - 1)),
             forest.are_categorical[used],
             np.empty(leaf_starts[-1] - forest.n_trees, _STEP),
@@ -73,22 +73,24 @@ class BitVectorPredictor:
         )
         places = np.zeros(len(forest.cuts), np.int64)
         places[used] = np.arange(len(used))
-        _plan(forest.nodes, places, *np.empty((2, 2 * _MOST_LEAVES), np.int64), self._program)
+        _plan(forest.nodes, places, *np.empty((2, 2 * _MOST_LEAVES), np.int64), self.program)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
-        scratch = _Scratch(
+        _predict(self.program, readers, start, stop, self.scratch(), scores)
+
+    def scratch(self) -> Scratch:
+        return Scratch(
             np.empty(LANES, np.int64),
             aligned(LANES, np.int32),
-            aligned(self._program.mask_starts[-1] * WORDS, np.uint64),
+            aligned(self.program.mask_starts[-1] * WORDS, np.uint64),
             aligned((_MOST_LEAVES + 1) * WORDS, np.uint64),
             aligned(_TREES * LANES, np.uint8),
             np.zeros(LANES),
         )
-        _predict(self._program, readers, start, stop, scratch, scores)
 
 
 @kernel
-def _plan(nodes: np.ndarray, places: np.ndarray, sizes: np.ndarray, firsts: np.ndarray, program: _Program) -> None:
+def _plan(nodes: np.ndarray, places: np.ndarray, sizes: np.ndarray, firsts: np.ndarray, program: Program) -> None:
     """Fill in the steps and the values. `places` are the features' among those that are used.
 
     `sizes` and `firsts` are scratch space, for how many leaves are below each node of a tree, and the first.
@@ -114,7 +116,7 @@ def _plan(nodes: np.ndarray, places: np.ndarray, sizes: np.ndarray, firsts: np.n
 
 
 @helper
-def _fill_masks(
+def fill_masks(
     bins: np.ndarray, is_categorical: bool, start: int, stop: int, narrow: np.ndarray, masks: np.ndarray
 ) -> None:
     """A feature's: the rows above bin 0, above bin 1 and so on, or for categories those in each bin from 1."""
@@ -129,7 +131,7 @@ def _fill_masks(
 
 
 @helper
-def _find_leaves(program: _Program, tree: int, masks: np.ndarray, beyond: np.ndarray, leaves: np.ndarray) -> None:
+def find_leaves(program: Program, tree: int, masks: np.ndarray, beyond: np.ndarray, leaves: np.ndarray) -> None:
     stay_small()
     steps = program.steps[program.leaf_starts[tree] - tree : program.leaf_starts[tree + 1] - tree - 1]
     store(beyond, 0, load(masks, 0))
@@ -167,7 +169,7 @@ def _swap_bits(vectors: np.ndarray, distance: int, lower: int) -> None:
 
 @helper
 def _add_values(
-    program: _Program, first: int, step: int, count: int, n_rows: int, leaves: np.ndarray, sums: np.ndarray
+    program: Program, first: int, step: int, count: int, n_rows: int, leaves: np.ndarray, sums: np.ndarray
 ) -> None:
     """Of `count` trees, one by one and in order."""
     for vec in range((n_rows + FLOATS - 1) // FLOATS):
@@ -180,7 +182,7 @@ def _add_values(
 
 @kernel
 def _predict(
-    program: _Program, readers: Readers, start: int, stop: int, scratch: _Scratch, scores: np.ndarray
+    program: Program, readers: Readers, start: int, stop: int, scratch: Scratch, scores: np.ndarray
 ) -> None:
     stay_small()
     keys, bins, masks, beyond, leaves, sums = scratch
@@ -190,7 +192,7 @@ def _predict(
         n_rows = min(LANES, stop - row)
         for feature in range(len(readers.columns)):
             read_bins(readers, feature, row, keys, bins[:n_rows])
-            _fill_masks(bins, program.are_categorical[feature], starts[feature], starts[feature + 1], leaves, masks)
+            fill_masks(bins, program.are_categorical[feature], starts[feature], starts[feature + 1], leaves, masks)
         for output in range(n_outputs):
             out = scores[output][row:]
             for i in range(n_rows):
@@ -198,7 +200,7 @@ def _predict(
             for first in range(output, n_trees, _TREES * n_outputs):
                 count = min(_TREES, (n_trees - 1 - first) // n_outputs + 1)
                 for k in range(count):
-                    _find_leaves(program, first + k * n_outputs, masks, beyond, leaves[k * LANES :])
+                    find_leaves(program, first + k * n_outputs, masks, beyond, leaves[k * LANES :])
                 _add_values(program, first, n_outputs, count, n_rows, leaves, sums)
             for i in range(n_rows):
                 out[i] = sums[i]

@@ -50,12 +50,12 @@ class TreeWalker:
         self._n_used = len(used)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
-        _walk(self.program, readers, start, stop, *self._scratch(), scores, np.empty((0, 0), np.int32))
+        _walk(self.program, readers, start, stop, *self.scratch(), scores, np.empty((0, 0), np.int32))
 
     def find_leaves(self, readers: Readers, start: int, stop: int, leaves: np.ndarray) -> None:
-        _walk(self.program, readers, start, stop, *self._scratch(), np.empty((0, 0)), leaves)
+        _walk(self.program, readers, start, stop, *self.scratch(), np.empty((0, 0)), leaves)
 
-    def _scratch(self) -> tuple[np.ndarray, ...]:
+    def scratch(self) -> tuple[np.ndarray, ...]:
         return np.empty(BLOCK, np.int64), np.empty(self._n_used * BLOCK, np.int32), np.empty((2, BLOCK), np.uint32)
 
 
@@ -88,7 +88,7 @@ def _move(program: Program, bins: np.ndarray, at: np.ndarray, moving: np.ndarray
 
 
 @helper
-def _descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
+def descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
     for i in range(len(at)):
         at[i], moving[i] = root, i
     n_moving = len(at) if program.steps[root].left else 0
@@ -116,7 +116,7 @@ def _walk(
         for feature in range(len(readers.columns)):
             read_bins(readers, feature, first, keys, bins[feature * BLOCK :][: len(at)])
         for tree in range(len(program.roots)):
-            _descend(program, program.roots[tree], bins, at, places[1])
+            descend(program, program.roots[tree], bins, at, places[1])
             if len(scores):
                 out = scores[tree % len(scores)][first:]
                 for i in range(len(at)):
