@@ -65,12 +65,12 @@ class Predictor:
 
     @cached_property
     def _explainer(self) -> Shap:
-        return Shap(self._ensemble.scorer)
+        return Shap(self._ensemble.shown().scorer)
 
     @property
     def dtype(self) -> pl.DataType:
         if self._output == "leaf":
-            return pl.Array(pl.Int32, self._ensemble.forest.n_trees)
+            return pl.Array(pl.Int32, self._ensemble.forest.n_shown)
         if self._output == "value" and self._ensemble.target.classes:
             return self._labels.dtype
         if self._output == "interval":

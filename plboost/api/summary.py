@@ -3,6 +3,8 @@
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from plboost.encodings.calendar import Calendar
 from plboost.errors import listing
 from plboost.explain.inspection import importance
@@ -20,8 +22,8 @@ def as_text(ensemble: Ensemble, classes: list[Any] | None) -> str:
 
 
 def as_html(ensemble: Ensemble, classes: list[Any] | None) -> str:
-    n_leaves = (len(ensemble.forest.nodes) + ensemble.forest.n_trees) // 2
-    facts = _facts(ensemble, classes) | {"trees": f"{ensemble.forest.n_trees:,}, with {n_leaves:,} leaves"}
+    n_leaves = (ensemble.forest.copies @ (np.diff(ensemble.forest.tree_starts) + 1)) // 2
+    facts = _facts(ensemble, classes) | {"trees": f"{ensemble.forest.n_shown:,}, with {n_leaves:,} leaves"}
     facts |= {role: repr(name) for role, name in ensemble.target.offsets.items()}
     for record in ensemble.history:
         if record.round == ensemble.n_rounds:

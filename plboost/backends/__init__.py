@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import cast
 
 from plboost.backends.cpu.backend import CpuBackend
+from plboost.backends.cpu.shared.backend import SharedCpuBackend
 from plboost.backends.cuda.backend import CudaBackend
 from plboost.backends.cuda.gpu import Gpu, list_gpus, require_gpu
-from plboost.backends.protocol import Backend
-from plboost.backends.summed import SummedBackend
+from plboost.backends.protocol import Backend, SharedBackend
+from plboost.backends.summed import SummedBackend, SummedSharedBackend
 from plboost.backends.workload import Workload
 from plboost.errors import DeviceError
 from plboost.runtime.thread_pool import ThreadPool
@@ -32,8 +34,13 @@ def open_backend(workload: Workload, pool: ThreadPool, device: str = "cpu") -> I
         elif device == "auto" and n_values >= _FEWEST_VALUES_FOR_GPU * pool.size:
             with suppress(DeviceError):  # streaming moves the bins for each batch, which the CPU may well beat
                 backend = stack.enter_context(_open_cuda(workload, None, may_stream=False))
-        backend = backend or CpuBackend(workload, pool)
-        yield backend if workload.train.targets.comm.size == 1 else SummedBackend(backend, workload)
+        backend = backend or (SharedCpuBackend if workload.shares_trees else CpuBackend)(workload, pool)
+        if workload.train.targets.comm.size == 1:
+            yield backend
+        elif workload.shares_trees:
+            yield SummedSharedBackend(cast(SharedBackend, backend), workload)
+        else:
+            yield SummedBackend(backend, workload)
 
 
 def require_device(device: str) -> None:
@@ -48,4 +55,6 @@ def _gpu_number(device: str) -> int | None:
 @contextmanager
 def _open_cuda(workload: Workload, number: int | None, may_stream: bool = True) -> Iterator[Backend]:
     with Gpu(number) as gpu:
+        if workload.shares_trees:
+            raise DeviceError("shared trees are not yet grown on a GPU\n\nUse `device='cpu'`.")
         yield CudaBackend(workload, gpu, may_stream)

@@ -72,6 +72,7 @@ SPLIT_PARAMS = np.dtype(
 JOB = np.dtype([("built", "i4"), ("derived", "i4")])
 MOST_JOBS = 1024  # in a batch
 SQUARE_SHIFT = 24
+PLANES = 4  # projections of the gradients that a shared tree is split on
 _FIRST_SALT = 16  # the lower ones make the keys of children and of column samples
 
 
@@ -143,6 +144,16 @@ class Programs(NamedTuple):
     add_tree: Program
 
 
+class Projection(NamedTuple):
+    """A plane's gradient is the sum of its outputs', each times its sign. Its Hessian is the sum of theirs.
+
+    Floats are added in the order of the outputs. The first `min(outputs, PLANES)` planes all have one.
+    """
+
+    planes: np.ndarray  # per output
+    signs: np.ndarray
+
+
 class Backend(Protocol):
     def scores(self, part: Part) -> np.ndarray:
         """The raw scores, (outputs, rows). The caller must not change them."""
@@ -196,6 +207,33 @@ class Backend(Protocol):
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         """After `find_leaves`, add to the scores of all rows the values of their leaves."""
+
+
+class SharedBackend(Backend, Protocol):
+    """Grows trees that all outputs share. Its histograms are (slots, bins, 2 or 3, PLANES).
+
+    `quantize` ignores its output, and rounds all planes at one scale. To the grower, and to row sampling, a row's
+    Hessian is the sum of its planes', and its magnitude that of theirs. The gradients of nodes and splits are 0.
+
+    A split gains the sum of what it gains in each plane, but nothing in one where it breaks a monotone constraint.
+    Bounds on the steps are left to the leaves. Only a cut that follows a bin with rows can be lucky. Categories
+    are sorted by each plane in turn, and of equal merits the first plane's wins.
+    """
+
+    def project(self, projection: Projection) -> None:
+        """Say what `quantize` is to compute from now on."""
+
+    def largest_derivatives(self) -> np.ndarray:
+        """After `quantize`: the (outputs, 2) largest magnitudes of the unweighted gradients and Hessians."""
+
+    def sum_leaves(self, tree: Tree, kept: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """In place of `add_tree`: the (outputs, nodes, 2) sums of the gradients and Hessians in each leaf.
+
+        They are of all rows, drawn or not, and are rounded as `quantize` rounds, at these (outputs, 2) scales.
+        """
+
+    def add_vectors(self, values: np.ndarray) -> None:
+        """After `sum_leaves` or `find_leaves`, add the (outputs, nodes) values of their leaves to all scores."""
 
 
 def extended(array: np.ndarray, length: int) -> np.ndarray:

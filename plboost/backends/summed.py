@@ -5,7 +5,16 @@ Each machine then finds the same splits in the same histograms, so nothing but s
 
 import numpy as np
 
-from plboost.backends.protocol import Backend, Magnitudes, Part, Sample, SplitConstraints, Totals, Tree
+from plboost.backends.protocol import (
+    Backend,
+    Magnitudes,
+    Part,
+    Sample,
+    SharedBackend,
+    SplitConstraints,
+    Totals,
+    Tree,
+)
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 
@@ -62,3 +71,17 @@ class SummedBackend:
             sizes[children] = self._comm.allreduce(sizes[children])
         else:
             sizes[children] = tree.nodes["count" if self._counts_rows else "hess"][children]
+
+
+class SummedSharedBackend(SummedBackend):
+    def __init__(self, own: SharedBackend, workload: Workload) -> None:
+        super().__init__(own, workload)
+        self._shared, self.project, self.add_vectors = own, own.project, own.add_vectors
+
+    def largest_derivatives(self) -> np.ndarray:
+        return np.max(self._comm.allgather(self._shared.largest_derivatives()), axis=0)
+
+    def sum_leaves(self, tree: Tree, kept: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        sums, is_leaf = self._shared.sum_leaves(tree, kept, scales), ~tree.nodes["is_kept"][kept]
+        sums[:, is_leaf] = self._comm.allreduce(sums[:, is_leaf])
+        return sums

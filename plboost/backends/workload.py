@@ -27,3 +27,4 @@ class Workload:
     n_slots: int  # histograms to make room for
     counts_rows: bool  # whether histograms count rows too
     n_trees: int = 10**9  # the most that will be grown on these bins
+    shares_trees: bool = False  # whether the backend is to be a `SharedBackend`

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from plboost.data.schema import Cuts
 from plboost.explain.ancestry import Ancestry
+from plboost.model.editing import shown_trees
 from plboost.model.ensemble import Ensemble
 from plboost.model.forest import Forest
 
@@ -17,25 +18,28 @@ _PRINTABLE = {"time": (0, 86_400e9), "duration": (-math.inf, math.inf)}  # in na
 
 
 def importance(ensemble: Ensemble) -> pl.DataFrame:
-    splits = ensemble.forest.nodes[ensemble.forest.nodes["feature"] >= 0]
+    forest, is_split = ensemble.forest, ensemble.forest.nodes["feature"] >= 0
+    splits, copies = forest.nodes[is_split], forest.copies.repeat(np.diff(forest.tree_starts))[is_split]
     places = {feature.name: at for at, feature in enumerate(ensemble.features)}
     order = [places[name] for name in ensemble.feature_names]
 
-    def total(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(ensemble.forest.origins[splits["feature"]], weights, len(order))[order]
+    def total(weights: np.ndarray | int) -> np.ndarray:
+        return np.bincount(forest.origins[splits["feature"]], weights * copies, len(order))[order]
 
     return pl.DataFrame(
-        [ensemble.feature_names, total(splits["gain"]), total(None), total(splits["cover"])],
+        [ensemble.feature_names, total(splits["gain"]), total(1).astype(np.int64), total(splits["cover"])],
         {"feature": pl.String, "gain": pl.Float64, "splits": pl.Int64, "cover": pl.Float64},
         orient="col",
     ).sort("gain", descending=True, maintain_order=True)
 
 
-def trees(ensemble: Ensemble) -> pl.DataFrame:
-    forest, ancestry, fields = ensemble.forest, Ancestry(ensemble.forest), ensemble.objective.fields
+def trees(ensemble: Ensemble, numbers: np.ndarray | None = None) -> pl.DataFrame:
+    """All that are shown, or those of some numbers."""
+    numbers = np.arange(ensemble.forest.n_shown) if numbers is None else numbers
+    forest = shown_trees(ensemble.forest, numbers)
+    ancestry, fields = Ancestry(forest), ensemble.objective.fields
     nodes, is_split = forest.nodes, forest.nodes["feature"] >= 0
-    tree = np.repeat(np.arange(forest.n_trees), np.diff(forest.tree_starts))
-    root = forest.tree_starts[tree]
+    tree, root = (each.repeat(np.diff(forest.tree_starts)) for each in (numbers, forest.tree_starts[:-1]))
 
     def where(is_defined: np.ndarray, values: np.ndarray) -> pl.Series:
         return pl.Series(np.ascontiguousarray(values)).scatter(np.flatnonzero(~is_defined), None)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plboost.data.column import Column
+from plboost.model.editing import take_trees
 from plboost.model.ensemble import Ensemble
-from plboost.model.forest import Forest
 from plboost.model.predict.scorer import Scorer
 from plboost.objectives.objective import constant_scores
 from plboost.objectives.targets import Targets
@@ -21,21 +21,12 @@ def staged_scores(ensemble: Ensemble, columns: Sequence[Column], targets: Target
         scores += ensemble.trend.scores(columns[ensemble.scorer.trend_at])
     step = max(1, _MOST_LEAVES // len(targets))
     for first in range(0, forest.n_trees, step):
-        part = _trees(forest, first, min(first + step, forest.n_trees))
-        values = part.nodes["value"].copy()
-        for at, leaves in enumerate(Scorer(part, ensemble.base_scores).leaves(columns).T):
-            output = (first + at) % len(scores)
-            scores[output] += values[part.tree_starts[at] :][leaves]
-            if output == len(scores) - 1:
+        part = take_trees(forest, np.arange(first, min(first + step, forest.n_trees)))
+        values, numbers = part.nodes["value"].copy(), np.cumsum(part.has_vector) - 1
+        for at, leaves in enumerate(Scorer(part, ensemble.base_scores).stored_leaves(columns).T):
+            if part.is_shared[at]:
+                scores += part.vectors[numbers[part.tree_starts[at] :][leaves]].T
+            else:
+                scores[forest.shown_starts[first + at] % len(scores)] += values[part.tree_starts[at] :][leaves]
+            if forest.shown_starts[first + at + 1] % len(scores) == 0:
                 yield scores
-
-
-def _trees(forest: Forest, start: int, stop: int) -> Forest:
-    first, last = forest.tree_starts[[start, stop]]
-    nodes, is_set = forest.nodes[first:last].copy(), forest.is_set[first:last]
-    n_before = np.count_nonzero(forest.is_set[:first])
-    nodes["cut"][is_set] -= n_before
-    set_starts = forest.set_starts[n_before : n_before + np.count_nonzero(is_set) + 1]
-    set_bins = forest.set_bins[set_starts[0] : set_starts[-1]]
-    tree_starts = forest.tree_starts[start : stop + 1] - first
-    return Forest(forest.cuts, nodes, tree_starts, set_starts - set_starts[0], set_bins)

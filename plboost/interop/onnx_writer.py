@@ -27,6 +27,7 @@ _INPUT, _OFFSET = "features", "(offset)"
 
 def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     graph = _Graph()
+    ensemble = ensemble.shown()
     inputs, reads = exported_inputs(ensemble, np.float64, "ONNX")
     columns = dict(zip(input_names(inputs), (each.expression for each in inputs), strict=True))
     n_outputs, limits = len(ensemble.base_scores), node_thresholds(ensemble.forest, inputs, reads)

@@ -30,6 +30,7 @@ _LARGEST = np.finfo(np.float32).max
 
 def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     """JSON if the path ends in ".json", and otherwise UBJSON, as in XGBoost."""
+    ensemble = ensemble.shown()
     inputs, reads = exported_inputs(ensemble, np.float32, "XGBoost")
     offsets, n_outputs = offset_expressions(ensemble), len(ensemble.base_scores)
     margins = ["base_margin"] if n_outputs == 1 else [f"base_margin_{at}" for at in range(n_outputs)]

@@ -1,5 +1,7 @@
-"""Making one forest of others. Each function keeps what the trees predict."""
+"""Making one forest of others. Each function but `average` keeps what the trees predict."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -7,13 +9,63 @@ import numpy as np
 
 from plboost.data.schema import Cuts
 from plboost.model.forest import Forest
+from plboost.numerics.single import narrowest, to_single
 
 
-def first_trees(forest: Forest, n_trees: int) -> Forest:
+def first_trees(forest: Forest, n_shown: int) -> Forest:
+    """Those that are shown first. No shared tree is cut in two."""
+    n_trees = forest.shown_starts.searchsorted(n_shown)
     n_nodes = forest.tree_starts[n_trees]
     set_starts = forest.set_starts[: np.count_nonzero(forest.is_set[:n_nodes]) + 1]
-    set_bins = forest.set_bins[: set_starts[-1]]
-    return Forest(forest.cuts, forest.nodes[:n_nodes], forest.tree_starts[: n_trees + 1], set_starts, set_bins)
+    shared, n_vectors = forest.shared[forest.shared < n_trees], np.count_nonzero(forest.has_vector[:n_nodes])
+    trees = forest.nodes[:n_nodes], forest.tree_starts[: n_trees + 1], set_starts, forest.set_bins[: set_starts[-1]]
+    return Forest(forest.cuts, *trees, shared, narrowest(forest.vectors[:n_vectors]))
+
+
+def take_trees(forest: Forest, trees: np.ndarray) -> Forest:
+    """These, in this order."""
+    taken, places = _shapes(forest, trees)
+    numbers = np.cumsum(forest.has_vector)[places[forest.has_vector[places]]] - 1
+    return replace(
+        taken, shared=np.flatnonzero(forest.is_shared[trees]), vectors=narrowest(forest.vectors[numbers])
+    )
+
+
+def shown_trees(forest: Forest, numbers: np.ndarray) -> Forest:
+    """The trees that are shown by these numbers, none of them shared."""
+    trees = forest.shown_starts.searchsorted(numbers, "right") - 1
+    shown, places = _shapes(forest, trees)
+    has_vector = forest.has_vector[places]
+    outputs = np.repeat(numbers - forest.shown_starts[trees], np.diff(shown.tree_starts))[has_vector]
+    shown.nodes["value"][has_vector] = forest.vectors[np.cumsum(forest.has_vector)[places[has_vector]] - 1, outputs]
+    return shown
+
+
+def unshared(forest: Forest) -> Forest:
+    """The trees as they are shown."""
+    return shown_trees(forest, np.arange(forest.n_shown)) if len(forest.shared) else forest
+
+
+def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
+    """The trees that add to one output, none of them shared."""
+    return shown_trees(forest, np.arange(output, forest.n_shown, n_outputs))
+
+
+def average(forests: Sequence[Forest], weights: Sequence[float], n_outputs: int) -> Forest:
+    """The forest that adds the weighted mean of what these add. Its vectors are rounded as a fit rounds them.
+
+    Their rounds are interleaved, so that any first rounds have come about equally far in each.
+    """
+    total = math.fsum(weights)
+    whole = join_all([_scaled(forest, weight / total) for forest, weight in zip(forests, weights, strict=True)])
+    progress = [(each.shown_starts[:-1] // n_outputs + 0.5) / (each.n_shown // n_outputs) for each in forests]
+    return take_trees(whole, np.argsort(np.concatenate(progress), kind="stable"))
+
+
+def join_all(forests: Sequence[Forest]) -> Forest:
+    """By halves, so that a tree is renumbered a logarithmic number of times."""
+    half = len(forests) // 2
+    return joined(join_all(forests[:half]), join_all(forests[half:])) if half else forests[0]
 
 
 def compacted(forest: Forest) -> Forest:
@@ -58,19 +110,32 @@ def joined(first: Forest, second: Forest) -> Forest:
         np.concatenate([first.tree_starts, first.tree_starts[-1] + second.tree_starts[1:]]),
         np.concatenate([first.set_starts, first.set_starts[-1] + second.set_starts[1:]]),
         np.concatenate([first.set_bins, second.set_bins]),
+        np.concatenate([first.shared, first.n_trees + second.shared]),
+        np.concatenate([each.vectors for each in (first, second) if len(each.shared)] or [first.vectors]),
     )
 
 
-def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
-    """The trees that add to one output."""
-    sizes, set_sizes = np.diff(forest.tree_starts), np.diff(forest.set_starts)
-    are_own = np.repeat(np.arange(forest.n_trees) % n_outputs == output, sizes)
-    nodes, own_sets = forest.nodes[are_own], are_own[forest.is_set]
-    nodes["cut"][forest.is_set[are_own]] = np.arange(np.count_nonzero(own_sets))
-    tree_starts, set_starts = (
-        np.append(0, each.cumsum()) for each in (sizes[output::n_outputs], set_sizes[own_sets])
-    )
-    return Forest(forest.cuts, nodes, tree_starts, set_starts, forest.set_bins[np.repeat(own_sets, set_sizes)])
+def _runs(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of some runs of an array: where they start if laid end to end, and the places of their elements."""
+    sizes = np.diff(starts)[chosen]
+    new_starts = np.append(0, sizes.cumsum())
+    return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], sizes)
+
+
+def _shapes(forest: Forest, trees: np.ndarray) -> tuple[Forest, np.ndarray]:
+    """Some trees without any vectors, and where their nodes were."""
+    tree_starts, places = _runs(forest.tree_starts, trees)
+    nodes, is_set = forest.nodes.take(places), forest.is_set[places]
+    set_starts, bins = _runs(forest.set_starts, nodes["cut"][is_set])
+    nodes["cut"][is_set] = np.arange(len(set_starts) - 1)
+    return Forest(forest.cuts, nodes, tree_starts, set_starts, forest.set_bins[bins]), places
+
+
+def _scaled(forest: Forest, factor: float) -> Forest:
+    nodes = forest.nodes.copy()
+    nodes["value"] *= factor
+    nodes["gain"] *= factor
+    return replace(forest, nodes=nodes, vectors=to_single(forest.vectors.astype(np.float64) * factor))
 
 
 def _left_out(cuts: Cuts) -> Cuts:
@@ -95,7 +160,7 @@ def _renumbered(forest: Forest, cuts: list[Cuts], features: list[int], maps: lis
     of_numbers, of_sets = _places(forest, np.cumsum([0, *map(len, maps)]))
     nodes["cut"][(nodes["feature"] >= 0) & ~forest.is_set] = new_bins[of_numbers]
     nodes["feature"] = np.array([*features, -1])[nodes["feature"]]
-    return Forest(cuts, nodes, forest.tree_starts, forest.set_starts, new_bins[of_sets].astype(np.int32))
+    return replace(forest, cuts=cuts, nodes=nodes, set_bins=new_bins[of_sets].astype(np.int32))
 
 
 def _united(a: Cuts, b: Cuts) -> Cuts:

@@ -1,7 +1,7 @@
 """`Ensemble`: the forest and the schema, which `Model` shows to Polars."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from plboost.data.raw import RawData
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError
 from plboost.metrics import find_metrics
+from plboost.model.editing import unshared
 from plboost.model.forest import Forest
 from plboost.model.interval import Interval
 from plboost.model.marginals import Marginal
@@ -50,7 +51,11 @@ class Ensemble:
 
     @property
     def n_rounds(self) -> int:
-        return self.forest.n_trees // len(self.base_scores)
+        return self.forest.n_shown // len(self.base_scores)
+
+    def shown(self) -> "Ensemble":
+        """With each shared tree once per output. That takes far more memory, so it is not kept."""
+        return replace(self, forest=unshared(self.forest)) if len(self.forest.shared) else self
 
     @cached_property
     def objective(self) -> Objective:

@@ -33,6 +33,7 @@ VERSION = versions.NEWEST
 
 _OPTIONAL = ("takes_codes", "zero_is_missing", "encoding", "terms")  # written only where they hold
 _POINT_TYPES = ("<f8", "<i8", "<u8")
+_VECTOR_TYPES = ("<f4", "<f8")
 _LARGEST_ENCODED = 2e38  # within Float32
 
 
@@ -64,6 +65,10 @@ def to_bytes(ensemble: Ensemble) -> bytes:
         "set_bins": forest.set_bins.astype("<i4").tobytes(),
         "history_values": np.array([record.value for record in ensemble.history], "<f8").tobytes(),
     }
+    if len(forest.shared):
+        header["vector_type"] = forest.vectors.dtype.newbyteorder("<").str
+        sections["shared_trees"] = forest.shared.astype("<i8").tobytes()
+        sections["vectors"] = forest.vectors.astype(header["vector_type"], copy=False).tobytes()
     if statistics := b"".join(table for _, table in encodings):
         sections["statistics"] = statistics
     if ensemble.marginals is not None:
@@ -95,6 +100,7 @@ def from_bytes(data: bytes) -> Ensemble:
 def validate(ensemble: Ensemble) -> None:
     """Raise one of `FAULTS` unless the ensemble is safe to score and to save."""
     _check_forest(ensemble.forest)
+    _check_vectors(ensemble.forest)
     _check_ensemble(ensemble)
 
 
@@ -161,6 +167,10 @@ def _read(header: dict[str, Any], sections: dict[str, memoryview]) -> Ensemble:
     require(not statistics.read(1), "there are statistics of no feature")
     sets = array("set_starts", "<i8"), array("set_bins", "<i4")
     forest = Forest(cuts, array("nodes", NODE), array("tree_starts", "<i8"), *sets)
+    if "vector_type" in header:
+        require(header["vector_type"] in _VECTOR_TYPES, "the vectors are misdescribed")
+        vectors = array("vectors", header["vector_type"]).reshape(-1, len(sections["base_scores"]) // 8)
+        forest = replace(forest, shared=array("shared_trees", "<i8"), vectors=vectors)
     values = array("history_values", "<f8").tolist()
     history = [Record(*key, value) for key, value in zip(header["history"], values, strict=True)]  # type: ignore[call-arg]
     target, options = TargetSchema(**header["target"]), without_pairs(header["options"])
@@ -289,6 +299,14 @@ def _check_forest(forest: Forest) -> None:
     require(is_in_range and not nodes["missing_left"][is_set].any(), "a set's bins are out of range")
 
 
+def _check_vectors(forest: Forest) -> None:
+    shared, vectors = forest.shared, forest.vectors
+    require(_ascends(shared) and ((shared >= 0) & (shared < forest.n_trees)).all(), "a shared tree is out of range")
+    require(len(vectors) == np.count_nonzero(forest.has_vector), "the vectors do not fit the leaves")
+    require(np.isfinite(vectors).all(), "a value is out of range")
+    require(not (forest.shown_starts[shared] % max(1, vectors.shape[1])).any(), "a shared tree lies within a round")
+
+
 def _check_ensemble(ensemble: Ensemble) -> None:
     names, target = [feature.name for feature in ensemble.features], ensemble.target
     is_list = _is_list_of(ensemble.feature_names, str)
@@ -313,7 +331,7 @@ def _check_ensemble(ensemble: Ensemble) -> None:
         require(target.classes is None, "the classes do not fit the objective")
     base_scores = ensemble.base_scores
     require(len(base_scores) == objective.n_outputs and np.isfinite(base_scores).all(), "a base score is wrong")
-    require(ensemble.forest.n_trees == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete")
+    require(ensemble.forest.n_shown == ensemble.options["n_estimators"] * len(base_scores), "a round is incomplete")
     check_trend(ensemble.trend, options.get("trend"), ensemble.features, len(base_scores))
     for record in ensemble.history:
         is_round = type(record.round) is int and 0 < record.round < 2**31

@@ -1,6 +1,6 @@
 """The trees of a model, in flat arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,17 +23,47 @@ NODE = np.dtype(
 
 @dataclass(frozen=True)
 class Forest:
-    """Tree `t` adds to output `t % outputs`."""
+    """A round is a tree for each output in turn, or else one *shared* tree, with a vector in each leaf.
+
+    Callers are *shown* a shared tree once per output. Its nodes' values are 0, and their gains and covers are those
+    of each copy.
+    """
 
     cuts: list[Cuts]  # in name order, with only the points and encodings that some split uses
     nodes: np.ndarray
     tree_starts: np.ndarray  # of each tree's nodes, and the end of the last
     set_starts: np.ndarray  # likewise of each set's bins
     set_bins: np.ndarray
+    shared: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the numbers of those trees
+    vectors: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))  # (their leaves, outputs)
 
     @property
     def n_trees(self) -> int:
         return len(self.tree_starts) - 1
+
+    @cached_property
+    def is_shared(self) -> np.ndarray:
+        """For each tree."""
+        return np.bincount(self.shared, minlength=self.n_trees) > 0
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """How often each tree is shown."""
+        return np.where(self.is_shared, self.vectors.shape[1], 1)
+
+    @cached_property
+    def shown_starts(self) -> np.ndarray:
+        """The number that each tree is first shown by, and then how many are shown."""
+        return np.append(0, self.copies.cumsum())
+
+    @property
+    def n_shown(self) -> int:
+        return self.n_trees + len(self.shared) * (self.vectors.shape[1] - 1)
+
+    @cached_property
+    def has_vector(self) -> np.ndarray:
+        """Which nodes are leaves of shared trees. Their vectors are in this order."""
+        return np.repeat(self.is_shared, np.diff(self.tree_starts)) & (self.nodes["feature"] < 0)
 
     @cached_property
     def n_bins(self) -> np.ndarray:

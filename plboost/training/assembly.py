@@ -1,14 +1,17 @@
 """From grown trees to a forest."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
-from plboost.model.editing import joined
 from plboost.model.forest import NODE, Forest
 from plboost.tree.grower import GROWN, GrownTree
+from plboost.tree.shared import SharedTree
 
 
-def make_forest(trees: list[GrownTree], index: GradientIndex) -> Forest:
+def make_forest(trees: Sequence[GrownTree | SharedTree], index: GradientIndex) -> Forest:
     """A forest with all of the index's cuts."""
     grown = np.frombuffer(b"".join(tree.nodes.data for tree in trees), GROWN)
     nodes, n_sets = np.empty(len(grown), NODE), np.count_nonzero(grown["is_set"])
@@ -18,13 +21,10 @@ def make_forest(trees: list[GrownTree], index: GradientIndex) -> Forest:
     nodes["cut"][grown["is_set"]] = np.arange(n_sets)
     sets, bins = _members(np.concatenate([tree.sets for tree in trees]))
     tree_starts = np.cumsum([0, *(len(tree.nodes) for tree in trees)])
-    return Forest(index.cuts, nodes, tree_starts, sets.searchsorted(np.arange(n_sets + 1)), bins)
-
-
-def join_all(forests: list[Forest]) -> Forest:
-    """By halves, so that a tree is renumbered a logarithmic number of times."""
-    half = len(forests) // 2
-    return joined(join_all(forests[:half]), join_all(forests[half:])) if half else forests[0]
+    forest = Forest(index.cuts, nodes, tree_starts, sets.searchsorted(np.arange(n_sets + 1)), bins)
+    if vectors := {at: tree.vectors for at, tree in enumerate(trees) if isinstance(tree, SharedTree)}:
+        return replace(forest, shared=np.array(list(vectors)), vectors=np.concatenate(list(vectors.values())))
+    return forest
 
 
 def _members(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,13 +9,13 @@ from typing import cast, get_args
 import numpy as np
 
 from plboost.backends import open_backend
-from plboost.backends.protocol import Backend, Part
+from plboost.backends.protocol import PLANES, Backend, Part, SharedBackend, Totals
 from plboost.backends.workload import Rows, Workload
 from plboost.collective.communicator import Stopped
 from plboost.data.limits import check_nodes
 from plboost.errors import BoostError, BoostWarning
 from plboost.index.gradient_index import GradientIndex
-from plboost.model.editing import compacted, first_trees
+from plboost.model.editing import compacted, first_trees, join_all
 from plboost.model.ensemble import Ensemble, Record
 from plboost.model.forest import Forest
 from plboost.numerics.hashing import digest, separate_duplicates
@@ -23,7 +23,7 @@ from plboost.objectives.registry import make_objective
 from plboost.options.params import Params
 from plboost.runtime.thread_pool import ThreadPool
 from plboost.training.approx import Recutter
-from plboost.training.assembly import join_all, make_forest
+from plboost.training.assembly import make_forest
 from plboost.training.checkpoint import Checkpoint, State
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
@@ -35,6 +35,7 @@ from plboost.tree.grower import Grower, GrownTree, counts_rows
 from plboost.tree.refit import Refitter
 from plboost.tree.sampling import plan_sample
 from plboost.tree.scale import Scale, diverged, quantize
+from plboost.tree.shared import SharedTree, VectorFitter, draw_projection, shares_trees
 
 _MOST_ROUNDS = 10_000  # when early stopping alone is to end training
 
@@ -63,11 +64,13 @@ class Booster:
         self._trend = origin.trend if origin else None
         self._scales = resumed.scales if resumed else [Scale()] * objective.n_outputs
         self._forests: list[Forest] = [start.forest] if start else []  # of other cuts than the present ones
-        self._trees: list[GrownTree] = []
+        self._trees: list[GrownTree | SharedTree] = []
         self._round = start.n_rounds if start else 0  # the last that is complete
         self.chance_gains = [0.0] * objective.n_outputs  # what a split that is blind to the target gained last
 
         self._largest_leaf = objective.largest_leaf(data.targets)
+        shares = shares_trees(params, objective)
+        self._fitter = VectorFitter(objective, data.targets, params, self._largest_leaf) if shares else None
         self._grower = self._grower_for(data.index)
         self._recutter = Recutter(data, objective, params, context) if params.tree_method == "approx" else None
         rows, held = self._rows(data), self._rows(data.valid) if data.valid else None
@@ -75,7 +78,7 @@ class Booster:
             ties = list(rows.scores) if task.init else []
             rows.keys = separate_duplicates(data.hashes(context.n_threads), ties, context.comm)
         n_trees = objective.n_outputs * (1 if self._recutter else params.n_estimators or _MOST_ROUNDS)
-        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(params), n_trees)
+        self._workload = Workload(objective, rows, held, self._grower.n_slots, counts_rows(params), n_trees, shares)
         history = resumed.model.history if resumed else history or task.history_before
         self._monitor = Monitor(task, self._workload, params, context.callbacks, history)
         self._n_records = len(history)  # of complete rounds
@@ -101,8 +104,11 @@ class Booster:
                     device.close()
                     backend = device.enter_context(open_backend(self._workload, pool, context.device))
                 backend.start_round(given)
-                for output in range(objective.n_outputs):
-                    self._trees.append(self._grow(backend, output, refitter))
+                if self._fitter:
+                    self._trees.append(self._grow_shared(cast(SharedBackend, backend), self._fitter, refitter))
+                else:
+                    for output in range(objective.n_outputs):
+                        self._trees.append(self._grow(backend, output, refitter))
                 monitor.score(backend, self._round + 1)
                 if self._complete_round(backend, report):
                     break  # not saved, so that a resumed fit asks the callbacks again
@@ -124,19 +130,32 @@ class Booster:
             self._round, self._n_records = before
             raise
 
-    def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
+    def _start_tree(self, backend: Backend, output: int, key: int) -> tuple[Scale, Totals, float]:
+        """Also returns the gain by chance, in integer units."""
         params, targets = self._params, self._data.targets
         scale, magnitudes = quantize(backend, output, self._scales[output], targets.global_copies())
-        self._scales[output], key = scale, digest(params.seed, self._round, output)
+        self._scales[output] = scale
         unit = 2.0**-scale.grad  # a product overflows to infinity, where `ldexp` would raise
         self.chance_gains[output] = magnitudes.chance_gain * unit * 2.0**scale.hess * unit
         totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), params, key))
-        refit = None
+        return scale, totals, magnitudes.chance_gain
+
+    def _grow(self, backend: Backend, output: int, refitter: Refitter | None) -> GrownTree:
+        key, refit = digest(self._params.seed, self._round, output), None
+        scale, totals, chance_gain = self._start_tree(backend, output, key)
         if refitter is not None:
             quantile = cast(float, self._task.objective.refit_quantile(output))
-            target, raw = targets.of_output(output), backend.scores("train")[output]
+            target, raw = self._data.targets.of_output(output), backend.scores("train")[output]
             refit = partial(refitter, quantile, target, raw)
-        return self._grower.grow(backend, output, scale, totals, key, refit, magnitudes.chance_gain)
+        return self._grower.grow(backend, output, scale, totals, key, refit, chance_gain)
+
+    def _grow_shared(self, backend: SharedBackend, fitter: VectorFitter, refitter: Refitter | None) -> SharedTree:
+        params, n_outputs = self._params, self._task.objective.n_outputs
+        key = digest(params.seed, self._round, "shared")
+        backend.project(draw_projection(n_outputs, key, any((params.monotone_constraints or {}).values())))
+        scale, totals, chance_gain = self._start_tree(backend, 0, key)
+        self.chance_gains[0] *= min(n_outputs, PLANES)  # it was that of one plane
+        return fitter.fit(backend, self._grower.shape(backend, scale, totals, key, chance_gain), refitter)
 
     def _move_to(self, indexes: list[GradientIndex], backend: Backend) -> None:
         """Put away the trees of the present cuts, and make the workload that of new ones."""
@@ -149,8 +168,11 @@ class Booster:
         workload.n_slots = self._grower.n_slots
 
     def _grower_for(self, index: GradientIndex) -> Grower:
-        data, most = self._data, most_histograms(self._data, self._context)
-        return Grower(index, self._params, self._context.comm, data.excluded, self._largest_leaf, most)
+        data, params = self._data, self._params
+        if self._fitter:  # its limit is on the outputs' mean Hessian, and the grower sees their sum
+            params = params.replace(min_child_weight=params.min_child_weight * self._task.objective.n_outputs)
+        most = most_histograms(data, self._context, PLANES if self._fitter else 1)
+        return Grower(index, params, self._context.comm, data.excluded, self._largest_leaf, most)
 
     def _latest(self) -> list[Forest]:
         """The forest of the present cuts, if it has trees."""
@@ -163,7 +185,7 @@ class Booster:
         task, whole = self._task, join_all(self._forests + self._latest())
         check_nodes(len(whole.nodes))
         forest = compacted(first_trees(whole, n_rounds * task.objective.n_outputs))
-        if not np.isfinite(forest.nodes["value"]).all():
+        if not (np.isfinite(forest.nodes["value"]).all() and np.isfinite(forest.vectors).all()):
             raise diverged()
         saved = self._params.replace(n_estimators=n_rounds).saved()
         return Ensemble(

@@ -143,5 +143,8 @@ def _digest(task: Task, parts: list[BinnedData], n_threads: int) -> str:
     ]
     if task.init is not None:
         described += [task.init.base_scores.tolist(), task.init.forest.nodes["value"].tolist()]
+        described += (
+            [hashlib.sha256(vectors.tobytes()).hexdigest()] if len(vectors := task.init.forest.vectors) else []
+        )
         described += [list(astuple(task.init.trend))] if task.init.trend else []
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()

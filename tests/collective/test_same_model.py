@@ -11,6 +11,7 @@ from plboost.backends import summed
 
 FEATURES = ["x", "count", "shop", "colour", "day"]
 FEW = {"features": FEATURES, "n_estimators": 3}
+SHARED = {"multi_strategy": "multi_output_tree"}
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,9 @@ CASES = {
     "split by time": ("amount", {"valid": 0.25, "split_time": "day"}),
     "little memory": ("flag", {"memory_limit": "400KB"}),
     "approx": ("flag", {"tree_method": "approx"}),
+    "shared trees": ("kind", SHARED | {"weight": "weight", "min_child_samples": 5, "colsample_bytree": 0.7}),
+    "shared trees sampled": (["amount", "grade"], SHARED | {"subsample": 0.5, "sampling_method": "gradient_based"}),
+    "shared quantiles": ("amount", SHARED | {"objective": "quantile", "quantiles": [0.1, 0.3, 0.5, 0.7, 0.9]}),
     "automatic": ("flag", {"n_estimators": None}),
     "automatic regression": ("amount", {"n_estimators": None, "weight": "weight", "learning_rate": 0.5}),
     "automatic multiclass": ("kind", {"n_estimators": None, "valid": 0.2, "learning_rate": 0.7}),

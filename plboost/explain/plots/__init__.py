@@ -290,9 +290,9 @@ class Plots:
         _require_altair()
         from plboost.explain.plots.tree import tree
 
-        if _count("index", index, least=0) >= (n_trees := self._ensemble.forest.n_trees):
+        if _count("index", index, least=0) >= (n_trees := self._ensemble.forest.n_shown):
             raise OptionError(f"`index` is {index}, but the model's trees are numbered 0 to {n_trees - 1}")
-        return tree(inspection.trees(self._ensemble).filter(tree=index), _count("max_depth", max_depth))
+        return tree(inspection.trees(self._ensemble, np.array([index])), _count("max_depth", max_depth))
 
     def _sources(self, data: Any) -> pl.LazyFrame:
         require_sources(names := model_sources(self._ensemble), frame := as_frame(data))

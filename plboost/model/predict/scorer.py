@@ -11,6 +11,7 @@ from plboost.index.binning import Binner, Readers
 from plboost.model.editing import of_output
 from plboost.model.forest import Forest
 from plboost.model.predict.bitvector import LANES, BitVectorPredictor
+from plboost.model.predict.vectors import VectorPredictor
 from plboost.model.predict.walk import TreeWalker
 from plboost.model.trend import Trend
 from plboost.runtime.cached import cached_property
@@ -45,7 +46,9 @@ class Scorer:
         return TreeWalker(self.forest, self.used)
 
     @cached_property
-    def _fastest(self) -> BitVectorPredictor | TreeWalker:
+    def _fastest(self) -> VectorPredictor | BitVectorPredictor | TreeWalker:
+        if len(self.forest.shared):
+            return VectorPredictor(self.forest, self.used)
         if BitVectorPredictor.suits(self.forest, self.used):
             return BitVectorPredictor(self.forest, self.used)
         return self.walk
@@ -86,7 +89,11 @@ class Scorer:
             yield Scorer(of_output(self.forest, output, len(self.base_scores)), np.array([base]), trend)
 
     def leaves(self, columns: Sequence[Column]) -> np.ndarray:
-        """The (rows, trees) leaves, each as its node's number in its tree."""
+        """The (rows, trees) leaves, each as its node's number in its tree. The trees are those that are shown."""
+        leaves = self.stored_leaves(columns)
+        return leaves.repeat(self.forest.copies, axis=1) if len(self.forest.shared) else leaves
+
+    def stored_leaves(self, columns: Sequence[Column]) -> np.ndarray:
         walk, leaves = self.walk, np.empty((len(columns[0]), self.forest.n_trees), np.int32)
         self.in_parts(partial(walk.find_leaves, leaves=leaves), columns)
         return leaves
@@ -94,7 +101,13 @@ class Scorer:
     def in_parts(
         self, work: Callable[[Readers, int, int], None], columns: Sequence[Column], extra_cost: int = 0
     ) -> None:
-        n_rows, cost = len(columns[0]), len(self.forest.nodes) + 100 * len(self.used) + extra_cost
+        n_rows, cost = (
+            len(columns[0]),
+            len(self.forest.nodes)
+            + 4 * self.forest.n_shown * bool(len(self.forest.shared))
+            + 100 * len(self.used)
+            + extra_cost,
+        )
         _running.append(None)
         try:
             worthwhile = n_rows * cost // _LEAST_WORK

@@ -78,4 +78,5 @@ class Probes:
 def gains_by_round(model: Ensemble) -> np.ndarray:
     """(rounds, outputs): the total gain of each tree."""
     forest = model.forest
-    return np.add.reduceat(forest.nodes["gain"], forest.tree_starts[:-1]).reshape(model.n_rounds, -1)
+    gains = np.add.reduceat(forest.nodes["gain"], forest.tree_starts[:-1])
+    return gains.repeat(forest.copies).reshape(model.n_rounds, -1)

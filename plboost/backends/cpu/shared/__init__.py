@@ -1,0 +1,1 @@
+"""The CPU's kernels for shared trees, which have a vector in each leaf. `SharedBackend` describes them."""
