@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numba import uint64
 from numpy.typing import ArrayLike
 
 from plboost.collective.communicator import ALONE, Communicator
@@ -21,6 +22,7 @@ _ROUNDER_BITS = 0x4338 << 48
 _MANTISSA = (1 << 52) - 1
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _ONE = 1 << 1075  # in the fixed point that holds every float
+_DIGITS, _SUMMED_AT_ONCE = 272, 1 << 30  # the bytes that hold the sum of so many floats
 
 
 @inline
@@ -92,15 +94,25 @@ def log(values: ArrayLike) -> np.ndarray:
 
 
 @kernel
-def _sum_by_exponent(values: np.ndarray, sums: np.ndarray) -> None:
+def _sum_exactly(values: np.ndarray, cells: np.ndarray, digits: np.ndarray) -> bool:
+    """Write the sum in fixed point, as the bytes of a signed integer. Returns whether all values are finite.
+
+    Cell `k` counts in units of 2^(8 k). A mantissa goes to two cells, so that 2^30 of them overflow neither.
+    """
+    largest = 0
     for i in range(len(values)):
         bits = bits_of(values[i])
         exponent = (bits >> 52) & 0x7FF
         mantissa = (bits & _MANTISSA) | (1 << 52) if exponent else (bits & _MANTISSA) << 1
-        if bits < 0:
-            mantissa = -mantissa
-        sums[exponent, 0] += mantissa >> 26
-        sums[exponent, 1] += mantissa & ((1 << 26) - 1)
+        mantissa = (-mantissa if bits < 0 else mantissa) << (exponent & 7)
+        cells[uint64(exponent >> 3)] += mantissa & (2**32 - 1)
+        cells[uint64((exponent >> 3) + 4)] += mantissa >> 32
+        largest = max(largest, exponent)
+    carry = 0
+    for k in range(len(cells)):
+        carry += cells[k]
+        digits[k], carry = carry & 0xFF, carry >> 8
+    return largest < 0x7FF
 
 
 def exact_sum(values: np.ndarray, comm: Communicator = ALONE) -> float:
@@ -120,25 +132,36 @@ def exact_mean(values: np.ndarray, weights: np.ndarray | None, comm: Communicato
 
 def rounded_total(sums: np.ndarray) -> float:
     """From (2048, 2) integers: for each exponent, the sums of the mantissas' high bits and of their low 26."""
-    return _fixed_point(sums) / _ONE
-
-
-def _fixed_point(sums: np.ndarray) -> int:
     used = np.flatnonzero(sums[:, 0] | sums[:, 1])
     terms = zip(used.tolist(), sums[used].tolist(), strict=True)
-    return sum(((high << 26) + low) << exponent for exponent, (high, low) in terms)
+    return sum(((high << 26) + low) << exponent for exponent, (high, low) in terms) / _ONE
 
 
 def _unrounded_sum(values: np.ndarray) -> int | float:
     """An integer in fixed point, or a float if it is not finite."""
-    sums = np.zeros((2048, 2), np.int64)
-    _sum_by_exponent(np.require(values, np.float64, ["C", "W"]).reshape(-1), sums)
-    return float(values[~np.isfinite(values)].sum()) if sums[-1].any() else _fixed_point(sums)
+    values, total, digits = values.ravel().astype(np.float64, copy=False), 0, np.empty(_DIGITS, np.uint8)
+    values = values if values.flags.writeable else values.copy()
+    for start in range(0, len(values), _SUMMED_AT_ONCE):
+        if not _sum_exactly(values[start : start + _SUMMED_AT_ONCE], np.zeros(_DIGITS, np.int64), digits):
+            return float(values[~np.isfinite(values)].sum())
+        total += int.from_bytes(digits.data, "little", signed=True)
+    return total
 
 
 def _rounded(sums: Sequence[int | float]) -> float:
     not_finite = [each for each in sums if isinstance(each, float)]
     return sum(not_finite) if not_finite else sum(sums) / _ONE
+
+
+def times_power_of_two(values: np.ndarray, shift: int) -> np.ndarray:
+    """As `ldexp`, which takes several times as long as a product."""
+    return np.multiply(values, 2.0**shift, dtype=np.float64) if abs(shift) < 1000 else np.ldexp(values, shift)
+
+
+def rounded_multiples(values: np.ndarray, shift: int) -> np.ndarray:
+    """The whole floats nearest to the values times 2^shift."""
+    scaled = times_power_of_two(values, shift)
+    return np.rint(scaled, out=scaled)
 
 
 def integer_weights(weights: np.ndarray, comm: Communicator = ALONE) -> np.ndarray:
@@ -148,4 +171,5 @@ def integer_weights(weights: np.ndarray, comm: Communicator = ALONE) -> np.ndarr
     """
     lengths, largest = zip(*comm.allgather((len(weights), weights.max(initial=0))), strict=True)
     shift = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
-    return np.maximum(np.rint(np.ldexp(weights, shift)), 1).astype(np.int64)
+    scaled = rounded_multiples(weights, shift)
+    return np.maximum(scaled, 1, out=scaled).astype(np.int64)
