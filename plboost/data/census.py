@@ -7,6 +7,7 @@ import pyarrow as pa
 from numba import uint64
 
 from plboost.collective.communicator import Communicator
+from plboost.data.coding import INLINE, views_of
 from plboost.data.column import Column, Place
 from plboost.data.schema import Feature
 from plboost.data.text import SAMPLED_LENGTH
@@ -18,7 +19,6 @@ FEW_ROWS = 10  # of one category
 _BLOCK, _PROBE = 1 << 16, 1 << 12
 _SIZE_BITS = 63  # a hash's low bits hold the bit length of its category's size
 _NUMBER_SIZE = 5
-_INLINE = 12  # the longest text that an Arrow view holds itself
 
 
 class Census(NamedTuple):
@@ -108,12 +108,10 @@ def sample_texts(column: Column, rows: np.ndarray | None, share: float, comm: Co
 def _text_hashes(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     hashes, present, start = np.zeros(len(text), np.uint64), np.ones(len(text), bool), 0
     for chunk in filter(len, text.chunks):
-        chunk, own = chunk if chunk.type == pa.string_view() else chunk.cast(pa.string_view()), slice(start, None)
-        _, views, *buffers = chunk.buffers()
-        if chunk.null_count:
-            present[own][: len(chunk)] = chunk.is_valid().to_numpy(zero_copy_only=False)
-        addresses = np.array([each.address if each else 0 for each in buffers], np.int64)
-        _hash_views(views.address + 16 * chunk.offset, addresses, present[own], hashes[own][: len(chunk)])
+        chunk = chunk if chunk.type == pa.string_view() else chunk.cast(pa.string_view())
+        own = slice(start, start + len(chunk))
+        views, buffers, present[own] = views_of(chunk)
+        _hash_views(views, buffers, present[own], hashes[own])
         start += len(chunk)
     return hashes, present
 
@@ -127,12 +125,11 @@ def _repeats(ordered: np.ndarray, distance: int) -> np.ndarray:
 
 @kernel
 def _hash_views(views: int, buffers: np.ndarray, present: np.ndarray, hashes: np.ndarray) -> None:
-    """A view is four int32: the length, and then the text itself, or its start, its buffer and its offset."""
     for i in range(len(hashes)):
         if present[i]:
             view = pointer(views + 16 * i, np.int32)
             length = view[0]
-            text = pointer(views + 16 * i + 4 if length <= _INLINE else buffers[view[2]] + view[3], np.uint8)
+            text = pointer(views + 16 * i + 4 if length <= INLINE else buffers[view[2]] + view[3], np.uint8)
             state, word, size = uint64(length), uint64(0), uint64(0)
             for k in range(length):
                 word = word << uint64(8) | uint64(text[k])

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import repeat
 from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from plboost.data.coding import dictionary_encode
 from plboost.storage.arrays import Storage
 
 # Values of one kind can be compared with each other. An "empty" column has no values, and so no kind.
@@ -18,10 +20,11 @@ SAVED_KINDS = {kind: "label" if kind == "category" else kind for kind in get_arg
 LOADED_KINDS = {saved: kind for kind, saved in SAVED_KINDS.items()}
 DAY = 86_400 * 10**9  # in nanoseconds, like a tick; a Date's is the longest
 
-_DTYPES = {
-    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
-    for dtype in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+_TYPES = {
+    np.dtype(name): pa.from_numpy_dtype(name)
+    for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 }
+_DTYPES = {kind.id: dtype for dtype, kind in _TYPES.items()}
 _NOT_NUMBERS = np.dtype(object)
 
 
@@ -90,19 +93,23 @@ class Column(Placed):
 
     def view(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """As `read`, but the values of a single chunk stay where they are, and cannot be written."""
-        chunks = [chunk for chunk in self.array.chunks if len(chunk)]
-        if self.kind == "empty" or not chunks:
-            values = np.zeros(len(self), np.int8 if self.kind == "empty" else self.dtype)
-            present = np.zeros(len(self), bool)
+        values = self.values()
+        if self.kind == "empty":
+            present = np.zeros(len(values), bool)
         else:
-            parts = [self._elements(chunk, 1, self.dtype) for chunk in chunks]
-            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
             present, start = values == values if self.dtype.kind == "f" else np.ones(len(values), bool), 0
-            for chunk, part in zip(chunks, parts, strict=True):
+            for chunk in self.array.chunks if self.array.null_count else ():
+                own, start = present[start:][: len(chunk) // self.stride], start + len(chunk) // self.stride
                 if chunk.null_count:
-                    present[start : start + len(part)] &= self._elements(chunk, 0, np.dtype(bool))
-                start += len(part)
+                    own &= self._elements(chunk, 0, np.dtype(bool))
         return (values, present) if rows is None else (values[rows], present[rows])
+
+    def values(self) -> np.ndarray:
+        """As `view` gives them. That of a null can be anything."""
+        chunks = [] if self.kind == "empty" else [chunk for chunk in self.array.chunks if len(chunk)]
+        if not (parts := [self._elements(chunk, 1, self.dtype) for chunk in chunks]):
+            return np.zeros(len(self), np.int8 if self.kind == "empty" else self.dtype)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _elements(self, chunk: pa.Array, number: int, dtype: np.dtype) -> np.ndarray:
         """This column's, in a chunk's buffer of that number."""
@@ -139,12 +146,11 @@ class Column(Placed):
         elif self.kind == "number":
             values, present = self.view()
             array, spell = pa.chunked_array([pa.array(values, mask=~present)]), number_category  # type: ignore[assignment]
-        chunks = array.dictionary_encode().chunks  # they share one dictionary
-        categories = chunks[-1].dictionary.to_pylist() if chunks else []
+        codes, categories = dictionary_encode(array)
         return replace(
             self,
             kind="category",
-            array=pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()),
+            array=codes,
             dictionary=dict(enumerate(map(spell, categories))),
             stride=1,
             phase=0,
@@ -167,7 +173,8 @@ class Column(Placed):
         """A table from this column's codes to the number that each category is given."""
         assert self.dictionary is not None
         table: np.ndarray = np.zeros(max(self.dictionary, default=0) + 1, dtype)
-        table[list(self.dictionary)] = [numbers.get(category, default) for category in self.dictionary.values()]
+        found = map(numbers.get, self.dictionary.values(), repeat(default))
+        table[np.fromiter(self.dictionary, np.intp)] = np.fromiter(found, dtype)
         return table
 
     def categories(self, rows: np.ndarray | None = None) -> list[str]:
@@ -182,12 +189,11 @@ def empty_column(place: Place, n_rows: int) -> Column:
     return Column(place, "empty", pa.chunked_array([pa.nulls(n_rows)]))
 
 
-def as_arrow(values: np.ndarray, present: np.ndarray) -> pa.ChunkedArray:
+def as_arrow(values: np.ndarray, present: np.ndarray | None = None) -> pa.ChunkedArray:
     """The values in place, unless they are Booleans."""
-    parts = (present, values) if values.dtype.kind == "b" else (present,)
-    buffers = [*(np.packbits(part, bitorder="little") for part in parts), values][:2]
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.chunked_array([pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, buffers)))])
+    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    data = pa.py_buffer(np.packbits(values, bitorder="little") if values.dtype.kind == "b" else values)
+    return pa.chunked_array([pa.Array.from_buffers(_TYPES[values.dtype], len(values), [validity, data])])
 
 
 def number_category(number: float) -> str:

@@ -1,0 +1,22 @@
+"""Dictionary encoding of string views."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from plboost.data.coding import FEWEST_ROWS, dictionary_encode
+
+
+@pytest.mark.parametrize("n_distinct", [1, 40, 3000, 80_000])
+def test_codes_number_the_texts_as_they_first_occur(n_distinct):
+    rng, n_rows = np.random.default_rng(0), max(FEWEST_ROWS, n_distinct)
+    numbers = rng.integers(n_distinct, size=n_rows).tolist()
+    texts = [None if k % 11 == 5 else "é" * (k % 9) + str(k) * (k > 0) + "\0" * (k % 3) for k in numbers]
+    whole = pl.Series(["skipped"] * 3 + texts)
+    chunks = [whole[3:1000], whole[:0], pl.Series(texts[997:2001], dtype=pl.String), whole[2004:]]
+    array = pa.chunked_array([chunk for each in chunks for chunk in pa.chunked_array(each).chunks])
+    codes, found = dictionary_encode(array)
+    assert array.type == pa.string_view()
+    assert found == [text for text in dict.fromkeys(texts) if text is not None]
+    assert [None if code is None else found[code] for code in codes.to_pylist()] == texts
