@@ -155,9 +155,9 @@ def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarr
     elif reader.span:
         _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, ahead, bins)
     else:
-        table, last = pointer(reader.table, np.int64), reader.table_size - 1
+        table, least, last = pointer(reader.table, np.int64), reader.base, reader.base + reader.table_size - 1
         for i in range(len(bins)):  # the code under a null can be anything
-            bins[i] = table[min(max(pointer(values, np.int64)[i], 0), last)]
+            bins[i] = table[min(max(pointer(values, np.int64)[i], least), last) - least]
 
 
 @helper

@@ -3,8 +3,7 @@
 After one scan, finding its cuts and its bins takes a time that follows those other rows.
 """
 
-from collections import Counter
-from dataclasses import replace
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,25 +30,31 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     whole = Condensed(column, rows, weights)
     if column.kind in ("category", "empty") or len(column) < _FEWEST_ROWS:
         return whole
-    values, present = column.slice(len(column) // 2, _PROBES).view()
-    pairs = zip(values.tolist(), present.tolist(), strict=True)
-    probes = Counter(value if is_there else None for value, is_there in pairs)
-    ((common, count),) = probes.most_common(1)
-    if _PROBES - count > _PROBES // _SHARE:
+    if (common := _common(column)) is None:
         return whole
-    values, present = column.view(rows)
-    most = len(values) // _SHARE
-    if common is None:
-        others = differing(present, False, most)
-    elif column.array.null_count:
-        others = differing(present & (values == common), True, most)
-    else:
-        others = differing(values, common, most)
+    if column.array.null_count or common != common:
+        values, present = column.view(rows)
+        is_common = present & (values == common) if common == common else ~present
+        others = differing(is_common, True, len(values) // _SHARE)
+    else:  # a NaN is one of the others
+        values, present = column.values() if rows is None else column.values()[rows], None
+        others = differing(values, common, len(values) // _SHARE)
     if others is None or not len(values):
         return whole
     # The others ascend, so those that are at their own positions come before the first common row.
     kept = np.concatenate([others, [np.count_nonzero(others == np.arange(len(others)))]])
     own = np.ones(len(kept), np.int64) if weights is None else weights[kept]
     own[-1] += len(values) - len(kept) if weights is None else weights.sum() - own.sum()
-    short = replace(column, array=as_arrow(values[kept], present[kept]), stride=1, phase=0, digits=None)
-    return Condensed(short, None, own, kept[:-1])
+    array = as_arrow(values.take(kept), None if present is None else present.take(kept))
+    return Condensed(Column(column.place, column.kind, array, column.tick, column.zone), None, own, kept[:-1])
+
+
+def _common(column: Column) -> float | None:
+    """The value that most of a few rows have, if any. NaN stands for missing."""
+    values, present = column.slice(len(column) // 2, _PROBES).view()
+    pairs = zip(values.tolist(), present.tolist(), strict=True)
+    probes = [value if is_there else math.nan for value, is_there in pairs]
+    if len(distinct := set(probes)) > 1 + _PROBES // _SHARE:
+        return None
+    common = max(distinct, key=probes.count)
+    return common if _PROBES - probes.count(common) <= _PROBES // _SHARE else None

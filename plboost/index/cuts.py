@@ -15,9 +15,9 @@ from plboost.data.column import TIME_KINDS, Column
 from plboost.data.schema import FEW_CATEGORIES, Cuts, Feature
 from plboost.data.text import FEWEST_ROWS, are_kept, looks_like_text
 from plboost.errors import DataError
+from plboost.index.edges import Edges, bin_edges, even_edges
 from plboost.index.thresholds import as_float64
-from plboost.numerics.order import Ordered, union
-from plboost.numerics.selection import around
+from plboost.numerics.order import Ordered
 
 
 def find_cuts(
@@ -55,9 +55,9 @@ def find_cuts(
             f"column {column.name!r} holds integers beyond Int64 on some workers only\n\n"
             "Cast it to UInt64 or Float64."
         )
-    edges = _even_edges(values, max_bin - 1) if weights is None and comm.size == 1 else None
-    edges = edges or _bin_edges(Ordered(np.require(values, dtypes.pop(), "W"), weights, comm), max_bin - 1)
-    return Cuts(feature, _between(*edges, column.kind in TIME_KINDS))
+    edges = even_edges(values, max_bin - 1) if weights is None and comm.size == 1 else None
+    edges = edges or bin_edges(Ordered(values.astype(dtypes.pop(), copy=False), weights, comm), max_bin - 1)
+    return Cuts(feature, between(edges, column.kind in TIME_KINDS))
 
 
 def in_terms_of(earlier: Cuts, cuts: Cuts) -> Cuts:
@@ -109,52 +109,9 @@ def _common_categories(
     return categories, np.sort(heaviest[:limit]), counts
 
 
-def _bin_edges(ordered: Ordered, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of neighbouring values that divide all values into at most `n_bins` bins.
-
-    Few distinct values get a bin each. Otherwise the bins have equal weight, except that a value that
-    would fill several gets one to itself, and the rest are spread again over the other values.
-    """
-    if (distinct := ordered.distinct(n_bins)) is not None:
-        return distinct[:-1], distinct[1:]
-    greatest = ordered.global_extremes()[1:]
-    heavy = edges = greatest[:0]  # an edge is the last value of a bin
-    while True:
-        ranks = _even_ranks(ordered.global_total(), n_bins - len(edges), *ordered.spans(heavy))
-        quantiles = ordered.at(ranks)
-        if not len(repeated := quantiles[1:][quantiles[1:] == quantiles[:-1]]):
-            edges = _union_below(greatest, edges, quantiles)
-            return edges, ordered.after(edges)
-        heavy = union(heavy, repeated)
-        edges = _union_below(greatest, ordered.before(heavy), heavy)
-
-
-def _even_edges(values: np.ndarray, n_bins: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """`_bin_edges` without sorting all values, if they are many and none fills several bins."""
-    if found := around(values, -(-np.arange(1, n_bins) * len(values) // n_bins) - 1):
-        near, places = found
-        edges = near[places]
-        if (edges[:-1] < edges[1:]).all() and (edges < near[-1:]).all():
-            return edges, near[near.searchsorted(edges, "right")]
-    return None
-
-
-def _union_below(limit: np.ndarray, *parts: np.ndarray) -> np.ndarray:
-    values = union(*parts)
-    return values[values < limit]
-
-
-def _even_ranks(total: int, parts: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The ranks that divide the weight outside the given spans into equal parts."""
-    skipped = np.concatenate([[0], (ends - starts).cumsum()])
-    whole, rest = divmod(total - int(skipped[-1]), parts)
-    steps = np.arange(1, parts if whole or rest else 1)
-    ranks = steps * whole + (steps * rest + (parts - 1)) // parts  # rounded up, without overflow
-    return ranks + skipped[(starts - skipped[:-1]).searchsorted(ranks)]
-
-
-def _between(low: np.ndarray, high: np.ndarray, keep_integers: bool) -> np.ndarray:
+def between(edges: Edges, keep_integers: bool) -> np.ndarray:
     """For each pair of neighbouring values, a threshold with low <= threshold < high: half-way if possible."""
+    low, high = edges
     if low.dtype.kind in "iu" and (keep_integers or (len(low) and max(-int(low[0]), int(high[-1])) >= 2**52)):
         fits_signed = not len(low) or int(high[-1]) < 2**63
         return ((low >> 1) + (high >> 1) + (low & high & 1)).astype(np.int64 if fits_signed else np.uint64)

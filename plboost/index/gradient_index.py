@@ -28,6 +28,7 @@ _PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
 _ROWS_PER_THREAD = 1 << 16  # of a column; more threads on shorter ones would only wait for the GIL
 _COUNTERS = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
+_ONES = np.ones(_COUNTERS, np.int64)
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
@@ -295,8 +296,10 @@ class _Builder:
         self._added[feature], default = (cuts, hits.astype(np.min_scalar_type(self._n_rows))), int(hits.argmax())
         if self._n_rows - hits[default] < self._threshold * self._n_rows:
             kept, self._defaults[feature] = (bins != default).nonzero()[0], default
-            rows = (kept if others is None else others[kept]).astype(np.uint32)
-            self._sparse[feature] = SparseColumn(stored(rows, self.storage), stored(bins[kept], self.storage))
+            both = self.storage.zeros((len(kept) * (4 + bins.itemsize),), np.uint8)  # one array to keep count of
+            own = SparseColumn(both[: 4 * len(kept)].view(np.uint32), both[4 * len(kept) :].view(bins.dtype))
+            own.rows[:], own.bins[:] = kept if others is None else others.take(kept), bins.take(kept)
+            self._sparse[feature] = own
         elif others is None:
             self._new_line(feature)[:] = bins
         else:
@@ -355,7 +358,7 @@ def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) 
     scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
     counters = np.zeros((cuts.n_bins, _COUNTERS), np.int64)
     _bin_column(readers, len(column), selected, *scratch, bins, counters.reshape(-1))
-    return counters.sum(axis=1)
+    return counters @ _ONES  # a sum along so short an axis takes four times as long
 
 
 def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:

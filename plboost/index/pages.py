@@ -19,6 +19,7 @@ from numba import uint64
 
 from plboost.index.binning import BLOCK
 from plboost.index.groups import build_groups
+from plboost.numerics.hashing import blocks
 from plboost.runtime.intrinsics import is_narrow
 from plboost.runtime.jit import kernel
 from plboost.runtime.thread_pool import ThreadPool
@@ -61,18 +62,20 @@ def make_page(
     """`sparse` has each sparse feature's offset and column. Their rows are appended a batch at a time."""
     if not sparse:
         return Page(base, columns, np.empty(0, np.int64), np.empty(0, np.uint32))
-    n_rows = columns.shape[1]
+    n_rows, (offsets, own) = columns.shape[1], zip(*sparse, strict=True)
     ends = np.array([base, base + n_rows], np.uint32)
-    n_entries = sum(int(np.ptp(column.rows.searchsorted(ends))) for _, column in sparse)
+    n_entries = int(np.diff([column.rows.searchsorted(ends) for column in own]).sum())
     page = Page(base, columns, storage.zeros((n_rows + 1,), np.int64), storage.zeros((n_entries,), np.uint32))
     firsts = np.linspace(base, base + n_rows, 2 + (n_entries + n_rows) // _BATCH).astype(np.uint32)
-    bounds = np.array([column.rows.searchsorted(firsts) for _, column in sparse]).T.tolist()
+    bounds = np.array([column.rows.searchsorted(firsts) for column in own]).T.tolist()
     with ThreadPool(n_threads) as pool:
         for (first, end), (lows, highs) in zip(pairwise(firsts.tolist()), pairwise(bounds), strict=True):
-            parts = [(*each, slice(low, high)) for each, low, high in zip(sparse, lows, highs, strict=True)]
-            rows = np.concatenate([column.rows[part] for _, column, part in parts])
-            entries = np.concatenate([column.bins[part] + np.uint32(offset) for offset, column, part in parts])
-            starts, entries = build_groups(pool, (rows - first).view(np.int32), end - first, entries)
+            parts = list(zip(own, map(slice, lows, highs), strict=True))
+            rows = np.concatenate([column.rows[part] for column, part in parts])
+            entries = np.array(offsets, np.uint32).repeat(np.subtract(highs, lows))
+            entries += np.concatenate([column.bins[part] for column, part in parts])
+            rows -= first
+            starts, entries = build_groups(pool, rows.view(np.int32), end - first, entries)
             filled = page.starts[first - base]
             page.starts[first - base : end - base + 1] = filled + starts
             page.entries[filled : filled + len(entries)] = entries
@@ -81,8 +84,12 @@ def make_page(
 
 def taken(page: Page, base: int, mask: np.ndarray, columns: np.ndarray, storage: Storage) -> Page:
     """The page of the rows that a mask of this page's rows selects, in a matrix that is given."""
-    for bins, out in zip(page.columns, columns, strict=True):
-        out[:] = bins[mask]
+    filled = 0
+    for block in blocks(len(mask)):
+        rows = mask[block].nonzero()[0]  # with which each line is read several times as fast as with the mask
+        for bins, out in zip(page.columns, columns, strict=True):
+            bins[block].take(rows, out=out[filled : filled + len(rows)], mode="clip")
+        filled += len(rows)
     if not len(page.starts):
         return Page(base, columns, page.starts, page.entries)
     lengths, starts = np.diff(page.starts), storage.zeros((columns.shape[1] + 1,), np.int64)

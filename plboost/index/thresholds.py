@@ -14,12 +14,14 @@ from plboost.data.schema import Cuts
 
 LEAST_SPAN = 8  # unless it is 1: a row is compared with so many thresholds at once
 _MOST_SPANS = 32  # comparing vectors of rows with so many costs as much as searching a span
+_MOST_GAP = 32  # between integer thresholds, on average, in a table of each key's bin
 LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
 
 class Table(NamedTuple):
     array: np.ndarray
-    # Its address and size; its span, or 0 if it holds the bin of each code; and the bin below all thresholds.
+    # Its address and size; its span; and the bin below all thresholds. With a span of 0 it holds the bin of each
+    # key or code, and the last field is the first of those.
     fields: tuple[int, int, int, int]
 
 
@@ -33,6 +35,11 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
     for each in cuts:
         thresholds, base = (as_float64(each.points), 1) if dtype.kind == "f" else _as_keys(each, dtype, tick)
         size = len(thresholds)
+        if dtype.kind != "f" and (bins := _bin_of_each_key(thresholds, base)) is not None:
+            parts.append(bins)
+            layouts.append((end, len(bins), 0, int(thresholds[0])))
+            end += len(bins)
+            continue
         span = 1 if size < _MOST_SPANS else max(LEAST_SPAN, 1 << (size // _MOST_SPANS).bit_length())
         parts += [thresholds] if span == 1 else [thresholds, np.full(span, filler)]
         layouts.append((end, size, span, base))
@@ -44,6 +51,13 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
             array = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > array)
     address, width = array.ctypes.data, array.itemsize
     return [Table(array, (address + start * width, size, span, base)) for start, size, span, base in layouts]
+
+
+def _bin_of_each_key(keys: np.ndarray, base: int) -> np.ndarray | None:
+    """From the first threshold to just past the last, if they are many and close: a look-up then beats a search."""
+    if len(keys) < LEAST_SPAN or keys[-1] == GREATEST_KEY or int(keys[-1]) - int(keys[0]) > _MOST_GAP * len(keys):
+        return None
+    return np.arange(base, base + len(keys) + 1).repeat(np.concatenate([[1], keys[1:] - keys[:-1], [1]]))
 
 
 def as_float64(thresholds: np.ndarray) -> np.ndarray:

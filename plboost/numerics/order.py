@@ -11,83 +11,103 @@ from typing import Any
 import numpy as np
 
 from plboost.collective.communicator import ALONE, Communicator
+from plboost.numerics.hashing import blocks
 from plboost.numerics.sorting import as_keys, from_keys
 from plboost.runtime.cached import cached_method
 
 _FEWEST_PROBES, _MOST_PROBES = 15, 255  # for each rank, in a pass
 _PROBES_PER_PASS = 4096
+_FEWEST_TALLIED = 1 << 13
 
 
 class Ordered:
     """Values in ascending order, none of them NaN, with positive integer weights. Answers are for all machines."""
 
     def __init__(self, values: np.ndarray, weights: np.ndarray | None, comm: Communicator = ALONE) -> None:
-        """It may sort `values` in place."""
+        """It may sort `values` in place, if they can be written."""
         method: Any = "stable" if values.itemsize <= 2 else "quicksort"  # radix, or vectorised
-        self._below = None
-        if weights is None:
+        self.below = None  # the weight before each position, and then the total; None if all weights are 1
+        if tallied := _tallied(values, weights):
+            values, self.below = tallied
+        elif weights is None:
+            values = values if values.flags.writeable else values.copy()
             values.sort(kind=method)
         elif len(values) and (weights[:-1] == 1).all():  # as in a condensed column; `argsort` takes 4 times as long
-            last, self._below = values[-1], np.arange(len(values) + 1)
-            values.sort(kind=method)
-            self._below[values.searchsorted(last, "right") :] += weights[-1] - 1
+            last, self.below = values[-1], np.arange(len(values) + 1)
+            values = np.sort(values, kind=method)
+            self.below[values.searchsorted(last, "right") :] += weights[-1] - 1
         else:
             order = values.argsort(kind=method)
-            values, self._below = values[order], np.concatenate([[0], weights[order].cumsum()])
-        self._values, self._comm = values, comm
+            values, self.below = values[order], np.concatenate([[0], weights[order].cumsum()])
+        self.values, self.comm = values, comm
 
     @cached_method
     def global_total(self) -> int:
-        return self._comm.global_sum(len(self._values) if self._below is None else self._below[-1])
+        return self.comm.global_sum(len(self.values) if self.below is None else self.below[-1])
 
     @cached_method
     def global_extremes(self) -> np.ndarray:
         """The least value and the greatest."""
-        return union(*self._comm.allgather(np.concatenate([self._values[:1], self._values[-1:]])))[[0, -1]]
+        return union(*self.comm.allgather(np.concatenate([self.values[:1], self.values[-1:]])))[[0, -1]]
 
     def distinct(self, most: int) -> np.ndarray | None:
         """None if there are more than so many."""
-        sample = self._values[:: len(self._values) // (2 * most) + 1]  # it spares most columns a pass
-        own = _without_repeats(self._values) if len(_without_repeats(sample)) <= most else None
+        sample = self.values[:: len(self.values) // (2 * most) + 1]  # it spares most columns a pass
+        own = _without_repeats(self.values) if len(_without_repeats(sample)) <= most else None
         own = own if own is not None and len(own) <= most else None
-        parts = [part for part in self._comm.allgather(own) if part is not None]
-        if len(parts) < self._comm.size:
+        parts = [part for part in self.comm.allgather(own) if part is not None]
+        if len(parts) < self.comm.size:
             return None
         distinct = union(*parts)
         return distinct if len(distinct) <= most else None
 
     def spans(self, values: np.ndarray) -> np.ndarray:
         """The weight below each of some values, and the weight at or below it."""
-        return self._comm.allreduce(np.array([self._own_weight(values, side) for side in ("left", "right")]))
+        return self.comm.allreduce(np.array([self._own_weight(values, side) for side in ("left", "right")]))
 
     def before(self, values: np.ndarray) -> np.ndarray:
         """The greatest value below each of these, or the least of all if there is none."""
-        own = self._take(self._values.searchsorted(values) - 1, self.global_extremes()[0])
-        return reduce(np.maximum, self._comm.allgather(own))
+        own = self._take(self.values.searchsorted(values) - 1, self.global_extremes()[0])
+        return reduce(np.maximum, self.comm.allgather(own))
 
     def after(self, values: np.ndarray) -> np.ndarray:
         """The least value above each of these, or the greatest of all if there is none."""
-        return reduce(np.minimum, self._comm.allgather(self._own_next(values, self.global_extremes()[1])))
+        return reduce(np.minimum, self.comm.allgather(self._own_next(values, self.global_extremes()[1])))
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """The least value that has this much weight at or below it. Ranks are above 0."""
-        if self._comm.size > 1:
-            return _select([self], ranks[None], self.global_extremes()[None], self._comm)[0]
-        ends = np.ceil(ranks).astype(np.intp) if self._below is None else self._below.searchsorted(ranks)
-        return self._values[ends - 1]
+        if self.comm.size > 1:
+            return _select([self], ranks[None], self.global_extremes()[None], self.comm)[0]
+        ends = np.ceil(ranks).astype(np.intp) if self.below is None else self.below.searchsorted(ranks)
+        return self.values[ends - 1]
 
     def _own_weight(self, values: np.ndarray, side: Any) -> np.ndarray:
-        positions = self._values.searchsorted(values, side)
-        return positions if self._below is None else self._below[positions]
+        positions = self.values.searchsorted(values, side)
+        return positions if self.below is None else self.below[positions]
 
     def _own_next(self, values: np.ndarray, default: Any) -> np.ndarray:
-        return self._take(self._values.searchsorted(values, "right"), default)
+        return self._take(self.values.searchsorted(values, "right"), default)
 
     def _take(self, positions: np.ndarray, default: Any) -> np.ndarray:
-        if not len(self._values):
+        if not len(self.values):
             return np.full(len(positions), default)
-        is_inside = (positions >= 0) & (positions < len(self._values))
-        return np.where(is_inside, self._values.take(positions, mode="clip"), default)
+        is_inside = (positions >= 0) & (positions < len(self.values))
+        return np.where(is_inside, self.values.take(positions, mode="clip"), default)
+
+
+def _tallied(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Many integers of a short range are counted, not sorted: the distinct ones, and the weight before each."""
+    if values.dtype.kind not in "biu" or len(values) < _FEWEST_TALLIED:
+        return None
+    least = values.min()
+    if (n_possible := int(values.max()) - int(least) + 1) > len(values) // 4 or int(least) > 2**62:
+        return None
+    totals = np.zeros(n_possible, np.int64)
+    for block in blocks(len(values)):
+        places = np.subtract(values[block], least, dtype=np.int64, casting="unsafe")
+        np.add.at(totals, places, 1 if weights is None else weights[block])
+    used = totals.nonzero()[0]
+    return (used + int(least)).astype(values.dtype), np.concatenate([[0], totals[used].cumsum()])
 
 
 def union(*parts: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Merging the gradient index's counts into the few bins that a model keeps of each feature."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from plboost.options.params import Params
 from plboost.training.data import BinnedData
 
 _N_BINS = 10  # of numbers: deciles, as is usual for the population stability index
+_DECILES = np.arange(1, _N_BINS) / _N_BINS
 _ENTRIES_PER_BLOCK = 1 << 16
 
 
@@ -29,7 +31,7 @@ def with_marginals(model: Ensemble, data: BinnedData, params: Params) -> Ensembl
         _merged(index.cuts[at], totals[index.offsets[at] : index.offsets[at + 1]], n_missing, kept)
         if not kept.feature.is_left_out
         else None
-        for at, n_missing, kept in zip(plain, missing, model.forest.plain, strict=True)
+        for at, n_missing, kept in zip(plain, missing.tolist(), model.forest.plain, strict=True)
     ]
     return replace(model, marginals=marginals, term_shares=_term_shares(model, index, totals))
 
@@ -91,18 +93,18 @@ def _missing(data: BinnedData, at: int, in_first_bin: int, weights: np.ndarray |
 
 def _merged(cuts: Cuts, totals: np.ndarray, n_missing: int, kept: Cuts) -> Marginal:
     """`kept` are the model's cuts, whose categories may be more than the index's, or none."""
-    total, points, counts = totals.sum(), cuts.points[:0], totals[:0]
+    total, points, counts = int(totals.sum()), cuts.points[:0], []
     if is_ordered(cuts.feature):
-        below = np.cumsum(totals[1:])
+        below = totals[1:].cumsum()
         ends = _decile_ends(below)
-        points, counts = cuts.points[ends], np.diff(below[ends], prepend=0)
+        points, counts = cuts.points[ends], [high - low for low, high in pairwise([0, *below[ends].tolist()])]
     elif cuts.category_bins and kept.feature.categories:
         known = {category: at for at, category in enumerate(kept.feature.categories)}
         positions = np.array([known.get(category, -1) for category in cuts.category_bins])
         heaviest = np.argsort(-totals[1:], kind="stable")
         chosen = np.sort(heaviest[positions[heaviest] >= 0][:FEW_CATEGORIES])
-        points, counts = positions[chosen], totals[1:][chosen]
-    shares = np.concatenate([[n_missing], counts, [total - n_missing - counts.sum()]]) / total
+        points, counts = positions[chosen], totals[1:][chosen].tolist()
+    shares = np.array([n_missing, *counts, total - n_missing - sum(counts)]) / total
     return Marginal(points.astype(kept.points.dtype), shares.astype(np.float32))
 
 
@@ -110,8 +112,7 @@ def _decile_ends(below: np.ndarray) -> np.ndarray:
     """The bins after which to cut, from their running totals. One that holds over a decile is cut on both sides."""
     if len(below) <= _N_BINS:
         return np.arange(len(below) - 1)
-    shares = below / max(1, below[-1])
-    ends = shares.searchsorted(np.arange(1, _N_BINS) / _N_BINS)
-    heavy = np.flatnonzero(np.diff(shares) > 1 / _N_BINS)
-    ends = np.union1d(ends, heavy)
-    return ends[ends < len(below) - 1]
+    shares, is_end = below / max(1, below[-1]), np.zeros(len(below) + 1, bool)
+    np.greater(shares[1:] - shares[:-1], 1 / _N_BINS, out=is_end[:-2])
+    is_end[shares.searchsorted(_DECILES)] = True
+    return is_end[:-2].nonzero()[0]

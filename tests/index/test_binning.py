@@ -100,6 +100,14 @@ def test_condensing_a_column_changes_neither_cuts_nor_bins(dtype, common, has_nu
         assert_array_equal(index.bins(0), whole.bins(0))
 
 
+@pytest.mark.parametrize("first", [-(2**63), -70, 2**63 - 146])
+def test_integers_are_looked_up_among_close_thresholds(first):
+    points = first + np.arange(0, 150, 5)
+    series = pl.Series("x", [-(2**63), *range(first, first + 146), None, 2**63 - 1], pl.Int64)
+    for own in (points, points[:-1], points[1:]):
+        assert_index_holds(seams.binned_by([seams.number_cuts("x", own)], series), [series])
+
+
 def test_every_length_of_the_search():
     series = pl.Series("x", np.arange(-1, 2100) / 2)
     for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257, 511, 512, 1023, 1024]:

@@ -45,6 +45,30 @@ def test_cuts_divide_the_values_as_the_reference_does(name, is_weighted):
         assert cuts.n_bins <= max_bin
 
 
+def test_cuts_of_random_mixes_of_heavy_and_light_values():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        weights, max_bin = rng.zipf(1.4, rng.integers(2, 60)).clip(max=300), int(rng.integers(3, 24))
+        values = np.arange(len(weights))
+        expected = naive.bin_ends(values, weights, max_bin - 1)
+        for own, own_weights in ((values, weights), (values.repeat(weights) + 0.0, None)):
+            assert np.ceil(seams.cuts_of(pl.Series("x", own), max_bin, own_weights).points).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "n_distinct"),
+    [("?", 0, 2), ("i1", -128, 256), ("u1", 0, 256), ("i2", -900, 2000), ("i8", -(2**63), 99), ("u8", 2**63, 99)],
+)
+def test_integers_of_a_short_range_are_counted_to_the_same_cuts(dtype, least, n_distinct):
+    rng = np.random.default_rng(0)
+    values = np.array([least + each for each in (rng.zipf(1.2, 10_000) % n_distinct).tolist()], dtype)
+    distinct = np.unique(values).tolist()
+    for weights in (None, rng.integers(1, 9, len(values))):
+        points = seams.cuts_of(pl.Series("x", values), 33, weights).points.tolist()
+        ends = [bisect.bisect_right(distinct, point) for point in points]
+        assert ends == naive.bin_ends(values, 1 if weights is None else weights, 32)
+
+
 LONG = 40_000
 LONG_SAMPLES = {
     "smooth": lambda rng: rng.normal(size=LONG),
