@@ -7,13 +7,14 @@ a statistic of its own.
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.schema import Cuts
-from plboost.encodings.outcomes import Outcomes, ratios, sums_by
+from plboost.encodings.outcomes import Outcomes, Summands, ratios
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.maths import exact_sum
 
@@ -44,12 +45,13 @@ def find_conditions(
     numbers = np.full(n_categories + 1, -1, np.int32)
     numbers[screened] = range(len(screened))
     rows = np.flatnonzero((numbers >= 0)[categories])
-    excesses = {name: excess[rows] for name, excess in outcomes.excesses()}
-    expected, found = outcomes.expected[rows], []
+    excesses = {name: Summands(excess[rows], comm) for name, excess in outcomes.excesses()}
+    expected, own, found = Summands(outcomes.expected[rows], comm), numbers[categories[rows]].astype(np.intp), []
     for feature, groups in _groupings(index, comm):
         shape = len(screened), int(groups.max()) + 1
-        cells = numbers[categories[rows]] * shape[1] + groups[index.bins(feature)[rows]]
-        shares = {name: _interaction(each, expected, cells, shape, comm) for name, each in excesses.items()}
+        cells = own * shape[1] + groups.take(index.bins(feature).take(rows))
+        sizes = expected.global_sums(cells, math.prod(shape)).reshape(shape)
+        shares = {name: _interaction(each, expected.values, cells, sizes, comm) for name, each in excesses.items()}
         if shares[name := max(shares, key=shares.__getitem__)] > _LEAST_SHARE:
             found.append((-shares[name], feature, name, groups))
     return [
@@ -78,24 +80,30 @@ def _groupings(index: GradientIndex, comm: Communicator) -> Iterator[tuple[int, 
 
 
 def _interaction(
-    excess: np.ndarray, expected: np.ndarray, cells: np.ndarray, shape: tuple[int, int], comm: Communicator
+    excess: Summands, expected: np.ndarray, cells: np.ndarray, sizes: np.ndarray, comm: Communicator
 ) -> float:
-    """The share of the variance within categories that the cells explain, beyond main effects and chance."""
-    sums, sizes = (sums_by(each, cells, math.prod(shape), comm).reshape(shape) for each in (excess, expected))
-    category_means = ratios(sum(sums.T), sum(sizes.T))
+    """The share of the variance within categories that the cells explain, beyond main effects and chance.
+
+    `sizes` has what each group of each category expects.
+    """
+    sums, (n_categories, n_groups) = excess.global_sums(cells, sizes.size).reshape(sizes.shape), sizes.shape
+    category_sums, category_sizes = (reduce(np.add, table.T, np.zeros(n_categories)) for table in (sums, sizes))
+    category_means = ratios(category_sums, category_sizes)
     within = sums - category_means[:, None] * sizes
-    total = exact_sum(ratios(np.square(excess - category_means[cells // shape[1]] * expected), expected), comm)
+    means = category_means.repeat(n_groups).take(cells)
+    total = exact_sum(ratios(np.square(excess.values - means * expected), expected), comm)
     of_cells = exact_sum(within * ratios(within, sizes))
-    # Categories differ in their groups' shares, so the groups' effects are fitted on what varies within a category.
-    spreads = sizes * (1 - ratios(sizes, np.broadcast_to(sum(sizes.T)[:, None], shape)))
-    by_group, group_spreads = (np.array([exact_sum(each) for each in table.T]) for table in (within, spreads))
-    of_groups = exact_sum(by_group * ratios(by_group, group_spreads)) * (1 - 1 / shape[1])
     n_cells, n_rows = int(np.count_nonzero(sizes)), comm.global_sum(len(cells))
-    n_free, noise = n_cells - shape[0], (total - of_cells) / max(n_rows - n_cells, 1)
-    found = (
-        of_cells - of_groups - noise * (1.3 * n_free + 4 * math.sqrt(2 * max(n_free, 0)))
-    )  # variances may differ
-    of_means = exact_sum(category_means * sum(sums.T)) - noise * shape[0]
+    n_free, noise = n_cells - n_categories, (total - of_cells) / max(n_rows - n_cells, 1)
+    by_chance = noise * (1.3 * n_free + 4 * math.sqrt(2 * max(n_free, 0)))  # variances may differ
+    if of_cells <= by_chance:  # as for most features
+        return 0.0
+    # Categories differ in their groups' shares, so the groups' effects are fitted on what varies within a category.
+    spreads = sizes * (1 - ratios(sizes, np.broadcast_to(category_sizes[:, None], sizes.shape)))
+    by_group, group_spreads = (np.array([exact_sum(each) for each in table.T]) for table in (within, spreads))
+    of_groups = exact_sum(by_group * ratios(by_group, group_spreads)) * (1 - 1 / n_groups)
+    found = of_cells - of_groups - by_chance
+    of_means = exact_sum(category_means * category_sums) - noise * n_categories
     return (
         found / (total - of_groups) if total > 1.001 * of_groups and found > _LEAST_BESIDE_MEANS * of_means else 0.0
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from plboost.collective.communicator import Communicator
-from plboost.numerics.maths import exact_sum, exp
+from plboost.numerics.maths import exact_sum, exp, rounded_multiples, times_power_of_two
 from plboost.numerics.order import Ordered
 from plboost.objectives.objective import Objective
 from plboost.objectives.regression import Tweedie
@@ -33,22 +33,33 @@ class Outcomes:
             yield name, outcomes - self.expected * (exact_sum(outcomes, self._targets.comm) / self.total)
 
 
+class Summands:
+    """Values as integers, times 2^`shift`, whose sums are the same in any order and on any machines."""
+
+    def __init__(self, values: np.ndarray, comm: Communicator) -> None:
+        lengths, largest = zip(*comm.allgather((len(values), np.abs(values).max(initial=0))), strict=True)
+        self.values, self.shift = values, 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
+        self._integers, self._comm = rounded_multiples(values, self.shift).astype(np.int64), comm
+
+    def global_integer_sums(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
+        sums = np.zeros(n_cells, np.int64)
+        np.add.at(sums, cells, self._integers)
+        return self._comm.allreduce(sums)
+
+    def global_sums(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
+        return times_power_of_two(self.global_integer_sums(cells, n_cells), -self.shift)
+
+
 def integer_sums(values: np.ndarray, cells: np.ndarray, n_cells: int, comm: Communicator) -> tuple[np.ndarray, int]:
-    """Each cell's sum over all machines, times a power of two, and that power. Integers add up in any order."""
-    lengths, largest = zip(*comm.allgather((len(values), np.abs(values).max(initial=0))), strict=True)
-    shift = 61 - sum(lengths).bit_length() - math.frexp(max(largest))[1]
-    sums = np.zeros(n_cells, np.int64)
-    np.add.at(sums, cells, np.rint(np.ldexp(values, shift)).astype(np.int64))
-    return comm.allreduce(sums), shift
-
-
-def sums_by(values: np.ndarray, cells: np.ndarray, n_cells: int, comm: Communicator) -> np.ndarray:
-    sums, shift = integer_sums(values, cells, n_cells, comm)
-    return np.ldexp(sums, -shift)
+    """Each cell's sum over all machines, times a power of two, and that power."""
+    summands = Summands(values, comm)
+    return summands.global_integer_sums(cells, n_cells), summands.shift
 
 
 def ratios(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """0 where a size is."""
+    if sizes.min(initial=1) > 0:  # a division with `where` is several times as slow
+        return sums / sizes
     return np.divide(sums, sizes, out=np.zeros(sums.shape), where=sizes > 0)
 
 
