@@ -17,7 +17,7 @@ from plboost.collective.communicator import Communicator
 from plboost.data.column import DAY
 from plboost.data.schema import Cuts
 from plboost.encodings.outcomes import ratios
-from plboost.numerics.maths import exact_sum
+from plboost.numerics.maths import exact_sum, rounded_multiples
 
 if TYPE_CHECKING:
     from plboost.training.encoding import TrainingRows
@@ -40,13 +40,13 @@ def find_trending(parts: list[str], cuts: Cuts, rows: "TrainingRows") -> set[str
     variograms, drifts = _Variograms(rows, has_slope=rows.params.trend == cuts.feature.name), {}
     for cycle in dict.fromkeys(_CYCLES[name] for name in parts):  # in a fixed order, as machines meet for each
         slots = _slots(rows, cuts, cycle[0] / cycle[1])
-        groupings = chain([np.zeros(1, np.int32)], _series(rows) if cycle == _YEAR else ())
-        drifts[cycle] = any(variograms.drifts(series, slots, cycle[1]) for series in groupings)
+        groupings = chain([(np.zeros(1, np.intp), 1)], _series(rows) if cycle == _YEAR else ())
+        drifts[cycle] = any(variograms.drifts(*series, slots, cycle[1]) for series in groupings)
     return {name for name in parts if drifts[_CYCLES[name]]}
 
 
-def _series(rows: "TrainingRows") -> Iterator[np.ndarray]:
-    """For the features with the fewest values, each row's among the first few, or else 0."""
+def _series(rows: "TrainingRows") -> Iterator[tuple[np.ndarray, int]]:
+    """For the features with the fewest values, each row's among the first few, or else 0; and their number."""
     index = rows.data.index
     hits = np.split(rows.comm.allreduce(index.hits), index.offsets[1:-1])
     sizes = [
@@ -56,9 +56,9 @@ def _series(rows: "TrainingRows") -> Iterator[np.ndarray]:
         and (cuts.feature.kind == "category" or cuts.n_bins < _MOST_SERIES)
         and not cuts.feature.encoding
     ]
-    for *_, feature in sorted(sizes)[:_MOST_COLUMNS]:
+    for _, n_bins, feature in sorted(sizes)[:_MOST_COLUMNS]:
         bins = index.bins(feature)
-        yield np.where(bins < _MOST_SERIES, bins, 0).astype(np.int32)
+        yield (bins * (bins < _MOST_SERIES)).astype(np.intp), min(n_bins, _MOST_SERIES)
 
 
 def _slots(rows: "TrainingRows", cuts: Cuts, days: float) -> np.ndarray:
@@ -82,10 +82,10 @@ class _Variograms:
             exact_sum(each * ratios(each, self._expected), rows.comm) or 1.0 for each in self._excesses
         ]
 
-    def drifts(self, series: np.ndarray, slots: np.ndarray, n_per_cycle: int) -> bool:
+    def drifts(self, series: np.ndarray, n_series: int, slots: np.ndarray, n_per_cycle: int) -> bool:
         """Where the rows span little over a cycle, a shorter lag stands in."""
         cells = series * (_MOST_SLOTS + 1) + slots
-        all_sizes = self._sums(self._expected, cells)
+        all_sizes = self._sums(self._expected, cells, n_series)
         n_slots = int(np.flatnonzero(all_sizes[:, :-1].any(axis=0)).max(initial=0)) + 1
         used = all_sizes.any(axis=1), slice(n_slots)
         is_filled, longest = all_sizes[used] > 0, min(n_per_cycle, 3 * (n_slots - 1) // 4)
@@ -96,7 +96,7 @@ class _Variograms:
         is_late = np.nonzero(pairs[-1])[1] < n_per_cycle // 8 * (n_per_cycle == _YEAR[1])
         plain, steady, within, rise = np.zeros(3), np.zeros(3), 0.0, 0.0
         for excess, total in zip(self._excesses, self._squares, strict=True):
-            means = ratios(sums := self._sums(excess, cells), all_sizes)
+            means = ratios(sums := self._sums(excess, cells, n_series), all_sizes)
             within += (1 - exact_sum((sums * means)[all_sizes > 0]) / total) / all_sizes.sum()
             own = means[used]
             changes = zip(own[:, longest:] - own[:, :-longest], pairs[-1], strict=True)
@@ -113,9 +113,10 @@ class _Variograms:
         is_clear = cycle > _CLEARLY * between or lately > _LATELY * between
         return bool(is_clear and max(cycle, lately) - between > _LEAST_SHARE * within)
 
-    def _sums(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        sums = np.bincount(cells, values, _MOST_SERIES * (_MOST_SLOTS + 1)).astype(np.int64)
-        return self._comm.allreduce(sums).reshape(_MOST_SERIES, -1).astype(np.float64)
+    def _sums(self, values: np.ndarray, cells: np.ndarray, n_series: int) -> np.ndarray:
+        sums = np.zeros(n_series * (_MOST_SLOTS + 1), np.int64)
+        np.add.at(sums, cells, values)
+        return self._comm.allreduce(sums).reshape(n_series, -1).astype(np.float64)
 
 
 def _squares(means: np.ndarray, lags: list[int], pairs: list[np.ndarray], is_late: np.ndarray) -> np.ndarray:
@@ -126,7 +127,7 @@ def _squares(means: np.ndarray, lags: list[int], pairs: list[np.ndarray], is_lat
 
 def _whole(values: np.ndarray, n_rows: int, comm: Communicator) -> np.ndarray:
     largest = max(comm.allgather(np.abs(values).max(initial=0)))
-    return np.rint(np.ldexp(values, 52 - n_rows.bit_length() - math.frexp(largest)[1]))
+    return rounded_multiples(values, 52 - n_rows.bit_length() - math.frexp(largest)[1]).astype(np.int64)
 
 
 def _mean(values: np.ndarray) -> float:
