@@ -24,10 +24,11 @@ def default_threads() -> int:
 def free_memory() -> int:
     """The least of what the machine and this process's control groups could still give it, in bytes."""
     free = [psutil.virtual_memory().available]
-    for folder in _control_groups("memory"):
+    for folder in filter(Path.is_dir, dict.fromkeys(_control_groups("memory"))):
         for names, prefix in ((("max", "current"), ""), (("limit_in_bytes", "usage_in_bytes"), "total_")):
-            limit, used = (_read(folder / f"memory.{name}") for name in names)
-            if limit.isdecimal() and used.isdecimal():
+            limit = _read(folder / f"memory.{names[0]}")
+            used = _read(folder / f"memory.{names[1]}") if limit.isdecimal() else ""
+            if used.isdecimal() and int(limit) - int(used) < min(free):
                 cached = re.findall(rf"^{prefix}(?:in)?active_file (\d+)", _read(folder / "memory.stat"), re.M)
                 free.append(max(0, int(limit) - int(used) + sum(map(int, cached))))
     return min(free)

@@ -28,7 +28,7 @@ def no_split(probes: Probes) -> str | None:
             f"{what}: no split of {listing(probes.task.feature_names)} changes the loss on {name!r}\n\n"
             "Add features that vary with the target. A column of ids, or of one value, teaches nothing."
         )
-    return _blame(what, probes, None, ("monotone_constraints", *LIMITS), 0.0)
+    return _blame(what, probes, False, ("monotone_constraints", *LIMITS), 0.0)
 
 
 def no_progress(probes: Probes) -> str | None:
@@ -57,7 +57,7 @@ def no_progress(probes: Probes) -> str | None:
     if not (is_slow or is_due) or (has_fallen and not (is_function and after < 0)):
         return None
     fair: dict[str, Any] = {"min_child_samples": probes.rows.targets.global_count() // 50, "label_penalty": 1.0}
-    last = probes.gain(probes.model, **fair)
+    last = probes.gain(goes_on=True, **fair)
     significant = min(_SIGNIFICANT, max(probes.rows.targets.global_count() / 2, 50)) * last.chance
     if last.total <= significant or last.total <= probes.gain(**fair).total * min(max(0.5, usual), 0.9):
         return None
@@ -65,24 +65,24 @@ def no_progress(probes: Probes) -> str | None:
     if is_slow:
         return f"{what}, with `learning_rate={rate:g}`\n\nRaise it, or `n_estimators`."
     is_moving = not is_function and before - after > 0.05 * abs(before)
-    if is_moving and probes.gain(probes.model, **_limits(probes, tuple(LIMITS))).total > last.total / 2:
+    if is_moving and probes.gain(goes_on=True, **_limits(probes, tuple(LIMITS))).total > last.total / 2:
         return None  # it is merely slow, as under constraints, and the limits are not why
-    return _blame(what, probes, probes.model, tuple(LIMITS), 0.2)
+    return _blame(what, probes, True, tuple(LIMITS), 0.2)
 
 
 def _limits(probes: Probes, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: probes.params[name] for name in names if probes.params.get(name)}
 
 
-def _blame(what: str, probes: Probes, start: Any, names: tuple[str, ...], most_share: float) -> str:
+def _blame(what: str, probes: Probes, goes_on: bool, names: tuple[str, ...], most_share: float) -> str:
     """Name each limit that alone takes away all but a share of a round's gain, or else all that are set."""
     params = probes.params
     lifted: dict[str, Any] = {"monotone_constraints": {}} if "monotone_constraints" in names else {}
-    limits, free = _limits(probes, names), probes.gain(start, **lifted).total
+    limits, free = _limits(probes, names), probes.gain(goes_on, **lifted).total
     blamed = [
-        name for name in limits if probes.gain(start, **lifted | {name: limits[name]}).total <= most_share * free
+        name for name in limits if probes.gain(goes_on, **lifted | {name: limits[name]}).total <= most_share * free
     ]
-    if not blamed and start and callable(params.objective):
+    if not blamed and goes_on and callable(params.objective):
         return (
             f"{what}, because the `objective` function's Hessians are far too large for its gradients\n\n"
             "A leaf moves by their ratio. Return the true curvature, rescale the target, or raise `learning_rate`."

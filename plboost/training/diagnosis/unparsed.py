@@ -7,13 +7,15 @@ import numpy as np
 
 from plboost.data.column import Column
 from plboost.data.raw import RawData
+from plboost.data.schema import Feature
 from plboost.errors import listing
 from plboost.options.params import Params
 from plboost.training.data import BinnedData
-from plboost.training.diagnosis.text_forms import DECIMAL, WHOLE, Form, find_form, may_have_form
+from plboost.training.diagnosis.text_forms import DECIMAL, FEWEST_DISTINCT, WHOLE, Form, find_form, may_have_form
 from plboost.training.task import Task
 
 _RUNS, _RUN = 16, 64  # of rows, in a sample
+_LENGTH = 50  # the characters that are looked at
 _FEWEST_CLASSES = 50  # of whole numbers
 _GAPS = {"", "-", "--", "?", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "missing", "\\n"}
 
@@ -35,9 +37,9 @@ def in_target(task: Task, raw: RawData, params: Params) -> str | None:
 
 def in_features(task: Task, rows: BinnedData) -> str | None:
     raw, findings, calls = rows.raw, [], []
-    comm = raw.comm
+    comm, formless = raw.comm, {cuts.feature.place for cuts in rows.index.cuts if _is_formless(cuts.feature)}
     for column in [*raw.features, *raw.survey.unread] if not task.init else ():
-        if column.kind != "category" or column.name in raw.categorical:
+        if column.kind != "category" or column.name in raw.categorical or column.place in formless:
             continue
         sample = [pair for part in comm.allgather(_sample(column, rows)) for pair in part]
         if not (form := find_form(texts := sorted({text for text, _ in sample}))):
@@ -56,6 +58,14 @@ def in_features(task: Task, rows: BinnedData) -> str | None:
         f"{'; '.join(findings[:8])}. As categories, such values have no order, and new ones mean nothing\n\n"
         f"Parse with {' and '.join(calls[:8])}. To keep a column as categories, name it in `categorical=`."
     )
+
+
+def _is_formless(feature: Feature) -> bool:
+    """Whether its categories show that no sample of its rows can have a form."""
+    if feature.terms or not 0 < len(feature.categories) <= _RUNS * _RUN:
+        return False
+    texts = (text[:_LENGTH] for text in feature.categories)
+    return len(feature.categories) < FEWEST_DISTINCT or not any(map(may_have_form, texts))
 
 
 def _evidence(form: Form, texts: Iterable[str], offending: list[str]) -> str:
@@ -85,7 +95,7 @@ def _sample(column: Column, rows: BinnedData) -> list[tuple[str, float]]:
         at = start if counted is None else int(np.count_nonzero(counted[:start]))
         for row, text in enumerate(_texts(column, start, _RUN), start):
             if counted is None or counted[row]:
-                sample += [] if text is None else [(text[:50], float(targets[at]))]
+                sample += [] if text is None else [(text[:_LENGTH], float(targets[at]))]
                 at += 1
     return sample
 
@@ -94,7 +104,7 @@ def _offending(column: Column, form: Form) -> set[str]:
     """A few of the values that are not of the form. One may be all that kept the column from being parsed."""
     found = set[str]()
     for texts in _distinct_in_blocks(column):
-        found.update(text[:50] for text in texts if text is not None and not form.matches(text))
+        found.update(text[:_LENGTH] for text in texts if text is not None and not form.matches(text))
         if len(found) > 5:
             break
     return found
