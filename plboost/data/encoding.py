@@ -134,7 +134,7 @@ def encode(column: Column, encodings: Sequence[ColumnEncoding], rows: np.ndarray
 def cross(crosses: Sequence[Cross], columns: Mapping[Place, Column]) -> list[Column]:
     """Likewise."""
     found: dict[int, Column] = {}
-    for kind in dict.fromkeys(map(type, crosses)):
+    for kind in dict.fromkeys(type(each) for each in crosses):
         own = [at for at, each in enumerate(crosses) if type(each) is kind]
         found.update(zip(own, kind.compute([crosses[at] for at in own], columns), strict=True))
     return [found[at] for at in range(len(crosses))]

@@ -1,11 +1,11 @@
 """The kinds of encoding, a file each. This is the only list of them; data/encoding.py says what each must offer."""
 
-from plboost.encodings.arithmetic import Arithmetic
-from plboost.encodings.pairs import PairStatistic
 from plboost.data.column import Kind
 from plboost.data.encoding import ColumnEncoding, Cross
 from plboost.data.schema import Cuts
+from plboost.encodings.arithmetic import Arithmetic
 from plboost.encodings.calendar import Calendar
+from plboost.encodings.pairs import PairStatistic
 from plboost.encodings.quantities import Quantity
 from plboost.encodings.target import Statistic
 from plboost.encodings.words import Words

@@ -183,7 +183,9 @@ class Arithmetic(Cross):
         if not (variance := math.fsum(variances)) > 0:
             return super().shares(columns)
         parts = [
-            ((axis.levels - axis.mean) * (slope / math.sqrt(variance))).take(bin_column(axis.cuts, columns[axis.place]))
+            ((axis.levels - axis.mean) * (slope / math.sqrt(variance))).take(
+                bin_column(axis.cuts, columns[axis.place])
+            )
             for axis, slope in zip(self.axes, slopes, strict=True)
         ]
         distance = sum(parts)

@@ -51,8 +51,8 @@ class PairStatistic(Cross):
         for formula in formulas:
             both = [rows.data.index.cuts[rows.data.index.position((name, ""))] for name in formula.names]
             places, categories = tuple(cuts.feature.place for cuts in both), tuple(map(known_categories, both))
-            codes = (codes_of(own, rows.data.column(cuts.feature)) for own, cuts in zip(categories, both, strict=True))
-            cells, positions = common_cells(cells_of(*codes, len(categories[1])), rows.comm)
+            first, second = map(codes_of, categories, (rows.data.column(cuts.feature) for cuts in both))
+            cells, positions = common_cells(cells_of(first, second, len(categories[1])), rows.comm)
             for name, table, own in encoder.of(positions, len(cells), []) if len(cells) else ():
                 entries = np.empty(len(cells), _ENTRY)
                 entries["cell"], entries["value"] = cells, table[:-1]
@@ -80,7 +80,8 @@ class PairStatistic(Cross):
         for each in encodings:
             (firsts, seconds), (cells, values) = each.categories, each._table
             pairs = ((firsts[cell // len(seconds)], seconds[cell % len(seconds)]) for cell in cells.tolist())
-            plans.append((*map(positions.__getitem__, each.places), dict(zip(pairs, values.tolist(), strict=True))))
+            table = dict(zip(pairs, values.tolist(), strict=True))
+            plans.append((positions[each.places[0]], positions[each.places[1]], table))
 
         def encode(row: Row) -> list[float]:
             return [table.get((row[first], row[second]), math.nan) for first, second, table in plans]

@@ -1,6 +1,5 @@
-"""Making one forest of others. Each function but `average` keeps what the trees predict."""
+"""Making one forest of others. Each function but `scaled` keeps what the trees predict."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
@@ -51,15 +50,29 @@ def of_output(forest: Forest, output: int, n_outputs: int) -> Forest:
     return shown_trees(forest, np.arange(output, forest.n_shown, n_outputs))
 
 
-def average(forests: Sequence[Forest], weights: Sequence[float], n_outputs: int) -> Forest:
-    """The forest that adds the weighted mean of what these add. Its vectors are rounded as a fit rounds them.
+def take_rounds(forest: Forest, rounds: np.ndarray, n_outputs: int) -> Forest:
+    return take_trees(forest, np.flatnonzero(np.isin(forest.shown_starts[:-1] // n_outputs, rounds)))
 
-    Their rounds are interleaved, so that any first rounds have come about equally far in each.
-    """
-    total = math.fsum(weights)
-    whole = join_all([_scaled(forest, weight / total) for forest, weight in zip(forests, weights, strict=True)])
-    progress = [(each.shown_starts[:-1] // n_outputs + 0.5) / (each.n_shown // n_outputs) for each in forests]
-    return take_trees(whole, np.argsort(np.concatenate(progress), kind="stable"))
+
+def interleaved(forests: Sequence[Forest], n_outputs: int) -> Forest:
+    """The first round of each, then the second of each, and so on."""
+    if len(forests) == 1:
+        return forests[0]
+    rounds = np.concatenate([each.shown_starts[:-1] // n_outputs for each in forests])
+    return take_trees(join_all(forests), np.argsort(rounds, kind="stable"))
+
+
+def scaled(forest: Forest, factor: float, first_shown: int) -> Forest:
+    """With a factor on the values and gains of the trees from one on. Vectors are rounded as a fit rounds them."""
+    if factor == 1:
+        return forest
+    first = forest.tree_starts[forest.shown_starts.searchsorted(first_shown)]
+    nodes, vectors = forest.nodes.copy(), forest.vectors.astype(np.float64)
+    nodes["value"][first:] *= factor
+    nodes["gain"][first:] *= factor
+    own = vectors[np.count_nonzero(forest.has_vector[:first]) :]
+    own[:] = to_single(own * factor)
+    return replace(forest, nodes=nodes, vectors=narrowest(vectors))
 
 
 def join_all(forests: Sequence[Forest]) -> Forest:
@@ -80,7 +93,7 @@ def compacted(forest: Forest) -> Forest:
         cuts.append(replace(own, points=own.points[is_used[start + 1 : start + 1 + len(own.points)]]))
         maps.append(np.cumsum(is_used[start:stop], dtype=np.min_scalar_type(len(own.points))))
     is_kept = np.bincount(forest.nodes["feature"] + 1, minlength=len(cuts) + 1)[1:] > 0
-    used = {own.feature.place for own in compress(cuts, is_kept)}
+    used = {place for own in compress(cuts, is_kept) for place in own.feature.places}
     cuts = [_left_out(own) if own.feature.is_id and own.feature.place not in used else own for own in cuts]
     is_kept |= [own.feature.encoding is None for own in cuts]
     return _renumbered(forest, list(compress(cuts, is_kept)), (np.cumsum(is_kept) - 1).tolist(), maps)
@@ -129,13 +142,6 @@ def _shapes(forest: Forest, trees: np.ndarray) -> tuple[Forest, np.ndarray]:
     set_starts, bins = _runs(forest.set_starts, nodes["cut"][is_set])
     nodes["cut"][is_set] = np.arange(len(set_starts) - 1)
     return Forest(forest.cuts, nodes, tree_starts, set_starts, forest.set_bins[bins]), places
-
-
-def _scaled(forest: Forest, factor: float) -> Forest:
-    nodes = forest.nodes.copy()
-    nodes["value"] *= factor
-    nodes["gain"] *= factor
-    return replace(forest, nodes=nodes, vectors=to_single(forest.vectors.astype(np.float64) * factor))
 
 
 def _left_out(cuts: Cuts) -> Cuts:

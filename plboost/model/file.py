@@ -12,7 +12,7 @@ from plboost.data.column import DAY, LOADED_KINDS, SAVED_KINDS
 from plboost.data.limits import check_nodes
 from plboost.data.raw import OFFSETS
 from plboost.data.schema import OTHER_CODES, Cuts, Feature
-from plboost.encodings import ENCODINGS
+from plboost.encodings import CROSSES, ENCODINGS
 from plboost.encodings.words import terms_in_use
 from plboost.errors import ModelFileError
 from plboost.model import versions
@@ -139,7 +139,7 @@ def _fields(feature: Feature, encoding: dict[str, Any] | None) -> dict[str, Any]
 
 def _read_encoded(fields: dict[str, Any], origin: Feature, tables: io.BytesIO) -> Feature:
     described = fields.pop("encoding")
-    kinds = [each for each in ENCODINGS if each.tag in described and origin.kind in each.kinds]
+    kinds = [each for each in (*ENCODINGS, *CROSSES) if each.tag in described and origin.kind in each.kinds]
     require(kinds, "an encoding is unknown, or misdescribed")
     feature = origin.encoded(kinds[0].load(described, tables, origin))
     require(Feature(**fields, encoding=feature.encoding) == feature, "an encoding is misdescribed")
@@ -278,6 +278,11 @@ def _check_forest(forest: Forest) -> None:
     for cuts in forest.cuts:
         _check_cuts(cuts)
     require(all(a.feature.key <= b.feature.key for a, b in pairwise(forest.cuts)), "the features are out of order")
+    kinds = {cuts.feature.place: cuts.feature.kind for cuts in forest.plain}
+    for feature in (cuts.feature for cuts in forest.cuts):
+        are_alike = {kinds.get(place) for place in feature.places} == {kinds[feature.place]}
+        is_own = feature.places[0] == feature.place and len(set(feature.places)) == len(feature.places)
+        require(are_alike and is_own, "a cross has a column of no feature")
     nodes = forest.nodes
     check_nodes(len(nodes))
     require(forest.n_trees > 0 and _divides(forest.tree_starts, len(nodes)), "the trees do not divide the nodes")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from plboost.data.column import Place
 from plboost.data.schema import Cuts
 from plboost.runtime.cached import cached_property
 
@@ -73,6 +74,11 @@ class Forest:
     def plain(self) -> list[Cuts]:
         """Those of the user's features, without their encodings."""
         return [cuts for cuts in self.cuts if cuts.feature.encoding is None]
+
+    @cached_property
+    def positions(self) -> dict[Place, int]:
+        """In `plain`."""
+        return {cuts.feature.place: at for at, cuts in enumerate(self.plain)}
 
     @cached_property
     def origins(self) -> np.ndarray:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from plboost.options.crosses import OPERATORS
 from plboost.errors import listing
+from plboost.options.crosses import OPERATORS
 from plboost.options.durations import as_text
 
 _GREATEST = 2**63 - 1
@@ -127,7 +127,9 @@ FEATURE = Check("a feature's name", _TEXT.accepts, str)
 _METRIC = either(_TEXT, FUNCTION)
 METRICS = either(_METRIC, _list_of(_METRIC, "a list of those", lambda v: len(v) > 0))
 MEMBERS = _list_of(
-    Check("", lambda v: isinstance(v, Mapping), dict), "a list of 1 to 64 dicts of options", lambda v: 0 < len(v) <= 64
+    Check("", lambda v: isinstance(v, Mapping), dict),
+    "a list of 1 to 64 dicts of options",
+    lambda v: 0 < len(v) <= 64,
 )
 CALLBACKS = _list_of(FUNCTION, "a list of functions")
 QUANTILES = either(_INSIDE, _list_of(_INSIDE, "a list of different ones", lambda v: 0 < len(v) == len(set(v))))

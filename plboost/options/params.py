@@ -39,6 +39,13 @@ class Params(Mapping[str, Any]):
         return {name: value for name, value in self.items() if name not in _UNSAVED}
 
     @property
+    def n_members(self) -> int:
+        return len(self.members or [{}])
+
+    def of_members(self) -> list["Params"]:
+        return [self.replace(**changes, members=None) for changes in self.members or [{}]]
+
+    @property
     def repeats_a_model(self) -> bool:
         """Whether all that a model records was given, as by `**model.options`."""
         return self.given >= Params({}).saved().keys()

@@ -1,7 +1,8 @@
 """A parallel map for work that is coarse enough to go through Python."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -36,3 +37,25 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_th
     if errors:
         raise errors.pop(min(errors))
     return [results[number] for number in range(len(items))]
+
+
+def take_turns(tasks: Sequence[Iterator[None]], n_threads: int) -> None:
+    """Run generators to their ends. One that yields goes to the back of the queue, so they end together."""
+    waiting, has_failed = deque(tasks), threading.Event()
+
+    def work(_: int) -> None:
+        while not has_failed.is_set():
+            try:
+                task = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                next(task)
+            except StopIteration:
+                continue
+            except BaseException:
+                has_failed.set()
+                raise
+            waiting.append(task)
+
+    parallel_map(work, range(n_threads), n_threads)

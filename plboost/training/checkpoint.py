@@ -32,7 +32,7 @@ VERSION = versions.NEWEST
 
 @dataclass(frozen=True)
 class State:
-    model: Ensemble  # with every round so far, past the best one too
+    model: Ensemble  # with every round so far, past the best one too, and the sum of its members for their mean
     scales: list[Scale]
     n_estimators: int | None  # None while early stopping alone is to end the run
     excluded: Keys | None = None  # where trials may have chosen them
@@ -98,7 +98,11 @@ def read_checkpoint(store: CheckpointStore, params: Params | None = None) -> Sav
 
 def _read_state(header: dict[str, Any], content: bytes) -> State:
     model, planned = file.from_bytes(content), check_options({"n_estimators": header["n_estimators"]})
-    exponents = np.array(header["scales"], np.int64).reshape(len(model.base_scores), 2).clip(-1000, 1000)
+    exponents = (
+        np.array(header["scales"], np.int64)
+        .reshape(len(model.base_scores) * Params(model.options).n_members, 2)
+        .clip(-1000, 1000)
+    )
     excluded = frozenset((name, part) for name, part in header["excluded"]) if "excluded" in header else None
     return State(model, [Scale(*pair) for pair in exponents.tolist()], planned.get("n_estimators"), excluded)
 

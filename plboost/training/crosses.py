@@ -29,7 +29,9 @@ class Crossable:
 
         signs = params.monotone_constraints or {}
         self._monotone = named([name for name in signs if signs[name]], "monotone_constraints")
-        self._groups = [set(self.cuts)] if groups is None else [named(each, "interaction_constraints") for each in groups]
+        self._groups = (
+            [set(self.cuts)] if groups is None else [named(each, "interaction_constraints") for each in groups]
+        )
 
     def objection(self, operator: str, names: Sequence[str]) -> str | None:
         """Why these cannot be crossed, and the fix."""
@@ -40,7 +42,9 @@ class Crossable:
             if not kind.may_cross(self.cuts[name]):
                 return f"{name!r} cannot be crossed in that way\n\n{_FIX}"
             if name in self._monotone:
-                return f"{name!r} is in `monotone_constraints`, which a cross would break\n\nLeave out one of the two."
+                return (
+                    f"{name!r} is in `monotone_constraints`, which a cross would break\n\nLeave out one of the two."
+                )
         if not any(group.issuperset(names) for group in self._groups):
             return "no group of `interaction_constraints` has all of its features\n\nLeave out one of the two."
         return None

@@ -107,7 +107,9 @@ def _learn(rows: TrainingRows, kinds: list[type[ColumnEncoding]]) -> Iterator[Ad
                 given = [each.out_of_fold for each in learned if each.out_of_fold is not None]
                 parts = [given] if given else []
                 for column, mask in (part.values(cuts.feature) for part in data.parts[len(parts) :]):
-                    parts.append(list(encode(column, [cast(ColumnEncoding, each.encoding) for each in learned], mask)))
+                    parts.append(
+                        list(encode(column, [cast(ColumnEncoding, each.encoding) for each in learned], mask))
+                    )
                 for each, *columns in zip(learned, *parts, strict=True):
                     yield Added(cuts.feature.encoded(each.encoding), each.is_usable, columns)
 

@@ -9,6 +9,7 @@ from plboost.options.params import Params
 from plboost.training.boosting import Booster
 from plboost.training.checkpoint import Checkpoint
 from plboost.training.context import RunContext
+from plboost.training.crosses import check_crosses
 from plboost.training.diagnosis import diagnose_columns, diagnose_model
 from plboost.training.encoding import add_feature_encodings, add_target_encodings
 from plboost.training.interval import Calibration
@@ -35,6 +36,7 @@ def fit(
         context.warn(finding)
 
     data = add_feature_encodings(task, data, params, context)
+    check_crosses(data, params)
     check_splits(raw, params, data.has_folds)
     data = detect_frequency_weights(task, data, params, context)
 

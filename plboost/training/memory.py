@@ -153,8 +153,8 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
 def most_histograms(data: BinnedData, context: RunContext, n_planes: int = 1) -> int | None:
     """No more than a low limit has room for, or None for the default. All machines keep the same number."""
     if context.max_cached_hist_node:
-        return context.max_cached_hist_node
-    room = min(context.comm.allgather(_for_histograms(data.index.storage.limit)))
+        return max(1, context.max_cached_hist_node // context.n_at_work)
+    room = min(context.comm.allgather(_for_histograms(data.index.storage.limit))) // context.n_at_work
     if room == cache.DEFAULT_BYTES and n_planes == 1:
         return None
     return max(1, room // (n_planes * _HISTOGRAM_CELL * int(data.index.offsets[-1])))

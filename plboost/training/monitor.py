@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from plboost.backends.protocol import Backend, Part
 from plboost.backends.workload import Workload
 from plboost.collective.communicator import ALONE
 from plboost.errors import DataError
 from plboost.metrics import Metric
+from plboost.metrics.pointwise import RowLoss
 from plboost.model.ensemble import Record
 from plboost.options.params import Params
 from plboost.training.task import Task
@@ -35,6 +39,22 @@ def any_says_stop(callbacks: Callbacks, round: Round) -> bool:
     return any(answer is True or (getattr(answer, "dtype", None) == "bool" and answer) for answer in answers)
 
 
+class Mean(NamedTuple):
+    """In place of a backend, for the scores of several members."""
+
+    backends: list[Backend]
+
+    def scores(self, part: Part) -> np.ndarray:
+        return mean_scores([each.scores(part) for each in self.backends])
+
+    def metric(self, part: Part, loss: RowLoss) -> None:
+        return None
+
+
+def mean_scores(scores: Sequence[np.ndarray]) -> np.ndarray:
+    return sum(scores[1:], scores[0]) / len(scores)
+
+
 class Monitor:
     """Scores the held-out rows if there are any, or else the training rows if someone wants to know."""
 
@@ -47,7 +67,10 @@ class Monitor:
         self._records = bool(workload.valid or params.metric)
         self._callbacks, self._patience = callbacks, params.early_stopping_rounds
         self._best_loss, self._latest = math.inf, dict[str, float]()
-        self._flat_until, self._most_flat = task.rounds_before, task.rounds_before + _SETTLED / params.learning_rate
+        self._flat_until, self._most_flat = (
+            task.rounds_before,
+            task.rounds_before + _SETTLED * params.n_members / params.learning_rate,
+        )
         self.best_round: int | None = None  # None without early stopping
         self.history = list(history)
         if self._patience:
@@ -57,8 +80,12 @@ class Monitor:
                 if record.round > task.rounds_before and (record.set, record.metric) == (self._part, decisive.name):
                     self._compare(record.round, record.value)
 
-    def score(self, backend: Backend, round: int) -> None:
-        if self._records or self._callbacks:
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._records or self._callbacks)
+
+    def score(self, backend: Backend | Mean, round: int) -> None:
+        if self.is_watching:
             self._latest = {each.name: self._evaluate(backend, each) for each in self._metrics}
         if self._records:
             self.history += [Record(round, self._part, name, value) for name, value in self._latest.items()]
@@ -72,7 +99,7 @@ class Monitor:
     def is_told_to_stop(self, round: int) -> bool:
         return any_says_stop(self._callbacks, Round(round, self._part, self._latest))
 
-    def describe(self, backend: Backend) -> str:
+    def describe(self, backend: Backend | Mean) -> str:
         """Only one machine describes a round, so without a recorded value it glances at its own rows."""
         metric, targets = self._metrics[-1], self._targets
         value = self._latest.get(metric.name)
@@ -82,13 +109,13 @@ class Monitor:
             value = metric.compute(self._objective, own, scores) if len(own) else math.nan
         return f"{self._part} {metric.name} {value:.5g}"
 
-    def _evaluate(self, backend: Backend, metric: Metric) -> float:
+    def _evaluate(self, backend: Backend | Mean, metric: Metric) -> float:
         value = self._on_device(backend, metric)
         return (
             metric.compute(self._objective, self._targets, backend.scores(self._part)) if value is None else value
         )
 
-    def _on_device(self, backend: Backend, metric: Metric) -> float | None:
+    def _on_device(self, backend: Backend | Mean, metric: Metric) -> float | None:
         return backend.metric(self._part, metric.row_loss) if metric.row_loss else None
 
     def _compare(self, round: int, value: float) -> None:

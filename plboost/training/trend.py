@@ -37,7 +37,7 @@ _QUICK = {
     "split_noise": 0.0,
     "subsample": 1.0,
     "tree_method": "hist",
-    "early_stopping_rounds": None,
+    **dict.fromkeys(("early_stopping_rounds", "members", "crosses")),
 }
 
 

@@ -12,7 +12,7 @@ from numba import int64, uint64
 
 from plboost.backends.protocol import MOST_JOBS, SplitConstraints, Tree
 from plboost.collective.communicator import Communicator
-from plboost.data.schema import find_features
+from plboost.data.schema import Feature, find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.hashing import draw, mix
 from plboost.options.params import Params
@@ -39,6 +39,7 @@ class FeatureChooser:
             sorted({at for name in group for at in find_features(features, name, "interaction_constraints")})
             for group in (params.interaction_constraints or [])
         ]
+        groups = [_without_outsiders(group, features) for group in groups]
         if params.interaction_constraints is not None:  # a feature in no group is a group of its own
             alone = sorted(set(range(len(features))).difference(*groups))
             groups += [list(own) for _, own in groupby(alone, lambda at: features[at].name)]  # with its encodings
@@ -58,6 +59,12 @@ class FeatureChooser:
             count = _sample_for_tree(features, self._tree_rate, key)
             self._constraints = self._whole._replace(features=features[:count])
         return self._constraints
+
+
+def _without_outsiders(group: list[int], features: list[Feature]) -> list[int]:
+    """A cross belongs only to the groups that have all of its columns."""
+    places = {features[at].place for at in group}
+    return [at for at in group if places.issuperset(features[at].places)]
 
 
 def _by_feature(groups: list[list[int]], n_features: int) -> tuple[np.ndarray, np.ndarray]:

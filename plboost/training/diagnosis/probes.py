@@ -29,7 +29,7 @@ _PLAIN: dict[str, Any] = {
     "grow_policy": "depthwise",
     "tree_method": "hist",
     "learning_rate": 0.1,
-    "early_stopping_rounds": None,
+    **dict.fromkeys(("early_stopping_rounds", "members", "crosses")),
 }
 
 
@@ -55,7 +55,7 @@ class Probes:
     def __init__(self, task: Task, data: EncodedData, params: Params, context: RunContext, model: Ensemble) -> None:
         self.task, self.rows, self.params, self.model, self._context = task, data, params, model, context
         self.n_rounds = model.n_rounds - task.rounds_before  # of this fit
-        self.distance = self.n_rounds * params.learning_rate
+        self.distance = self.n_rounds * params.learning_rate / params.n_members
 
     def gain(self, goes_on: bool = False, without: str | None = None, **changes: Any) -> Gain:
         """Of a round of small trees with no limits but `changes`: a first, or one that follows the model's."""
@@ -63,7 +63,7 @@ class Probes:
         small = {"n_estimators": 1, "max_depth": min(self.params.max_depth or 3, 3), "metric": None}
         booster = self._booster(self.task, LIMITS | small | changes, keys, goes_on)
         model = booster.run()
-        return Gain(math.fsum(gains_by_round(model)[-1]), math.fsum(booster.chance_gains), model.forest)
+        return Gain(math.fsum(gains_by_round(model)[-1]), math.fsum(booster.members[0].chance_gains), model.forest)
 
     def curve(self, n_rounds: int) -> list[float]:
         """The last metric on the training rows, as the fit's own trees get better at them."""

@@ -1,23 +1,26 @@
 """Trying options on some of a fit's own rows, held out in turn."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from plboost.model.editing import compacted
 from plboost.model.ensemble import Record
+from plboost.model.forest import Forest
 from plboost.numerics.hashing import digest
 from plboost.objectives.targets import Targets
 from plboost.objectives.weights import truncated_weights
 from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
+from plboost.runtime.threads import parallel_map
 from plboost.training.boosting import Booster
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData, Keys
 from plboost.training.encoding import add_target_encodings
-from plboost.training.monitor import Round
+from plboost.training.monitor import Round, mean_scores
 from plboost.training.splitting import before_held
 from plboost.training.splitting.frequency_weights import split_counts
 from plboost.training.splitting.splitter import Splitter
@@ -26,7 +29,31 @@ from plboost.training.task import Task
 TRIAL_FOLDS = 5
 _ORIGINS = (0.8, 0.7, 0.6)  # in time: the shares of the rows that come before a held-out fifth
 _CLEAR, _CLEAR_OF_GAIN = 0.03, 0.2  # see `Curve.is_clearly_below`
+_FEW_ROWS = 100_000
 _TOLERANCE = 1e-4  # of all that the loss has fallen: less is no progress
+
+
+class Candidate(NamedTuple):
+    params: Params
+    excluded: Keys  # they take the place of the data's
+    patience: int
+
+
+Job = tuple[Candidate, int]  # with a fold
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Run(NamedTuple):
+    """Of a candidate on one fold."""
+
+    values: list[list[float]]  # of the held-out metrics, by round
+    scores: np.ndarray  # of the held-out rows, at the best round
+    trees: Forest | None  # kept only for the first fold
+
+    def forest(self) -> Forest:
+        assert self.trees is not None
+        return compacted(self.trees)
 
 
 @dataclass(frozen=True)
@@ -35,14 +62,11 @@ class Curve:
 
     names: list[str]
     sign: int  # that makes it a loss
-    runs: list[list[list[float]]]  # by fold, round and metric
-
-    def __add__(self, other: "Curve") -> "Curve":
-        return replace(self, runs=self.runs + other.runs)
+    runs: list[Run]  # by fold
 
     @cached_property
     def _best(self) -> list[tuple[float, int]]:
-        return [_least([self.sign * values[-1] for values in run]) for run in self.runs]
+        return [_least([self.sign * values[-1] for values in run.values]) for run in self.runs]
 
     @property
     def loss(self) -> float:
@@ -53,20 +77,25 @@ class Curve:
         return round(sum(number for _, number in self._best) / len(self.runs))
 
     @property
+    def distance(self) -> float:
+        """The loss. For a metric that rises, its distance from 1."""
+        return abs(self.loss - min(self.sign, 0))
+
+    @property
     def share_left(self) -> float:
-        """Of the first round's loss. For a metric that rises, of its distance from 1."""
+        """Of the first round's distance."""
         floor = min(self.sign, 0)
-        return (self.loss - floor) / max(self.sign * self.runs[0][0][-1] - floor, 1e-300)
+        return (self.loss - floor) / max(self.sign * self.runs[0].values[0][-1] - floor, 1e-300)
 
     def is_clearly_below(self, other: "Curve") -> bool:
         """By a share of the loss, or where little can be learned, of what boosting has taken off it."""
-        first = math.fsum(self.sign * run[0][-1] for run in self.runs) / len(self.runs)
-        margin = min(_CLEAR * abs(other.loss - min(self.sign, 0)), _CLEAR_OF_GAIN * abs(first - self.loss))
+        first = math.fsum(self.sign * run.values[0][-1] for run in self.runs) / len(self.runs)
+        margin = min(_CLEAR * other.distance, _CLEAR_OF_GAIN * abs(first - self.loss))
         return self.loss < other.loss - margin
 
     def history(self, rounds_before: int, n_rounds: int) -> list[Record]:
         """The folds' mean, in the rounds of a fit that takes `n_rounds` steps to get as far as the best one."""
-        runs = self.runs  # one that has stopped keeps its last values
+        runs = [run.values for run in self.runs]  # one that has stopped keeps its last values
         return [
             Record(
                 rounds_before + (at + 1) * n_rounds // self.n_rounds,
@@ -93,37 +122,90 @@ class Trials:
         self._task, self._data, self._context = task.for_stopping(params, data.targets), data, context
         self._metrics = self._task.metrics
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
+        self.objective, self.n_threads, self._params = task.objective, context.n_threads, params
         self._encoded: dict[int, EncodedData] = {}
+        self._runs: list[tuple[Job, Run]] = []
         self._folds = [fold for fold in _folds(task, data, params, context.n_threads) if self._can_judge(*fold)]
 
     def __len__(self) -> int:
         return len(self._folds)
 
-    def run(self, params: Params, folds: range, most_rounds: int, patience: int, excluded: Keys) -> Curve:
-        """`excluded` take the place of the data's."""
-        params = params.replace(n_estimators=most_rounds, early_stopping_rounds=None)
-        runs = [self._run(params, fold, patience, excluded) for fold in folds]
-        return Curve([metric.name for metric in self._metrics], self._sign, runs)
+    def held(self, fold: int) -> BinnedData:
+        return self._encoded[fold].parts[1]
 
-    def _run(self, params: Params, fold: int, patience: int, excluded: Keys) -> list[list[float]]:
-        if fold not in self._encoded:
-            parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
-            self._encoded[fold] = add_target_encodings(
-                self._task, BinnedData.of_parts(parts), params, self._context
+    def run(self, candidates: Sequence[Candidate], folds: range, ahead: Sequence[Job] = ()) -> list[Curve]:
+        """No job is run twice. Those `ahead` only fill idle threads, so the threads change no result."""
+        n_at_once = self._context.n_at_once(self._params)
+        jobs = self._new([(candidate, fold) for candidate in candidates for fold in folds])
+        if self._data.targets.global_count() <= _FEW_ROWS:  # or else the kernels can use those threads
+            jobs = self._new([*jobs, *ahead])[: len(jobs) + -len(jobs) % n_at_once]
+        new_folds = sorted({fold for _, fold in jobs} - self._encoded.keys())
+        self._encoded |= zip(new_folds, self._side_by_side(self._encode, new_folds), strict=True)
+        self._runs += zip(jobs, self._side_by_side(self._run, jobs), strict=True)
+        names = [metric.name for metric in self._metrics]
+        return [
+            Curve(
+                names, self._sign, [next(run for job, run in self._runs if job == (each, fold)) for fold in folds]
             )
+            for each in candidates
+        ]
+
+    def loss_of_mean(self, curves: Sequence[Curve]) -> float:
+        """Of the mean of their raw scores."""
+        losses = [
+            self._metrics[-1].compute(
+                self.objective, self.held(fold).targets, mean_scores([run.scores for run in runs])
+            )
+            for fold, runs in enumerate(zip(*(curve.runs for curve in curves), strict=True))
+        ]
+        return self._sign * math.fsum(losses) / len(losses) if all(map(math.isfinite, losses)) else math.inf
+
+    def _new(self, jobs: list[Job]) -> list[Job]:
+        done = [job for job, _ in self._runs]
+        return [job for at, job in enumerate(jobs) if job not in done and job not in jobs[:at]]
+
+    def _side_by_side(self, work: Callable[[Item, RunContext], Result], items: list[Item]) -> list[Result]:
+        """An error or Ctrl-C in one ends the others at their next round."""
+        n_at_once = max(1, min(len(items), self._context.n_at_once(self._params)))
+        context = replace(self._context, n_threads=self._context.n_threads // n_at_once)
+        context = context if n_at_once == 1 else replace(context, progress=False, n_at_work=n_at_once)
+
+        def guarded(item: Item) -> Result:
+            try:
+                return work(item, context)
+            except BaseException:
+                self._has_failed = True
+                raise
+
+        self._has_failed = False
+        return parallel_map(guarded, items, n_at_once)
+
+    def _encode(self, fold: int, context: RunContext) -> EncodedData:
+        parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
+        return add_target_encodings(self._task, BinnedData.of_parts(parts), self._params, context)
+
+    def _run(self, job: Job, context: RunContext) -> Run:
+        (params, excluded, patience), fold = job
         values: list[list[float]] = []
+        running: list[Booster] = []
         least: list[float] = []  # the best loss up to each round
+        best = np.empty((self.objective.n_outputs, len(self.held(fold).targets)))
 
         def has_stalled(round: Round) -> bool:
             values.append(list(round.metrics.values()))
             least.append(min([*least[-1:], self._sign * values[-1][-1]]))
+            if len(least) == 1 or least[-1] < least[-2]:
+                best[:] = running[0].scores.scores("valid")
             span = max(patience, len(least) // 5)  # a long descent has long pauses
-            return len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
+            is_flat = len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
+            return is_flat or self._has_failed
 
         data = self._encoded[fold]
         data = EncodedData(replace(data, excluded=data.excluded - self._data.excluded | excluded))
-        Booster(self._task, data, params, self._context.for_trial(has_stalled)).run()
-        return values
+        running.append(Booster(self._task, data, params, context.for_trial(has_stalled)))
+        running[0].boost()
+        booster = running.pop()  # or it and its callback would keep each other alive
+        return Run(values, best, booster.members[0].forest() if fold == 0 else None)
 
     def _can_judge(self, train: "_Side", held: "_Side") -> bool:
         """Each side needs rows, events and two classes, and a metric such as `auc` needs every class."""

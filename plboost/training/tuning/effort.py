@@ -1,0 +1,24 @@
+"""What each `effort` spends. docs/automatic.md gives the time and the loss of each."""
+
+from typing import NamedTuple
+
+
+class Effort(NamedTuple):
+    tried_rows: int  # trials use a sample of so many rows, or a tenth of them if that is more
+    trial_rate: float
+    trial_rounds: int  # the most
+    patience: int  # of a trial
+    trees_per_trial: int  # a trial takes more folds until it has used so many trees
+    held_out_rows: int  # or has scored so many rows
+    searches: bool  # for the size of the trees, and for crosses
+    n_members: int
+    averaged_rows: int  # beyond so many, averaging gains too little for its time
+    rates: tuple[float, float]  # of a member, the least and the most
+    n_rounds: int  # of a member; it is aimed at, within those rates
+
+
+EFFORTS = {
+    "fast": Effort(50_000, 0.4, 150, 6, 0, 0, False, 1, 0, (0.08, 0.25), 50),
+    "normal": Effort(400_000, 0.2, 600, 20, 300, 20_000, True, 3, 200_000, (0.04, 0.2), 130),
+    "best": Effort(400_000, 0.2, 1000, 30, 1000, 50_000, True, 8, 10_000_000, (0.03, 0.1), 200),
+}

@@ -1,0 +1,85 @@
+"""`Search`: the best parameters so far, and the trials that might replace them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from plboost.objectives.elementwise import Loss
+from plboost.options.params import Params
+from plboost.training.data import BinnedData, Keys
+from plboost.training.task import Task
+from plboost.training.tuning import time_features
+from plboost.training.tuning.effort import Effort
+from plboost.training.tuning.shape import FEWEST_LEAVES, MOST_LEAVES
+from plboost.training.tuning.trials import TRIAL_FOLDS, Candidate, Curve, Trials
+
+_GROWTH = 2.5  # of the leaves, from one trial to the next
+_TREES_IN_TIME = 7  # times as many: periods differ far more than random folds do
+_SHORT, _LONG = 30, 80  # in rounds at the rate 0.2
+_CLEAN, _WEAK = 0.25, 0.95  # of the first round's loss
+_TELLING_ROWS = 20_000  # fewer could not tell that little can be learned
+
+
+class Search:
+    """Each trial uses the same folds."""
+
+    def __init__(self, task: Task, trials: Trials, params: Params, sample: BinnedData, effort: Effort) -> None:
+        n_rows, self.excluded = sample.targets.global_count(), time_features.first_excluded(sample)
+        rate = effort.trial_rate * (2 if task.objective.loss == Loss.SOFTMAX else 1)  # whose Hessian is doubled
+        self.params, self.trials = params.choose(learning_rate=rate), trials
+        self._slowness = slowness = max(1.0, rate / self.params.learning_rate) * params.n_members
+        patience = params.early_stopping_rounds or math.ceil(effort.patience * min(slowness, 5))
+        self._limits = math.ceil(effort.trial_rounds * min(slowness, 16)), patience
+
+        most_trees = effort.trees_per_trial * (_TREES_IN_TIME if "split_time" in sample.raw.roles else 1)
+        most_folds = max(1, min(len(trials), round(TRIAL_FOLDS * effort.held_out_rows / n_rows)))
+        first = self._candidate({})
+        (self.curve,) = trials.run([first], range(1), ahead=[(first, fold) for fold in range(1, most_folds)])
+        n_trees = (self.curve.n_rounds / slowness + effort.patience) * task.objective.n_outputs
+        self._folds = range(max(1, min(most_folds, round(most_trees / n_trees))))
+        (self.curve,) = self.curves([{}])
+        self._is_weak = self.curve.share_left > _WEAK and n_rows > _TELLING_ROWS
+        self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
+
+    def curves(self, changes: Sequence[dict[str, Any]], ahead: Sequence[dict[str, Any]] = ()) -> list[Curve]:
+        """`ahead` are likely to be asked for next, and are run if threads would otherwise be idle."""
+        later = [(self._candidate(change), fold) for change in ahead for fold in self._folds]
+        return self.trials.run([self._candidate(change) for change in changes], self._folds, later)
+
+    def improves(self, change: dict[str, Any], ahead: Sequence[dict[str, Any]] = ()) -> bool:
+        """Keep a change if it lowers the loss."""
+        (curve,) = self.curves([change], ahead)
+        if is_better := curve.loss < self.curve.loss:
+            self.params, self.curve = self.params.choose(**change), curve
+        return is_better
+
+    def sizes(self) -> list[dict[str, Any]]:
+        """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
+        are_large = self._is_weak or self.curve.n_rounds < _SHORT * self._slowness
+        found = [self.params.max_leaves]
+        while are_large or self._is_long:
+            leaves = round(found[-1] / _GROWTH if are_large else found[-1] * _GROWTH)
+            if (leaves := min(max(leaves, FEWEST_LEAVES), MOST_LEAVES)) == found[-1]:
+                break
+            found.append(leaves)
+        return [{"max_leaves": leaves} for leaves in found[1:]]
+
+    def try_sizes(self) -> None:
+        sizes, leaves = self.sizes(), self.params.max_leaves
+        for at, size in enumerate(sizes):
+            if (size["max_leaves"] > leaves and not self._is_long) or not self.improves(size, sizes[at + 1 :][:1]):
+                break
+
+    def try_switching(self, keys: Keys) -> None:
+        """A few periods are thin evidence, so it takes a clear gain to exclude features, or to let them back."""
+        (curve,) = self.trials.run([self._candidate({})._replace(excluded=self.excluded ^ keys)], self._folds)
+        if curve.is_clearly_below(self.curve):
+            self.excluded, self.curve = self.excluded ^ keys, curve
+
+    def _candidate(self, change: dict[str, Any]) -> Candidate:
+        params = self.params.choose(**change).replace(n_estimators=self._limits[0], early_stopping_rounds=None)
+        return Candidate(params, self.excluded, self._limits[1])
+
+    @property
+    def _is_long(self) -> bool:
+        return self.curve.n_rounds > _LONG * self._slowness
