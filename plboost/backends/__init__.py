@@ -8,6 +8,7 @@ from plboost.backends.cpu.backend import CpuBackend
 from plboost.backends.cpu.shared.backend import SharedCpuBackend
 from plboost.backends.cuda.backend import CudaBackend
 from plboost.backends.cuda.gpu import Gpu, list_gpus, require_gpu
+from plboost.backends.cuda.shared import SharedCudaBackend
 from plboost.backends.protocol import Backend, SharedBackend
 from plboost.backends.summed import SummedBackend, SummedSharedBackend
 from plboost.backends.workload import Workload
@@ -55,6 +56,4 @@ def _gpu_number(device: str) -> int | None:
 @contextmanager
 def _open_cuda(workload: Workload, number: int | None, may_stream: bool = True) -> Iterator[Backend]:
     with Gpu(number) as gpu:
-        if workload.shares_trees:
-            raise DeviceError("shared trees are not yet grown on a GPU\n\nUse `device='cpu'`.")
-        yield CudaBackend(workload, gpu, may_stream)
+        yield (SharedCudaBackend if workload.shares_trees else CudaBackend)(workload, gpu, may_stream)

@@ -72,7 +72,7 @@ SPLIT_PARAMS = np.dtype(
 JOB = np.dtype([("built", "i4"), ("derived", "i4")])
 MOST_JOBS = 1024  # in a batch
 SQUARE_SHIFT = 24
-PLANES = 4  # projections of the gradients that a shared tree is split on
+BUCKETS = 4  # projections of the gradients that a shared tree is split on
 _FIRST_SALT = 16  # the lower ones make the keys of children and of column samples
 
 
@@ -145,12 +145,12 @@ class Programs(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """A plane's gradient is the sum of its outputs', each times its sign. Its Hessian is the sum of theirs.
+    """A bucket's gradient is the sum of its outputs', each times its sign. Its Hessian is the sum of theirs.
 
-    Floats are added in the order of the outputs. The first `min(outputs, PLANES)` planes all have one.
+    Floats are added in the order of the outputs. The first `min(outputs, BUCKETS)` buckets all have one.
     """
 
-    planes: np.ndarray  # per output
+    buckets: np.ndarray  # per output
     signs: np.ndarray
 
 
@@ -210,14 +210,14 @@ class Backend(Protocol):
 
 
 class SharedBackend(Backend, Protocol):
-    """Grows trees that all outputs share. Its histograms are (slots, bins, 2 or 3, PLANES).
+    """Grows trees that all outputs share. Its histograms are (slots, bins, 2 or 3, BUCKETS).
 
-    `quantize` ignores its output, and rounds all planes at one scale. To the grower, and to row sampling, a row's
-    Hessian is the sum of its planes', and its magnitude that of theirs. The gradients of nodes and splits are 0.
+    `quantize` ignores its output, and rounds all buckets at one scale. To the grower, and to row sampling, a row's
+    Hessian is the sum of its buckets', and its magnitude that of theirs. The gradients of nodes and splits are 0.
 
-    A split gains the sum of what it gains in each plane, but nothing in one where it breaks a monotone constraint.
+    A split gains the sum of what it gains in each bucket, but nothing in one where it breaks a monotone constraint.
     Bounds on the steps are left to the leaves. Only a cut that follows a bin with rows can be lucky. Categories
-    are sorted by each plane in turn, and of equal merits the first plane's wins.
+    are sorted by each bucket in turn, and of equal merits the first bucket's wins.
     """
 
     def project(self, projection: Projection) -> None:

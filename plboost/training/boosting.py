@@ -9,7 +9,7 @@ from typing import cast, get_args
 import numpy as np
 
 from plboost.backends import open_backend
-from plboost.backends.protocol import PLANES, Backend, Part, SharedBackend, Totals
+from plboost.backends.protocol import BUCKETS, Backend, Part, SharedBackend, Totals
 from plboost.backends.workload import Rows, Workload
 from plboost.collective.communicator import Stopped
 from plboost.data.limits import check_nodes
@@ -154,7 +154,7 @@ class Booster:
         key = digest(params.seed, self._round, "shared")
         backend.project(draw_projection(n_outputs, key, any((params.monotone_constraints or {}).values())))
         scale, totals, chance_gain = self._start_tree(backend, 0, key)
-        self.chance_gains[0] *= min(n_outputs, PLANES)  # it was that of one plane
+        self.chance_gains[0] *= min(n_outputs, BUCKETS)  # it was that of one bucket
         return fitter.fit(backend, self._grower.shape(backend, scale, totals, key, chance_gain), refitter)
 
     def _move_to(self, indexes: list[GradientIndex], backend: Backend) -> None:
@@ -171,7 +171,7 @@ class Booster:
         data, params = self._data, self._params
         if self._fitter:  # its limit is on the outputs' mean Hessian, and the grower sees their sum
             params = params.replace(min_child_weight=params.min_child_weight * self._task.objective.n_outputs)
-        most = most_histograms(data, self._context, PLANES if self._fitter else 1)
+        most = most_histograms(data, self._context, BUCKETS if self._fitter else 1)
         return Grower(index, params, self._context.comm, data.excluded, self._largest_leaf, most)
 
     def _latest(self) -> list[Forest]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import PLANES
+from plboost.backends.protocol import BUCKETS
 from plboost.data.census import Census, text_bytes
 from plboost.data.column import Column
 from plboost.data.raw import RawData
@@ -130,9 +130,9 @@ def _state(rows: RawData, objective: Objective | None, params: Params) -> int:
     copies = 2 if params.interval or params.n_estimators is None else 1  # a trial or a fold has its own
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
     has_keys = params.subsample < 1 or (objective is not None and objective.orders_rows)
-    planes = 8 * PLANES + 4 if params.multi_strategy == "multi_output_tree" else 0  # and its leaf
+    buckets = 8 * BUCKETS + 4 if params.multi_strategy == "multi_output_tree" else 0  # and its leaf
     return (
-        8 * (known * copies + scores + has_keys) + planes + 10
+        8 * (known * copies + scores + has_keys) + buckets + 10
     )  # the last: a packed gradient, and a place in the order
 
 
@@ -150,14 +150,14 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
             yield 56 * (objective.n_outputs + 1)
 
 
-def most_histograms(data: BinnedData, context: RunContext, n_planes: int = 1) -> int | None:
+def most_histograms(data: BinnedData, context: RunContext, n_buckets: int = 1) -> int | None:
     """No more than a low limit has room for, or None for the default. All machines keep the same number."""
     if context.max_cached_hist_node:
         return context.max_cached_hist_node
     room = min(context.comm.allgather(_for_histograms(data.index.storage.limit)))
-    if room == cache.DEFAULT_BYTES and n_planes == 1:
+    if room == cache.DEFAULT_BYTES and n_buckets == 1:
         return None
-    return max(1, room // (n_planes * _HISTOGRAM_CELL * int(data.index.offsets[-1])))
+    return max(1, room // (n_buckets * _HISTOGRAM_CELL * int(data.index.offsets[-1])))
 
 
 def _for_histograms(limit: int) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import PLANES, Projection, SharedBackend
+from plboost.backends.protocol import BUCKETS, Projection, SharedBackend
 from plboost.numerics.hashing import absorb
 from plboost.numerics.single import to_single
 from plboost.objectives.objective import Objective
@@ -36,13 +36,13 @@ def shares_trees(params: Params, objective: Objective) -> bool:
 
 
 def draw_projection(n_outputs: int, key: int, keeps_signs: bool) -> Projection:
-    """The outputs are dealt evenly to the planes. Random signs keep those of a plane from cancelling each time."""
-    if n_outputs <= PLANES:
+    """The outputs are dealt evenly to the buckets. Random signs keep them from cancelling each time."""
+    if n_outputs <= BUCKETS:
         return Projection(np.arange(n_outputs), np.ones(n_outputs))
     hashes = np.full(n_outputs, key, np.uint64)
     absorb(hashes, np.arange(n_outputs))
     signs = np.ones(n_outputs) if keeps_signs else np.where(hashes & 1, -1.0, 1.0)
-    return Projection(np.argsort(hashes, kind="stable") % PLANES, signs)
+    return Projection(np.argsort(hashes, kind="stable") % BUCKETS, signs)
 
 
 class VectorFitter:

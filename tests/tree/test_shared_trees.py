@@ -68,7 +68,7 @@ def derivatives(job, scores):
 
 
 def best_gain(rows, g, h, l2, l1, least):
-    """Of all cuts of the numbers, and of the categories in the order of each plane."""
+    """Of all cuts of the numbers, and of the categories in the order of each bucket."""
 
     def score(own):
         return (np.maximum(abs(g[own].sum(axis=0)) - l1, 0) ** 2 / (h[own].sum(axis=0) + l2)).sum()
@@ -100,9 +100,9 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
 
     with mock.patch("plboost.training.boosting.draw_projection", note):
         model = fit(job, n_estimators=2, **options)
-    before, (planes, signs) = raw(fit(job, n_estimators=1, **options), data()), drawn[1]
-    (g, h), n_outputs = derivatives(job, before), len(planes)
-    members = np.eye(planes.max() + 1)[planes]
+    before, (buckets, signs) = raw(fit(job, n_estimators=1, **options), data()), drawn[1]
+    (g, h), n_outputs = derivatives(job, before), len(buckets)
+    members = np.eye(buckets.max() + 1)[buckets]
     tree, leaves = model.trees().filter(tree=n_outputs), model.predict(data(), "leaf").to_numpy()[:, -1]
     rows = {}
     for node, left, gain, cover in tree.reverse().select("node", "left", "gain", "cover").iter_rows():
@@ -120,8 +120,8 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
 
 def test_projections_are_even_and_vary():
     drawn = [draw_projection(10, key, False) for key in range(20)]
-    assert all(np.bincount(planes).tolist() == [3, 3, 2, 2] for planes, _ in drawn)
-    assert len({planes.tobytes() for planes, _ in drawn}) == 20
+    assert all(np.bincount(buckets).tolist() == [3, 3, 2, 2] for buckets, _ in drawn)
+    assert len({buckets.tobytes() for buckets, _ in drawn}) == 20
     assert abs(np.mean([signs for _, signs in drawn])) < 0.2
 
 

@@ -21,6 +21,7 @@ from plboost.objectives.elementwise import Loss
 
 
 class CudaBackend:
+    _make_gradients = Gradients
     _batch: Batch  # from `build_histograms` to `find_splits`
     _finished: tuple[np.ndarray, np.ndarray]  # from `find_leaves` to `add_leaves`
 
@@ -28,7 +29,8 @@ class CudaBackend:
         objective, index = workload.objective, workload.train.index
         kernels = gpu.load("rows", index.dtype)
         parts = {"train": workload.train} | ({"valid": workload.valid} if workload.valid else {})
-        self._histograms = Histograms(gpu, index, workload.n_slots, workload.counts_rows)
+        n_shared = objective.n_outputs * workload.shares_trees
+        self._gpu, self._histograms = gpu, Histograms(gpu, index, workload.n_slots, workload.counts_rows, n_shared)
         dense = self._histograms.dense
         self._parts: dict[str, ScoredRows] = {}
         for name, rows in parts.items():
@@ -36,15 +38,16 @@ class CudaBackend:
             self._parts[name] = ScoredRows(gpu, kernels, bins, rows.scores)
         train = self._parts["train"]
         self._partition = Partition(gpu, kernels, train.bins, workload.train.keys)
-        self._gradients = Gradients(gpu, objective, workload.train.targets, train.scores)
+        self._gradients = self._make_gradients(gpu, objective, workload.train.targets, train.scores)
         self._metrics: dict[str, Metrics] = {}
         if objective.loss not in (Loss.GIVEN, Loss.PINBALL):  # whose scores go to the host each round anyway
             self._metrics = {
                 name: Metrics(gpu, objective, rows.targets, self._parts[name].scores)
                 for name, rows in parts.items()
             }
-        self._evaluator = SplitEvaluator(gpu, index, workload.n_slots)
-        self._leaves = gpu.reserve(0 if objective.refit_quantile(0) is None else index.n_rows, np.int32)
+        self._evaluator = SplitEvaluator(gpu, index, workload.n_slots, workload.shares_trees)
+        needs_leaves = workload.shares_trees or objective.refit_quantile(0) is not None
+        self._leaves = gpu.reserve(index.n_rows * needs_leaves, np.int32)
         self._uploader = ArrayUploader(gpu)
         self._constraints: SplitConstraints | None = None
         # Training rows come first: they are read for each batch, and held-out rows once for each tree.
@@ -91,7 +94,7 @@ class CudaBackend:
         self._batch, parents = Batch(len(jobs), *sent[: len(own)]), sent[len(own) :]
         self._histograms.clear(self._batch)
         for each in self._parts["train"].bins.each(constraints.features):
-            self._histograms.add(self._batch, each, *self._partition.divide(each, parents), self._gradients.pairs)
+            self._histograms.add(self._batch, each, *self._partition.divide(each, parents), self._gradients.binned)
         self._histograms.complete(self._batch)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
@@ -111,15 +114,19 @@ class CudaBackend:
         self.add_leaves(tree.nodes["value"][kept], output)
 
     def find_leaves(self, tree: Tree, kept: np.ndarray) -> np.ndarray:
-        self._finished = finished(tree, kept)
-        branches, sets = self._uploader.send(*self._finished)
-        return self._parts["train"].find_leaves(self._split_features(), branches, sets, self._leaves)
+        self._find_leaves(tree, kept)
+        return self._gpu.download(self._leaves, np.empty(self._leaves.length, np.int32))
 
     def add_leaves(self, values: np.ndarray, output: int) -> None:
         branches, sets, sent_values = self._uploader.send(*self._finished, values)
         features = self._split_features()
         for rows in self._parts.values():
             rows.add_tree(features, branches, sets, sent_values, output)
+
+    def _find_leaves(self, tree: Tree, kept: np.ndarray) -> None:
+        self._finished = finished(tree, kept)
+        branches, sets = self._uploader.send(*self._finished)
+        self._parts["train"].find_leaves(self._split_features(), branches, sets, self._leaves)
 
     def _split_features(self) -> np.ndarray:
         features = self._finished[0]["feature"]

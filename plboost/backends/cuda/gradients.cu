@@ -1,43 +1,5 @@
-// Gradients, rounded to integers. The twins of this code are objectives/elementwise.py and
-// backends/cpu/gradients.py.
-#include "maths.cuh"
-
-constexpr f64 LEAST_HESSIAN = 1e-16;
-constexpr i32 SQUARE_SHIFT = 24;
-
-struct Derivatives {
-  f64 grad, hess;
-};
-
-INLINE Derivatives derivatives(Loss loss, f64 parameter, f64 target, f64 raw, f64 extra) {
-  switch (loss) {
-    case SQUARED:
-      return {raw - target, 1.0};
-    case LOGISTIC: {
-      const f64 p = 1.0 / (1.0 + scalar_exp(-raw));
-      return {p - target, greater(p * (1.0 - p), LEAST_HESSIAN)};
-    }
-    case SOFTMAX: {
-      const f64 p = scalar_exp(raw - extra);
-      return {p - (target == parameter ? 1.0 : 0.0), greater(2.0 * p * (1.0 - p), LEAST_HESSIAN)};
-    }
-    case PINBALL: {
-      const f64 above = raw > target ? 1.0 : 0.0, below = raw < target ? 1.0 : 0.0;
-      return {above * (1.0 - parameter) - below * parameter, 1.0};
-    }
-    case POISSON: {
-      const f64 mean = scalar_exp(raw);
-      return {mean - target, mean * scalar_exp(parameter)};
-    }
-    case TWEEDIE: {
-      const f64 down = target * scalar_exp((1.0 - parameter) * raw), up = scalar_exp((2.0 - parameter) * raw);
-      return {up - down, greater((2.0 - parameter) * up + (parameter - 1.0) * down, (up - down) * 0.0625)};
-    }
-    case GIVEN:
-      break;
-  }
-  return {target, extra};
-}
+// Gradients, rounded to integers. The twin of this code is backends/cpu/gradients.py.
+#include "derivatives.cuh"
 
 // `stats` starts at zero. It gets the sums of the gradients, the Hessians, the gradients' magnitudes and their
 // squares, and then the bits of the largest gradient and Hessian before scaling, which order as the numbers do.

@@ -25,6 +25,11 @@ class Gradients:
         self.pairs = gpu.reserve(n_rows, PAIR)
         self.totals = Totals(0, 0, n_rows)
 
+    @property
+    def binned(self) -> Buffer:
+        """The pairs that histograms are built from."""
+        return self.pairs
+
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None) -> None:
         if given is not None:
             self._gpu.upload(self._target, given[0])

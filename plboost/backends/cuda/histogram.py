@@ -7,14 +7,16 @@ import numpy as np
 from plboost.backends.cuda.bins import Slice, places_of
 from plboost.backends.cuda.gpu import ArrayUploader, Buffer, Gpu, Kernel
 from plboost.backends.cuda.source import GROUP, WARP
-from plboost.backends.protocol import MOST_JOBS
+from plboost.backends.protocol import BUCKETS, MOST_JOBS
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
+from plboost.runtime.cached import cached_property
 
 _FEWEST_ROWS = 4096  # for a block that shares its node with others: fewer would not pay for its flush
 _FEWEST_SPARSE_ROWS = 1024
 _WAVES = 4  # blocks for each processor, so that the last to end leaves little of the device idle
 _CELL_BYTES = 4
+_N_TOTALS = 3 * MOST_JOBS  # for each bucket
 _HOT_SHARE, _HOT_BYTES = 1 / 256, 48 << 10  # of the rows, in a hot bin; of shared memory, which any GPU allows
 
 
@@ -49,15 +51,19 @@ class _Work(NamedTuple):
 
 
 class Histograms:
-    """A batch's are built by `clear`, `add` for each slice, and `complete`."""
+    """A batch's are built by `clear`, `add` for each slice, and `complete`.
 
-    def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int, counts_rows: bool) -> None:
+    For shared trees a slot is one ordinary histogram for each bucket, and those with outputs are built in turn.
+    """
+
+    def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int, counts_rows: bool, n_shared: int = 0) -> None:
+        """`n_shared` is the number of outputs, if they share trees."""
         self._gpu, self._kernels = gpu, gpu.load("histogram", index.dtype)
         self.planes = 3 if counts_rows else 2
-        self.slot_words = int(index.offsets[-1]) * self.planes
+        self._n_buckets, self._n_built = (BUCKETS, min(n_shared, BUCKETS)) if n_shared else (1, 1)
+        self._n_rows, self.slot_words = index.n_rows, int(index.offsets[-1]) * self.planes * self._n_buckets
         self.slots = gpu.reserve(n_slots * self.slot_words, np.int64)
         self._firsts = gpu.reserve(MOST_JOBS + 1, np.int32)
-        self._target = self.planes, self.slot_words, self.slots
         self.dense = _DenseBuilder(gpu, self._kernels, index, self.planes)
         self._sparse = _SparseBuilder(gpu, self._kernels, index, self.planes) if len(index.sparse) else None
 
@@ -74,16 +80,19 @@ class Histograms:
             self._sparse.clear()
 
     def add(self, batch: Batch, each: Slice, order: Buffer, spans: Buffer, pairs: Buffer) -> None:
-        work = _Work(
-            batch.ids, batch.nodes, batch.n_jobs, self._firsts, spans, order, len(each.rows), each.own(pairs)
-        )
-        self.dense.add(work, each, self._target)
-        if self._sparse:
-            self._sparse.add(work, each, self._target)
+        if each.is_streamed:
+            self.dense.transpose(each)
+        for bucket, target in enumerate(self._targets):
+            own = each.own(pairs.row(bucket, self._n_rows))
+            work = _Work(batch.ids, batch.nodes, batch.n_jobs, self._firsts, spans, order, len(each.rows), own)
+            self.dense.add(work, each, target)
+            if self._sparse:
+                self._sparse.add(work, each, target, bucket)
 
     def complete(self, batch: Batch) -> None:
         if self._sparse:
-            self._sparse.recover_defaults(batch, self._target)
+            for bucket, target in enumerate(self._targets):
+                self._sparse.recover_defaults(batch, target, bucket)
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         histograms = np.empty((len(slots), self.slot_words // self.planes, self.planes), np.int64)
@@ -94,6 +103,11 @@ class Histograms:
     def write(self, slots: np.ndarray, histograms: np.ndarray) -> None:
         for slot, histogram in zip(slots.tolist(), histograms, strict=True):
             self._gpu.upload(self.slots.row(slot, self.slot_words), histogram)
+
+    @cached_property
+    def _targets(self) -> list["_Target"]:
+        starts = [bucket * self.slot_words // self._n_buckets for bucket in range(self._n_built)]
+        return [(self.planes, self.slot_words, self.slots.part(at, self.slots.length - at)) for at in starts]
 
 
 _Target = tuple[int, int, Buffer]  # the planes, the words in a slot, and the slots
@@ -140,8 +154,6 @@ class _DenseBuilder:
     def add(self, work: _Work, each: Slice, target: _Target) -> None:
         if not (n_groups := self._groups.length):
             return
-        if each.is_streamed:
-            self.transpose(each)
         most_blocks = -(-_WAVES * self._gpu.n_processors // n_groups)
         self._kernels["build"](
             (work.plan(self._kernels["plan_histograms"], _FEWEST_ROWS, most_blocks), n_groups),
@@ -164,7 +176,8 @@ class _SparseBuilder:
         hot, ranks = hot_bins(index, _HOT_BYTES // (planes * _CELL_BYTES)), np.full(index.offsets[-1], -1, np.int32)
         ranks[hot] = np.arange(len(hot))
         self._hot = gpu.reserve_copy(ranks), gpu.reserve_copy(hot), len(hot)
-        self._shared_bytes, self._totals = len(hot) * planes * _CELL_BYTES, gpu.reserve(3 * MOST_JOBS, np.int64)
+        self._shared_bytes = len(hot) * planes * _CELL_BYTES
+        self._totals = gpu.reserve(BUCKETS * _N_TOTALS, np.int64)
         self._uploader, self._chosen = ArrayUploader(gpu), Buffer(0, 0, self._places.dtype)
 
     def choose(self, features: np.ndarray) -> None:
@@ -175,17 +188,17 @@ class _SparseBuilder:
     def clear(self) -> None:
         self._gpu.zero(self._totals)
 
-    def add(self, work: _Work, each: Slice, target: _Target) -> None:
+    def add(self, work: _Work, each: Slice, target: _Target, bucket: int) -> None:
         if not self._chosen.length:
             return
         shift = min(max(1, each.entries.length // work.n_rows), WARP).bit_length() - 1  # threads for a mean row
         self._kernels["build_sparse"](
             work.plan(self._kernels["plan_histograms"], _FEWEST_SPARSE_ROWS, _WAVES * self._gpu.n_processors),
-            *(*work, each.starts, each.entries, shift, *self._hot, *target, self._totals),
+            *(*work, each.starts, each.entries, shift, *self._hot, *target, self._totals.row(bucket, _N_TOTALS)),
             shared_bytes=self._shared_bytes,
         )
 
-    def recover_defaults(self, batch: Batch, target: _Target) -> None:
+    def recover_defaults(self, batch: Batch, target: _Target, bucket: int) -> None:
         kernel, chosen = self._kernels["recover_defaults"], self._chosen
         grid = self._gpu.blocks_for(chosen.length, kernel.threads // WARP), batch.n_jobs
-        kernel(grid, batch.nodes, chosen, chosen.length, self._totals, *target)
+        kernel(grid, batch.nodes, chosen, chosen.length, self._totals.row(bucket, _N_TOTALS), *target)

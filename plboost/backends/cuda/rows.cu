@@ -147,3 +147,14 @@ KERNEL(256) add_tree(const Branch* tree, const u64* sets, i32 set_words, const B
   for (i64 row = thread_number(); row < n_rows; row += thread_count())
     scores[row] += values[leaf_of(tree, sets, set_words, bins, row)];
 }
+
+// `values` is (outputs, nodes). The scores of two outputs are `stride` apart.
+KERNEL(256) add_vectors(const Branch* tree, const u64* sets, i32 set_words, const Bin* columns, i64 n_rows,
+                        const i64* starts, const u32* entries, const Place* places, const f64* values, i32 n_outputs,
+                        i64 n_nodes, f64* scores, i64 stride) {
+  const Bins bins{columns, n_rows, starts, entries, places};
+  for (i64 row = thread_number(); row < n_rows; row += thread_count()) {
+    const i32 leaf = leaf_of(tree, sets, set_words, bins, row);
+    for (i32 output = 0; output < n_outputs; output++) scores[output * stride + row] += values[output * n_nodes + leaf];
+  }
+}

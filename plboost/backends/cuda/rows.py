@@ -32,12 +32,20 @@ class ScoredRows:
             self._walk("add_tree", each, branches, sets, values, each.own(self.scores.row(output, self._n_rows)))
         self._stale.add(output)
 
-    def find_leaves(self, features: np.ndarray, branches: Buffer, sets: Buffer, leaves: Buffer) -> np.ndarray:
+    def add_vectors(self, features: np.ndarray, branches: Buffer, sets: Buffer, values: Buffer) -> None:
+        n_outputs = len(self._host_scores)
+        for each in self.bins.each(features):
+            scores = self.scores.part(each.rows.start, self.scores.length - each.rows.start)
+            self._walk(
+                "add_vectors", each, branches, sets, values, n_outputs, branches.length, scores, self._n_rows
+            )
+        self._stale.update(range(n_outputs))
+
+    def find_leaves(self, features: np.ndarray, branches: Buffer, sets: Buffer, leaves: Buffer) -> None:
         for each in self.bins.each(features):
             self._walk("find_leaves", each, branches, sets, each.own(leaves))
-        return self._gpu.download(leaves, np.empty(self._n_rows, np.int32))
 
-    def _walk(self, kernel: str, each: Slice, branches: Buffer, sets: Buffer, *rest: Buffer) -> None:
+    def _walk(self, kernel: str, each: Slice, branches: Buffer, sets: Buffer, *rest: Buffer | int) -> None:
         grid, set_words = self._gpu.blocks_for(len(each.rows)), self.bins.index.set_words
         self._kernels[kernel](grid, branches, sets, set_words, *_arguments(self.bins, each), *rest)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.backends.protocol import NODE, SPLIT, SPLIT_PARAMS
+from plboost.backends.protocol import BUCKETS, NODE, SPLIT, SPLIT_PARAMS
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 
@@ -53,6 +53,7 @@ CANDIDATE = np.dtype(
         ("gain", "f8"),
         *((name, "i8") for name in ("grad", "hess", "count", "cut")),
         ("missing_left", "?"),
+        ("bucket", "i4"),  # that the categories were sorted by
     ],
     True,
 )
@@ -108,7 +109,8 @@ def read_source(name: str, bin_dtype: np.dtype | None = None) -> Source:
     declarations += [_declare(struct, dtype) for struct, dtype in _STRUCTS.items()]
     for kind, members in (("enum Loss", Loss), ("enum class RowLoss", RowLoss)):
         declarations.append(f"{kind} {{ {', '.join(f'{each.name} = {each.value}' for each in members)} }};")
-    own = re.sub(r'#include "(.+)"', lambda match: _read(match[1]), _read(f"{name}.cu"))
+    declarations.append(f"[[maybe_unused]] constexpr i32 BUCKETS = {BUCKETS};")
+    own = _read(f"{name}.cu")
     kernels = {
         kernel: Signature(int(threads), [_parameter(text, types) for text in parameters.split(",")])
         for threads, kernel, parameters in re.findall(r"^KERNEL\((\d+)\) (\w+)\(([^)]*)\)", own, re.MULTILINE)
@@ -117,7 +119,8 @@ def read_source(name: str, bin_dtype: np.dtype | None = None) -> Source:
 
 
 def _read(file: str) -> str:
-    return resources.files("plboost.backends.cuda").joinpath(file).read_text("ascii")
+    text = resources.files("plboost.backends.cuda").joinpath(file).read_text("ascii")
+    return re.sub(r'#include "(.+)"', lambda match: _read(match[1]), text)
 
 
 def _declare(name: str, dtype: np.dtype) -> str:

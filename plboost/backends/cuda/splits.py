@@ -15,8 +15,9 @@ _WORD = np.dtype(np.uint64)
 class SplitEvaluator:
     _tables: tuple[Buffer, ...]  # from `choose`
 
-    def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int) -> None:
-        self._gpu, self._kernels, self._set_words = gpu, gpu.load("splits"), index.set_words
+    def __init__(self, gpu: Gpu, index: GradientIndex, n_slots: int, is_shared: bool = False) -> None:
+        self._gpu, self._set_words = gpu, index.set_words
+        self._kernels = gpu.load("shared_splits" if is_shared else "splits")
         self._table = table = np.zeros(len(index.cuts), FEATURE)
         table["offset"], table["n_bins"] = index.offsets[:-1], np.diff(index.offsets)
         table["is_categorical"] = [cuts.feature.kind == "category" for cuts in index.cuts]

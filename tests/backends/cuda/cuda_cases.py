@@ -84,6 +84,7 @@ def columns(n_rows, n_noise, n_labels, n_rare):
         "number": signal,
         "positive": np.exp(signal / 2),
         "class": np.digitize(signal, [1.5, 2.5]),
+        "classes": np.digitize(signal, np.arange(-1, 5)),
         "truth": signal > 2,
         "outliers": signal + 1e6 * is_rare,
         "counts": rng.integers(1, 6, n_rows),

@@ -7,7 +7,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // blocks run one at a time
 #define __syncthreads() emulator_barrier(__LINE__)
 #define __popc __builtin_popcount

@@ -18,7 +18,7 @@ from plboost.objectives.elementwise import Loss
 
 pytestmark = on_linux
 NARROW, WIDE = np.dtype("u1"), np.dtype("u2")
-MODULES = [(file, None) for file in ("gradients", "metrics", "sparse", "splits")]
+MODULES = [(file, None) for file in ("gradients", "metrics", "sparse", "splits", "shared", "shared_splits")]
 MODULES += [(file, bins) for file in ("rows", "histogram") for bins in (NARROW, WIDE)]
 architectures = pytest.mark.parametrize("architecture", [75, 80, 90])
 

@@ -287,6 +287,33 @@ def test_pages_sparse_columns_and_streaming(check_layout, layout, case):
     check_layout(*LAYOUTS[layout], **case)
 
 
+SHARED = {"multi_strategy": "multi_output_tree", "objective": "multiclass", "target": "classes", "n_estimators": 2}
+TWO = {"objective": "squared_error", "target": ["number", "positive"]}
+
+
+@cases(
+    {"valid": 0.3, "class_weight": "balanced", "metric": ["error", "logloss"]},
+    {"target": "class", "split_noise": 8, "label_penalty": 1, "weight": "counts", **BEST_FIRST},
+    {"split_noise": 30, "min_child_samples": 20, "min_split_loss": 0.5, "reg_alpha": 1, "weight": "fractions"},
+    {"reg_lambda": 0, "min_child_weight": 0, "interaction_constraints": OVERLAPPING, "colsample_bynode": 0.7},
+    {"subsample": 0.3, "sampling_method": "gradient_based", "max_cached_hist_node": 3, "tree_method": "approx"},
+    {"monotone_constraints": {"smooth": 1, "holes": -1}, "max_delta_step": 0.7, "reg_lambda": 0, **TWO},
+    {"objective": "quantile", "quantiles": [0.1, 0.2, 0.5, 0.7, 0.9], "target": "number", "subsample": 0.6},
+    {"objective": log_cosh, "target": ["number", "positive"], "max_bin": 2000, "n_labels": 100},
+    {"objective": "poisson", "target": ["class", "positive"], "weight": "heavy"},
+    {"max_depth": 0, "n_estimators": 1, "n_rows": 1200, "reg_lambda": 0, "max_bin": 16, **TWO},
+    {"checks_races": True, "n_rows": 600, "max_depth": 3, "n_estimators": 1, "split_noise": 3},
+    {"limits": emulator.H100, "n_rows": 20_000, "max_depth": 2, "n_estimators": 1},
+)
+def test_shared_trees(check, case):
+    assert len(check(**SHARED | {"max_depth": 4} | case))
+
+
+@pytest.mark.parametrize("layout", ["sparse pages", "sparse part streamed"])
+def test_shared_trees_on_pages_sparse_columns_and_streams(check_layout, layout):
+    check_layout(*LAYOUTS[layout], **SHARED, valid=0.2, min_child_samples=5, colsample_bytree=0.8)
+
+
 def test_every_kind_of_sparse_feature_is_split_on(gpu):
     with gpu():
         forest = fit("cuda", n_rare=24, max_depth=7, n_estimators=2).forest

@@ -8,8 +8,8 @@ from plboost.backends.cpu.backend import CpuBackend
 from plboost.backends.cpu.paging import PageState
 from plboost.backends.cpu.shared import histogram, leaves, projections, splits
 from plboost.backends.protocol import (
+    BUCKETS,
     MOST_JOBS,
-    PLANES,
     Magnitudes,
     Projection,
     Sample,
@@ -32,10 +32,10 @@ class SharedCpuBackend(CpuBackend):
         super().__init__(replace(workload, n_slots=0, n_trees=0), pool)
         index, n_outputs = workload.train.index, workload.objective.n_outputs
         self._parameters = np.array([workload.objective.parameter(output) for output in range(n_outputs)], float)
-        self._planes = histogram.make_histograms(index, workload.n_slots, workload.counts_rows, pool.size)
+        self._tables = histogram.make_histograms(index, workload.n_slots, workload.counts_rows, pool.size)
         self._searcher = splits.make_evaluator(index, MOST_JOBS, pool.size)
         self._projected = projections.Projected(
-            np.zeros((index.n_rows, 2 * PLANES), np.int32),
+            np.zeros((index.n_rows, 2 * BUCKETS), np.int32),
             self._train.packed,
             np.empty((pool.size, projections.N_STATS), np.int64),
             np.empty((pool.size, n_outputs + 8, 2), np.int64),
@@ -52,7 +52,7 @@ class SharedCpuBackend(CpuBackend):
         out.stats[:] = out.maxima[:] = 0
         projections.project(self._pool.task_queue, out, self._losses(), self._projection, (grad_scale, hess_scale))
         size, hess, squares = out.stats[:, :3].sum(axis=0).tolist()
-        self._totals = 0, hess, len(out.planes)
+        self._totals = 0, hess, len(out.buckets)
         return Magnitudes((size, hess), tuple(out.stats[:, 3:5].max(axis=0).view(np.float64).tolist()), squares)
 
     def largest_derivatives(self) -> np.ndarray:
@@ -61,19 +61,19 @@ class SharedCpuBackend(CpuBackend):
     def start_tree(self, sample: Sample | None = None) -> Totals:
         totals = super().start_tree(sample)
         if sample and sample.threshold:
-            projections.reweigh(self._pool.task_queue, self._projected.planes, self._projected.packed)
+            projections.reweigh(self._pool.task_queue, self._projected.buckets, self._projected.packed)
         return totals._replace(grad=0)
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):  # the bins of features that this tree may not use hold anything
             return (
-                self._planes.sums[slots]
+                self._tables.sums[slots]
                 .astype(np.int64)
-                .reshape(len(slots), -1, self._planes.width // PLANES, PLANES)
+                .reshape(len(slots), -1, self._tables.width // BUCKETS, BUCKETS)
             )
 
     def write_histograms(self, slots: np.ndarray, histograms: np.ndarray) -> None:
-        self._planes.sums[slots] = histograms.reshape(len(slots), -1)
+        self._tables.sums[slots] = histograms.reshape(len(slots), -1)
 
     def sum_leaves(self, tree: Tree, kept: np.ndarray, scales: np.ndarray) -> np.ndarray:
         sums, found = np.zeros((self._n_parts, len(scales), 2 * len(kept)), np.int64), self.find_leaves(tree, kept)
@@ -92,10 +92,10 @@ class SharedCpuBackend(CpuBackend):
 
     def _builds(self, state: PageState, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> list[Call]:
         (page, shards, by_row, _, is_first, is_last), features = state, constraints.features
-        rows = histogram.PageRows(page, shards, by_row, self._projected.planes[page.rows], is_first, is_last)
+        rows = histogram.PageRows(page, shards, by_row, self._projected.buckets[page.rows], is_first, is_last)
         lines = shards.lines[features]
         dense, sparse = features[lines >= 0][np.argsort(lines[lines >= 0])], features[lines < 0]
-        return [(self._build, self._pool.task_queue, self._planes, rows, tree.nodes, dense, sparse, jobs)]
+        return [(self._build, self._pool.task_queue, self._tables, rows, tree.nodes, dense, sparse, jobs)]
 
     def _search(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> Call:
-        return self._find, self._pool.task_queue, self._searcher, self._planes, tree, constraints, jobs
+        return self._find, self._pool.task_queue, self._searcher, self._tables, tree, constraints, jobs

@@ -1,4 +1,4 @@
-"""Building the histograms of all planes at once.
+"""Building the histograms of all buckets at once.
 
 A bin has a quad of gradients, one of Hessians and, if rows are counted, one of counts. They are floats, which the
 split evaluator needs, but whole and below 2^53, so their sums are exact. A task takes one node and a run of
@@ -75,7 +75,7 @@ def _add_rows(
     by_row: np.ndarray,
     places: np.ndarray,
     count: int,
-    planes: np.ndarray,
+    buckets: np.ndarray,
     rows: np.ndarray,
     sums: np.ndarray,
     width: int,
@@ -84,8 +84,8 @@ def _add_rows(
     for i in range(len(rows)):
         coming, row = rows[uint64(min(i + _AHEAD, len(rows) - 1))], rows[i]
         prefetch_at(start + coming * by_row.strides[0] + sources[0] * by_row.strides[1])
-        prefetch_at(int64(planes.ctypes.data) + 32 * coming)
-        grads, hessians = quad_at(planes, 2 * QUAD * row), quad_at(planes, 2 * QUAD * row + QUAD)
+        prefetch_at(int64(buckets.ctypes.data) + 32 * coming)
+        grads, hessians = quad_at(buckets, 2 * QUAD * row), quad_at(buckets, 2 * QUAD * row + QUAD)
         for k in range(count):
             _add_to_bin(sums, targets[k] + width * by_row[row, uint64(sources[k])], width, grads, hessians)
 
@@ -95,16 +95,16 @@ def _add_dense(
     by_row: np.ndarray,
     places: np.ndarray,
     count: int,
-    planes: np.ndarray,
+    buckets: np.ndarray,
     rows: np.ndarray,
     sums: np.ndarray,
     width: int,
 ) -> None:
     """Of some features of one group. Each width has a loop of its own."""
     if width == COUNTS:
-        _add_rows(by_row, places, count, planes, rows, sums, COUNTS)
+        _add_rows(by_row, places, count, buckets, rows, sums, COUNTS)
     else:
-        _add_rows(by_row, places, count, planes, rows, sums, COUNTS + QUAD)
+        _add_rows(by_row, places, count, buckets, rows, sums, COUNTS + QUAD)
 
 
 class PageRows(NamedTuple):
@@ -113,7 +113,7 @@ class PageRows(NamedTuple):
     page: Page
     shards: Shards
     by_row: np.ndarray
-    planes: np.ndarray
+    buckets: np.ndarray
     is_first: bool
     is_last: bool
 
@@ -137,16 +137,16 @@ def _build_dense(
         shard, done = int64(0), int64(0)
         while shard < len(shards.spans):
             n_rows, shard, done = gather_rows(shards, node, shard, len(shards.spans), done, tile)
-            _add_dense(rows.by_row[group], places, count, rows.planes, tile[:n_rows], sums, histograms.width)
+            _add_dense(rows.by_row[group], places, count, rows.buckets, tile[:n_rows], sums, histograms.width)
 
 
 @helper
 def _add_entries(
-    page: Page, planes: np.ndarray, rows: np.ndarray, low: int, high: int, sums: np.ndarray, width: int
+    page: Page, buckets: np.ndarray, rows: np.ndarray, low: int, high: int, sums: np.ndarray, width: int
 ) -> None:
     for i in range(len(rows)):
         row = int64(rows[i])
-        grads, hessians = quad_at(planes, 2 * QUAD * row), quad_at(planes, 2 * QUAD * row + QUAD)
+        grads, hessians = quad_at(buckets, 2 * QUAD * row), quad_at(buckets, 2 * QUAD * row + QUAD)
         for k in range(uint64(page.starts[row]), uint64(page.starts[row + 1])):
             if low <= page.entries[k] < high:
                 _add_to_bin(sums, width * int64(page.entries[k]), width, grads, hessians)
@@ -154,13 +154,13 @@ def _add_entries(
 
 @helper
 def _add_to_defaults(
-    histograms: Histograms, planes: np.ndarray, rows: np.ndarray, features: np.ndarray, sums: np.ndarray
+    histograms: Histograms, buckets: np.ndarray, rows: np.ndarray, features: np.ndarray, sums: np.ndarray
 ) -> None:
     grads = hessians = quad_of(0.0)
     for i in range(len(rows)):
         grads, hessians = (
-            grads + quad_at(planes, 2 * QUAD * rows[i]),
-            hessians + quad_at(planes, 2 * QUAD * rows[i] + QUAD),
+            grads + quad_at(buckets, 2 * QUAD * rows[i]),
+            hessians + quad_at(buckets, 2 * QUAD * rows[i] + QUAD),
         )
     for k in range(len(features)):
         at = histograms.width * (histograms.offsets[features[k]] + histograms.defaults[features[k]])
@@ -183,9 +183,9 @@ def _build_sparse(
     while shard < len(shards.spans):
         n_rows, shard, done = gather_rows(shards, node, shard, len(shards.spans), done, tile)
         _add_entries(
-            rows.page, rows.planes, tile[:n_rows], offsets[features[0]], offsets[features[-1] + 1], sums, width
+            rows.page, rows.buckets, tile[:n_rows], offsets[features[0]], offsets[features[-1] + 1], sums, width
         )
-        _add_to_defaults(histograms, rows.planes, tile[:n_rows], features, sums)
+        _add_to_defaults(histograms, rows.buckets, tile[:n_rows], features, sums)
     for k in range(len(features) if rows.is_last else 0):
         default = offsets[features[k]] + histograms.defaults[features[k]]
         for bin in range(offsets[features[k]], offsets[features[k] + 1]):

@@ -1,7 +1,7 @@
-"""Finding each node's best split in the histograms of all planes. `SharedBackend` says what a split gains.
+"""Finding each node's best split in the histograms of all buckets. `SharedBackend` says what a split gains.
 
 The bins that have rows are summed from the left, a quad at a time, and a cut after each of them is rated.
-Categories are sorted by each plane in turn.
+Categories are sorted by each bucket in turn.
 """
 
 from typing import Any, NamedTuple
@@ -60,13 +60,13 @@ def _shrunk(grads: Any, l1: float) -> Any:
 
 @inline
 def _damped(hessians: Any, l2: float) -> Any:
-    """Only a plane without outputs has no Hessian."""
+    """Only a bucket without outputs has no Hessian."""
     return if_below(hessians + quad_of(l2), quad_of(1.0), quad_of(1.0), hessians + quad_of(l2))
 
 
 @inline
 def _scores(sums: np.ndarray, params: Any) -> Any:
-    """Twice the loss that each plane's step would save in the whole node."""
+    """Twice the loss that each bucket's step would save in the whole node."""
     grads = _shrunk(quad_at(sums, _TOTAL + GRADS), params.l1)
     return grads * grads / _damped(quad_at(sums, _TOTAL + HESSIANS), params.l2)
 
@@ -162,7 +162,7 @@ def _sum_bins(
 
 @inline
 def _list_filled(histogram: np.ndarray, width: int, first: int, n_bins: int, bins: np.ndarray) -> int:
-    """Every row has a Hessian in the first plane."""
+    """Every row has a Hessian in the first bucket."""
     count = uint64(0)
     for bin in range(first, n_bins):
         bins[count] = bin
@@ -225,12 +225,12 @@ def _search_categories(
     words: np.ndarray,
 ) -> None:
     order = bins[: _list_filled(histogram, width, int64(0), len(histogram) // width, bins)]
-    for plane in range(QUAD if len(order) > 1 else 0):
-        if not histogram[width * (order[0] & 0xFFFF) + HESSIANS + plane]:  # it has no outputs
+    for bucket in range(QUAD if len(order) > 1 else 0):
+        if not histogram[width * (order[0] & 0xFFFF) + HESSIANS + bucket]:  # it has no outputs
             break
         for k in range(len(order)):
             bin = order[k] & 0xFFFF
-            grad, hess = histogram[width * bin + GRADS + plane], histogram[width * bin + HESSIANS + plane]
+            grad, hess = histogram[width * bin + GRADS + bucket], histogram[width * bin + HESSIANS + bucket]
             order[k] = sort_key(grad / (hess + params.l2), bin, 0xFFFF)
         sort(order, spare)
         _sum_bins(histogram, width, order, len(order), cuts.sums, int64(_FIRST))
