@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from plboost.api import summary
 from plboost.api.lazy import check_schema
 from plboost.api.predict import Output, Predictor
+from plboost.api.predict_row import RowPredictor
 from plboost.api.shutdown import awaited_at_exit
 from plboost.api.transform import transform
 from plboost.errors import DataError, ModelFileError, OptionError
@@ -23,7 +24,7 @@ from plboost.explain.plots import Plots
 from plboost.explain.schema import model_schema
 from plboost.ingest.dtypes import class_labels
 from plboost.ingest.frames import Frame, column, require_columns
-from plboost.ingest.matching import NAME, require_sources
+from plboost.ingest.matching import NAME
 from plboost.ingest.roles import Role, Target
 from plboost.ingest.sources import as_source
 from plboost.model import file
@@ -50,6 +51,7 @@ class Model:
     def __init__(self, ensemble: Ensemble, /) -> None:
         self._ensemble = ensemble
         self._predictors: dict[tuple[str, bool], Predictor] = {}
+        self._row_predictors: dict[tuple[str, bool], RowPredictor] = {}
 
     @property
     def features(self) -> list[str]:
@@ -114,9 +116,9 @@ class Model:
         >>> frame.lazy().filter(model.expr("proba") > 0.5).unique().collect().rows()
         [(2, 'hen')]
         """
-        predictor = _Call(self, output, strict)
+        predictor, call = self._predictor(output, strict), _Call(self, output, strict)
         sources = [column(name) for name in predictor.sources]
-        return pl.map_batches(sources, predictor, predictor.dtype, is_elementwise=True).alias(NAME)
+        return pl.map_batches(sources, call, predictor.dtype, is_elementwise=True).alias(NAME)
 
     def predict(self, data: Any, output: Output = "value", *, strict: bool = False) -> pl.Series:
         """Predict each row of a table.
@@ -150,13 +152,43 @@ class Model:
                 "a LazyFrame's rows have no fixed order, so a Series could not be matched to them\n\n"
                 "Use `frame.boost.predict(model)`, which adds the prediction as a column."
             )
-        if isinstance(data, pl.DataFrame):  # without its schema, which takes longer than scoring a row
-            require_sources(predictor.sources, data)
-            return predictor([data.get_column(name) for name in predictor.sources])
+        if isinstance(data, pl.DataFrame):
+            return predictor.of_frame(data)
         source = as_source(data)
         require_columns(predictor.sources, source.schema, "the model")
         found = source.read(predictor.sources, Storage())
         return predictor([found[name] for name in predictor.sources])
+
+    def predict_row(self, row: Mapping[str, Any], output: Output = "value", *, strict: bool = False) -> Any:
+        """Predict one row of Python values, in microseconds.
+
+        Parameters
+        ----------
+        row
+            Each column's value, by name. None is missing. A Struct is a dict, and an Array or tags are a list.
+        output
+            `"value"` (the prediction, or the class), `"proba"`, `"raw"` (the margin), `"leaf"`, `"shap"`,
+            `"shap_interactions"` or `"interval"`. A model with several outputs gives a dict.
+        strict
+            Raise for an unseen category, or for a missing value where training had none.
+
+        Returns
+        -------
+        Any
+            What `predict(frame)[0]` gives for a frame of that row, to the bit.
+
+        Examples
+        --------
+        >>> import plboost, polars as pl
+        >>> frame = pl.DataFrame({"legs": [2, 4] * 20, "animal": ["hen", "cow"] * 20})
+        >>> model = frame.boost.fit("animal", n_estimators=10)
+        >>> model.predict_row({"legs": 4})
+        'cow'
+        """
+        key = str(output), bool(strict)
+        if key not in self._row_predictors:
+            self._row_predictors[key] = RowPredictor(self._predictor(output, strict))
+        return self._row_predictors[key].predict(row)
 
     def transform(
         self, stream: Any, output: Output = "value", *, name: str = NAME, strict: bool = False
@@ -445,14 +477,15 @@ class Model:
 Model.__module__ = "plboost"
 
 
-class _Call(Predictor):
+class _Call:
     """A predictor that pickles as the model's file, so that a query holding it can be serialised."""
 
     def __init__(self, model: Model, output: Output, strict: bool) -> None:
-        super().__init__(model._ensemble, output, strict)
-        self._arguments = model, output, strict
+        self._predictor, self._arguments = model._predictor(output, strict), (model, output, strict)
 
-    __call__ = awaited_at_exit(Predictor.__call__)
+    @awaited_at_exit
+    def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
+        return self._predictor(series)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Call, self._arguments

@@ -1,23 +1,36 @@
 """Each kind of prediction, as a Polars column."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 
 from plboost.data.column import Column
-from plboost.errors import OptionError, listing
+from plboost.data.encoding import Row
+from plboost.errors import DataError, OptionError, listing
 from plboost.explain.shap import Shap
 from plboost.ingest.dtypes import class_labels
-from plboost.ingest.matching import NAME, by_output, free_name, model_columns, model_offsets, model_sources
+from plboost.ingest.matching import (
+    NAME,
+    by_output,
+    free_name,
+    model_columns,
+    model_offsets,
+    model_sources,
+    require_sources,
+)
+from plboost.ingest.rows import RowReader
 from plboost.model.ensemble import Ensemble
+from plboost.model.predict.row import RowScorer, few_rows
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
-_BOUNDS = ("lower", "upper")
+BOUNDS = ("lower", "upper")
+_FROM_SCORES = ("value", "proba", "raw")
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
@@ -40,93 +53,129 @@ class Predictor:
 
     def __init__(self, ensemble: Ensemble, output: Output, strict: bool) -> None:
         check_output(output, ensemble.objective.name, ensemble.target.classes, ensemble.interval is not None)
-        self._ensemble, self._output, self._strict = ensemble, output, strict
+        self.ensemble, self.output, self.strict = ensemble, output, strict
         self.sources = ensemble.sources if output == "leaf" else model_sources(ensemble)
+        self._few_rows = few_rows(ensemble.forest) if output in _FROM_SCORES else 0
 
     def match(
         self, sources: Mapping[str, pl.Series], strict: bool = False
     ) -> tuple[list[Column], np.ndarray | None, np.ndarray | None]:
         """The features as the scorer takes them, the offsets, and which of those are not missing."""
-        columns = self._ensemble.match(model_columns(self._ensemble, sources), strict)
-        return columns, *(
-            (None, None) if self._output == "leaf" else model_offsets(self._ensemble, sources, strict)
-        )
+        columns = self.ensemble.match(model_columns(self.ensemble, sources), strict)
+        return columns, *((None, None) if self.output == "leaf" else model_offsets(self.ensemble, sources, strict))
 
     @cached_property
-    def _labels(self) -> pl.Series:
-        target = self._ensemble.target
+    def labels(self) -> pl.Series:
+        target = self.ensemble.target
         return class_labels(target.classes or [], target.dtype)
 
     @cached_property
-    def _shap_fields(self) -> dict[str, int]:
+    def shap_fields(self) -> dict[str, int]:
         """Each field's place among the scorer's values, which are in name order."""
-        places = {feature.name: at for at, feature in enumerate(self._ensemble.features)}
-        return {name: places[name] for name in self._ensemble.feature_names} | {free_name("(base)", places): -1}
+        places = {feature.name: at for at, feature in enumerate(self.ensemble.features)}
+        return {name: places[name] for name in self.ensemble.feature_names} | {free_name("(base)", places): -1}
 
     @cached_property
-    def _explainer(self) -> Shap:
-        return Shap(self._ensemble.scorer)
+    def explainer(self) -> Shap:
+        return Shap(self.ensemble.scorer)
+
+    @cached_property
+    def row_reader(self) -> RowReader:
+        return RowReader(self.ensemble)
+
+    @cached_property
+    def row_scorer(self) -> RowScorer:
+        return RowScorer(self.ensemble.scorer, self.row_reader.positions)
 
     @property
     def dtype(self) -> pl.DataType:
-        if self._output == "leaf":
-            return pl.Array(pl.Int32, self._ensemble.forest.n_trees)
-        if self._output == "value" and self._ensemble.target.classes:
-            return self._labels.dtype
-        if self._output == "interval":
-            return pl.Struct(dict.fromkeys(_BOUNDS, pl.Float64))
-        fields = self._ensemble.objective.fields
+        if self.output == "leaf":
+            return pl.Array(pl.Int32, self.ensemble.forest.n_trees)
+        if self.output == "value" and self.ensemble.target.classes:
+            return self.labels.dtype
+        if self.output == "interval":
+            return pl.Struct(dict.fromkeys(BOUNDS, pl.Float64))
+        fields = self.ensemble.objective.fields
         each: pl.DataType = pl.Float64()
-        if self._output in ("shap", "shap_interactions"):
-            names = self._ensemble.feature_names
-            inner = each if self._output == "shap" else pl.Struct(dict.fromkeys(names, each))
-            each = pl.Struct(dict.fromkeys(self._shap_fields, each) | dict.fromkeys(names, inner))
+        if self.output in ("shap", "shap_interactions"):
+            names = self.ensemble.feature_names
+            inner = each if self.output == "shap" else pl.Struct(dict.fromkeys(names, each))
+            each = pl.Struct(dict.fromkeys(self.shap_fields, each) | dict.fromkeys(names, inner))
         return pl.Struct(dict.fromkeys(fields, each)) if fields else each
+
+    def of_frame(self, frame: pl.DataFrame) -> pl.Series:
+        require_sources(self.sources, frame)  # without its schema, which takes longer than scoring a row
+        if 0 < frame.height <= self._few_rows and not self.ensemble.target.offsets:
+            with suppress(DataError):
+                if rows := self.row_reader.read_frame(frame):
+                    return self._from_rows(rows, None)
+        return self([frame.get_column(name) for name in self.sources])
 
     def __call__(self, series: Sequence[pl.Series]) -> pl.Series:
         sources = dict(zip(self.sources, series, strict=True))  # Polars may have dropped their names
-        columns, offsets, are_known = self.match(sources, self._strict)
-        if self._output == "leaf":
-            leaves = self._ensemble.scorer.leaves(columns)
+        if 0 < len(series[0]) <= self._few_rows:
+            with suppress(DataError):  # which is raised again below, with what it says of all rows
+                offsets, are_known = model_offsets(self.ensemble, sources, self.strict)
+                return _where_known(self._from_rows(self.row_reader.read_series(sources), offsets), are_known)
+        columns, offsets, are_known = self.match(sources, self.strict)
+        if self.output == "leaf":
+            leaves = self.ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
         methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
-        predicted = methods.get(self._output, self._from_scores)(columns, offsets).alias(NAME)
-        if are_known is None or are_known.all():
-            return predicted
-        return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()
+        return _where_known(methods.get(self.output, self._from_scores)(columns, offsets).alias(NAME), are_known)
+
+    def _from_rows(self, rows: list[Row], offsets: np.ndarray | None) -> pl.Series:
+        for row in rows if self.strict else ():
+            self.row_reader.require_familiar(row)
+        objective, own = self.ensemble.objective, [None] * len(rows) if offsets is None else offsets.tolist()
+        raw = np.concatenate(list(map(self.row_scorer.scores, rows, own)), axis=1)
+        if self.output == "value" and isinstance(objective, Classification):
+            return self._labelled(objective.classify(raw)).alias(NAME)
+        return self._by_output(raw if self.output == "raw" else objective.mean(raw)).alias(NAME)
 
     def _from_scores(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
-        scorer, objective = self._ensemble.scorer, self._ensemble.objective
-        if self._output == "value" and isinstance(objective, Classification):
+        scorer, objective = self.ensemble.scorer, self.ensemble.objective
+        if self.output == "value" and isinstance(objective, Classification):
             classes = np.empty(len(columns[0]), np.uint32)
             for rows, raw in scorer.blocks(columns, offsets):
                 classes[rows] = objective.classify(raw)
-            return self._labels[pl.Series(classes)]  # `gather` would run a query
-        scores = scorer.scores(columns, offsets, None if self._output == "raw" else objective.mean)
-        return by_output(self._ensemble, [pl.Series(each) for each in scores])
+            return self._labelled(classes)
+        return self._by_output(scorer.scores(columns, offsets, None if self.output == "raw" else objective.mean))
+
+    def _labelled(self, classes: np.ndarray) -> pl.Series:
+        return self.labels[pl.Series(classes.astype(np.uint32, copy=False))]  # `gather` would run a query
+
+    def _by_output(self, scores: np.ndarray) -> pl.Series:
+        return by_output(self.ensemble, [pl.Series(each) for each in scores])
 
     def _interval(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
-        ensemble = self._ensemble
+        ensemble = self.ensemble
         assert ensemble.interval is not None
         bounds = ensemble.interval.bounds(ensemble, columns, ensemble.scorer.scores(columns, offsets))
-        return pl.DataFrame(dict(zip(_BOUNDS, bounds, strict=True))).to_struct()
+        return pl.DataFrame(dict(zip(BOUNDS, bounds, strict=True))).to_struct()
 
     def _shap(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         structs = [
-            pl.DataFrame({name: values[at] for name, at in self._shap_fields.items()}).to_struct()
-            for values in self._explainer.values(columns, offsets)
+            pl.DataFrame({name: values[at] for name, at in self.shap_fields.items()}).to_struct()
+            for values in self.explainer.values(columns, offsets)
         ]
-        return by_output(self._ensemble, structs)
+        return by_output(self.ensemble, structs)
 
     def _interactions(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         """The two fields of a pair share their memory."""
-        *features, (base, _) = self._shap_fields.items()
-        structs, places = [], self._explainer.pair_lines.tolist()
-        for values in self._explainer.interactions(columns, offsets):
+        *features, (base, _) = self.shap_fields.items()
+        structs, places = [], self.explainer.pair_lines.tolist()
+        for values in self.explainer.interactions(columns, offsets):
             lines = [pl.Series(line) for line in values]
             inner = {
                 name: pl.DataFrame({other: lines[places[a][b]] for other, b in features}).to_struct()
                 for name, a in features
             }
             structs.append(pl.DataFrame(inner | {base: lines[-1]}).to_struct())
-        return by_output(self._ensemble, structs)
+        return by_output(self.ensemble, structs)
+
+
+def _where_known(predicted: pl.Series, are_known: np.ndarray | None) -> pl.Series:
+    if are_known is None or are_known.all():
+        return predicted
+    return pl.select(pl.when(pl.Series(are_known)).then(predicted).alias(NAME)).to_series()

@@ -1,5 +1,6 @@
 """What a model remembers of its columns, and the rules for matching new ones to it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -8,7 +9,7 @@ from operator import attrgetter
 import numpy as np
 import pyarrow as pa
 
-from plboost.data.column import Column, Kind, Place, Placed
+from plboost.data.column import Column, Kind, Place, Placed, number_category
 from plboost.data.encoding import Encoding, encode
 from plboost.data.text import Terms
 from plboost.errors import DataError, OptionError, listing
@@ -98,6 +99,20 @@ class Feature(Placed):
         if self.takes_codes and (column := column.as_codes()).dictionary:
             return replace(column, dictionary={at: self._code(text) for at, text in column.dictionary.items()})
         return column
+
+    def recoded_value(self, value: float | str) -> float | str:
+        """One number or category that is not missing, as `recoded` and `Column.as_codes` read it."""
+        if not isinstance(value, str):
+            if self.zero_is_missing and abs(value) <= NEARLY_ZERO:
+                return math.nan
+            value = number_category(value) if self.kind == "category" else value
+        return self._code(str(value)) if self.takes_codes else value
+
+    def is_familiar(self, value: float | str) -> bool:
+        """Whether `require_familiar` would accept one value of a row."""
+        if value != value:
+            return self.has_missing
+        return self.kind != "category" or bool(self.terms) or value in self._known
 
     def _code(self, category: str) -> str:
         try:

@@ -23,7 +23,6 @@ feature the growths add up to -1 / (1 - t), plus 1 / ((1 - t) a) if the row foll
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +30,12 @@ from numba import int8, int64, uint32
 
 from plboost.data.column import Column
 from plboost.explain.ancestry import Ancestry
-from plboost.index.binning import Readers, read_bins
+from plboost.index.binning import NO_READERS, Readers, read_bins
 from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import Program, is_member
 from plboost.numerics.quadrature import gauss_legendre
 from plboost.runtime.cached import cached_property
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.jit import helper, inline, kernel, pinned
 from plboost.runtime.simd import FLOATS, aligned, broadcast, by_sign, load, store
 
 _WORK = 15  # of one split at one point of the quadrature, in nodes scored
@@ -109,31 +108,27 @@ class Shap:
         self._plan = _Plan(tests, splits, split_starts, np.delete(tour, idle), tour_starts, rules, spans)
         self._used, self._most_splits = used, int(np.diff(split_starts).max())
         self._n_slots = int((2 * (np.maximum.reduceat(ancestry.depth, roots) + 1) * n_points).max())
+        self._n_pairs, self._explain_row = len(self._credited) * (len(self._credited) + 1) // 2, pinned(_explain)
         self.cost = int(np.diff(split_starts) @ n_points)  # of a row
         self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, len(scorer.base_scores)), axis=0)[-1]
 
     def values(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
-        scorer = self._scorer
-        values = np.zeros((len(scorer.base_scores), len(scorer.forest.plain) + 1, len(columns[0])))
-        values[:, -1] = self._bases(offsets)
-        scorer.in_parts(partial(self._fill, values, self._credited, False), columns, _WORK * self.cost)
-        if scorer.trend:
-            values[:, scorer.trend_plain] += scorer.trend.scores(columns[scorer.trend_at])
-        return values
+        return self._of_columns(columns, offsets, False, self.cost)
 
     def interactions(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, lines, rows) values, at their `pair_lines`. Any trend, zeros and the base come last."""
-        scorer, n_lines = self._scorer, len(self._credited) * (len(self._credited) + 1) // 2
-        values = np.zeros((len(scorer.base_scores), n_lines + 2 + bool(scorer.trend), len(columns[0])))
-        values[:, -1] = self._bases(offsets)
-        cost = _WORK * (_PAIR_WORK * self.cost + n_lines)
-        scorer.in_parts(partial(self._fill, values, np.arange(n_lines), True), columns, cost)
-        if scorer.trend:
-            values[:, self.pair_lines[scorer.trend_plain, scorer.trend_plain]] += scorer.trend.scores(
-                columns[scorer.trend_at]
-            )
-        return values
+        return self._of_columns(columns, offsets, True, _PAIR_WORK * self.cost + self._n_pairs)
+
+    def of_row(
+        self, bins: np.ndarray, offsets: np.ndarray | None, trend: np.ndarray | None, has_pairs: bool
+    ) -> np.ndarray:
+        """`values` or `interactions`, from one row's bins of the features that are used, and its trend's terms."""
+        values, lines = self._start(1, offsets, has_pairs)
+        scratch = self._scratch(len(lines), has_pairs)
+        scratch.bins[::_RUN] = bins
+        self._explain_row(self._plan, NO_READERS, lines, 0, 1, scratch, values)
+        return self._with_trend(values, trend, has_pairs)
 
     @cached_property
     def pair_lines(self) -> np.ndarray:
@@ -145,22 +140,41 @@ class Shap:
             lines[own] = len(high)
         return lines
 
-    def _bases(self, offsets: np.ndarray | None) -> np.ndarray:
-        return (self._scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
+    def _of_columns(
+        self, columns: Sequence[Column], offsets: np.ndarray | None, has_pairs: bool, cost: int
+    ) -> np.ndarray:
+        scorer, (values, lines) = self._scorer, self._start(len(columns[0]), offsets, has_pairs)
 
-    def _fill(
-        self, values: np.ndarray, lines: np.ndarray, has_pairs: bool, readers: Readers, start: int, stop: int
-    ) -> None:
-        """Write these rows of these lines of the (outputs, lines, rows) values."""
-        scratch = _Scratch(
+        def fill(readers: Readers, start: int, stop: int) -> None:
+            _explain(self._plan, readers, lines, start, stop, self._scratch(len(lines), has_pairs), values)
+
+        scorer.in_parts(fill, columns, _WORK * cost)
+        trend = scorer.trend.scores(columns[scorer.trend_at]) if scorer.trend else None
+        return self._with_trend(values, trend, has_pairs)
+
+    def _start(self, n_rows: int, offsets: np.ndarray | None, has_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The (outputs, lines, rows) values with only their base, and the lines that the trees fill."""
+        scorer = self._scorer
+        n_lines = self._n_pairs + 1 + bool(scorer.trend) if has_pairs else len(scorer.forest.plain)
+        values = np.zeros((len(scorer.base_scores), n_lines + 1, n_rows))
+        values[:, -1] = (scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
+        return values, np.arange(self._n_pairs) if has_pairs else self._credited
+
+    def _with_trend(self, values: np.ndarray, trend: np.ndarray | None, has_pairs: bool) -> np.ndarray:
+        if trend is not None:
+            own = self._scorer.trend_plain
+            values[:, self.pair_lines[own, own] if has_pairs else own] += trend
+        return values
+
+    def _scratch(self, n_lines: int, has_pairs: bool) -> _Scratch:
+        return _Scratch(
             np.empty(_RUN, np.int64),
             np.zeros(len(self._used) * _RUN, np.int32),
             np.empty(self._most_splits * _RUN, np.int8),
             aligned(self._n_slots * FLOATS, np.float64),
-            aligned(len(lines) * _RUN, np.float64),
+            aligned(n_lines * _RUN, np.float64),
             aligned(self._n_slots * FLOATS * has_pairs, np.float64),
         )
-        _explain(self._plan, readers, lines, start, stop, scratch, values)
 
 
 @helper
@@ -168,15 +182,15 @@ def _find_sides(tests: Program, splits: np.ndarray, bins: np.ndarray, n_rows: in
     for number in range(len(splits)):
         split = splits[number]
         test, own, out = tests.steps[split.node], bins[split.column * _RUN :], sides[number * _RUN :]
-        if test.word_mask:
-            words = tests.words[test.word :]
+        if test.is_listed:
+            for i in range(n_rows):
+                out[i] = 1 if is_member(tests.set_starts, tests.set_bins, int64(test.cut), int64(own[i])) else -1
+        elif test.set_mask:
+            words = tests.words[test.cut :]
             for i in range(n_rows):
                 out[i] = 2 * int8((words[uint32(own[i]) >> uint32(6)] >> (uint32(own[i]) & uint32(63))) & 1) - 1
-        elif test.is_listed:
-            for i in range(n_rows):
-                out[i] = 1 if is_member(tests.set_starts, tests.set_bins, test.set, int64(own[i])) else -1
         else:
-            low, width = test.low, test.width
+            low, width = uint32(test.low), test.cut
             for i in range(n_rows):
                 out[i] = 1 if uint32(own[i] - low) < width else -1
         if split.earlier >= 0:

@@ -66,6 +66,9 @@ class Readers(NamedTuple):
     chunks: np.ndarray
 
 
+NO_READERS = Readers(np.empty(0, _READER), np.empty(0, _CHUNK))
+
+
 class Binner:
     """Bins columns by fixed cuts, and remembers their search tables for each type of column that it has met."""
 

@@ -124,11 +124,11 @@ def column(name: str) -> pl.Expr:
     return pl.col(name)
 
 
-def require_columns(wanted: Iterable[str], present: Collection[str], reader: str) -> None:
+def require_columns(wanted: Iterable[str], present: Collection[str], reader: str, holder: str = "frame") -> None:
     if absent := [name for name in wanted if name not in present]:
         close = difflib.get_close_matches(absent[0], present, n=1, cutoff=0.8)
         fix = f"Did you mean {close[0]!r}?" if close else f"It has {listing(present, 20)}."
-        raise DataError(f"{reader} reads {listing(absent)}, which the frame does not have\n\n{fix}")
+        raise DataError(f"{reader} reads {listing(absent)}, which the {holder} does not have\n\n{fix}")
 
 
 def columns_read(expression: pl.Expr, schema: pl.Schema) -> list[str]:

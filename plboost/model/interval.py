@@ -32,8 +32,11 @@ class Interval:
             column for column, cuts in zip(columns, model.forest.cuts, strict=True) if not cuts.feature.encoding
         ]
         matched = errors.match([*plain, centre_column(centres, model.feature_names)])
-        sizes = errors.scorer.scores(matched, None, errors.objective.mean) * error_units(objective, centres)
-        bounds = centres + np.array(self.factors)[:, None] * sizes
+        return self.around(objective, centres, errors.scorer.scores(matched, None, errors.objective.mean))
+
+    def around(self, objective: Objective, centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The bounds, from the sizes that `errors` predicts."""
+        bounds = centres + np.array(self.factors)[:, None] * (sizes * error_units(objective, centres))
         if isinstance(objective, Gamma):
             return objective.mean(bounds)
         return np.where(centres > 0, np.maximum(bounds, 0.0), 0.0) if objective.has_log_link else bounds

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.column import TIME_KINDS, Column
+from plboost.data.column import TIME_KINDS, Column, Kind
 from plboost.data.raw import LARGEST
 from plboost.data.schema import Feature
 from plboost.storage.container import require
@@ -30,6 +30,11 @@ class Trend:
         """The (outputs, rows) terms. A row without a usable value counts as the centre."""
         values, is_usable = read_positions(column, rows)
         return np.array(self.slopes)[:, None] * np.where(is_usable, values - self.centre, 0.0)
+
+    def row_scores(self, value: float, kind: Kind) -> np.ndarray:
+        """Likewise for one value of a row. A time is rounded as in a column of microseconds, if one can hold it."""
+        position = float(value // 1000) * 1000 if kind in TIME_KINDS and value % 1000 == 0 else float(value)
+        return np.array(self.slopes)[:, None] * (position - self.centre if abs(position) <= LARGEST else 0.0)
 
 
 def check_trend(trend: Trend | None, option: str | None, features: list[Feature], n_outputs: int) -> None:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from plboost.explain.shap import Shap
 from plboost.model.predict.scorer import Scorer
+from plboost.model.predict.walk import LISTS
 
 # The leaves of each tree, the number of outputs, and the share of leaves that no row reached.
 FORESTS = {
@@ -131,5 +132,5 @@ def test_sets_that_are_searched_give_the_values_of_those_that_are_bits(monkeypat
     forest = seams.forest_of(CUTS, trees)
     expected = shap_of(forest, base, rows())
     monkeypatch.setattr("plboost.model.predict.walk._MOST_WORDS", 0)
-    assert Scorer(forest, base).walk.program.has_lists
+    assert Scorer(forest, base).walk.program.tests == LISTS
     assert_array_equal(shap_of(forest, base, rows()), expected)

@@ -11,6 +11,8 @@ from forests import CUTS, N, random_tree, rows
 from numpy.testing import assert_array_equal
 
 from plboost.model.predict.bitvector import BitVectorPredictor
+from plboost.model.predict.row import RowScorer
+from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import TreeWalker
 
 # The leaves of each tree, and the number of outputs.
@@ -22,6 +24,7 @@ FORESTS = {
     "256 leaves": ([256, 129, 255, 256], 2),
     "257 leaves": ([3, 257], 1),
     "900 leaves": ([900, 4, 300, 1], 2),
+    "600 trees": ([3, 1, 6] * 200, 2),
 }
 
 
@@ -97,3 +100,12 @@ def test_small_sets_of_very_many_labels_take_little_memory():
     assert sum(np.asarray(part).nbytes for part in method.program) < 3 * (
         forest.nodes.nbytes + forest.set_bins.nbytes
     )
+
+
+@pytest.mark.parametrize("name", FORESTS)
+def test_one_row_at_a_time(name):
+    forest, base, leaves, scores = case(name)
+    scorer = RowScorer(Scorer(forest, base), {cuts.feature.place: at for at, cuts in enumerate(CUTS)})
+    own = [[np.nan if value is None else value for value in row] for row in rows().rows()]
+    assert_array_equal(np.hstack([scorer.scores(row) for row in own]), scores)
+    assert_array_equal([scorer.leaves(row) for row in own], leaves)

@@ -1,6 +1,6 @@
 """Scoring by walking from the root. It serves trees of any size."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -9,23 +9,26 @@ from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
 from plboost.runtime.jit import helper, inline, kernel
 
-# A row goes left if `bin - low < width`, unsigned, or if its bit is set. Numbers point at an empty word,
-# and categories have no width, so that one test without branches serves both.
+# At a number, a row goes left if `bin - low < cut`, unsigned. A leaf is such a step, whose left child is itself.
+# At a set, `set_mask` is all ones and `cut` is the first word of its bits, or if it `is_listed` its number.
 _STEP = np.dtype(
-    [(name, "u4") for name in ("bins", "left", "low", "width", "word", "word_mask", "set", "is_listed")]
+    [("left", "u4"), ("column", "u4"), ("cut", "u4"), ("low", "u1"), ("set_mask", "i1"), ("is_listed", "?")],
+    align=True,
 )
 # A set that would take more words than this for each of its bins is searched instead, in the forest's own list.
 _MOST_WORDS = 4
+# The costliest tests of a forest. Each has a loop of its own: a call, even one never made, slows a walk by half.
+NUMBERS, SETS, LISTS = range(3)
 
 
 class Program(NamedTuple):
-    steps: np.ndarray  # per node; a leaf's `left` is 0
+    steps: np.ndarray  # per node
     words: np.ndarray
     values: np.ndarray
     roots: np.ndarray
     set_starts: np.ndarray
     set_bins: np.ndarray
-    has_lists: bool
+    tests: int
 
 
 class TreeWalker:
@@ -39,14 +42,15 @@ class TreeWalker:
         np.bitwise_or.at(words, word_starts[sets] + bins // 64, uint64(1) << (bins % 64).astype(np.uint64))
 
         steps = np.zeros(len(nodes), _STEP)
-        steps["bins"], steps["left"] = used.searchsorted(nodes["feature"]) * BLOCK, forest.left * is_split
-        steps["low"] = 1 - nodes["missing_left"]
-        steps["width"] = (nodes["cut"] + nodes["missing_left"]) * ~is_set
-        steps["word"][is_set], steps["word_mask"][is_set] = word_starts[:-1] * has_words, (2**32 - 1) * has_words
-        steps["set"], steps["is_listed"][is_set] = nodes["cut"], ~has_words
-        lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False), not has_words.all()
+        steps["left"] = np.where(is_split, forest.left, np.arange(len(nodes)))
+        steps["column"], steps["low"] = used.searchsorted(nodes["feature"]), is_split & (nodes["missing_left"] == 0)
+        steps["cut"] = np.where(is_split, nodes["cut"].astype(np.uint32) + nodes["missing_left"], 2**32 - 1)
+        steps["cut"][is_set] = np.where(has_words, word_starts[:-1], nodes["cut"][is_set])
+        steps["set_mask"][is_set], steps["is_listed"][is_set] = -1, ~has_words
+        lists = forest.set_starts, forest.set_bins.astype(np.int32, copy=False)
         roots = forest.tree_starts[:-1].astype(np.int64)
-        self.program = Program(steps, words, nodes["value"].copy(), roots, *lists)
+        tests = LISTS if not has_words.all() else SETS if len(has_words) else NUMBERS
+        self.program = Program(steps, words, nodes["value"].copy(), roots, *lists, tests)
         self._n_used = len(used)
 
     def add_scores(self, readers: Readers, start: int, stop: int, scores: np.ndarray) -> None:
@@ -70,20 +74,29 @@ def is_member(starts: np.ndarray, bins: np.ndarray, number: int, bin: int) -> bo
 
 
 @inline
-def _move(program: Program, bins: np.ndarray, at: np.ndarray, moving: np.ndarray, has_lists: bool) -> int:
+def child_of(program: Program, step: Any, bin: int, tests: int) -> int:
+    """The node that a row goes to. One test without branches serves numbers and sets."""
+    cut = uint64(step.cut)
+    if tests == NUMBERS:
+        return step.left + uint64(bin - step.low >= cut)
+    if tests == LISTS and step.is_listed:
+        return step.left + uint64(not is_member(program.set_starts, program.set_bins, int64(cut), int64(bin)))
+    mask = uint64(int64(step.set_mask))
+    word = program.words[(cut + (bin >> uint64(6))) & mask]  # the first is empty
+    goes_left = uint64(bin - step.low < cut & ~mask) | (word >> (bin & uint64(63)))
+    return step.left + (~goes_left & uint64(1))
+
+
+@inline
+def _move(program: Program, bins: np.ndarray, at: np.ndarray, moving: np.ndarray, tests: int) -> int:
     """Move some rows down a level, and keep those that go on. The rows are independent, so their loads overlap."""
     steps, still = program.steps, uint64(0)
     for k in range(len(moving)):
         row = moving[k]
         step = steps[at[row]]
-        bin = uint64(bins[step.bins + row])
-        word = program.words[step.word + ((bin >> uint64(6)) & step.word_mask)]
-        goes_left = uint64(bin - step.low < step.width) | (word >> (bin & uint64(63)))
-        if has_lists and step.is_listed:
-            goes_left = uint64(is_member(program.set_starts, program.set_bins, step.set, int64(bin)))
-        child = step.left + (~goes_left & uint64(1))
+        child = child_of(program, step, uint64(bins[step.column * uint64(BLOCK) + row]), tests)
         at[row], moving[still] = child, row
-        still += uint64(steps[child].left != 0)
+        still += uint64(steps[child].left != child)
     return int64(still)
 
 
@@ -91,12 +104,12 @@ def _move(program: Program, bins: np.ndarray, at: np.ndarray, moving: np.ndarray
 def _descend(program: Program, root: int, bins: np.ndarray, at: np.ndarray, moving: np.ndarray) -> None:
     for i in range(len(at)):
         at[i], moving[i] = root, i
-    n_moving = len(at) if program.steps[root].left else 0
+    n_moving = len(at) if program.steps[root].left != root else 0
     while n_moving:
-        if program.has_lists:  # a loop of its own: a call, even one never made, slows it by half
-            n_moving = _move(program, bins, at, moving[:n_moving], True)
+        if program.tests == LISTS:
+            n_moving = _move(program, bins, at, moving[:n_moving], LISTS)
         else:
-            n_moving = _move(program, bins, at, moving[:n_moving], False)
+            n_moving = _move(program, bins, at, moving[:n_moving], SETS)
 
 
 @kernel
