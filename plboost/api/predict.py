@@ -77,7 +77,7 @@ class Predictor:
 
     @cached_property
     def explainer(self) -> Shap:
-        return Shap(self.ensemble.scorer)
+        return Shap(self.ensemble.shown().scorer)
 
     @cached_property
     def row_reader(self) -> RowReader:
@@ -90,7 +90,7 @@ class Predictor:
     @property
     def dtype(self) -> pl.DataType:
         if self.output == "leaf":
-            return pl.Array(pl.Int32, self.ensemble.forest.n_trees)
+            return pl.Array(pl.Int32, self.ensemble.forest.n_shown)
         if self.output == "value" and self.ensemble.target.classes:
             return self.labels.dtype
         if self.output == "interval":

@@ -26,10 +26,11 @@ def warm_up() -> None:
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
-    # The cuts of long columns are found by kernels that have a form for each type of float.
+    # The cuts of long columns are found by kernels that have a form for each type of float. Long
+    # columns of text have one of their own too.
     values = np.random.default_rng(0).normal(size=FEWEST_VALUES)
     fit(
-        pl.DataFrame({"a": values, "b": values.astype(np.float32), "y": values}),
+        pl.DataFrame({"a": values, "b": values.astype(np.float32), "c": (values > 0).astype(str), "y": values}),
         "y",
         n_estimators=1,
         progress=False,
@@ -42,7 +43,8 @@ def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
         storage = {"max_bin": max_bin, "features": features}
         yield "time", storage | {"subsample": 0.8, "sampling_method": "gradient_based"}
         yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
-    yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8}
+    yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8, "valid": 0.3}
+    yield "event", {"valid": 0.3}
     yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx", "metric": "f1"}
     yield "time", {"features": ["words"], "text": "words"}
     yield "grade", {"objective": "rank", "group": "query"}

@@ -109,6 +109,10 @@ MODELS = {
     "regression": ("y", {"n_estimators": 60}),
     "binary": (pl.col("y") > 36, {"offset": "shift"}),
     "multiclass": ((pl.col("y") // 6).clip(4, 7).cast(pl.Int8), {"objective": "multiclass", "trend": "x"}),
+    "shared": (
+        (pl.col("y") // 3).clip(8, 14).cast(pl.Int8),
+        {"objective": "multiclass", "multi_strategy": "multi_output_tree"},
+    ),
     "quantiles": ("y", {"objective": "quantile", "quantiles": [0.9, 0.1, 0.5]}),
     "counts": ("y", {"objective": "poisson", "offset": "shift", "exposure": "years", "interval": 0.8}),
     "forecast": ("y", {"trend": "when", "interval": 0.9}),

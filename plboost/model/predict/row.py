@@ -17,16 +17,26 @@ from plboost.index.thresholds import as_float64
 from plboost.model.forest import Forest
 from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import LISTS, NUMBERS, SETS, Program, child_of
+from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import helper, inline, kernel, pinned
 
 _WHOLE_IN_FLOAT64 = 2**53
 _TREES = 256  # are walked at a time, so that the nodes that they have reached stay in the first-level cache
+_NO_SCORES = np.empty((0, 1))
 
 
 class _Search(NamedTuple):
     columns: np.ndarray  # of each number that the kernel is given: its feature's place among those that are used
     starts: np.ndarray  # of the thresholds of the first numbers, and the end of the last. The others are bins
     thresholds: np.ndarray
+
+
+class _Vectors(NamedTuple):
+    """Of a forest that has shared trees."""
+
+    outputs: np.ndarray  # per tree: the one that it adds to, or -1 for all
+    values: np.ndarray  # per node: what it adds, or in a shared tree the number of its vector
+    vectors: np.ndarray
 
 
 class RowScorer:
@@ -50,13 +60,17 @@ class RowScorer:
         )
         self._n_used, self._size = len(used), len(used) + len(self._program.roots) + _TREES
         self._base_scores, self._walk = (scorer.base_scores + 0.0)[:, None], pinned(_walk_row)
+        self._vectors, self._add_vectors = _vectors_of(scorer.forest), pinned(_add_vectors)
 
     def scores(self, row: Row, offset: float | None = None) -> np.ndarray:
         """The (outputs, 1) raw scores."""
         scores = self._base_scores.copy() if offset is None else self._scorer.base_scores[:, None] + offset
         if self._scorer.trend:
             scores += self.trend_scores(row)
-        self._add_scores(row, scores)
+        if self._vectors is None:
+            self._find(row, scores)
+        else:
+            self._add_vectors(self._vectors, self._find(row, _NO_SCORES), self._n_used, scores)
         return scores
 
     def trend_scores(self, row: Row) -> np.ndarray:
@@ -67,14 +81,15 @@ class RowScorer:
 
     def bins(self, row: Row) -> np.ndarray:
         """Of the features that are used."""
-        return self._add_scores(row, self._base_scores.copy())[: self._n_used]
+        return self._find(row, _NO_SCORES)[: self._n_used]
 
     def leaves(self, row: Row) -> np.ndarray:
-        """Each as its node's number in its tree."""
-        return self._add_scores(row, self._base_scores.copy())[self._n_used : -_TREES] - self._program.roots
+        """Each as its node's number in its tree. The trees are those that are shown."""
+        leaves = self._find(row, _NO_SCORES)[self._n_used : -_TREES] - self._program.roots
+        return leaves if self._vectors is None else leaves.repeat(self._scorer.forest.copies)
 
-    def _add_scores(self, row: Row, scores: np.ndarray) -> np.ndarray:
-        """Returns the bins, then the node that each tree ends at, and then scratch space."""
+    def _find(self, row: Row, scores: np.ndarray) -> np.ndarray:
+        """The bins, then the node that each tree ends at, and then scratch space. Adds to any scores."""
         numbers = [row[at] for at in self._plain]
         for encode in self._encoders:
             numbers += encode(row)
@@ -89,6 +104,14 @@ def few_rows(forest: Forest) -> int:
     """So many are scored sooner one at a time than as columns. The costs are in microseconds."""
     per_call = 60 + 8 * len(forest.cuts) + len(forest.nodes) / 500
     return int(per_call / (4 + len(forest.cuts) / 6 + forest.n_trees / 60))
+
+
+def _vectors_of(forest: Forest) -> _Vectors | None:
+    if not len(forest.shared):
+        return None
+    values = np.where(forest.has_vector, np.cumsum(forest.has_vector) - 1, forest.nodes["value"])
+    outputs = np.where(forest.is_shared, -1, forest.shown_starts[:-1] % forest.vectors.shape[1])
+    return _Vectors(outputs, values, np.require(forest.vectors, requirements=["C", "A", "W"]))
 
 
 def _compares_as_float(cuts: Cuts) -> bool:
@@ -171,3 +194,15 @@ def _walk_row(program: Program, search: _Search, numbers: Any, found: np.ndarray
         for tree in range(output, n_trees, n_outputs):
             total += program.values[at[uint64(tree)]]
         scores[output, 0] = total
+
+
+@kernel
+def _add_vectors(leaves: _Vectors, found: np.ndarray, first: int, scores: np.ndarray) -> None:
+    for tree in range(len(leaves.outputs)):
+        value = leaves.values[found[uint64(first + tree)]]
+        if leaves.outputs[tree] >= 0:
+            scores[leaves.outputs[tree], 0] += value
+        else:
+            vector, totals = leaves.vectors[int64(value)], pointer(scores.ctypes.data, np.float64)
+            for output in range(len(vector)):
+                totals[output] += vector[output]
