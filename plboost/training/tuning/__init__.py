@@ -8,7 +8,6 @@ All arithmetic here is exact or correctly rounded, so that every machine chooses
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from plboost.model.ensemble import Record
 from plboost.objectives.regression import Huber
