@@ -223,7 +223,7 @@ def build_index(
     n_at_once = min(len(columns) if comm.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
-    map_in_lanes(add, range(len(columns)), comm, builder.useful(n_threads), n_at_once)
+    map_in_lanes(add, range(len(columns)), comm, useful_threads(n_threads, builder.n_rows), n_at_once)
     return builder.finish(n_threads)
 
 
@@ -236,17 +236,25 @@ def index_by(
     storage: Storage | None = None,
     sparse_threshold: float = 0.0,
     n_spare: int = 0,
+    condensed: Mapping[int, Condensed] = {},
 ) -> GradientIndex:
-    """Bin matched columns by another index's cuts."""
+    """Bin matched columns by another index's cuts. Some may have been `condensed` already."""
     builder = _Builder(
         columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold, n_spare
     )
     parallel_map(
-        lambda feature: builder.add(feature, cuts[feature], condense(columns[feature], rows)),
+        lambda feature: builder.add(
+            feature, cuts[feature], condensed.get(feature) or condense(columns[feature], rows)
+        ),
         range(len(cuts)),
-        builder.useful(n_threads),
+        useful_threads(n_threads, builder.n_rows),
     )
     return builder.finish(n_threads)
+
+
+def useful_threads(n_threads: int, n_rows: int) -> int:
+    """How many of some threads are worth working on columns of so many rows."""
+    return min(n_threads, 1 + n_rows // _ROWS_PER_THREAD)
 
 
 def rows_per_page(n_rows: int, row_bytes: int, storage: Storage) -> int:
@@ -273,7 +281,7 @@ class _Builder:
         n_spare: int,
     ) -> None:
         self.storage, self._threshold, self._dtype = storage, threshold, _bin_dtype(max_bin)
-        self._n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
+        self.n_rows = n_rows = len(columns[0]) if rows is None else int(np.count_nonzero(rows))
         is_one_page = rows_per_page(n_rows, len(columns) * self._dtype.itemsize, storage) >= n_rows
         self._matrix = _new_matrix((len(columns), n_rows), n_spare, self._dtype, storage) if is_one_page else None
         self._n_spare = n_spare
@@ -282,19 +290,15 @@ class _Builder:
         self._sparse: dict[int, SparseColumn] = {}
         self._defaults = np.full(len(columns), DENSE)
 
-    def useful(self, n_threads: int) -> int:
-        """How many of some threads are worth adding features on."""
-        return min(n_threads, 1 + self._n_rows // _ROWS_PER_THREAD)
-
     def add(self, feature: int, cuts: Cuts, condensed: Condensed) -> None:
         """Threads may add features at once, in any order."""
         column, rows, _, others = condensed
-        bins = np.empty(self._n_rows if others is None else len(column), self._dtype)
+        bins = np.empty(self.n_rows if others is None else len(column), self._dtype)
         hits = _bin(cuts, column, rows, bins)
         if others is not None:
-            hits[bins[-1]] += self._n_rows - len(bins)
-        self._added[feature], default = (cuts, hits.astype(np.min_scalar_type(self._n_rows))), int(hits.argmax())
-        if self._n_rows - hits[default] < self._threshold * self._n_rows:
+            hits[bins[-1]] += self.n_rows - len(bins)
+        self._added[feature], default = (cuts, hits.astype(np.min_scalar_type(self.n_rows))), int(hits.argmax())
+        if self.n_rows - hits[default] < self._threshold * self.n_rows:
             kept, self._defaults[feature] = (bins != default).nonzero()[0], default
             both = self.storage.zeros((len(kept) * (4 + bins.itemsize),), np.uint8)  # one array to keep count of
             own = SparseColumn(both[: 4 * len(kept)].view(np.uint32), both[4 * len(kept) :].view(bins.dtype))
@@ -323,14 +327,14 @@ class _Builder:
         line[:], line[column.rows], self._defaults[feature] = default, column.bins, DENSE
 
     def _new_line(self, feature: int) -> np.ndarray:
-        line = self.storage.zeros((self._n_rows,), self._dtype) if self._matrix is None else self._matrix[feature]
+        line = self.storage.zeros((self.n_rows,), self._dtype) if self._matrix is None else self._matrix[feature]
         return self._dense.setdefault(feature, line)
 
     def _matrices(self, dtype: np.dtype) -> dict[int, np.ndarray]:
         """Each page's column matrix with its spare lines, by its base."""
         if self._matrix is not None and self._matrix.dtype == dtype and not self._sparse:
             return {0: self._matrix}
-        n_rows, n_lines = self._n_rows, len(self._dense)
+        n_rows, n_lines = self.n_rows, len(self._dense)
         entry_bytes = 4 * sum(len(column.rows) for column in self._sparse.values())
         row_bytes = n_lines * dtype.itemsize + (8 + entry_bytes // n_rows if self._sparse else 0)
         step = rows_per_page(n_rows, row_bytes, self.storage)

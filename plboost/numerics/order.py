@@ -32,13 +32,15 @@ class Ordered:
         elif weights is None:
             values = values if values.flags.writeable else values.copy()
             values.sort(kind=method)
-        elif len(values) and (weights[:-1] == 1).all():  # as in a condensed column; `argsort` takes 4 times as long
+        elif (values[:-1] <= values[1:]).all():
+            self.below = _running(weights)
+        elif (weights[:-1] == 1).all():  # as in a condensed column; `argsort` takes 4 times as long
             last, self.below = values[-1], np.arange(len(values) + 1)
             values = np.sort(values, kind=method)
             self.below[values.searchsorted(last, "right") :] += weights[-1] - 1
         else:
             order = values.argsort(kind=method)
-            values, self.below = values[order], np.concatenate([[0], weights[order].cumsum()])
+            values, self.below = values[order], _running(weights[order])
         self.values, self.comm = values, comm
 
     @cached_method
@@ -107,7 +109,14 @@ def _tallied(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
         places = np.subtract(values[block], least, dtype=np.int64, casting="unsafe")
         np.add.at(totals, places, 1 if weights is None else weights[block])
     used = totals.nonzero()[0]
-    return (used + int(least)).astype(values.dtype), np.concatenate([[0], totals[used].cumsum()])
+    return (used + int(least)).astype(values.dtype), _running(totals[used])
+
+
+def _running(weights: np.ndarray) -> np.ndarray:
+    below = np.empty(len(weights) + 1, np.result_type(weights, np.int64))
+    below[0] = 0
+    weights.cumsum(out=below[1:])
+    return below
 
 
 def union(*parts: np.ndarray) -> np.ndarray:

@@ -1,29 +1,43 @@
 """`tree_method="approx"`: new cuts for each round, with bins of equal Hessian.
 
 Only thresholds move. Categories, and features that are encodings of a column, keep their first cuts and bins.
+A column is sorted once, if memory allows, so that a round only has to put its weights in that order.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 
 from plboost.collective.communicator import Communicator
 from plboost.collective.lanes import map_in_lanes
-from plboost.data.column import Column
+from plboost.data.column import Column, as_arrow
 from plboost.data.schema import Cuts, Feature
+from plboost.index.condensing import Condensed, condense
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.decoding import column_for, decode
-from plboost.index.gradient_index import GradientIndex, index_by
+from plboost.index.gradient_index import GradientIndex, index_by, useful_threads
+from plboost.index.pages import stored
 from plboost.numerics.maths import integer_weights
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
 from plboost.options.params import Params
+from plboost.runtime.intrinsics import prefetch_at
+from plboost.runtime.jit import kernel
+from plboost.runtime.threads import parallel_map
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
 from plboost.tree.scale import diverged
 
+_AHEAD = 32  # rows
 _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round trips
+
+
+class _Sorted(NamedTuple):
+    column: Column  # the values that are not missing
+    order: np.ndarray  # their positions among the rows, or among those of the condensed column
 
 
 class Recutter:
@@ -33,25 +47,34 @@ class Recutter:
         self._parts, self._objective, self._params = data.parts, objective, params
         self._columns, self._n_threads = [_columns(rows) for rows in data.parts], context.n_threads
         self._weights: np.ndarray | None = None
+        self._total = 0  # of the weights
+        self._sorted: dict[int, _Sorted] = {}
+        self._condensed: dict[int, Condensed] = {}
+        self._index_bytes = sum(
+            page.columns.nbytes + page.entries.nbytes for rows in data.parts for page in rows.index.pages
+        )
 
     def indexes(self, scores: np.ndarray, given: Sequence[np.ndarray] | None) -> list[GradientIndex] | None:
         """An index for each part, unless the last ones still hold. `given` are the host's derivatives, if any."""
-        train, params = self._parts[0], self._params
+        train = self._parts[0]
         weights, n_threads = self._weigh(scores, None if given is None else given[1]), self._n_threads
         has_changed = self._weights is None or not np.array_equal(weights, self._weights)
         if not train.targets.comm.global_any(has_changed):
             return None
-        self._weights = weights
+        features = range(len(train.index.cuts))
+        if self._weights is None:
+            parallel_map(self._sort, [at for at in features if _moves(train.index.cuts[at])], n_threads)
+        self._weights, self._total = weights, int(weights.sum())
         n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
-        cuts = map_in_lanes(self._recut, range(len(train.index.cuts)), train.targets.comm, n_threads, n_at_once)
-        plain, stored = list(map(_plain, cuts)), {"sparse_threshold": params.sparse_threshold}
-        return [
-            replace(
-                index_by(plain, columns, rows.raw.rows, n_threads, storage=rows.index.storage, **stored),
-                cuts=cuts,
-            )
-            for rows, columns in zip(self._parts, self._columns, strict=True)
-        ]
+        n_useful = useful_threads(n_threads, len(weights))
+        cuts = map_in_lanes(self._recut, features, train.targets.comm, n_useful, n_at_once)
+        plain = list(map(_plain, cuts))
+        return [replace(self._binned(part, plain), cuts=cuts) for part in range(len(self._parts))]
+
+    def _binned(self, part: int, cuts: list[Cuts]) -> GradientIndex:
+        rows, condensed = self._parts[part], {} if part else self._condensed
+        how: dict[str, Any] = {"storage": rows.index.storage, "sparse_threshold": self._params.sparse_threshold}
+        return index_by(cuts, self._columns[part], rows.raw.rows, self._n_threads, condensed=condensed, **how)
 
     def _weigh(self, scores: np.ndarray, hessians: np.ndarray | None) -> np.ndarray:
         objective, targets = self._objective, self._parts[0].targets
@@ -71,13 +94,42 @@ class Recutter:
             raise diverged()
         return integer_weights(total, targets.comm)
 
-    def _recut(self, feature: int, comm: Communicator) -> Cuts:
+    def _sort(self, feature: int) -> None:
+        """Unless that would take the room of a round's index and of the last one's, with their row-major copies."""
         train = self._parts[0]
+        own, storage = condense(self._columns[0][feature], train.raw.rows), train.index.storage
+        n_bytes = len(own.column) * (own.column.dtype.itemsize + (4 if own.others is None else 20))
+        if not storage.has_room(n_bytes * self._n_threads + 4 * self._index_bytes):
+            return
+        values, present = own.column.view(own.rows)
+        order = values.argsort()
+        order = stored((order if present.all() else order[present[order]]).astype(np.uint32), storage)
+        column = replace(own.column, array=as_arrow(stored(values[order], storage)), stride=1, phase=0, digits=None)
+        self._sorted[feature] = _Sorted(column, order)
+        if own.others is not None:
+            self._condensed[feature] = own._replace(weights=None, others=stored(own.others, storage))
+
+    def _recut(self, feature: int, comm: Communicator) -> Cuts:
+        train, weights, max_bin = self._parts[0], self._weights, self._params.max_bin
+        assert weights is not None
         if not _moves(first := train.index.cuts[feature]):
             return first
-        column = self._columns[0][feature]
-        cuts = find_cuts(column, train.raw.rows, self._weights, self._params.max_bin, comm)
+        if (ordered := self._sorted.get(feature)) is None:
+            cuts = find_cuts(self._columns[0][feature], train.raw.rows, weights, max_bin, comm)
+        else:
+            if condensed := self._condensed.get(feature):
+                weights = weights[condensed.others]
+                weights = np.append(weights, self._total - weights.sum())
+            _gather(weights, ordered.order, in_order := np.empty(len(ordered.order), np.int64))
+            cuts = find_cuts(ordered.column, None, in_order, max_bin, comm)
         return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
+
+
+@kernel
+def _gather(weights: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(order)):
+        prefetch_at(int64(weights.ctypes.data) + 8 * int64(order[min(i + _AHEAD, len(order) - 1)]))
+        out[i] = weights[order[i]]
 
 
 def _moves(cuts: Cuts) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from jobs import JOBS, data, fit, predicted, score, shuffled
 
 import plboost
+from plboost.training.approx import Recutter
 
 APPROX = {"tree_method": "approx", "max_bin": 8}
 
@@ -26,6 +27,25 @@ def test_each_round_has_bins_of_equal_hessian():
     expected = (x[order][last] + x[order][last + 1]) / 2
     assert sorted(thresholds(after, 3)) == pytest.approx(expected)
     assert thresholds(after, 3).isdisjoint(thresholds(after, 0))
+
+
+def test_sorting_each_column_once_changes_no_model(monkeypatch):
+    rng, n_rows = np.random.default_rng(0), 9000
+    x, rare = rng.normal(size=n_rows), rng.normal(size=n_rows) * (rng.random(n_rows) < 0.1)
+    frame = pl.DataFrame(
+        {
+            "holes": pl.Series(np.where(x > 1, np.nan, x)).scatter(range(0, n_rows, 7), None),
+            "rare": rare,
+            "absent": pl.Series(rare).replace(0, None),
+            "whole": rng.integers(300, size=n_rows),
+            "w": rng.integers(3, size=n_rows),
+            "y": x + 3 * rare + rng.logistic(size=n_rows) > 0,
+        }
+    )
+    options = APPROX | {"weight": "w", "valid": 0.1, "n_estimators": 4, "learning_rate": 0.5}
+    model = frame.boost.fit("y", **options)
+    monkeypatch.setattr(Recutter, "_sort", lambda *_: None)  # as when memory is short
+    assert frame.boost.fit("y", **options).to_bytes() == model.to_bytes()
 
 
 def test_a_constant_hessian_gives_the_trees_of_hist():
