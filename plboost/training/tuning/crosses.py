@@ -60,7 +60,7 @@ class Proposer:
         """Along the directions in which the model changes most."""
         if not self._names:
             return []
-        moments, found = self._moments, []
+        moments, found = self._moments, Crosses()
         for _ in range(min(_SUMS, len(self._names))):
             direction = _leading_direction(moments)
             along = _times(moments, direction)
