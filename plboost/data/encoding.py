@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from plboost.data.schema import Cuts, Feature
     from plboost.options.crosses import Formula
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 # One row, as a value for each plain feature: a number as a float or an exact int, a category or text as a str, and
 # a time as an int of nanoseconds. A missing value of any kind is NaN.

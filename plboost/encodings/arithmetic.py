@@ -26,7 +26,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 _LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
 _EASE = 0.1  # see `shares`

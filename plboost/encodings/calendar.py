@@ -23,7 +23,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 # The days that a column must span for a part to say more than the order of its values does.
 _LEAST_SPANS = {"day": 60, "hour": 1, "month": 300, "ordinal_day": 500, "weekday": 7}

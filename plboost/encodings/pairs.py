@@ -21,7 +21,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 _MOST_PAIRS = 100_000  # the commonest are kept
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])

@@ -22,7 +22,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 # Part of the model format. A number starts a word, so "mp3" has none.
 _START = r"(?:.*?[^0-9A-Za-z.,-])??"

@@ -20,7 +20,7 @@ from plboost.encodings.outcomes import ratios
 from plboost.numerics.maths import exact_sum, rounded_multiples
 
 if TYPE_CHECKING:
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 # The length of each part's cycle in days, and the slots that it is divided into.
 _YEAR = 365.25, 52

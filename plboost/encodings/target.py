@@ -26,7 +26,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 _SHRINKAGE = (0.5, 1000.0)  # the least and the most, in rows
 _LARGEST = 1e38

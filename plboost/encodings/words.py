@@ -25,7 +25,7 @@ from plboost.storage.container import require
 if TYPE_CHECKING:
     import polars as pl
 
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 _CLEAR = 3.0  # standard errors, by which a score must follow the target out of fold
 

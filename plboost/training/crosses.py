@@ -11,8 +11,8 @@ from plboost.options.crosses import Formula
 from plboost.options.params import Params
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData
-from plboost.training.encoding import Added, TrainingRows, with_encodings
 from plboost.training.task import Task
+from plboost.training.training_rows import Added, TrainingRows, with_encodings
 
 _FIX = "Arithmetic takes numbers that vary, and `&` takes categories that repeat. Leave that cross out."
 

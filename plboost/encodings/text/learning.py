@@ -17,7 +17,7 @@ from plboost.index.pages import stored
 from plboost.numerics.maths import exact_sum, log
 
 if TYPE_CHECKING:
-    from plboost.training.encoding import TrainingRows
+    from plboost.training.training_rows import TrainingRows
 
 MOST_SCORES = 32
 _COUNTED, _REGRESSED = 1 << 21, 1 << 24  # occurrences of terms, in the two samples
