@@ -10,7 +10,7 @@ from plboost.api.predict import BOUNDS, Predictor
 from plboost.data.encoding import Row
 from plboost.ingest.rows import read_offset, values_at
 from plboost.model.interval import centre_name, centres_of
-from plboost.model.predict.row import RowScorer
+from plboost.model.predict.row import RowScorer, bin_finder
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
@@ -81,10 +81,17 @@ class RowPredictor:
         sizes = interval.errors.objective.mean(self._error_scorer.scores([*row, centres.item()]))
         return dict(zip(BOUNDS, interval.around(self._objective, centres, sizes).ravel().tolist(), strict=True))
 
+    @cached_property
+    def _crossed(self) -> list[tuple[int, Callable[[Any], int]]]:
+        """For explaining crosses: where each of their columns is in a row, and how its bin is found."""
+        folding, positions = self._predictor.explainer.folding, self._reader.positions
+        return [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in folding.cuts] if folding else []
+
     def _explained(self, row: Row, offset: float | None, has_pairs: bool) -> list[list[float]]:
         trend = self._scorer.trend_scores(row) if self._ensemble.trend else None
         offsets = None if offset is None else np.array([offset])
-        return self._predictor.explainer.of_row(self._scorer.bins(row), offsets, trend, has_pairs)[..., 0].tolist()
+        bins, crossed = self._scorer.bins(row), [find_bin(row[at]) for at, find_bin in self._crossed]
+        return self._predictor.explainer.of_row(bins, crossed, offsets, trend, has_pairs)[..., 0].tolist()
 
     def _shap(self, row: Row, offset: float | None) -> Any:
         fields = self._predictor.shap_fields.items()

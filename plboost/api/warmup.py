@@ -44,7 +44,7 @@ def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
         yield "time", storage | {"subsample": 0.8, "sampling_method": "gradient_based"}
         yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
     yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8, "valid": 0.3}
-    yield "event", {"valid": 0.3}
+    yield "event", {"valid": 0.3, "crosses": [("a", "+", "b")]}
     yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx", "metric": "f1"}
     yield "time", {"features": ["words"], "text": "words"}
     yield "grade", {"objective": "rank", "group": "query"}

@@ -33,6 +33,16 @@ class Learned(NamedTuple):
     is_usable: bool = True  # if not, it is in the index, but trees do not split on it
 
 
+class Part(NamedTuple):
+    """One column's part in a cross, by which explanations divide the cross among its columns."""
+
+    cuts: Cuts
+    # By bin: how far the column alone moves the cross from its mean, in about its standard deviations, or NaN if
+    # it makes the cross missing.
+    effects: np.ndarray
+    share: float  # of the cross's variance. Those of a cross add up to 1
+
+
 class Encoding(ABC):
     """A frozen dataclass. It bears its column's name, and its own `name` sets it apart from that column's others.
 
@@ -113,13 +123,10 @@ class Cross(Encoding):
     def expression(self, values: Sequence[pl.Expr]) -> pl.Expr:
         """As that of a `ColumnEncoding`, from the values of each of its columns."""
 
-    def typical_shares(self) -> np.ndarray:
-        """Each column's share of its importance. They add up to 1."""
-        return np.full(len(self.places), 1 / len(self.places))
-
-    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
-        """The same of its SHAP values, as an array that broadcasts to (columns, rows)."""
-        return self.typical_shares()[:, None]
+    @property
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """One for each of its columns."""
 
 
 def encode(column: Column, encodings: Sequence[ColumnEncoding], rows: np.ndarray | None = None) -> Iterator[Column]:

@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 
 from plboost.data.column import Column, Place, as_arrow
-from plboost.data.encoding import Cross, Learned, Row, RowEncoder
+from plboost.data.encoding import Cross, Learned, Part, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.index.gradient_index import bin_column
 from plboost.options.crosses import Formula
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 _LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
-_EASE = 0.1  # see `shares`
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Arithmetic(Cross):
         return (Learned(cls(formula, tuple(axes[name] for name in formula.names))) for formula in formulas)
 
     @cached_property
-    def _terms(self) -> list[np.ndarray]:
+    def terms(self) -> list[np.ndarray]:
         """By column and bin."""
         if self.formula.operator == "+":
             return [weight * axis.levels for weight, axis in zip(self.formula.weights, self.axes, strict=True)]
@@ -111,7 +110,7 @@ class Arithmetic(Cross):
         bins = {axis: bin_column(axis.cuts, columns[axis.place]) for axis in _axes(crosses)}
         for each in crosses:
             operation = {"+": np.add, "*": np.multiply, "/": np.divide}[each.formula.operator]
-            terms = (table.take(bins[axis]) for table, axis in zip(each._terms, each.axes, strict=True))
+            terms = (table.take(bins[axis]) for table, axis in zip(each.terms, each.axes, strict=True))
             total = next(terms)
             with np.errstate(all="ignore"):
                 for term in terms:
@@ -125,7 +124,7 @@ class Arithmetic(Cross):
         searches = [(positions[axis.place], axis.cuts.points.tolist()) for axis in axes]
         plans = []
         for each in encodings:
-            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each._terms), strict=True)
+            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each.terms), strict=True)
             plans.append((each.formula.operator, *first, others))
 
         def encode(row: Row) -> array[float]:
@@ -152,7 +151,7 @@ class Arithmetic(Cross):
         from plboost.unstable import count_below
 
         terms = []
-        for own, table, axis in zip(values, self._terms, self.axes, strict=True):
+        for own, table, axis in zip(values, self.terms, self.axes, strict=True):
             below = count_below(own.cast(pl.Float64).fill_nan(None), pl.Series(axis.cuts.points))
             terms.append((below + 1).fill_null(0).replace_strict(range(len(table)), table, return_dtype=pl.Float64))
         operation = {"+": pl.Expr.add, "*": pl.Expr.mul, "/": pl.Expr.truediv}[self.formula.operator]
@@ -162,34 +161,21 @@ class Arithmetic(Cross):
         return total.fill_nan(None).clip(-_LARGEST, _LARGEST).cast(pl.Float32)
 
     @cached_property
-    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """By column, and up to one factor: the slope at the means, and the variance that the column causes."""
+    def parts(self) -> list[Part]:
+        """By the slopes at the means, up to one factor."""
         means, variances = np.array([(axis.mean, axis.variance) for axis in self.axes]).T
         if self.formula.operator == "+":
-            return (slopes := np.array(self.formula.weights)), slopes * slopes * variances
-        slopes = means[::-1] * [1, 1 if self.formula.operator == "*" else -1]
-        return slopes, (slopes * slopes + variances[::-1]) * variances
-
-    def typical_shares(self) -> np.ndarray:
-        total = math.fsum(variances := self._slopes[1])
-        return variances / total if total > 0 else super().typical_shares()
-
-    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
-        """Each column's part of the cross's distance from its mean, which is exact for a linear model.
-
-        Near the mean, where those parts would grow without bound, they ease into the typical shares.
-        """
-        slopes, variances = self._slopes
-        if not (variance := math.fsum(variances)) > 0:
-            return super().shares(columns)
-        parts = [
-            ((axis.levels - axis.mean) * (slope / math.sqrt(variance))).take(
-                bin_column(axis.cuts, columns[axis.place])
-            )
-            for axis, slope in zip(self.axes, slopes, strict=True)
-        ]
-        distance = sum(parts)
-        return (np.array(parts) * distance + _EASE * self.typical_shares()[:, None]) / (distance * distance + _EASE)
+            slopes, others = np.array(self.formula.weights), np.zeros(len(means))
+        else:
+            slopes, others = means[::-1] * [1, 1 if self.formula.operator == "*" else -1], variances[::-1]
+        caused = (slopes * slopes + others) * variances
+        if not (total := math.fsum(caused)) > 0:
+            slopes, caused, total = 0 * slopes, np.ones(len(means)), len(means)
+        parts = []
+        for axis, terms, slope, own in zip(self.axes, self.terms, slopes, caused.tolist(), strict=True):
+            effects = ((axis.levels - axis.mean) * slope / math.sqrt(total)).clip(-_LARGEST, _LARGEST)
+            parts.append(Part(axis.cuts, np.where(terms == terms, effects, np.nan), own / total))
+        return parts
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         axes = [[axis.place, len(axis.cuts.points), axis.mean, axis.variance] for axis in self.axes]

@@ -11,7 +11,7 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.column import Column, Place, as_arrow
-from plboost.data.encoding import Cross, Learned, Row, RowEncoder
+from plboost.data.encoding import Cross, Learned, Part, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.encodings.target import TargetEncoder
 from plboost.options.crosses import Formula
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 _MOST_PAIRS = 100_000  # the commonest are kept
+_MOST_EXPLAINED = 2**16 - 2  # categories of a column, as many as there can be bins
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])
 
 Categories = tuple[tuple[str, ...], ...]  # of the two columns
@@ -97,6 +98,26 @@ class PairStatistic(Cross):
         )
         cells = first * len(self.categories[1]) + second
         return cells.replace_strict(*map(pl.Series, self._table), default=None, return_dtype=pl.Float32)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """A category's effect is the mean of its cells. They share the variance that neither explains."""
+        cells, values = self._table[0], self._table[1].astype(np.float64)
+        values -= math.fsum(values) / len(values)
+        values /= math.sqrt(math.fsum(values * values) / len(values)) or 1.0
+        tables, explained = [], []
+        for place, own, codes in zip(
+            self.places, self.categories, divmod(cells, len(self.categories[1])), strict=True
+        ):
+            counts = np.bincount(codes)
+            means = np.bincount(codes, values) / np.maximum(counts, 1)
+            kept = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_EXPLAINED)])
+            tables.append(
+                (Cuts(Feature(place, "category", True, categories=list(own)), kept), np.append(np.nan, means[kept]))
+            )
+            explained.append(math.fsum(counts * means * means) / len(values))
+        first = min(max((1 + explained[0] - explained[1]) / 2, 0.0), 1.0)
+        return [Part(*table, share) for table, share in zip(tables, (first, 1 - first), strict=True)]
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         described = {"places": self.places, "labels": self.categories, "n_cells": len(self._table[0])}

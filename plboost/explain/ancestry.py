@@ -11,7 +11,7 @@ class Ancestry:
 
     def __init__(self, forest: Forest) -> None:
         nodes, n_nodes = forest.nodes, len(forest.nodes)
-        features = forest.origins[nodes["feature"]]  # a feature and its encodings are known together
+        features = forest.players[nodes["feature"]]  # a feature and its encodings are known together
         splits = np.flatnonzero(features >= 0)
         left = forest.left[splits]
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from plboost import unstable
 from plboost.data.column import Column, Place
+from plboost.data.encoding import cross
 from plboost.data.schema import Feature, match_columns
 from plboost.errors import DataError, OptionError, listing
 from plboost.ingest.frames import as_frame, read
@@ -62,14 +63,20 @@ def as_codes(columns: Sequence[Column]) -> list[Column]:
 
 
 def with_values(ensemble: Ensemble, columns: list[Column], feature: Feature, values: pl.Series) -> list[Column]:
-    """The scorer's columns, with other values for one feature and so for its encodings."""
-    own = {at: cuts.feature for at, cuts in enumerate(ensemble.forest.cuts) if cuts.feature.name == feature.name}
-    at = min(own)
-    place: Place = (feature.name,)
-    thresholds = {place: ensemble.forest.cuts[at].points.dtype} if feature.kind == "number" else {}
+    """The scorer's columns, with other values for one feature, and so for its encodings and crosses."""
+    forest, place = ensemble.forest, (feature.name,)
+    features = {at: cuts.feature for at, cuts in enumerate(forest.cuts) if at not in forest.crosses}
+    own = {at: each for at, each in features.items() if each.name == feature.name}
+    thresholds: dict[Place, np.dtype] = (
+        {place: forest.cuts[min(own)].points.dtype} if feature.kind == "number" else {}
+    )
     (column,) = columns_at([place], {feature.name: values}, thresholds)
-    matched = match_columns(list(own.values()), [replace(column, place=feature.place)])
-    return [*columns[:at], *matched, *columns[at + len(own) :]]
+    changed = dict(enumerate(columns))
+    changed.update(zip(own, match_columns(list(own.values()), [replace(column, place=feature.place)]), strict=True))
+    plain = {each.place: changed[at] for at, each in features.items() if each.encoding is None}
+    crosses = {at: each for at, each in forest.crosses.items() if feature.place in each.places}
+    changed.update(zip(crosses, cross(list(crosses.values()), plain), strict=True))
+    return list(changed.values())
 
 
 def find_features(ensemble: Ensemble, names: Any) -> list[Feature]:

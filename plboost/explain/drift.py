@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.column import Column
-from plboost.data.encoding import Encoding, encode
+from plboost.data.encoding import encode
 from plboost.data.schema import Cuts, Feature
 from plboost.encodings.words import Words
 from plboost.errors import DataError, OptionError
@@ -51,7 +51,7 @@ def drift(ensemble: Ensemble, data: Any) -> pl.DataFrame:
     return table.sort("psi", descending=True, nulls_last=True, maintain_order=True)
 
 
-def _flags(ensemble: Ensemble, feature: Feature) -> dict[Encoding, float]:
+def _flags(ensemble: Ensemble, feature: Feature) -> dict[Words, float]:
     """The encodings that say whether a text has a word or tag, each with its share at the fit."""
     shares = ensemble.term_shares.get(feature.name, {})
     return {Words(term, feature.terms, (term,)): shares[term] for term in shares} if feature.terms else {}
@@ -65,7 +65,7 @@ def _psi(now: np.ndarray, then: np.ndarray) -> float:
 class _Tally:
     """New rows, in a marginal's bins. Unseen categories count with the rare ones, which are as likely to be new."""
 
-    def __init__(self, feature: Feature, marginal: Marginal, flags: dict[Encoding, float]) -> None:
+    def __init__(self, feature: Feature, marginal: Marginal, flags: dict[Words, float]) -> None:
         self._flags, self._n_flagged = flags, np.zeros(len(flags), np.int64)
         self._feature, self._shares, self._cuts = feature, marginal.shares, Cuts(feature, marginal.points)
         self._counts, self._n_unseen = np.zeros(len(marginal.shares), np.int64), 0

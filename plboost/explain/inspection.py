@@ -18,19 +18,35 @@ _PRINTABLE = {"time": (0, 86_400e9), "duration": (-math.inf, math.inf)}  # in na
 
 
 def importance(ensemble: Ensemble) -> pl.DataFrame:
+    """A split on a cross is divided among its columns by their shares of its variance."""
     forest, is_split = ensemble.forest, ensemble.forest.nodes["feature"] >= 0
     splits, copies = forest.nodes[is_split], forest.copies.repeat(np.diff(forest.tree_starts))[is_split]
     places = {feature.name: at for at, feature in enumerate(ensemble.features)}
     order = [places[name] for name in ensemble.feature_names]
 
     def total(weights: np.ndarray | int) -> np.ndarray:
-        return np.bincount(forest.origins[splits["feature"]], weights * copies, len(order))[order]
+        n_plain, players = len(order), forest.players[splits["feature"]]
+        totals = np.bincount(players, weights * copies, n_plain + len(forest.crosses)).astype(np.float64)
+        for each, own in zip(forest.crosses.values(), totals[n_plain:].tolist(), strict=True):
+            for place, part in zip(each.places, each.parts, strict=True):
+                totals[forest.positions[place]] += part.share * own
+        return totals[:n_plain]
 
+    gains, counts, covers = (
+        each[order] for each in (total(splits["gain"]), _whole(total(1)), total(splits["cover"]))
+    )
     return pl.DataFrame(
-        [ensemble.feature_names, total(splits["gain"]), total(1).astype(np.int64), total(splits["cover"])],
+        [ensemble.feature_names, gains, counts, covers],
         {"feature": pl.String, "gain": pl.Float64, "splits": pl.Int64, "cover": pl.Float64},
         orient="col",
     ).sort("gain", descending=True, maintain_order=True)
+
+
+def _whole(counts: np.ndarray) -> np.ndarray:
+    """With the same sum: those with the largest remainders are rounded up."""
+    whole = counts.astype(np.int64)
+    whole[np.argsort(whole - counts, kind="stable")[: round(math.fsum(counts - whole))]] += 1
+    return whole
 
 
 def trees(ensemble: Ensemble, numbers: np.ndarray | None = None) -> pl.DataFrame:

@@ -30,15 +30,18 @@ def permutation_importance(
         return -value if chosen.higher_is_better else value
 
     columns = as_codes(rows.columns)
+    features = [cuts.feature for cuts in ensemble.forest.cuts]
     read = [*ensemble.scorer.used, *([ensemble.scorer.trend_at] if ensemble.trend else [])]
+    used = {place for at in read for place in features[at].places}
+    crossed = {place for each in ensemble.forest.crosses.values() for place in each.places}
+    read += [at for at, each in enumerate(features) if each.place in crossed and each.encoding is None]
     before, order = loss(columns), _by_content(rows, [columns[at] for at in read])
-    used = {ensemble.forest.cuts[at].feature.name for at in read}
     changes = {name: np.zeros(repeats) for name in ensemble.feature_names}
     for repeat in range(repeats):
         donors = np.arange(len(columns[0]))
         donors[order] = np.random.default_rng(repeat).permutation(order)
         places = pl.Series(donors, dtype=pl.get_index_type())
-        for feature in (each for each in ensemble.features if each.name in used):
+        for feature in (each for each in ensemble.features if each.place in used):
             shuffled = feature_series(feature, rows.sources)[places]
             changes[feature.name][repeat] = loss(with_values(ensemble, columns, feature, shuffled)) - before
     table = np.array(list(changes.values()))

@@ -30,6 +30,7 @@ from numba import int8, int64, uint32
 
 from plboost.data.column import Column
 from plboost.explain.ancestry import Ancestry
+from plboost.explain.folding import Folding, pair_line
 from plboost.index.binning import NO_READERS, Readers, read_bins
 from plboost.model.predict.scorer import Scorer
 from plboost.model.predict.walk import Program, is_member
@@ -83,8 +84,8 @@ class Shap:
 
         splits, turn = np.zeros(len(at), _SPLIT), ancestry.last_turn[at]
         splits["node"], splits["column"] = at, used.searchsorted(nodes["feature"][at])
-        self._credited = np.unique(forest.origins[used])
-        splits["credited"] = self._credited.searchsorted(forest.origins[nodes["feature"][at]])
+        players = np.unique(forest.players[used])
+        splits["credited"] = players.searchsorted(forest.players[nodes["feature"][at]])
         splits["share"], splits["unknown"] = ancestry.share[left], ancestry.unknown[at]
         splits["slot"] = 2 * ancestry.depth[at] + ancestry.is_right[at]
         splits["parent"] = np.where(ancestry.depth[at] > 0, at.searchsorted(ancestry.parent[at]) - first, -1)
@@ -108,9 +109,11 @@ class Shap:
         self._plan = _Plan(tests, splits, split_starts, np.delete(tour, idle), tour_starts, rules, spans)
         self._used, self._most_splits = used, int(np.diff(split_starts).max())
         self._n_slots = int((2 * (np.maximum.reduceat(ancestry.depth, roots) + 1) * n_points).max())
-        self._n_pairs, self._explain_row = len(self._credited) * (len(self._credited) + 1) // 2, pinned(_explain)
+        self._n_players, self._explain_row = len(players), pinned(_explain)
         self.cost = int(np.diff(split_starts) @ n_points)  # of a row
         self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, len(scorer.base_scores)), axis=0)[-1]
+        self.folding = Folding(forest, players, self._of_probes) if (players >= len(forest.plain)).any() else None
+        self._credited = self.folding.credited if self.folding else players
 
     def values(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, features + 1, rows) SHAP values. The last is the base: the mean score, and the offset."""
@@ -118,16 +121,29 @@ class Shap:
 
     def interactions(self, columns: Sequence[Column], offsets: np.ndarray | None = None) -> np.ndarray:
         """The (outputs, lines, rows) values, at their `pair_lines`. Any trend, zeros and the base come last."""
-        return self._of_columns(columns, offsets, True, _PAIR_WORK * self.cost + self._n_pairs)
+        return self._of_columns(
+            columns, offsets, True, _PAIR_WORK * self.cost + _count_lines(self._n_players, True)
+        )
 
     def of_row(
-        self, bins: np.ndarray, offsets: np.ndarray | None, trend: np.ndarray | None, has_pairs: bool
+        self,
+        bins: np.ndarray,
+        crossed: list[int],
+        offsets: np.ndarray | None,
+        trend: np.ndarray | None,
+        has_pairs: bool,
     ) -> np.ndarray:
-        """`values` or `interactions`, from one row's bins of the features that are used, and its trend's terms."""
-        values, lines = self._start(1, offsets, has_pairs)
-        scratch = self._scratch(len(lines), has_pairs)
+        """`values` or `interactions` of one row.
+
+        It comes as its bins of the features that are used, those by the cuts of `folding`, and its trend's terms.
+        """
+        (values, lines), scratch = self._start(1, offsets, has_pairs), self._scratch(has_pairs)
         scratch.bins[::_RUN] = bins
-        self._explain_row(self._plan, NO_READERS, lines, 0, 1, scratch, values)
+        if self.folding:
+            given = self._of_players(NO_READERS, 0, 1, scratch, has_pairs)
+            self.folding.add(given, np.array(crossed, np.uint16)[:, None], has_pairs, values, 0)
+        else:
+            self._explain_row(self._plan, NO_READERS, lines, 0, 1, 0, scratch, values)
         return self._with_trend(values, trend, has_pairs)
 
     @cached_property
@@ -145,20 +161,40 @@ class Shap:
     ) -> np.ndarray:
         scorer, (values, lines) = self._scorer, self._start(len(columns[0]), offsets, has_pairs)
 
+        crossed = self.folding.bins(columns) if self.folding else np.empty(0)
+
         def fill(readers: Readers, start: int, stop: int) -> None:
-            _explain(self._plan, readers, lines, start, stop, self._scratch(len(lines), has_pairs), values)
+            scratch = self._scratch(has_pairs)
+            if self.folding is None:
+                _explain(self._plan, readers, lines, start, stop, 0, scratch, values)
+                return
+            for first in range(start, stop, _RUN):
+                given = self._of_players(readers, first, min(first + _RUN, stop), scratch, has_pairs)
+                self.folding.add(given, crossed, has_pairs, values, first)
 
         scorer.in_parts(fill, columns, _WORK * cost)
         trend = scorer.trend.scores(columns[scorer.trend_at]) if scorer.trend else None
         return self._with_trend(values, trend, has_pairs)
 
+    def _of_players(
+        self, readers: Readers, start: int, stop: int, scratch: _Scratch, has_pairs: bool
+    ) -> np.ndarray:
+        lines = np.arange(_count_lines(self._n_players, has_pairs))
+        values = np.empty((len(self._scorer.base_scores), len(lines), stop - start))
+        self._explain_row(self._plan, readers, lines, start, stop, start, scratch, values)
+        return values
+
+    def _of_probes(self, columns: Sequence[Column]) -> np.ndarray:
+        readers, _owners = self._scorer.bind(columns)
+        return self._of_players(readers, 0, len(columns[0]), self._scratch(False), False)
+
     def _start(self, n_rows: int, offsets: np.ndarray | None, has_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
         """The (outputs, lines, rows) values with only their base, and the lines that the trees fill."""
-        scorer = self._scorer
-        n_lines = self._n_pairs + 1 + bool(scorer.trend) if has_pairs else len(scorer.forest.plain)
+        scorer, n_pairs = self._scorer, _count_lines(len(self._credited), True)
+        n_lines = n_pairs + 1 + bool(scorer.trend) if has_pairs else len(scorer.forest.plain)
         values = np.zeros((len(scorer.base_scores), n_lines + 1, n_rows))
         values[:, -1] = (scorer.base_scores + self.expected)[:, None] + (0.0 if offsets is None else offsets)
-        return values, np.arange(self._n_pairs) if has_pairs else self._credited
+        return values, np.arange(n_pairs) if has_pairs else self._credited
 
     def _with_trend(self, values: np.ndarray, trend: np.ndarray | None, has_pairs: bool) -> np.ndarray:
         if trend is not None:
@@ -166,15 +202,19 @@ class Shap:
             values[:, self.pair_lines[own, own] if has_pairs else own] += trend
         return values
 
-    def _scratch(self, n_lines: int, has_pairs: bool) -> _Scratch:
+    def _scratch(self, has_pairs: bool) -> _Scratch:
         return _Scratch(
             np.empty(_RUN, np.int64),
             np.zeros(len(self._used) * _RUN, np.int32),
             np.empty(self._most_splits * _RUN, np.int8),
             aligned(self._n_slots * FLOATS, np.float64),
-            aligned(n_lines * _RUN, np.float64),
+            aligned(_count_lines(self._n_players, has_pairs) * _RUN, np.float64),
             aligned(self._n_slots * FLOATS * has_pairs, np.float64),
         )
+
+
+def _count_lines(n_features: int, has_pairs: bool) -> int:
+    return n_features * (n_features + 1) // 2 if has_pairs else n_features
 
 
 @helper
@@ -244,12 +284,6 @@ def _add_tree(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_vectors:
 
 
 @inline
-def _pair_line(a: int, b: int) -> int:
-    """In the lower triangle, row after row."""
-    return (max(a, b) * (max(a, b) + 1) >> 1) + min(a, b)
-
-
-@inline
 def _find_growths(split: Any, sides: np.ndarray, at: int, rule: np.ndarray, growths: np.ndarray) -> None:
     """Of the two turns at a split: the sum over its feature's turns after it, less the sum before it."""
     goes_left, goes_right = by_sign(sides, at, 1.0, 0.0), by_sign(sides, at, 0.0, 1.0)
@@ -269,7 +303,7 @@ def _credit_pairs(splits: np.ndarray, split: Any, n: int, growths: np.ndarray, c
     while parent >= 0:
         above = splits[uint32(parent)]
         if above.credited != split.credited:
-            at = _pair_line(above.credited, split.credited)
+            at = pair_line(above.credited, split.credited)
             total = load(credits, at)
             for k in range(n):
                 total = total + load(growths, k) * load(growths, slot * n + k)
@@ -289,7 +323,7 @@ def _add_pairs(splits: np.ndarray, tour: np.ndarray, rule: np.ndarray, n_vectors
             split, side = splits[uint32(step >> 1)], int64(step >> 1) * (_RUN // FLOATS) + vec
             surprise = by_sign(sides, side, 1.0 - split.share, -split.share)
             if step & 1:
-                at = _pair_line(split.credited, split.credited)
+                at = pair_line(split.credited, split.credited)
                 total = load(credits, at)
                 for k in range(len(rule)):
                     credit = _go_up(split, surprise, rule, k, slots) * surprise
@@ -307,12 +341,12 @@ def _share_pairs(credits: np.ndarray, n_lines: int, n_vectors: int) -> None:
     """Give each feature of a pair its half, and leave on the diagonal what its interactions do not explain."""
     for first in range(0, n_vectors * n_lines, max(1, n_lines)):
         a = 0
-        while _pair_line(a, a) < n_lines:
+        while pair_line(a, a) < n_lines:
             for b in range(a):
-                half = load(credits, first + _pair_line(a, b)) * 0.5
-                store(credits, first + _pair_line(a, b), half)
-                store(credits, first + _pair_line(a, a), load(credits, first + _pair_line(a, a)) - half)
-                store(credits, first + _pair_line(b, b), load(credits, first + _pair_line(b, b)) - half)
+                half = load(credits, first + pair_line(a, b)) * 0.5
+                store(credits, first + pair_line(a, b), half)
+                store(credits, first + pair_line(a, a), load(credits, first + pair_line(a, a)) - half)
+                store(credits, first + pair_line(b, b), load(credits, first + pair_line(b, b)) - half)
             a += 1
 
 
@@ -323,6 +357,7 @@ def _explain(
     credited: np.ndarray,
     start: int,
     stop: int,
+    origin: int,  # the row that `values` start with
     scratch: _Scratch,
     values: np.ndarray,
 ) -> None:
@@ -346,6 +381,6 @@ def _explain(
             if len(scratch.growths):
                 _share_pairs(scratch.credits, len(credited), n_vectors)
             for column in range(len(credited)):
-                out = values[output, credited[column]][first:]
+                out = values[output, credited[column]][first - origin :]
                 for i in range(n_rows):
                     out[i] = scratch.credits[(i // FLOATS * len(credited) + column) * FLOATS + i % FLOATS]

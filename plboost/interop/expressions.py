@@ -3,6 +3,7 @@
 They are native and element-wise, so they stream, and they run where plboost is not installed.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import polars as pl
 
 from plboost import unstable
 from plboost.data.column import TIME_KINDS, Place
+from plboost.data.encoding import ColumnEncoding, Cross
 from plboost.data.raw import LARGEST
 from plboost.data.schema import NEARLY_ZERO, OTHER_CODES, Cuts, Feature
 from plboost.errors import listing, warn
@@ -34,13 +36,13 @@ class Exported(NamedTuple):
 
 
 def exported_inputs(
-    ensemble: Ensemble, dtype: type[np.floating], library: str
+    ensemble: Ensemble, dtype: type[np.floating], library: str, last: Collection[int] = ()
 ) -> tuple[list[Exported], np.ndarray]:
-    """The model's features in their order and then their encodings, and the input that each node reads."""
+    """The features in their order, then their encodings with some `last`, and the input that each node reads."""
     forest, position = ensemble.forest, {name: at for at, name in enumerate(ensemble.feature_names)}
     keys = [(cuts.feature.encoding is not None, position[cuts.feature.name]) for cuts in forest.cuts]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    inputs = [_exported(forest.cuts[at], ensemble.features[forest.origins[at]], dtype) for at in order]
+    order = sorted(range(len(keys)), key=lambda at: (at in last, keys[at]))
+    inputs = [_exported(forest.cuts[at], forest, dtype) for at in order]
     if names := [each.feature.name for each in inputs if each.is_surprising]:
         warn(
             f"{library} could misread {listing(names, 20)} as they are: {np.dtype(dtype).name.title()} cannot hold "
@@ -92,19 +94,13 @@ def offset_expressions(ensemble: Ensemble) -> list[pl.Expr]:
     return [sum(parts, distances * slope) for slope in trend.slopes]
 
 
-def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
+def _exported(cuts: Cuts, forest: Forest, dtype: type[np.floating]) -> Exported:
     feature, points, values = cuts.feature, cuts.points, _at(cuts.feature.place)
     target = pl.Float32 if dtype is np.float32 else pl.Float64
     if feature.encoding is not None:  # Float32 holds its values, so thresholds can be rounded down
         nearest = points.astype(dtype)
         lasts = np.where(nearest <= points, nearest, np.nextafter(nearest, dtype(-np.inf)))
-        if plain.takes_numbers:
-            values = _codes(values, plain).replace_strict(
-                range(len(plain.categories)), plain.categories, default=None
-            )
-        values = joined_tags(values) if plain.terms == "tags" else values
-        values = values.cast(pl.String) if plain.kind == "category" else values
-        return Exported(feature, feature.encoding.expression(values, plain).cast(target), lasts)
+        return Exported(feature, _encoded(feature, forest).cast(target), lasts)
     if feature.kind == "category" and not feature.categories:  # it keeps its place among the inputs
         nulls = pl.lit(None, target)
         return Exported(replace(feature, kind="empty", takes_numbers=False), nulls, np.zeros(0))
@@ -127,6 +123,23 @@ def _exported(cuts: Cuts, plain: Feature, dtype: type[np.floating]) -> Exported:
     # The number of thresholds below a value is small enough for any format, and says all that the trees ask.
     ranks = _ranks(values, breaks).cast(target)
     return Exported(feature, ranks, np.arange(len(points), dtype=np.float64), feature.kind == "number")
+
+
+def _encoded(feature: Feature, forest: Forest) -> pl.Expr:
+    plain = [forest.plain[forest.positions[place]].feature for place in feature.places]
+    if isinstance(feature.encoding, Cross):
+        return feature.encoding.expression(list(map(_as_at_training, plain)))
+    assert isinstance(feature.encoding, ColumnEncoding)
+    return feature.encoding.expression(_as_at_training(plain[0]), plain[0])
+
+
+def _as_at_training(plain: Feature) -> pl.Expr:
+    """Categories come as text."""
+    values = _at(plain.place)
+    if plain.takes_numbers:
+        values = _codes(values, plain).replace_strict(range(len(plain.categories)), plain.categories, default=None)
+    values = joined_tags(values) if plain.terms == "tags" else values
+    return values.cast(pl.String) if plain.kind == "category" else values
 
 
 def _in_float32(feature: Feature, values: pl.Expr, points: np.ndarray) -> Exported | None:

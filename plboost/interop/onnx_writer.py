@@ -2,12 +2,16 @@
 
 import json
 import os
-from typing import Any
+from functools import partial, reduce
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+from plboost.data.schema import Cuts
+from plboost.encodings.arithmetic import Arithmetic
 from plboost.interop.expressions import (
+    Exported,
     exported_inputs,
     input_names,
     node_codes,
@@ -22,20 +26,25 @@ from plboost.runtime.files import write_atomically
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # the oldest with `TreeEnsemble`
 _AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # its modes
+_OPERATORS = {"+": "Add", "*": "Mul", "/": "Div"}
 _INPUT, _OFFSET = "features", "(offset)"
 
 
 def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     graph = _Graph()
     ensemble = ensemble.shown()
-    inputs, reads = exported_inputs(ensemble, np.float64, "ONNX")
-    columns = dict(zip(input_names(inputs), (each.expression for each in inputs), strict=True))
+    crosses, offsets = _computable(ensemble.forest), offset_expressions(ensemble)
+    inputs, reads = exported_inputs(ensemble, np.float64, "ONNX", crosses)
     n_outputs, limits = len(ensemble.base_scores), node_thresholds(ensemble.forest, inputs, reads)
+    inputs, computed = inputs[: len(inputs) - len(crosses)], inputs[len(inputs) - len(crosses) :]
+    columns = dict(zip(input_names(inputs), (each.expression for each in inputs), strict=True))
+    reads = reads + len(offsets) * (reads >= len(inputs))  # crosses follow the whole input
+    matrix = _with_crosses(graph, inputs, [cast(Arithmetic, each.feature.encoding) for each in computed])
     sums = graph.add(
-        "TreeEnsemble", _INPUT, domain="ai.onnx.ml", **_trees(ensemble.forest, n_outputs, reads, limits)
+        "TreeEnsemble", matrix, domain="ai.onnx.ml", **_trees(ensemble.forest, n_outputs, reads, limits)
     )
     raw = graph.add("Add", sums, ensemble.base_scores)
-    if offsets := offset_expressions(ensemble):
+    if offsets:
         raw = graph.add("Add", raw, graph.add("Gather", _INPUT, len(columns) + np.arange(len(offsets)), axis=1))
         names = [f"(offset {at})" for at in range(len(offsets))] if offsets[1:] else [_OFFSET]
         columns |= zip(input_names(inputs, *names)[len(inputs) :], offsets, strict=True)
@@ -51,6 +60,49 @@ def to_onnx(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr]:
     }
     write_atomically(path, graph.to_bytes(len(columns), {"plboost": json.dumps(described)}))
     return [expression.alias(name) for name, expression in columns.items()]
+
+
+def _computable(forest: Forest) -> list[int]:
+    """The arithmetic crosses whose columns all come into the graph as their values."""
+    values = {cuts.feature.place for cuts in forest.plain if _is_value(cuts)}
+    return [
+        at for at, each in forest.crosses.items() if isinstance(each, Arithmetic) and values >= set(each.places)
+    ]
+
+
+def _is_value(cuts: Cuts) -> bool:
+    return cuts.feature.kind == "number" and cuts.points.dtype.kind == "f"
+
+
+def _with_crosses(graph: "_Graph", inputs: list[Exported], crosses: list[Arithmetic]) -> str:
+    """The input, and then a column for each cross, by the operations of `Arithmetic.compute`."""
+    if not crosses:
+        return _INPUT
+    columns = {each.feature.place: at for at, each in enumerate(inputs) if each.feature.encoding is None}
+    axes = list(dict.fromkeys(axis for each in crosses for axis in each.axes))
+    values = graph.add("Gather", _INPUT, np.array([columns[axis.place] for axis in axes]), axis=1)
+    all_bins = _bins(graph, values, [axis.cuts.points for axis in axes])
+    bins = {axis: graph.add("Gather", all_bins, np.array([at]), axis=1) for at, axis in enumerate(axes)}
+    totals = []
+    for each in crosses:
+        terms = [graph.add("Gather", table, bins[axis]) for table, axis in zip(each.terms, each.axes, strict=True)]
+        totals.append(reduce(partial(graph.add, _OPERATORS[each.formula.operator]), terms))
+    rounded = graph.add("Cast", graph.add("Concat", *totals, axis=1), to=graph.type_of(np.float32))
+    return graph.add("Concat", _INPUT, graph.add("Cast", rounded, to=graph.type_of(np.float64)), axis=1)
+
+
+def _bins(graph: "_Graph", values: str, thresholds: list[np.ndarray]) -> str:
+    """By a binary search in all columns at once. The standard has no operator for it."""
+    n_steps = max(map(len, thresholds)).bit_length()
+    table = np.full((len(thresholds), 1 << n_steps), np.inf)
+    for line, own in zip(table, thresholds, strict=True):
+        line[1 : 1 + len(own)] = own
+    starts, points = np.arange(len(table)) << n_steps, graph.constant(table.ravel())
+    found: str | np.ndarray = starts  # the last threshold below the value
+    for step in reversed(range(n_steps)):
+        tried = graph.add("Add", found, np.array([1 << step]))
+        found = graph.add("Where", graph.add("Less", graph.add("Gather", points, tried), values), tried, found)
+    return graph.add("Where", graph.add("IsNaN", values), np.array([0]), graph.add("Sub", found, starts - 1))
 
 
 def _trees(forest: Forest, n_outputs: int, reads: np.ndarray, thresholds: np.ndarray) -> dict[str, Any]:
@@ -123,7 +175,7 @@ class _Graph:
 
     def add(self, operator: str, *inputs: str | np.ndarray, n_results: int = 1, **attributes: Any) -> str:
         """The name of the new node's first result."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         results = [f"{operator}_{len(self._nodes)}_{at}" for at in range(n_results)]
         tensors = {name: self._tensor(each) for name, each in attributes.items() if isinstance(each, np.ndarray)}
         self._nodes.append(self._helper.make_node(operator, names, results, **attributes | tensors))
@@ -144,7 +196,7 @@ class _Graph:
         helper.set_model_props(model, metadata)
         return model.SerializeToString()
 
-    def _constant(self, array: np.ndarray) -> str:
+    def constant(self, array: np.ndarray) -> str:
         self._constants.append(self._tensor(array, name := f"constant_{len(self._constants)}"))
         return name
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from plboost.data.column import Place
+from plboost.data.encoding import Cross
 from plboost.data.schema import Cuts
 from plboost.runtime.cached import cached_property
 
@@ -84,6 +85,19 @@ class Forest:
     def origins(self) -> np.ndarray:
         """For each feature, the position in `plain` of the one that it is or comes from. Then -1, for leaves."""
         return np.append(np.cumsum([cuts.feature.encoding is None for cuts in self.cuts]) - 1, -1)
+
+    @cached_property
+    def crosses(self) -> dict[int, Cross]:
+        """By feature."""
+        encodings = enumerate(cuts.feature.encoding for cuts in self.cuts)
+        return {at: each for at, each in encodings if isinstance(each, Cross)}
+
+    @cached_property
+    def players(self) -> np.ndarray:
+        """As `origins`, but each cross has a number of its own, after those of the plain features."""
+        players = self.origins.copy()
+        players[list(self.crosses)] = len(self.plain) + np.arange(len(self.crosses))
+        return players
 
     @cached_property
     def are_categorical(self) -> np.ndarray:

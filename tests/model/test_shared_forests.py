@@ -9,7 +9,16 @@ import seams
 from forests import CUTS, random_tree, rows
 from numpy.testing import assert_allclose, assert_array_equal
 
-from plboost.model.editing import average, compacted, first_trees, joined, of_output, unshared
+from plboost.model.editing import (
+    compacted,
+    first_trees,
+    interleaved,
+    joined,
+    of_output,
+    scaled,
+    take_rounds,
+    unshared,
+)
 from plboost.numerics.single import to_single
 
 
@@ -66,16 +75,24 @@ def test_editing():
     assert_array_equal(scores(of_output(forest, 2, 3), 1), scores(of_output(shown, 2, 3), 1))
 
 
-@pytest.mark.parametrize("kinds", [["a", "aaa"], ["ssss", "aa", "sas"], ["s"]], ids=str)
-def test_an_average_adds_the_weighted_mean(kinds):
+@pytest.mark.parametrize("kinds", [["aaa", "aa"], ["ssss", "aaa", "sas"], ["s"]], ids=str)
+def test_members_are_averaged_and_can_be_told_apart_again(kinds):
     forests = [compacted(mixed_forest(own, 3, seed)[0]) for seed, own in enumerate(kinds)]
-    weights = [3.0, 1.0, 2.0][: len(kinds)]
-    mean = average(forests, weights, 3)
-    assert mean.n_shown == 3 * len("".join(kinds))
-    assert_allclose(scores(mean, 3), np.average([scores(each, 3) for each in forests], 0, weights), atol=1e-6)
+    whole = interleaved(forests, 3)
+    assert whole.n_shown == 3 * len("".join(kinds))
+    expected = np.mean([scores(each, 3) for each in forests], axis=0)
+    assert_allclose(scores(scaled(whole, 1 / len(kinds), 0), 3), expected, atol=1e-6)
+    for at, own in enumerate(forests):
+        assert_array_equal(scores(take_rounds(whole, np.arange(at, 10, len(kinds)), 3), 3), scores(own, 3))
 
 
 def test_the_first_rounds_of_an_average_are_the_average_of_first_rounds():
-    long, short = mixed_forest("ssssss", 2)[0], mixed_forest("aaa", 2, seed=1)[0]
-    expected = (scores(first_trees(long, 8), 2) + scores(first_trees(short, 4), 2)) / 2
-    assert_allclose(scores(first_trees(average([long, short], [1, 1], 2), 12), 2), expected, atol=1e-12)
+    one, other = mixed_forest("ssss", 2)[0], mixed_forest("aaa", 2, seed=1)[0]
+    expected = (scores(first_trees(one, 6), 2) + scores(first_trees(other, 4), 2)) / 2
+    assert_allclose(scores(first_trees(scaled(interleaved([one, other], 2), 0.5, 0), 10), 2), expected, atol=1e-12)
+
+
+def test_scaling_spares_the_earlier_trees():
+    forest = mixed_forest("sasa", 2)[0]
+    expected = (scores(forest, 2) + scores(first_trees(forest, 4), 2)) / 2
+    assert_allclose(scores(scaled(forest, 0.5, 4), 2), expected, atol=1e-12)

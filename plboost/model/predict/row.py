@@ -51,7 +51,7 @@ class RowScorer:
         binned = {at: cuts for at, cuts in used.items() if at not in encoded and at not in plain}
         self._plain = [positions[cuts.feature.place] for cuts in plain.values()]
         self._encoders = _encoders(list(encoded.values()), positions)
-        self._binned = [(positions[cuts.feature.place], _bin_finder(cuts)) for cuts in binned.values()]
+        self._binned = [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in binned.values()]
         thresholds = [as_float64(cuts.points) for cuts in (plain | encoded).values()]
         self._search = _Search(
             np.array([*plain, *encoded, *binned], np.int64),
@@ -120,7 +120,7 @@ def _compares_as_float(cuts: Cuts) -> bool:
     return cuts.feature.kind == "number" and not (np.isfinite(points) & (abs(points) >= _WHOLE_IN_FLOAT64)).any()
 
 
-def _bin_finder(cuts: Cuts) -> Callable[[Any], int]:
+def bin_finder(cuts: Cuts) -> Callable[[Any], int]:
     """Python compares integers of any size with floats, and rounds neither."""
     if cuts.feature.kind == "category":
         bins = cuts.category_bins

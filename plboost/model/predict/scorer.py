@@ -98,6 +98,10 @@ class Scorer:
         self.in_parts(partial(walk.find_leaves, leaves=leaves), columns)
         return leaves
 
+    def bind(self, columns: Sequence[Column], n_threads: int = 1) -> tuple[Readers, object]:
+        """As `Binner.bind`, of the features that are used."""
+        return self._binner.bind([columns[feature] for feature in self.used.tolist()], n_threads)
+
     def in_parts(
         self, work: Callable[[Readers, int, int], None], columns: Sequence[Column], extra_cost: int = 0
     ) -> None:
@@ -112,7 +116,7 @@ class Scorer:
         try:
             worthwhile = n_rows * cost // _LEAST_WORK
             n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
-            readers, _owners = self._binner.bind([columns[feature] for feature in self.used.tolist()], n_threads)
+            readers, _owners = self.bind(columns, n_threads)
             n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
             step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
             parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.schema import Feature
 from plboost.errors import listing
 from plboost.model.forest import Forest
 from plboost.numerics.maths import exp
@@ -124,12 +123,15 @@ def leak(probes: Probes) -> str | None:
     if n_rows < _FEWEST_ROWS or len(forest.plain) < 3 or probes.distance < _SHORT or probes.task.init:
         return None
     # Trees that are not offered the feature must make do with the others.
-    offered = probes.params.colsample_bytree * probes.params.colsample_bylevel * probes.params.colsample_bynode
-    feature, share = _leading(forest)
-    if share < (_ALONE if offered == 1 else 0.7 * offered) or feature.kind not in ("number", "category"):
+    members = probes.params.of_members()
+    offered = min(each.colsample_bytree * each.colsample_bylevel * each.colsample_bynode for each in members)
+    shares, least = _shares(forest), _ALONE if offered == 1 else 0.7 * offered
+    kinds = [cuts.feature.kind for cuts in forest.plain]
+    if not (is_suspect := (shares >= least) & np.isin(kinds, ["number", "category"])).any():
         return None
     alone = probes.gain(max_depth=6)
-    if (leading := _leading(alone.forest))[0].name != feature.name or leading[1] < _ALONE:
+    feature = forest.plain[leading := (shares := _shares(alone.forest)).argmax()].feature
+    if not is_suspect[leading] or shares[leading] < _ALONE:
         return None
     if alone.total < 0.99 * n_rows * alone.chance or feature.source in probes.rows.raw.named:
         return None
@@ -144,7 +146,10 @@ def leak(probes: Probes) -> str | None:
     )
 
 
-def _leading(forest: Forest) -> tuple[Feature, float]:
-    """The feature with the most gain, and its share."""
-    gains = np.bincount(forest.origins[forest.nodes["feature"]] + 1, forest.nodes["gain"], 2)[1:]
-    return forest.plain[gains.argmax()].feature, gains.max() / (gains.sum() or 1.0)
+def _shares(forest: Forest) -> np.ndarray:
+    """Of the gain, by plain feature: that of the splits which read it, alone or in a cross."""
+    gains = np.bincount(forest.nodes["feature"] + 1, forest.nodes["gain"], len(forest.cuts) + 1)[1:]
+    totals = np.bincount(forest.origins[:-1], gains)
+    for at, each in forest.crosses.items():
+        totals[[forest.positions[place] for place in each.places[1:]]] += gains[at]
+    return totals / (gains.sum() or 1.0)
