@@ -37,9 +37,7 @@ class Part(NamedTuple):
     """One column's part in a cross, by which explanations divide the cross among its columns."""
 
     cuts: Cuts
-    # By bin: how far the column alone moves the cross from its mean, in about its standard deviations, or NaN if
-    # it makes the cross missing.
-    effects: np.ndarray
+    sample: np.ndarray  # the bins of typical rows, in which it is not missing
     share: float  # of the cross's variance. Those of a cross add up to 1
 
 
@@ -127,6 +125,10 @@ class Cross(Encoding):
     @abstractmethod
     def parts(self) -> list[Part]:
         """One for each of its columns."""
+
+    @abstractmethod
+    def grids(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each part: its bins, each with typical values of the other columns, and the cross's numbers there."""
 
 
 def encode(column: Column, encodings: Sequence[ColumnEncoding], rows: np.ndarray | None = None) -> Iterator[Column]:

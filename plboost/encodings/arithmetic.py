@@ -11,6 +11,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -29,14 +30,17 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 _LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
+_QUANTILES = 64
+_OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide}
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One column of a cross: its thresholds, and the mean and variance of its levels at training."""
+    """One column of a cross: its thresholds, and how its levels were distributed at training."""
 
     place: Place
     thresholds: bytes = field(repr=False)  # so that it can be compared and hashed
+    quantiles: bytes = field(repr=False)  # as bins
     mean: float
     variance: float
 
@@ -46,7 +50,18 @@ class Axis:
         levels, shares = levels_of(cuts.points), weights[1:] / max(1, int(weights[1:].sum()))
         mean = math.fsum(levels * shares)
         variance = math.fsum(np.square(levels - mean) * shares)
-        return cls(cuts.feature.place, cuts.points.astype("<f8").tobytes(), mean, variance)
+        quantiles = 1 + shares[:-1].cumsum().searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+        return cls(
+            cuts.feature.place,
+            cuts.points.astype("<f8").tobytes(),
+            quantiles.astype("<u2").tobytes(),
+            mean,
+            variance,
+        )
+
+    @property
+    def sample(self) -> np.ndarray:
+        return np.frombuffer(self.quantiles, "<u2")
 
     @cached_property
     def cuts(self) -> Cuts:
@@ -109,7 +124,7 @@ class Arithmetic(Cross):
     def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
         bins = {axis: bin_column(axis.cuts, columns[axis.place]) for axis in _axes(crosses)}
         for each in crosses:
-            operation = {"+": np.add, "*": np.multiply, "/": np.divide}[each.formula.operator]
+            operation = _OPERATIONS[each.formula.operator]
             terms = (table.take(bins[axis]) for table, axis in zip(each.terms, each.axes, strict=True))
             total = next(terms)
             with np.errstate(all="ignore"):
@@ -162,33 +177,46 @@ class Arithmetic(Cross):
 
     @cached_property
     def parts(self) -> list[Part]:
-        """By the slopes at the means, up to one factor."""
+        """A ratio varies as a product does, while its divisor stays near its mean."""
         means, variances = np.array([(axis.mean, axis.variance) for axis in self.axes]).T
-        if self.formula.operator == "+":
-            slopes, others = np.array(self.formula.weights), np.zeros(len(means))
-        else:
-            slopes, others = means[::-1] * [1, 1 if self.formula.operator == "*" else -1], variances[::-1]
-        caused = (slopes * slopes + others) * variances
-        if not (total := math.fsum(caused)) > 0:
-            slopes, caused, total = 0 * slopes, np.ones(len(means)), len(means)
-        parts = []
-        for axis, terms, slope, own in zip(self.axes, self.terms, slopes, caused.tolist(), strict=True):
-            effects = ((axis.levels - axis.mean) * slope / math.sqrt(total)).clip(-_LARGEST, _LARGEST)
-            parts.append(Part(axis.cuts, np.where(terms == terms, effects, np.nan), own / total))
-        return parts
+        factors = (
+            np.square(self.formula.weights)
+            if self.formula.operator == "+"
+            else (means * means + variances / 2)[::-1]
+        )
+        total = math.fsum(caused := factors * variances)
+        shares = caused / total if total > 0 else np.full(len(caused), 1 / len(caused))
+        return [Part(axis.cuts, axis.sample, share) for axis, share in zip(self.axes, shares.tolist(), strict=True)]
+
+    def grids(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        shuffled = np.random.default_rng(0).permutation
+        typical = [table[shuffled(axis.sample)] for table, axis in zip(self.terms, self.axes, strict=True)]
+        for at, table in enumerate(self.terms):
+            with np.errstate(all="ignore"):
+                grid = reduce(
+                    _OPERATIONS[self.formula.operator], [*typical[:at], table[:, None], *typical[at + 1 :]]
+                )
+            yield np.arange(len(table)).repeat(_QUANTILES), grid.ravel()
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         axes = [[axis.place, len(axis.cuts.points), axis.mean, axis.variance] for axis in self.axes]
         described = {self.tag: self.formula.operator, "weights": self.formula.weights, "axes": axes}
-        return described, b"".join(axis.thresholds for axis in self.axes)
+        return described, b"".join(axis.thresholds + axis.quantiles for axis in self.axes)
 
     @classmethod
     def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
         operator, weights, axes = described[cls.tag], tuple(described["weights"]), []
         for place, count, mean, variance in described["axes"]:
-            axes.append(axis := Axis(tuple(place), tables.read(8 * count), mean, variance))
+            axes.append(
+                axis := Axis(tuple(place), tables.read(8 * count), tables.read(2 * _QUANTILES), mean, variance)
+            )
             points, is_sound = axis.cuts.points, abs(mean) <= 4 * _LARGEST_LEVEL and 0 <= variance <= 1e103
-            is_sound = is_sound and len(points) == count < 2**16 and cls.may_cross(axis.cuts)
+            is_sound = is_sound and len(points) == count < 2**16 - 1 and cls.may_cross(axis.cuts)
+            is_sound = (
+                is_sound
+                and len(axis.sample) == _QUANTILES
+                and 0 < axis.sample.min() <= axis.sample.max() <= count + 1
+            )
             require(is_sound and (points[:-1] < points[1:]).all(), "a cross's column is misdescribed")
         is_sum = operator == "+" and len(weights) == len(axes) > 1 and all(abs(each) <= 1e100 for each in weights)
         is_pair = operator in cls.operators and weights == (1, 1) and len(axes) == 2

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 _MOST_PAIRS = 100_000  # the commonest are kept
-_MOST_EXPLAINED = 2**16 - 2  # categories of a column, as many as there can be bins
+_MOST_BINS = 2**16 - 2
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])
 
 Categories = tuple[tuple[str, ...], ...]  # of the two columns
@@ -44,7 +44,7 @@ class PairStatistic(Cross):
     @classmethod
     def may_cross(cls, cuts: Cuts) -> bool:
         feature = cuts.feature
-        return len(feature.categories) > 1 and not (feature.is_id or feature.takes_codes)
+        return len(feature.categories) > 1 and not (feature.is_id or feature.takes_codes or feature.terms == "tags")
 
     @classmethod
     def learn(cls, formulas: Sequence[Formula], rows: TrainingRows) -> Iterator[Learned]:
@@ -100,24 +100,35 @@ class PairStatistic(Cross):
         return cells.replace_strict(*map(pl.Series, self._table), default=None, return_dtype=pl.Float32)
 
     @cached_property
-    def parts(self) -> list[Part]:
-        """A category's effect is the mean of its cells. They share the variance that neither explains."""
-        cells, values = self._table[0], self._table[1].astype(np.float64)
-        values -= math.fsum(values) / len(values)
-        values /= math.sqrt(math.fsum(values * values) / len(values)) or 1.0
-        tables, explained = [], []
+    def _bins(self) -> list[tuple[Cuts, np.ndarray]]:
+        """For each column: bins for the categories with the most cells, and each cell's."""
+        found, cells = [], self._table[0]
         for place, own, codes in zip(
             self.places, self.categories, divmod(cells, len(self.categories[1])), strict=True
         ):
             counts = np.bincount(codes)
-            means = np.bincount(codes, values) / np.maximum(counts, 1)
-            kept = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_EXPLAINED)])
-            tables.append(
-                (Cuts(Feature(place, "category", True, categories=list(own)), kept), np.append(np.nan, means[kept]))
-            )
-            explained.append(math.fsum(counts * means * means) / len(values))
-        first = min(max((1 + explained[0] - explained[1]) / 2, 0.0), 1.0)
-        return [Part(*table, share) for table, share in zip(tables, (first, 1 - first), strict=True)]
+            kept = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_BINS)])
+            cuts = Cuts(Feature(place, "category", True, categories=list(own)), kept)
+            found.append((cuts, (_positions(kept, codes) + 1) % cuts.n_bins))
+        return found
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Cells count alike. The columns share equally the variance that neither explains."""
+        values = self._table[1].astype(np.float64)
+        values -= math.fsum(values) / len(values)
+        first, second = (
+            math.fsum(np.square(np.bincount(bins, values)) / np.maximum(np.bincount(bins), 1))
+            for _, bins in self._bins
+        )
+        share = min(max(0.5 + (first - second) / (2 * math.fsum(values * values) or 1.0), 0.0), 1.0)
+        pairs = zip(self._bins, (share, 1 - share), strict=True)
+        return [
+            Part(cuts, np.random.default_rng(0).permutation(bins[bins > 0]), own) for (cuts, bins), own in pairs
+        ]
+
+    def grids(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((bins[bins > 0], self._table[1][bins > 0]) for _, bins in self._bins)
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         described = {"places": self.places, "labels": self.categories, "n_cells": len(self._table[0])}

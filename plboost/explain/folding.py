@@ -1,27 +1,28 @@
 """Folding the SHAP values of crosses onto the user's columns.
 
-To TreeSHAP a cross is a player of its own. Its value is taken to be a slope times the sum of its columns'
-`effects`, and a rest. Each column gets the slope times its own effect, which is exact for a linear model and is no
-interaction. It also gets a share of the rest: its effect over that sum. Near a sum of 0, where such shares would
-grow without bound, they ease into the columns' shares of the cross's variance.
+To TreeSHAP a cross is a player of its own. Each of its columns gets its *main effect* on that player's value, as in
+an analysis of variance: the mean over typical values of the other columns. That is all of it if the model adds up
+what the columns do. They divide the rest by the spread that each causes in the cross.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from plboost.data.column import Column
-from plboost.data.encoding import cross
-from plboost.data.schema import Cuts
+from plboost.data.column import Column, empty_column
+from plboost.data.encoding import Cross, Part
+from plboost.data.schema import match_columns
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import bin_column
 from plboost.model.forest import Forest
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.jit import helper, inline, kernel, pinned
 from plboost.storage.arrays import Storage
 
-_EASE = 0.1  # the squared sum of effects at which the two kinds of share count alike
-_PROBES = 256  # rows, on which the slopes are measured
+_PROBES, _RARE = 256, 1 / 8  # rows on which a cross's values are found, and the share of them from any bin
+
+# The (outputs, players, rows) values of some columns, if only these features are ever known.
+Explain = Callable[[list[Column], list[int]], np.ndarray]
 
 _TERM = np.dtype([("share", "f8"), *((name, "i8") for name in ("player", "credited", "read", "table"))])
 
@@ -31,36 +32,44 @@ class _Plan(NamedTuple):
 
     terms: np.ndarray
     cross_starts: np.ndarray  # of each cross's terms, and the end of the last
-    tables: np.ndarray  # of effects by bin, one after the other
-    slopes: np.ndarray  # (outputs, players)
+    effects: np.ndarray  # (each term's bins in turn, outputs); NaN where the bin makes the cross missing
 
 
 class Folding:
-    def __init__(self, forest: Forest, players: np.ndarray, explain: Callable[[list[Column]], np.ndarray]) -> None:
-        """`players` are those that splits use, and `explain` gives their (outputs, players, rows) values."""
-        plain, features = players[players < len(forest.plain)], [cuts.feature for cuts in forest.cuts]
-        self._crosses = {at: each for at, each in forest.crosses.items() if forest.players[at] in players}
-        parts = [part for each in self._crosses.values() for part in each.parts]
-        sizes = [len(each.places) for each in self._crosses.values()]
-        columns = [*plain, *(forest.positions[part.cuts.feature.place] for part in parts)]
+    def __init__(self, forest: Forest, players: np.ndarray, explain: Explain) -> None:
+        """`players` are those that splits use."""
+        plain = players[players < len(forest.plain)]
+        crosses = {at: each for at, each in forest.crosses.items() if forest.players[at] in players}
+        parts, sizes = (
+            [part for each in crosses.values() for part in each.parts],
+            [len(each.places) for each in crosses.values()],
+        )
         keys = [
             (part.cuts.feature.place, part.cuts.points.tobytes(), *part.cuts.feature.categories) for part in parts
         ]
         distinct = dict(zip(keys, (part.cuts for part in parts), strict=True))
         self.cuts = list(distinct.values())  # by which the columns are binned
-        self._sources = [[each.key for each in features].index(cuts.feature.key) for cuts in self.cuts]
+        self._sources = forest.origins[:-1].searchsorted(
+            [forest.positions[cuts.feature.place] for cuts in self.cuts]
+        )
 
-        terms = np.zeros(len(columns), _TERM)
+        terms = np.zeros(len(plain) + len(parts), _TERM)
+        columns = [*plain, *(forest.positions[part.cuts.feature.place] for part in parts)]
         self.credited, terms["credited"] = np.unique(columns, return_inverse=True)
         terms["player"] = np.repeat(np.arange(len(players)), [1] * len(plain) + sizes)
-        terms["share"] = [1.0] * len(plain) + [part.share for part in parts]
+        terms["share"] = np.concatenate([np.ones(len(plain)), *map(_shares_of_spread, crosses.values())])
         terms["read"][len(plain) :] = list(map(list(distinct).index, keys))
-        terms["table"][len(plain) :] = np.cumsum([0, *(len(part.effects) for part in parts[:-1])])
-        starts, tables = len(plain) + np.cumsum([0, *sizes]), np.concatenate([part.effects for part in parts])
-        probes = self._probes(forest)
-        self._plan = _Plan(
-            terms, starts, tables, _slopes(terms, starts, tables, self.bins(probes), explain(probes))
-        )
+        terms["table"][len(plain) :] = np.cumsum([0, *(part.cuts.n_bins for part in parts[:-1])])
+
+        probes, known = _probes(forest, parts)
+        values = explain(probes, known).swapaxes(0, 1)[len(plain) :]
+        effects = [
+            table
+            for (at, each), own in zip(crosses.items(), values, strict=True)
+            for table in _main_effects(each, probes[at], own)
+        ]
+        self._plan = _Plan(terms, len(plain) + np.cumsum([0, *sizes]), np.concatenate(effects))
+        self._shares, self._fold = terms["share"].copy(), pinned(_fold)
 
     def bins(self, columns: Sequence[Column]) -> np.ndarray:
         """By `cuts`, from the scorer's columns."""
@@ -69,39 +78,51 @@ class Folding:
 
     def add(self, given: np.ndarray, bins: np.ndarray, has_pairs: bool, values: np.ndarray, start: int) -> None:
         """Add the players' (outputs, lines, rows) values, which are spoiled, to the rows from `start` on."""
-        lines = np.arange(values.shape[1]) if has_pairs else self.credited
-        scratch = np.array([self._plan.terms["share"], np.zeros(len(self._plan.terms))])
-        _fold(self._plan, given, bins, has_pairs, lines, start, scratch, values)
+        self._fold(self._plan, given, bins, has_pairs, self.credited, start, self._shares.copy(), values)
 
-    def _probes(self, forest: Forest) -> list[Column]:
-        """A model holds no rows, so these are drawn evenly from each column's bins."""
-        generator = np.random.default_rng(0)
 
-        def drawn(cuts: Cuts) -> Column:
-            bins = generator.integers(min(1, cuts.n_bins - 1), cuts.n_bins, _PROBES)
-            return column_for(cuts, decode(cuts, bins, Storage()))
+def _shares_of_spread(cross: Cross) -> np.ndarray:
+    spreads = np.sqrt([part.share for part in cross.parts])
+    return spreads / spreads.sum()
 
-        columns = dict(enumerate(map(drawn, forest.cuts))) | dict(
-            zip(self._sources, map(drawn, self.cuts), strict=True)
+
+def _probes(forest: Forest, parts: list[Part]) -> tuple[list[Column], list[int]]:
+    """A model holds no rows, so the columns of crosses are drawn. Also the features that they fix."""
+    generator, features = np.random.default_rng(0), [cuts.feature for cuts in forest.cuts]
+    columns, crossed = (
+        {place: empty_column(place, _PROBES) for place in forest.positions},
+        {each.cuts.feature.place: each for each in parts},
+    )
+    for place, (cuts, sample, _) in crossed.items():
+        rare, typical = (
+            generator.integers(1, cuts.n_bins, _PROBES),
+            generator.permutation(np.resize(sample, _PROBES)),
         )
-        plain = {columns[at].place: columns[at] for at in self._sources}
-        columns.update(zip(self._crosses, cross(list(self._crosses.values()), plain), strict=True))
-        return list(columns.values())
-
-
-def _slopes(
-    terms: np.ndarray, starts: np.ndarray, tables: np.ndarray, bins: np.ndarray, values: np.ndarray
-) -> np.ndarray:
-    """By least squares, of each cross's values on the sum of its effects."""
-    slopes = np.zeros(values.shape[:2])
-    for own in np.split(terms, starts)[1:-1]:
-        sums, player = (
-            np.nan_to_num(tables[own["table"][:, None] + bins[own["read"]]].sum(axis=0)),
-            own["player"][0],
+        columns[place] = column_for(
+            cuts, decode(cuts, np.where(generator.random(_PROBES) < _RARE, rare, typical), Storage())
         )
-        sums -= sums.mean()
-        slopes[:, player] = (values[:, player] * sums).sum(axis=1) / ((sums * sums).sum() + 1)
-    return slopes
+    return match_columns(features, columns.values()), [
+        at for at, each in enumerate(features) if each.place in crossed
+    ]
+
+
+def _main_effects(cross: Cross, probes: Column, values: np.ndarray) -> Iterator[np.ndarray]:
+    """(bins, outputs) for each column. A number of the cross has the values of the nearest probe."""
+    numbers, present = probes.read()
+    if not present.any():
+        numbers, present, values = np.zeros(1), np.ones(1, bool), np.zeros((len(values), 1))
+    numbers, places, counts = np.unique(
+        numbers[present].astype(np.float64), return_inverse=True, return_counts=True
+    )
+    curves = [np.bincount(places, own[present]) / counts for own in values]
+    for part, (bins, grid) in zip(cross.parts, cross.grids(), strict=True):
+        bins, nearest = bins[grid == grid], ((numbers[1:] + numbers[:-1]) / 2).searchsorted(grid[grid == grid])
+        sums, sizes = (
+            [np.bincount(bins, own[nearest], part.cuts.n_bins) for own in curves],
+            np.bincount(bins, None, part.cuts.n_bins),
+        )
+        means = np.transpose(sums) / np.where(sizes > 0, sizes, np.nan)[:, None]
+        yield np.ascontiguousarray(means - np.nan_to_num(means[part.sample]).mean(axis=0))
 
 
 @inline
@@ -111,20 +132,29 @@ def pair_line(a: int, b: int) -> int:
 
 
 @helper
-def _divide(plan: _Plan, bins: np.ndarray, row: int, shares: np.ndarray, effects: np.ndarray) -> None:
-    """For one row. A cross that is missing belongs to the columns that make it so."""
+def _take_effects(
+    plan: _Plan,
+    bins: np.ndarray,
+    output: int,
+    has_pairs: bool,
+    lines: np.ndarray,
+    shares: np.ndarray,
+    own: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Of one row. A cross that is missing has none, and belongs to the columns that make it so."""
     for number in range(len(plan.cross_starts) - 1):
-        first, stop, total, n_missing = plan.cross_starts[number], plan.cross_starts[number + 1], 0.0, 0
+        first, stop, n_missing = plan.cross_starts[number], plan.cross_starts[number + 1], 0
         for at in range(first, stop):
-            effects[at] = plan.tables[plan.terms[at].table + bins[plan.terms[at].read, row]]
-            total += effects[at]
-            n_missing += effects[at] != effects[at]
+            effect = plan.effects[plan.terms[at].table + bins[plan.terms[at].read], output]
+            n_missing += effect != effect
         for at in range(first, stop):
-            if n_missing:
-                shares[at] = 1 / n_missing if effects[at] != effects[at] else 0.0
-                effects[at] = 0.0
-            else:
-                shares[at] = (effects[at] * total + _EASE * plan.terms[at].share) / (total * total + _EASE)
+            term = plan.terms[at]
+            effect = plan.effects[term.table + bins[term.read], output]
+            shares[at] = (effect != effect) / n_missing if n_missing else term.share
+            if not n_missing:
+                own[pair_line(term.player, term.player) if has_pairs else term.player] -= effect
+                out[pair_line(term.credited, term.credited) if has_pairs else lines[term.credited]] += effect
 
 
 @kernel
@@ -135,19 +165,14 @@ def _fold(
     has_pairs: bool,
     lines: np.ndarray,
     start: int,
-    scratch: np.ndarray,
+    shares: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    terms, shares, effects = plan.terms, scratch[0], scratch[1]
-    for row in range(given.shape[2]):
-        _divide(plan, bins, start + row, shares, effects)
-        for output in range(len(given)):
+    terms = plan.terms
+    for output in range(len(given)):
+        for row in range(given.shape[2]):
             own, out = given[output, :, row], values[output, :, start + row]
-            for at in range(plan.cross_starts[0], len(terms)):
-                player, credited = terms[at].player, terms[at].credited
-                linear = plan.slopes[output, player] * effects[at]
-                own[pair_line(player, player) if has_pairs else player] -= linear
-                out[lines[pair_line(credited, credited) if has_pairs else credited]] += linear
+            _take_effects(plan, bins[:, start + row], output, has_pairs, lines, shares, own, out)
             for at in range(len(terms)):
                 player, credited = terms[at].player, terms[at].credited
                 if not has_pairs:

@@ -109,7 +109,7 @@ class Shap:
         self._plan = _Plan(tests, splits, split_starts, np.delete(tour, idle), tour_starts, rules, spans)
         self._used, self._most_splits = used, int(np.diff(split_starts).max())
         self._n_slots = int((2 * (np.maximum.reduceat(ancestry.depth, roots) + 1) * n_points).max())
-        self._n_players, self._explain_row = len(players), pinned(_explain)
+        self._n_players, self._explain = len(players), pinned(_explain)
         self.cost = int(np.diff(split_starts) @ n_points)  # of a row
         self.expected = np.cumsum(ancestry.expected[roots].reshape(-1, len(scorer.base_scores)), axis=0)[-1]
         self.folding = Folding(forest, players, self._of_probes) if (players >= len(forest.plain)).any() else None
@@ -140,10 +140,10 @@ class Shap:
         (values, lines), scratch = self._start(1, offsets, has_pairs), self._scratch(has_pairs)
         scratch.bins[::_RUN] = bins
         if self.folding:
-            given = self._of_players(NO_READERS, 0, 1, scratch, has_pairs)
+            given = self._of_players(self._plan, NO_READERS, 0, 1, scratch)
             self.folding.add(given, np.array(crossed, np.uint16)[:, None], has_pairs, values, 0)
         else:
-            self._explain_row(self._plan, NO_READERS, lines, 0, 1, 0, scratch, values)
+            self._explain(self._plan, NO_READERS, lines, 0, 1, 0, scratch, values)
         return self._with_trend(values, trend, has_pairs)
 
     @cached_property
@@ -169,24 +169,31 @@ class Shap:
                 _explain(self._plan, readers, lines, start, stop, 0, scratch, values)
                 return
             for first in range(start, stop, _RUN):
-                given = self._of_players(readers, first, min(first + _RUN, stop), scratch, has_pairs)
+                given = self._of_players(self._plan, readers, first, min(first + _RUN, stop), scratch)
                 self.folding.add(given, crossed, has_pairs, values, first)
 
         scorer.in_parts(fill, columns, _WORK * cost)
         trend = scorer.trend.scores(columns[scorer.trend_at]) if scorer.trend else None
         return self._with_trend(values, trend, has_pairs)
 
-    def _of_players(
-        self, readers: Readers, start: int, stop: int, scratch: _Scratch, has_pairs: bool
-    ) -> np.ndarray:
-        lines = np.arange(_count_lines(self._n_players, has_pairs))
+    def _of_players(self, plan: _Plan, readers: Readers, start: int, stop: int, scratch: _Scratch) -> np.ndarray:
+        lines = np.arange(len(scratch.credits) // _RUN)
         values = np.empty((len(self._scorer.base_scores), len(lines), stop - start))
-        self._explain_row(self._plan, readers, lines, start, stop, start, scratch, values)
+        self._explain(plan, readers, lines, start, stop, start, scratch, values)
         return values
 
-    def _of_probes(self, columns: Sequence[Column]) -> np.ndarray:
+    def _of_probes(self, columns: list[Column], known: list[int]) -> np.ndarray:
+        """Every other split is put on neither side of itself, so that rows divide there by the covers."""
+        splits, starts = self._plan.splits.copy(), self._plan.split_starts
+        others = np.flatnonzero(~np.isin(self._used[splits["column"]], known))
+        splits["earlier"][others], splits["earlier_side"][others] = (
+            others - starts[:-1].repeat(np.diff(starts))[others],
+            0,
+        )
         readers, _owners = self._scorer.bind(columns)
-        return self._of_players(readers, 0, len(columns[0]), self._scratch(False), False)
+        return self._of_players(
+            self._plan._replace(splits=splits), readers, 0, len(columns[0]), self._scratch(False)
+        )
 
     def _start(self, n_rows: int, offsets: np.ndarray | None, has_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
         """The (outputs, lines, rows) values with only their base, and the lines that the trees fill."""
