@@ -22,6 +22,7 @@ from plboost.training.tuning.effort import EFFORTS, Effort
 from plboost.training.tuning.members import Members, choose_members, propose_members
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.shape import MOST_LEAVES, balanced, for_shape, measure
+from plboost.training.tuning.strategy import Strategy
 from plboost.training.tuning.trials import Trials
 
 _PATIENCE = 50  # on `valid`, for each member
@@ -69,18 +70,20 @@ def _by_trial(
     if not len(trials := Trials(task, sample, params, context)):
         return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), data, []
 
-    search = Search(task, trials, params, sample, effort)
+    strategy = Strategy(task, shape, params, effort)
+    search = Search(task, trials, strategy.first, sample, strategy.effort)
     for keys in time_features.switches(sample):
         search.try_switching(keys)
-    is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
-    members = Members([{}], 1.0)
-    if effort.searches and "members" not in params.given:
-        n_members = effort.n_members if n_rows <= effort.averaged_rows else 1
-        members = choose_members(search, propose_members(search), n_members)
-    if effort.searches and not is_balanced:
-        search.try_sizes()
+    n_members = effort.n_members if n_rows <= effort.averaged_rows else 1
+    if not (members := strategy.settle(search, n_members)):
+        is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
+        members = Members([{}], 1.0)
+        if effort.searches and "members" not in params.given:
+            members = choose_members(search, propose_members(search) + strategy.members, n_members)
+        if effort.searches and not is_balanced:
+            search.try_sizes()
 
-    chosen = _for_all_rows(search, members, n_rows / sample.targets.global_count(), effort)
+    chosen = _for_all_rows(search, members, n_rows / sample.targets.global_count(), strategy.effort)
     history = task.history_before + search.curve.history(task.rounds_before, chosen.n_estimators)
     return chosen, replace(data, excluded=search.excluded), history
 

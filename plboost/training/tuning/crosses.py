@@ -7,7 +7,7 @@ gradient outer product: Trivedi et al., 2014) are the sums to split on.
 
 import math
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from plboost.numerics.maths import exact_sum
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.options.params import Params
+from plboost.runtime.cached import cached_property
 from plboost.training.crosses import Crossable
 from plboost.training.data import BinnedData
 from plboost.training.tuning.defaults import rounded
@@ -36,6 +37,7 @@ _STEP = 0.15  # of a feature's spread, to either side
 _SUMS, _PAIRS, _RATIOS_OF = 4, 8, 5
 _LEAST_WEIGHT = 0.08  # of a sum's largest; smaller ones are noise, and would blur explanations
 _ITERATIONS = 12
+_GROUP, _OUTLIER = 4, 4.0  # of a rotation: the features in a group, and the most spreads from the middle
 _CATEGORICAL, _CATEGORY_PAIRS, _MOST_CELLS, _SIGNIFICANT = 6, 4, 65_521, 4.0
 
 
@@ -58,14 +60,16 @@ class Proposer:
 
     def sums(self) -> Crosses:
         """Along the directions in which the model changes most."""
-        if not self._names:
-            return []
-        moments, found = self._moments, Crosses()
-        for _ in range(min(_SUMS, len(self._names))):
-            direction = _leading_direction(moments)
-            along = _times(moments, direction)
-            moments = moments - np.outer(along, along) / max(math.fsum(along * direction), 1e-300)
-            found += self._sum(self._names, direction)
+        directions = islice(_principal_directions(self._moments), _SUMS) if self._names else ()
+        return [each for direction in directions for each in self._sum(self._names, direction)]
+
+    def rotation(self, key: int) -> Crosses:
+        """The principal components of small random groups, as in a rotation forest (Rodríguez et al., 2006)."""
+        order = sorted(range(len(self._names)), key=lambda at: digest(key, self._names[at]))
+        n_groups, found = math.ceil(len(order) / _GROUP), Crosses()
+        for group in (order[first::n_groups] for first in range(n_groups)):
+            for direction in _principal_directions(self._covariances[group][:, group]):
+                found += self._sum([self._names[at] for at in group], direction)
         return found
 
     def pairs(self) -> Crosses:
@@ -101,6 +105,17 @@ class Proposer:
                 score = max(_clustering(own, cells, min(n_cells, _MOST_CELLS), self._comm) for own in errors)
                 found += [(-score, [both[0], "&", both[1]])] if score > _SIGNIFICANT else []
         return [each for _, each in sorted(found)[:_CATEGORY_PAIRS]]
+
+    @cached_property
+    def _covariances(self) -> np.ndarray:
+        """Of the features, in units of their spreads and up to a factor."""
+        index, lines = self._held.index, np.ones((len(self._names) + 1, len(self._held.targets)))
+        for own, name in zip(lines, self._names, strict=False):
+            levels = levels_of(self._crossable.cuts[name].points)
+            scaled = (levels - levels[len(levels) // 2]) / self._spreads[name]
+            own[:] = np.append(0, scaled.clip(-_OUTLIER, _OUTLIER))[index.bins(index.position((name, "")))]
+        moments = _second_moments(lines, self._comm)
+        return moments - np.outer(moments[-1], moments[-1]) / moments[-1, -1]
 
     def _eligible(self, operator: str, most: int) -> list[str]:
         return [name for name in self._leading if self._allows(operator, [name])][:most]
@@ -154,6 +169,14 @@ def _second_moments(slopes: np.ndarray, comm: Communicator) -> np.ndarray:
     bits = (62 - sum(sizes).bit_length()) // 2
     integers = np.rint(np.ldexp(slopes, bits - math.frexp(max(largest))[1])).astype(np.int64)
     return comm.allreduce(integers @ integers.T).astype(np.float64)
+
+
+def _principal_directions(moments: np.ndarray) -> Iterator[np.ndarray]:
+    """From the leading one on."""
+    for _ in range(len(moments)):
+        yield (direction := _leading_direction(moments))
+        along = _times(moments, direction)
+        moments = moments - np.outer(along, along) / max(math.fsum(along * direction), 1e-300)
 
 
 def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -15,13 +15,17 @@ class Members(NamedTuple):
     pace: float  # their best rounds, over those of the model without crosses
 
 
+def proposer_of(search: Search) -> Proposer:
+    trials, run = search.trials, search.curve.runs[0]
+    return Proposer(run.forest(), trials.held(0), search.params, len(run.scores), trials.n_threads)
+
+
 def propose_members(search: Search) -> list[dict[str, Any]]:
     """Apart from the one without crosses."""
     if "crosses" in search.params.given:
         return []
-    trials, run = search.trials, search.curve.runs[0]
-    proposer = Proposer(run.forest(), trials.held(0), search.params, len(run.scores), trials.n_threads)
-    shared = proposer.category_pairs(trials.objective, run.scores)
+    proposer = proposer_of(search)
+    shared = proposer.category_pairs(search.trials.objective, search.curve.runs[0].scores)
     proposed = [own + shared for own in (proposer.pairs(), proposer.sums()) if own] or [shared]
     return [{"crosses": own} for own in proposed if own]
 

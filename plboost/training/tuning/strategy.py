@@ -1,0 +1,115 @@
+"""Choosing `multi_strategy`, and the settings of shared trees.
+
+A shared tree costs about as much as two trees of one output, however many outputs it serves. It lets them borrow
+each other's splits, which helps unless each depends on features of its own. docs/automatic.md gives the evidence.
+"""
+
+import math
+from typing import Any
+
+from plboost.numerics.hashing import digest
+from plboost.objectives.classification import Classification
+from plboost.objectives.elementwise import Loss
+from plboost.options.params import Params
+from plboost.training.task import Task
+from plboost.training.tuning.defaults import rounded
+from plboost.training.tuning.effort import Effort
+from plboost.training.tuning.members import Members, proposer_of
+from plboost.training.tuning.search import Search
+from plboost.training.tuning.shape import MOST_LEAVES, Shape, balanced
+from plboost.training.tuning.trials import Curve
+from plboost.tree.shared import shares_trees
+
+Change = dict[str, Any]
+
+_SHARED, _SEPARATE = "multi_output_tree", "one_output_per_tree"
+_SETTINGS = ("multi_strategy", "max_leaves", "min_child_weight", "reg_lambda", "colsample_bynode", "split_noise")
+_MORE_LEAVES, _LESS_PENALTY = 3, 0.4  # than in a tree of one output
+_MOST_TRIAL_RATE = 0.25
+_FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12
+_MANY_ROWS = 100_000  # may need more leaves than one tree can have
+_CLEAN = 0.25  # of the first round's loss
+_DOUBT = 1.5  # see `_is_near`
+
+
+class Strategy:
+    """Trials start from `first`, and `settle` has the next word. The fit then follows `effort`."""
+
+    def __init__(self, task: Task, shape: Shape, params: Params, effort: Effort) -> None:
+        objective, self._shape, self._separate = task.objective, shape, params
+        self._n_outputs, self._is_softmax = objective.n_outputs, objective.loss == Loss.SOFTMAX
+        self.first, self.effort = params, effort
+        self.members: list[Change] = []  # further candidates
+        # Numbers may differ in scale, and then only a trial shows whether the largest takes all the splits.
+        is_suited = isinstance(objective, Classification) or (
+            isinstance(task.target.name, list) and effort.searches
+        )
+        asked = params.multi_strategy or (_SHARED if is_suited else _SEPARATE)
+        if self._n_outputs > 1 and asked == _SHARED:
+            self.first = params.choose(
+                multi_strategy=_SHARED,
+                max_leaves=min(MOST_LEAVES, _MORE_LEAVES * params.max_leaves),
+                reg_lambda=rounded(_LESS_PENALTY * params.reg_lambda),
+            )
+            self.effort = effort._replace(
+                trial_rate=min(effort.trial_rate, _MOST_TRIAL_RATE),
+                trees_per_trial=effort.trees_per_trial * min(self._n_outputs, 6) // 2,
+                rates=(effort.rates[0], effort.rates[1] * (2 if self._is_softmax else 1)),
+            )
+
+    def settle(self, search: Search, n_members: int) -> Members | None:
+        """The members, if nothing is left to search for."""
+        if not (self.effort.searches and shares_trees(search.params, search.trials.objective)):
+            return None
+        if not (self._is_softmax and search.curve.share_left < _CLEAN):
+            if self._n_outputs <= _MANY_OUTPUTS or not self._is_softmax:
+                self._separates(search)
+            return None
+        members = self._smooth_borders(search, n_members)
+        most_outputs = _MANY_OUTPUTS if self._shape.n_rows > _MANY_ROWS else _FEW_OUTPUTS
+        if self._n_outputs <= most_outputs and self._separates(search):
+            return None
+        self.effort = self.effort._replace(n_rounds=2 * self.effort.n_rounds)  # small steps smooth them further
+        return members
+
+    def _smooth_borders(self, search: Search, n_members: int) -> Members:
+        """Where classes hardly overlap, nearly random trees win, and more so if each member has its own axes."""
+        params, row = search.params, self._shape.hessian
+        random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
+        random["reg_lambda"] = rounded(row / 2)
+        rotations = [] if {"members", "crosses"} & params.given else _rotations(search, n_members)
+        plain, *rotated = search.curves([random, *(random | each for each in rotations[:1])])
+        if _is_near(search, plain, search.curve):
+            search.params, search.curve = params.choose(**random), plain
+        if not rotated or not _is_near(search, rotated[0], plain):
+            return Members([{}] * (1 if "members" in params.given else n_members), 1.0)
+        n_plain = 0 if rotated[0].loss < plain.loss else math.ceil(n_members / 3)
+        changes = [{}] * n_plain + rotations[n_plain:]
+        return Members(
+            changes, (n_plain + (len(changes) - n_plain) * rotated[0].n_rounds / plain.n_rounds) / len(changes)
+        )
+
+    def _separates(self, search: Search) -> bool:
+        """Try a tree for each output. The strategy that loses may still be a good member: it errs differently."""
+        if "multi_strategy" in search.params.given:
+            return False
+        names = [name for name in _SETTINGS if name not in search.params.given]
+        shared = {name: search.params[name] for name in names}
+        separate = {name: self._separate.get(name, _SEPARATE) for name in names}
+        is_better = search.improves(separate)
+        if self._n_outputs <= _MANY_OUTPUTS:
+            loser = shared if is_better else separate
+            self.members = [{name: loser[name] for name in sorted(names) if loser[name] != search.params[name]}]
+        return is_better
+
+
+def _rotations(search: Search, n_members: int) -> list[Change]:
+    proposer = proposer_of(search)
+    rotations = (proposer.rotation(digest(search.params.seed, number)) for number in range(n_members))
+    return [{"crosses": each} for each in rotations if each]
+
+
+def _is_near(search: Search, curve: Curve, other: Curve) -> bool:
+    """Whether it is at most as much worse as chance would explain. The loss comes from a few wrong rows."""
+    n_rows = sum(search.trials.held(fold).targets.global_count() for fold in range(len(other.runs)))
+    return curve.distance <= other.distance + _DOUBT * math.sqrt(other.distance / n_rows)
