@@ -1,7 +1,8 @@
 """LambdaMART on NDCG (Burges, 2010).
 
 Each pair of a query's rows with different relevance pulls apart, by the change in NDCG that swapping them
-would make. One of the two must be among the query's best-scored rows.
+would make. One of the two must be among the query's best-scored rows. Half of the pull ignores their ranks, which
+are mostly noise where scores are close.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,8 @@ from plboost.runtime.thread_pool import ThreadPool, run, task
 _TOP = 32
 _GREATEST_RELEVANCE = 31
 _LN2 = 0.6931471805599453
-_LEAST_GAP = 0.01  # pulls are divided by the gap in scores plus this, so that settled pairs let go
+_TYPICAL_DROP = 0.15  # in the discount, between the two rows of a pair
+_LEAST_GAP = 0.3  # pulls are divided by the gap in scores plus this, so that settled pairs let go
 _ROWS_PER_TASK = 2048
 _SCORES, _POWERS, _GAINS, _GRADS, _HESSIANS, _PULLS, _CURVES = range(7)
 
@@ -101,7 +103,7 @@ def _pull_apart(scratch: np.ndarray, discounts: np.ndarray, top: int, count: int
     pulls, curves = scratch[_PULLS][: len(scores) - 1], scratch[_CURVES][: len(scores) - 1]
     score, power, gain, discount = scores[0], powers[0], gains[0], discounts[0]
     for i in range(len(pulls)):
-        change = (gain - gains[i + 1]) * (discount - discounts[i + 1])
+        change = (gain - gains[i + 1]) * (0.5 * (discount - discounts[i + 1] + _TYPICAL_DROP))
         gap, both = abs(score - scores[i + 1]) + _LEAST_GAP if is_spread else 1.0, power + powers[i + 1]
         inverse = 1.0 / (both * gap)
         wrong = (powers[i + 1] if change > 0 else power) * inverse  # the chance of the wrong order, over the gap

@@ -156,8 +156,8 @@ def naive_lambdas(relevance, scores, keys):
     for upper, lower in combinations(range(len(keys)), 2):
         good, bad = sorted(ranked[[upper, lower]], key=lambda row: -gains[row])
         if upper < 32 and gains[good] > gains[bad]:
-            change = (gains[good] - gains[bad]) * (discounts[upper] - discounts[lower]) / best
-            change /= abs(scores[good] - scores[bad]) + 0.01 if np.ptp(scores) else 1
+            change = (gains[good] - gains[bad]) * (discounts[upper] - discounts[lower] + 0.15) / 2 / best
+            change /= abs(scores[good] - scores[bad]) + 0.3 if np.ptp(scores) else 1
             wrong = special.expit(scores[bad] - scores[good])
             g[[good, bad]] += change * wrong * np.array([-1, 1])
             h[[good, bad]] += 2 * change * wrong * (1 - wrong)
