@@ -1,10 +1,12 @@
 """SIMD vectors, which kernels compute with as they do with numbers.
 
 A vector of floats has one float64 for each of 16 rows, and each row gets the bits that scalar code would give.
-A vector of words is a cache line of uint64. Both are generic LLVM vectors, so they live in registers.
+A vector of words is a cache line of uint64, and `as_floats` converts it. All are generic LLVM vectors, so they live
+in registers.
 """
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,11 +24,12 @@ _BYTES = ir.VectorType(I8, 8 * WORDS)
 
 class _VectorType(types.Type):
     def __init__(self, element: Any, vector: Any) -> None:
-        super().__init__(f"plboost.vector({element})")
+        super().__init__(f"plboost.vector({element}, {vector.count})")
         self.element, self.vector = element, vector
 
 
 _floats, _words = _VectorType(types.float64, _FLOATS), _VectorType(types.uint64, _WORDS)
+_word_floats = _VectorType(types.float64, ir.VectorType(ir.DoubleType(), WORDS))
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
@@ -50,9 +53,11 @@ def _define(vec: _VectorType, operation: Any, instruction: str) -> None:
         lower_builtin(operation, *pair)(build)
 
 
-_define(_floats, operator.add, "fadd")
-_define(_floats, operator.sub, "fsub")
-_define(_floats, operator.mul, "fmul")
+for _each in (_floats, _word_floats):
+    _define(_each, operator.add, "fadd")
+    _define(_each, operator.sub, "fsub")
+    _define(_each, operator.mul, "fmul")
+_define(_words, operator.add, "add")
 _define(_words, operator.and_, "and_")
 _define(_words, operator.or_, "or_")
 _define(_words, operator.xor, "xor")
@@ -101,6 +106,58 @@ def store(_: Any, array: Any, number: Any, vec: Any) -> Any:
         builder.store(args[2], _address(context, builder, array, args, vec.vector), align=1)
 
     return types.void(array, types.int64, _vector_for(array.dtype)), build
+
+
+def _shuffled(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, WORDS)(list(lanes)))
+
+
+@intrinsic
+def unzipped(_: Any, a: Any, b: Any) -> Any:
+    """The even and the odd ones of two vectors' words."""
+    result = types.UniTuple(_words, 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves = [_shuffled(builder, args[0], args[1], range(first, 2 * WORDS, 2)) for first in range(2)]
+        return context.make_tuple(builder, result, halves)
+
+    return result(_words, _words), build
+
+
+@intrinsic
+def running_sums(_: Any, words: Any, before: Any) -> Any:
+    """Each word plus those on its left and `before`, and what `before` is for the next vector."""
+    result = types.UniTuple(_words, 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        for shift in (4, 2, 1):
+            sums = builder.add(sums, _shuffled(builder, _WORDS(None), sums, range(WORDS - shift, 2 * WORDS - shift)))
+        both = sums, _shuffled(builder, sums, sums, [WORDS - 1] * WORDS)
+        return context.make_tuple(builder, result, [builder.add(each, args[1]) for each in both])
+
+    return result(_words, _words), build
+
+
+@intrinsic
+def as_floats(_: Any, words: Any) -> Any:
+    """Signed words below 2^51 in magnitude, converted as by `as_float`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, floats = _WORDS([0x4338 << 48] * WORDS), _word_floats.vector
+        return builder.fsub(builder.bitcast(builder.add(args[0], bits), floats), builder.bitcast(bits, floats))
+
+    return _word_floats(_words), build
+
+
+@intrinsic
+def lanes_above(_: Any, a: Any, b: Any) -> Any:
+    """A bit for each float that exceeds the other vector's."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(WORDS)), I64)
+
+    return types.int64(_word_floats, _word_floats), build
 
 
 @intrinsic

@@ -13,7 +13,7 @@ from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
 from plboost.runtime.jit import helper, inline
 
 ROOM = 2**31 - 1  # of empty cells
-_AHEAD = 16  # rows between a prefetch and its use
+_AHEAD = 48  # rows between a prefetch and its use
 NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns in one cache set
 
 

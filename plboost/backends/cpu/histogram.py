@@ -23,7 +23,7 @@ from plboost.runtime.thread_pool import run, task, wait
 from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
-_DENSE = 8  # a node with at least this fraction of the rows reads the column matrix
+_DENSE = 3  # a node with at least this fraction of the rows reads the column matrix
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 _EMPTY, _BUSY, _FILLED = range(3)
 

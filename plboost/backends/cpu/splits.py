@@ -1,7 +1,10 @@
 """The split evaluator: finding each node's best split in its histogram.
 
 A task takes one job and a run of features. For each feature it subtracts, sums the bins from the left, and
-scores all cuts in one vectorised loop. Categories are first sorted by their gradient over their Hessian: the
+bounds the gains of all cuts in one vectorised loop without a division. Only the few features that may beat the best
+so far are scored exactly.
+
+Categories are first sorted by their gradient over their Hessian: the
 best partition is then a cut of that order (Fisher, 1958), and the same loop finds it.
 
 Empty bins only repeat a cut's gain. So a sparse feature of a small node is first tried on its filled bins alone,
@@ -20,13 +23,15 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
 from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
-from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at
+from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at, tail, trailing_zeros
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, unzipped, stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
 _FEWEST_BINS = 512  # in a task
 _NOISE = 1e-12  # a gain below this share of the node's own score is rounding error
+_SLACK = 1e-9  # in a bound on gains: far more than their rounding error
 _TINY = 1e-300
 _GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
 
@@ -43,7 +48,9 @@ def make_evaluator(index: GradientIndex, n_jobs: int, n_threads: int) -> SplitEv
     is_categorical = np.array([cuts.feature.kind == "category" for cuts in index.cuts])
     n_splits = 2 * (n_jobs + 4 * n_threads)
     sets = np.zeros((n_splits, index.set_words), np.uint64)
-    scratch = np.empty((n_threads, 6, np.diff(index.offsets).max() + PADDING + 1), np.int64)
+    length = (np.diff(index.offsets).max() + PADDING + 2 * WORDS) // WORDS * WORDS
+    scratch = aligned(n_threads * 6 * length, np.int64).reshape(n_threads, 6, length)
+    scratch.fill(0)
     return SplitEvaluator(is_categorical, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
 
 
@@ -54,28 +61,38 @@ def _score(grad: float, hess: float, step: float, params: Any) -> float:
 
 
 @inline
-def _valid_cuts(
-    scratch: np.ndarray, first: int, last: int, extra: tuple[int, int, int], node: Any, params: Any
-) -> tuple[int, int]:
-    """The sums only grow, so the least sizes of the children just narrow the range."""
-    hessians, counts = scratch[_HESSIANS], scratch[_COUNTS]
-    least, most = params.min_hess - extra[1], node.hess - params.min_hess - extra[1]
-    while first <= last and hessians[first] < least:
-        first += 1
-    while first <= last and hessians[last] > most:
-        last -= 1
-    if params.min_count:
-        while first <= last and counts[first] + extra[2] < params.min_count:
-            first += 1
-        while first <= last and counts[last] + extra[2] > node.count - params.min_count:
-            last -= 1
-    return first, last
+def _within(sums: np.ndarray, first: int, count: int, least: int, most: int) -> tuple[int, int]:
+    """The first and the number of those in a range, among some ascending sums. It bisects without a branch."""
+    low = high = first
+    while count:
+        half = (count + 1) >> 1
+        low += half & ((sums[uint64(low + half - 1)] - least) >> 63)
+        high += half & ((sums[uint64(high + half - 1)] - most - 1) >> 63)
+        count >>= 1
+    return low, max(high - low, 0)
 
 
 @inline
+def _may_reach(
+    grads: np.ndarray, hessians: np.ndarray, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
+) -> bool:
+    """Whether any of so many cuts scores above `bar`, without the penalties and bounds that only lower a score."""
+    grad, hess = float(node.grad), float(node.hess)
+    for k in range((count + WORDS - 1) >> 3):
+        left_grad = as_floats(load(grads, k) + uint64(extra[0]))
+        left_hess = as_floats(load(hessians, k) + uint64(extra[1]))
+        right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
+        above = lanes_above(left_grad * left_grad * right + right_grad * right_grad * left, left * right * bar)
+        if above:
+            return WORDS * k + trailing_zeros(above) < count
+    return False
+
+
+@helper
 def _rate_cuts(
     grads: np.ndarray,
     hessians: np.ndarray,
+    count: int,
     extra: tuple[int, int, int],
     node: Any,
     params: Any,
@@ -86,14 +103,14 @@ def _rate_cuts(
     """Write the bits of each cut's gain over the score `own`, and return the greatest."""
     grad, hess, l2, lower, upper, top = float(node.grad), float(node.hess), params.l2, node.lower, node.upper, 0
     if sign == 0 and params.l1 == 0 and lower == -np.inf and upper == np.inf:
-        for i in range(len(grads)):
+        for i in range(count):
             left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
             right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
             both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
             gains[i] = bits_of(both - own)
             top = max(top, bits_of(both - own))
     else:
-        for i in range(len(grads)):
+        for i in range(count):
             left_grad, left_hess = as_float(grads[i] + extra[0]), as_float(hessians[i] + extra[1])
             right_grad, right_hess = grad - left_grad, hess - left_hess
             left = best_step(left_grad, left_hess, params, lower, upper)
@@ -108,7 +125,7 @@ def _rate_cuts(
 def _scan(
     scratch: np.ndarray,
     first: int,
-    last: int,
+    count: int,
     extra: tuple[int, int, int],
     node: Any,
     params: Any,
@@ -117,34 +134,43 @@ def _scan(
     cost: float,
     best: Any,
 ) -> int:
-    """Try the cuts from `first` to `last`, with `extra` on their left. If one beats `best`, note it there.
+    """Try so many cuts from `first`, with `extra` on their left. If one beats `best`, note it there.
 
     Returns that cut, or -1.
     """
-    first, last = _valid_cuts(scratch, first, last, extra, node, params)
-    grads, hessians, gains = scratch[_GRADS][first : last + 1], scratch[_HESSIANS][first:], scratch[_GAINS]
+    least = params.min_hess  # the sums only grow, so the least sizes of the children just narrow the range
+    first, count = _within(scratch[_HESSIANS], first, count, least - extra[1], node.hess - least - extra[1])
+    if params.min_count:
+        least = params.min_count
+        first, count = _within(scratch[_COUNTS], first, count, least - extra[2], node.count - least - extra[2])
+    if not count:
+        return -1
+    grads, hessians, gains = tail(scratch[_GRADS], first), tail(scratch[_HESSIANS], first), scratch[_GAINS]
     grad, hess = float(node.grad), float(node.hess)
     own = _score(grad, hess, best_step(grad, hess, params, node.lower, node.upper), params)
-    least_gain = max(params.min_gain, _NOISE * abs(own), _TINY)
-    top = _rate_cuts(grads, hessians, extra, node, params, sign, own + cost, gains)
-    if not (float_of(top) >= least_gain and float_of(top) * params.luck > best.merit):
+    least_gain, at, gain, merit = max(params.min_gain, _NOISE * abs(own), _TINY), int64(-1), 0.0, 0.0
+    if params.luck > 1:
+        at = lucky_cut(node, feature, count)
+        _rate_cuts(tail(grads, at), tail(hessians, at), int64(1), extra, node, params, sign, own + cost, gains)
+        gain = float_of(gains[0])
+        merit = gain * params.luck if gain >= least_gain else 0.0
+    bar = max(best.merit, merit, least_gain) * (1 - _SLACK) + (own + cost) - _SLACK * (abs(own) + abs(cost))
+    if _may_reach(grads, hessians, count, extra, node, params.l2, bar):
+        top = _rate_cuts(grads, hessians, count, extra, node, params, sign, own + cost, gains)
+        if float_of(top) >= max(least_gain, merit) and float_of(top) > best.merit:
+            plain = int64(0)
+            while gains[plain] != top:
+                plain += 1
+            if float_of(top) > merit or plain < at:
+                at, gain, merit = plain, float_of(top), float_of(top)
+    if not merit > best.merit:
         return -1
-    lucky = lucky_cut(node, feature, len(grads))
-    lucky_gain = float_of(gains[lucky])
-    if lucky_gain >= least_gain:
-        gains[lucky] = bits_of(lucky_gain * params.luck)
-        top = max(top, gains[lucky])
-    if not float_of(top) > best.merit:
-        return -1
-    at = 0
-    while gains[at] != top:
-        at += 1
-    best.merit, best.gain = float_of(top), lucky_gain if at == lucky else float_of(top)
+    best.merit, best.gain = merit, gain
     best.left_grad, best.left_hess = grads[at] + extra[0], hessians[at] + extra[1]
     best.left_count = scratch[_COUNTS, first + at] + extra[2] if params.min_count else 0
     # Where this node has no rows in the next bins, cut in the middle of the gap.
     end = at
-    while end + 1 < len(grads) and hessians[end + 1] == hessians[at]:
+    while end + 1 < count and hessians[end + 1] == hessians[at]:
         end += 1
     return first + (at + end) // 2 if hessians[at] else 0
 
@@ -153,12 +179,20 @@ def _scan(
 def _accumulate(sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray) -> None:
     """Sum a number's bins from the left, without that of missing values."""
     grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
-    grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    grad, hess, n_whole = broadcast(uint64(-sums[0])), broadcast(uint64(-sums[1])), len(sums) >> 4
     coming = int64(sums.ctypes.data) + 8 * len(sums)  # the next feature's, which arrive while these are scanned
-    for i in range(1, len(sums) >> 1):
-        prefetch_at(coming + 16 * i)
-        grad, hess = grad + sums[2 * i], hess + sums[2 * i + 1]
-        grads[i], hessians[i] = grad, hess
+    stay_small()
+    for k in range(n_whole):
+        prefetch_at(coming + 128 * k)
+        prefetch_at(coming + 128 * k + 64)
+        own_grads, own_hessians = unzipped(load(sums, 2 * k), load(sums, 2 * k + 1))
+        own_grads, grad = running_sums(own_grads, grad)
+        own_hessians, hess = running_sums(own_hessians, hess)
+        store(grads, k, own_grads)
+        store(hessians, k, own_hessians)
+    count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
+    for i in range(uint64(max(1, WORDS * n_whole)), uint64(len(sums) >> 1)):
+        grads[i], hessians[i] = grads[i - uint64(1)] + sums[i + i], hessians[i - uint64(1)] + sums[i + i + uint64(1)]
     for i in range(1, len(counts)):
         count += counts[i]
         scratch[_COUNTS, i] = count
@@ -194,11 +228,11 @@ def _search_numbers(
     found = False
     if sums[1]:
         missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
-        cut = _scan(scratch, int64(0), n_bins - 2, missing, node, params, feature, sign, 0.0, best)
+        cut = _scan(scratch, int64(0), n_bins - 1, missing, node, params, feature, sign, 0.0, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(scratch, int64(1), n_bins - 2, nothing, node, params, feature, sign, 0.0, best)
+    cut = _scan(scratch, int64(1), max(n_bins - 2, 0), nothing, node, params, feature, sign, 0.0, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
         best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
@@ -231,7 +265,7 @@ def _search_categories(
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
     cost = params.category_cost * (n_seen - 2)
-    cut = _scan(scratch, int64(0), n_seen - 2, nothing, node, params, feature, int64(0), cost, best)
+    cut = _scan(scratch, int64(0), max(n_seen - 1, 0), nothing, node, params, feature, int64(0), cost, best)
     if cut < 0:
         return False
     # The right child takes missing values and the categories that this node has not seen. If there are no
