@@ -62,7 +62,10 @@ def add_crosses(task: Task, data: EncodedData, params: Params, context: RunConte
     """Those that cannot apply are left out."""
     if not params.crosses:
         return data
-    crossable, asked = Crossable(data, params), {str(each): each for each in map(Formula.of, params.crosses)}
+    crossable, asked = (
+        Crossable(data, params),
+        {(each.names[0], str(each)): each for each in map(Formula.of, params.crosses)},
+    )
     formulas = [each for each in asked.values() if not crossable.objection(each.operator, each.names)]
     rows = TrainingRows(task, data, params, context)
     return EncodedData(with_encodings(rows, _learn(rows, formulas, crossable.cuts)))

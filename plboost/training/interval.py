@@ -113,9 +113,9 @@ class Calibration:
     def _cross_fit(self, task: Task, data: BinnedData, params: Params, n_rounds: int) -> np.ndarray:
         centres = np.zeros(len(self._parts))
         haste = 3 if "n_estimators" in params.given else 2  # beside a fit without trials, the copies weigh more
-        n_steps = math.ceil(n_rounds / min(max(_HIGHEST_RATE / params.learning_rate, 1), haste))
-        rate = params.learning_rate * n_rounds / n_steps
-        params = params.replace(n_estimators=n_steps, learning_rate=rate, early_stopping_rounds=None, metric=None)
+        highest = max(each.learning_rate for each in params.of_members())
+        n_steps = math.ceil(n_rounds / min(max(_HIGHEST_RATE / highest, 1), haste))
+        params = _in_steps(params, n_rounds, n_steps).replace(early_stopping_rounds=None, metric=None)
         for part in self._held:
             held = self._parts == part
             rows = before_held(data.raw, self._splitter, held, params.gap) if self._is_in_time else ~held
@@ -130,6 +130,15 @@ class Calibration:
         objective, target = self._task.objective, rows.targets.values[0]
         errors = (log(target) if isinstance(objective, Gamma) else target) - centres
         return _Errors(rows, centres, errors / error_units(objective, centres))
+
+
+def _in_steps(params: Params, n_rounds: int, n_steps: int) -> Params:
+    """So that each member goes the distance of so many rounds in so many steps."""
+    members = [
+        changes | {"learning_rate": each.learning_rate * n_rounds / n_steps}
+        for changes, each in zip(params.members or [{}], params.of_members(), strict=True)
+    ]
+    return params.replace(n_estimators=n_steps, members=members)
 
 
 def _level(targets: Targets, coverage: float, n_tails: int, is_valid: bool) -> float:

@@ -77,7 +77,7 @@ def resolve_as(
     if params.trend is not None:
         _check_trend(raw, params.trend, kind)
     check_splits(raw, params, has_folds=any(map(raw.is_categorical, raw.features)))
-    if params.sampling_method != "uniform" and params.subsample == 1:
+    if {each.subsample for each in params.of_members() if each.sampling_method != "uniform"} == {1}:
         raise OptionError("`sampling_method` has no effect while all rows are used\n\nSet `subsample` below 1.")
     names = init.feature_names if init else [column.name for column in raw.features]
     return Task(objective, target, metrics, names, init), params

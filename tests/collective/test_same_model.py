@@ -11,6 +11,7 @@ from plboost.backends import summed
 
 FEATURES = ["x", "count", "shop", "colour", "day"]
 FEW = {"features": FEATURES, "n_estimators": 3}
+CROSSES = [("x", "*", "count"), {"x": 1, "count": 0.5}, ("shop", "&", "colour")]
 SHARED = {"multi_strategy": "multi_output_tree"}
 
 
@@ -72,6 +73,8 @@ CASES = {
     "shared trees": ("kind", SHARED | {"weight": "weight", "min_child_samples": 5, "colsample_bytree": 0.7}),
     "shared trees sampled": (["amount", "grade"], SHARED | {"subsample": 0.5, "sampling_method": "gradient_based"}),
     "shared quantiles": ("amount", SHARED | {"objective": "quantile", "quantiles": [0.1, 0.3, 0.5, 0.7, 0.9]}),
+    "crosses": ("amount", {"crosses": CROSSES, "weight": "weight"}),
+    "members": ("kind", {"members": [{"crosses": CROSSES}, {"subsample": 0.5}], "valid": 0.2}),
     "automatic": ("flag", {"n_estimators": None}),
     "automatic regression": ("amount", {"n_estimators": None, "weight": "weight", "learning_rate": 0.5}),
     "automatic multiclass": ("kind", {"n_estimators": None, "valid": 0.2, "learning_rate": 0.7}),

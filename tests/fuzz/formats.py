@@ -92,6 +92,17 @@ def small_model(_):
     return ours(trained.to_bytes(), lambda path: exercise(plboost.load(path), ROWS))
 
 
+def model_with_crosses(_):
+    rows = ROWS.with_columns(
+        other=pl.col("grade").cast(pl.String), y=pl.col("y") + pl.col("x") * pl.col("query") / 4
+    )
+    members = [{"crosses": [("x", "*", "query"), {"x": 1, "query": 2}]}, {"crosses": [("kind", "&", "other")]}]
+    options = {"features": [*FEATURES, "query", "other"], "max_depth": 3, "colsample_bynode": 0.3}
+    trained = rows.boost.fit("y", members=members, n_estimators=4, **options)
+    assert len(trained._ensemble.forest.crosses) >= 3
+    return ours(trained.to_bytes(), lambda path: exercise(plboost.load(path), rows.head(20)))
+
+
 def model_of_version_2(_):
     """With words, tags, marginals and intervals."""
     rows = pl.read_parquet(SAMPLES / "model_v2.parquet").head(20)
@@ -216,11 +227,13 @@ ROWS, FEATURES = make_rows(), ["x", "kind"]
 FORMATS = {
     "model": small_model,
     "model of version 2": model_of_version_2,
+    "model with crosses": model_with_crosses,
     "encoded model": lambda _: model("encoded_v1", "encoded_v1"),
     "model of every dtype": lambda _: model("model_v1_binary", "model_v1"),
     "quantile model": lambda _: model("learner_v1_quantile", "learner_v1"),
     "poisson model": lambda _: model("learner_v1_poisson", "learner_v1"),
     "checkpoint": partial(checkpoint, n_estimators=3, max_depth=2, valid=0.2, early_stopping_rounds=2),
+    "checkpoint of members": partial(checkpoint, n_estimators=5, max_depth=2, members=[{}, {"subsample": 0.8}, {}]),
     "automatic checkpoint": partial(checkpoint, learning_rate=0.5, max_leaves=4, subsample=0.8),
     "dataset": sample_dataset,
     "ranking dataset": ranking_dataset,

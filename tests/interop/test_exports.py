@@ -10,6 +10,7 @@ import onnxruntime
 import polars as pl
 import pytest
 import xgboost
+from crossed import CROSSES, FEATURES, fit, rows, strange_rows, trained
 from interchange import N, as_pandas, assert_agree, features, predicted, target, train_lightgbm, xgboost_predict
 
 import plboost
@@ -110,6 +111,19 @@ def test_offsets(targets, tmp_path):
     ).rename({"size": "base_margin", "count": "(offset)"})
     model = frame.boost.fit(targets, objective="poisson", exposure="years", offset="shift", n_estimators=5)
     assert_exports_agree(model, frame, tmp_path, "'years'")
+
+
+@pytest.mark.parametrize("name", ["crosses", "members", "shared trees"])
+def test_crosses(name, tmp_path):
+    assert_exports_agree(trained(name), pl.concat([rows(), strange_rows()]), tmp_path, "'code'", "'code'")
+
+
+def test_onnx_computes_arithmetic_itself(tmp_path):
+    frame = rows().with_columns(shift=pl.col("noise"), b=pl.col("b").round() - 1)  # some divisors are 0
+    model = fit(frame, crosses=CROSSES[:3], offset="shift", max_bin=1000, features=FEATURES[:4], categorical=None)
+    assert len(model._ensemble.forest.crosses) == 3
+    assert frame.select(model.to_onnx(tmp_path / "model.onnx")).columns == [*model.features, "(offset)"]
+    assert_exports_agree(model, frame, tmp_path, "'shift'")
 
 
 STEPS = pl.int_range(N) % 40

@@ -31,3 +31,21 @@ def test_words_tags_and_a_trend_give_the_same_bytes():
     assert {"words' effect", "tags' effect"} <= set(expected.trees()["encoding"])
     with emulated():
         assert plboost.fit(frame, "y", device="cuda", **options).to_bytes() == expected.to_bytes()
+
+
+@on_linux
+@pytest.mark.parametrize("options", [{}, {"valid": 0.2}], ids=["unwatched", "watched"])
+def test_members_with_crosses_give_the_same_bytes(options):
+    pytest.importorskip("polars")
+    import crossed
+
+    options = options | {
+        "members": crossed.MEMBERS,
+        "n_estimators": 4,
+        "max_depth": 3,
+        "max_bin": 16,
+        "n_threads": 1,
+    }
+    expected = crossed.fit(**options).to_bytes()
+    with emulated():
+        assert crossed.fit(device="cuda", **options).to_bytes() == expected
