@@ -68,8 +68,10 @@ class Proposer:
         order = sorted(range(len(self._names)), key=lambda at: digest(key, self._names[at]))
         n_groups, found = math.ceil(len(order) / _GROUP), Crosses()
         for group in (order[first::n_groups] for first in range(n_groups)):
-            for direction in _principal_directions(self._covariances[group][:, group]):
-                found += self._sum([self._names[at] for at in group], direction)
+            covariances = self._covariances[group][:, group]
+            deviations = np.sqrt(covariances.diagonal().clip(1))
+            for direction in _principal_directions(covariances / np.outer(deviations, deviations)):
+                found += self._sum([self._names[at] for at in group], direction / deviations)
         return found
 
     def pairs(self) -> Crosses:

@@ -29,7 +29,8 @@ _MOST_TRIAL_RATE = 0.25
 _FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12
 _MANY_ROWS = 100_000  # may need more leaves than one tree can have
 _CLEAN = 0.25  # of the first round's loss
-_DOUBT = 1.5  # see `_is_near`
+_SMOOTH_RATES = (0.04, 0.3)
+_SLACK, _DOUBT = 1.05, 2.0  # see `_is_near`
 
 
 class Strategy:
@@ -61,33 +62,31 @@ class Strategy:
         """The members, if nothing is left to search for."""
         if not (self.effort.searches and shares_trees(search.params, search.trials.objective)):
             return None
-        if not (self._is_softmax and search.curve.share_left < _CLEAN):
-            if self._n_outputs <= _MANY_OUTPUTS or not self._is_softmax:
-                self._separates(search)
+        is_clean = self._is_softmax and search.curve.share_left < _CLEAN
+        members = self._smooth_borders(search, n_members) if is_clean else None
+        most_outputs = _FEW_OUTPUTS if members and self._shape.n_rows <= _MANY_ROWS else _MANY_OUTPUTS
+        if (self._n_outputs <= most_outputs or not self._is_softmax) and self._separates(search):
             return None
-        members = self._smooth_borders(search, n_members)
-        most_outputs = _MANY_OUTPUTS if self._shape.n_rows > _MANY_ROWS else _FEW_OUTPUTS
-        if self._n_outputs <= most_outputs and self._separates(search):
-            return None
-        self.effort = self.effort._replace(n_rounds=2 * self.effort.n_rounds)  # small steps smooth them further
+        if members:
+            self.effort = self.effort._replace(n_rounds=2 * self.effort.n_rounds, rates=_SMOOTH_RATES)
         return members
 
-    def _smooth_borders(self, search: Search, n_members: int) -> Members:
-        """Where classes hardly overlap, nearly random trees win, and more so if each member has its own axes."""
-        params, row = search.params, self._shape.hessian
+    def _smooth_borders(self, search: Search, n_members: int) -> Members | None:
+        """Where classes hardly overlap, nearly random trees win, and more so if each member has its own axes.
+
+        Their gain comes from averaging, so the trial of one member need only come near the best so far.
+        """
+        params, row, changes = search.params, self._shape.hessian, [Change()] * n_members
         random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
-        random["reg_lambda"] = rounded(row / 2)
-        rotations = [] if {"members", "crosses"} & params.given else _rotations(search, n_members)
-        plain, *rotated = search.curves([random, *(random | each for each in rotations[:1])])
-        if _is_near(search, plain, search.curve):
-            search.params, search.curve = params.choose(**random), plain
-        if not rotated or not _is_near(search, rotated[0], plain):
-            return Members([{}] * (1 if "members" in params.given else n_members), 1.0)
-        n_plain = 0 if rotated[0].loss < plain.loss else math.ceil(n_members / 3)
-        changes = [{}] * n_plain + rotations[n_plain:]
-        return Members(
-            changes, (n_plain + (len(changes) - n_plain) * rotated[0].n_rounds / plain.n_rounds) / len(changes)
-        )
+        random |= {"reg_lambda": rounded(row / 2), "learning_rate": _SMOOTH_RATES[1]}
+        if not {"members", "crosses"} & params.given:
+            rotations = map(proposer_of(search).rotation, (digest(params.seed, at) for at in range(n_members)))
+            changes = [{"crosses": each} if each else {} for each in rotations]
+        (curve,) = search.curves([random | changes[0]])
+        if not _is_near(search, curve, search.curve):
+            return None
+        search.params, search.curve = params.choose(**random), curve
+        return Members([{}] if "members" in params.given else changes, 1.0)
 
     def _separates(self, search: Search) -> bool:
         """Try a tree for each output. The strategy that loses may still be a good member: it errs differently."""
@@ -103,13 +102,7 @@ class Strategy:
         return is_better
 
 
-def _rotations(search: Search, n_members: int) -> list[Change]:
-    proposer = proposer_of(search)
-    rotations = (proposer.rotation(digest(search.params.seed, number)) for number in range(n_members))
-    return [{"crosses": each} for each in rotations if each]
-
-
 def _is_near(search: Search, curve: Curve, other: Curve) -> bool:
     """Whether it is at most as much worse as chance would explain. The loss comes from a few wrong rows."""
     n_rows = sum(search.trials.held(fold).targets.global_count() for fold in range(len(other.runs)))
-    return curve.distance <= other.distance + _DOUBT * math.sqrt(other.distance / n_rows)
+    return curve.distance <= _SLACK * other.distance + _DOUBT * math.sqrt(other.distance / n_rows)
