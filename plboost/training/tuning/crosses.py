@@ -64,14 +64,18 @@ class Proposer:
         return [each for direction in directions for each in self._sum(self._names, direction)]
 
     def rotation(self, key: int) -> Crosses:
-        """The principal components of small random groups, as in a rotation forest (Rodríguez et al., 2006)."""
-        order = sorted(range(len(self._names)), key=lambda at: digest(key, self._names[at]))
-        n_groups, found = math.ceil(len(order) / _GROUP), Crosses()
-        for group in (order[first::n_groups] for first in range(n_groups)):
-            covariances = self._covariances[group][:, group]
-            deviations = np.sqrt(covariances.diagonal().clip(1))
-            for direction in _principal_directions(covariances / np.outer(deviations, deviations)):
-                found += self._sum([self._names[at] for at in group], direction / deviations)
+        """The principal components of small random groups, as in a rotation forest (Rodríguez et al., 2006).
+
+        Correlated features are the likeliest to share a group.
+        """
+        left, found = sorted(range(len(self._names)), key=lambda at: digest(key, self._names[at])), Crosses()
+        while len(left) > 1:
+            deviations, correlations = self._correlations
+            pulls = [abs(correlations[left[0], at]) * digest(key, left[0], at) for at in left[1:]]
+            group = [left[0], *(left[1 + at] for at in np.argsort(pulls, kind="stable")[1 - _GROUP :])]
+            for direction in _principal_directions(correlations[group][:, group]):
+                found += self._sum([self._names[at] for at in group], direction / deviations[group])
+            left = [at for at in left if at not in group]
         return found
 
     def pairs(self) -> Crosses:
@@ -109,15 +113,17 @@ class Proposer:
         return [each for _, each in sorted(found)[:_CATEGORY_PAIRS]]
 
     @cached_property
-    def _covariances(self) -> np.ndarray:
-        """Of the features, in units of their spreads and up to a factor."""
+    def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features' standard deviations, in spreads and up to a factor, and their correlations."""
         index, lines = self._held.index, np.ones((len(self._names) + 1, len(self._held.targets)))
         for own, name in zip(lines, self._names, strict=False):
             levels = levels_of(self._crossable.cuts[name].points)
             scaled = (levels - levels[len(levels) // 2]) / self._spreads[name]
             own[:] = np.append(0, scaled.clip(-_OUTLIER, _OUTLIER))[index.bins(index.position((name, "")))]
         moments = _second_moments(lines, self._comm)
-        return moments - np.outer(moments[-1], moments[-1]) / moments[-1, -1]
+        covariances = moments - np.outer(moments[-1], moments[-1]) / moments[-1, -1]
+        deviations = np.sqrt(covariances.diagonal().clip(1))
+        return deviations, covariances / np.outer(deviations, deviations)
 
     def _eligible(self, operator: str, most: int) -> list[str]:
         return [name for name in self._leading if self._allows(operator, [name])][:most]
