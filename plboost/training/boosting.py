@@ -5,6 +5,7 @@ and early stopping, callbacks and checkpoints follow the mean as they would a si
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from plboost.data.limits import check_nodes
 from plboost.errors import BoostError, BoostWarning
 from plboost.model.editing import compacted, first_trees, interleaved, join_all, scaled, take_rounds
 from plboost.model.ensemble import Ensemble, Record
+from plboost.model.forest import Forest
 from plboost.objectives.registry import make_objective
 from plboost.options.params import Params
 from plboost.runtime.thread_pool import ThreadPool
@@ -59,12 +61,8 @@ class Booster:
         self._round = resumed.model.n_rounds if resumed else task.rounds_before  # the last that is complete
         self._last_round = task.rounds_before + (params.n_estimators or _MOST_ROUNDS)
 
-        own = replace(context, n_at_work=context.n_at_work * params.n_members)
-        n_each = math.ceil((self._last_round - task.rounds_before) / params.n_members)
-        self.members = [
-            Member(task, data, each.replace(n_estimators=n_each), own, self._start(number, resumed))
-            for number, each in enumerate(params.of_members())
-        ]
+        self._resumed, self._finished = resumed, list[Forest | None]()
+        self.members = [self._member(0)]  # those that are at work; others have left only their forests
         history = resumed.model.history if resumed else history or task.history_before
         self._monitor = Monitor(task, self.members[0].workload, params, context.callbacks, history)
         self._n_records = len(history)  # of complete rounds
@@ -77,26 +75,38 @@ class Booster:
     def run(self) -> Ensemble:
         self.boost()
         model = self._model(self._monitor.best_round or self._round, self._monitor.history)
-        forest = scaled(model.forest, 1 / len(self.members), self._task.rounds_before * len(self._base_scores))
+        forest = scaled(model.forest, 1 / self._params.n_members, self._task.rounds_before * len(self._base_scores))
         return replace(model, forest=forest)
 
     def boost(self) -> None:
-        context, members = self._context, self.members
+        context, n_members = self._context, self._params.n_members
         is_watched = self._checkpoint or self._monitor.is_watching
-        n_at_once = 1 if is_watched else min(len(members), context.n_at_once(self._params))
+        n_at_once = 1 if is_watched else min(n_members, context.n_at_once(self._params))
         n_to_go = self._last_round - self._round if self._params.n_estimators else None
         with ExitStack() as stack:
-            n_pools = len(members) if n_at_once > 1 else 1
+            n_pools = n_members if n_at_once > 1 else 1
             pools = [stack.enter_context(ThreadPool(max(1, context.n_threads // n_pools))) for _ in range(n_pools)]
-            for number, member in enumerate(members):
-                stack.enter_context(member.on(pools[number % n_pools]))
             report = stack.enter_context(progress_bar(context.progress, n_to_go))
+            if n_members > 1 and n_at_once == 1 and not is_watched:
+                return self._boost_one_by_one(pools[0], report)
+            self.members += map(self._member, range(1, n_members))
+            for number, member in enumerate(self.members):
+                stack.enter_context(member.on(pools[number % n_pools]))
             if n_at_once > 1:
-                take_turns([self._boost_alone(number, report) for number in range(len(members))], n_at_once)
+                take_turns([self._boost_alone(*each, report) for each in enumerate(self.members)], n_at_once)
                 self._round = self._last_round
             else:
                 with self._saving_on_error():
                     self._boost_in_turn(report)
+
+    def _boost_one_by_one(self, pool: ThreadPool, report: Report) -> None:
+        """In the memory of one member."""
+        for number in range(self._params.n_members):
+            self.members = self.members or [self._member(number)]
+            with self.members[0].on(pool):
+                deque(self._boost_alone(number, self.members[0], report), 0)
+            self._finished.append(self.members.pop().forest())
+        self._round = self._last_round
 
     def _boost_in_turn(self, report: Report) -> None:
         members, monitor, checkpoint, first = self.members, self._monitor, self._checkpoint, self._round
@@ -116,14 +126,23 @@ class Booster:
         if checkpoint and self._round > first:
             checkpoint.save(self._state())
 
-    def _boost_alone(self, number: int, report: Report) -> Iterator[None]:
+    def _boost_alone(self, number: int, member: Member, report: Report) -> Iterator[None]:
         """While nothing looks at their mean, members need not wait for each other."""
-        member = self.members[number]
-        for count, round in enumerate(range(self._round + number, self._last_round, len(self.members)), start=1):
+        for count, round in enumerate(
+            range(self._round + number, self._last_round, self._params.n_members), start=1
+        ):
             member.boost(round)
             report(partial(self._monitor.describe, member.backend))
             if count % _TURN == 0:
                 yield
+
+    def _member(self, number: int) -> Member:
+        params, context = self._params, self._context
+        n_each = math.ceil((self._last_round - self._task.rounds_before) / params.n_members)
+        own, start = params.of_members()[number].replace(n_estimators=n_each), self._start(number, self._resumed)
+        return Member(
+            self._task, self._data, own, replace(context, n_at_work=context.n_at_work * params.n_members), start
+        )
 
     def _start(self, number: int, resumed: State | None) -> Start:
         task, n_outputs = self._task, len(self._base_scores)
@@ -140,7 +159,8 @@ class Booster:
     def _model(self, n_rounds: int, history: list[Record]) -> Ensemble:
         """With the sum of the members, and not yet their mean."""
         task, n_outputs = self._task, len(self._base_scores)
-        own = interleaved([forest for member in self.members if (forest := member.forest())], n_outputs)
+        forests = [*self._finished, *(member.forest() for member in self.members)]
+        own = interleaved(list(filter(None, forests)), n_outputs)
         whole = join_all([task.init.forest, own] if task.init else [own])
         check_nodes(len(whole.nodes))
         forest = compacted(first_trees(whole, n_rounds * n_outputs))
