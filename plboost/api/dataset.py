@@ -161,7 +161,7 @@ class Dataset:
         raw = prepare(
             read_inputs(source, self._target, given, init, context.storage, check).raw, params, context, init
         )
-        set_aside(raw, None, params.replace(n_estimators=1), context)  # its fits are yet to be described
+        set_aside(raw, None, params.replace(n_estimators=1), context, 1)  # its fits are yet to be described
         self._built = built = _Built(raw, build_indexes(raw, params, context, init), given)
         return built
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from plboost.training.training_rows import TrainingRows
 
-_MOST_PAIRS = 100_000  # the commonest are kept
+MOST_PAIRS = 100_000  # the commonest are kept
 _MOST_BINS = 2**16 - 2
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])
 
@@ -170,9 +170,9 @@ def common_cells(cells: np.ndarray, comm: Communicator) -> tuple[np.ndarray, np.
     """Those of all machines, ascending, and each row's position among them, or their number."""
     reports = comm.allgather(np.unique(cells[cells >= 0], return_counts=True))
     distinct, places = np.unique(np.concatenate([own for own, _ in reports]), return_inverse=True)
-    if len(distinct) > _MOST_PAIRS:
+    if len(distinct) > MOST_PAIRS:
         counts = np.bincount(places, np.concatenate([own for _, own in reports]))
-        distinct = distinct[counts > np.sort(counts)[-1 - _MOST_PAIRS]]
+        distinct = distinct[counts > np.sort(counts)[-1 - MOST_PAIRS]]
     return distinct, _positions(distinct, cells)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from plboost.data.encoding import Cross, cross
+from plboost.data.encoding import Cross
 from plboost.data.schema import Cuts, find_features
 from plboost.encodings import CROSSES
 from plboost.errors import OptionError, listing
@@ -81,6 +81,6 @@ def _learn(rows: TrainingRows, formulas: list[Formula], by_name: dict[str, Cuts]
         parts = [[each.out_of_fold for each in learned if each.out_of_fold is not None]] if kind.uses_target else []
         for part in rows.data.parts[len(parts) :]:
             columns = {feature.place: part.column(feature) for feature in features}
-            parts.append([each.stored(part.index.storage) for each in cross(crosses, columns)])
+            parts.append([each.stored(part.index.storage) for each in kind.compute(crosses, columns)])
         for each, *values in zip(crosses, *parts, strict=True):
             yield Added(by_name["".join(each.places[0])].feature.encoded(each), True, values)

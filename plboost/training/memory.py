@@ -11,10 +11,12 @@ from plboost.data.census import Census, text_bytes
 from plboost.data.column import Column
 from plboost.data.raw import RawData
 from plboost.data.schema import Cuts
+from plboost.encodings.pairs import MOST_PAIRS
 from plboost.encodings.text.learning import MOST_SCORES
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
+from plboost.options.crosses import Formula
 from plboost.options.params import Params
 from plboost.storage.arrays import HISTOGRAM_SHARE
 from plboost.training.context import RunContext
@@ -28,6 +30,7 @@ _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
 _NEGLIGIBLE = 1 << 21  # bytes of cuts and categories, beside what any fit takes
 _FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each category
+_CELL_BYTES = 30  # for each statistic of each pair of categories
 _WORD_BYTES, _TAG_BYTES = 50, 5  # for each byte of text
 _SPLITTING_BYTES, _MOST_TERM_BYTES = 8 << 20, 64 << 20
 
@@ -38,21 +41,35 @@ def unwatched(context: RunContext) -> int:
 
 
 def set_aside(
-    train: RawData, objective: Objective | None, params: Params, context: RunContext, cuts: Sequence[Cuts] = ()
+    train: RawData,
+    objective: Objective | None,
+    params: Params,
+    context: RunContext,
+    n_members: int,
+    cuts: Sequence[Cuts] = (),
 ) -> None:
-    """Keep room in the context's storage for a fit. Its objective and its cuts may not be known yet."""
+    """Keep room in the context's storage for a fit of up to so many members.
+
+    Its objective and its cuts may not be known yet.
+    """
     storage, many = context.storage, train.survey.many
     n_rows, n_outputs = sum(map(len, train.parts)), objective.n_outputs if objective else 1
     if train.valid is not None:
         scored = len(train.valid) / max(1, n_rows)
     else:
         scored = bool(params.metric or context.callbacks) if params.n_estimators else _HELD_OUT
-    scratch = max(*_scratch(train, objective, params), math.ceil(scored * (32 + 20 * n_outputs)))
+    members = params.of_members()
+    scratch = max(
+        math.ceil(scored * (32 + 20 * n_outputs)), *(max(_scratch(train, objective, each)) for each in members)
+    )
+    of_member = max(_of_member(objective, each) for each in members)
+    is_watched = train.valid is not None or params.metric or context.callbacks or context.checkpoint
+    n_others = n_members - 1 if is_watched or context.n_at_once(params) > 1 else 0  # or they run one by one
 
     def total(n_encoded: int) -> int:
         """If so many features have statistics of their categories."""
         statistics = n_encoded and 56 + 4 * n_encoded * (1 + min(n_outputs, 8))
-        return n_rows * (_state(train, objective, params) + max(scratch, statistics))
+        return n_rows * (_state(train, params) + of_member + max(scratch, statistics))
 
     # Until the cuts are known, any categories may be many. That takes room from pages, but refuses no fit.
     of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(many))
@@ -61,6 +78,8 @@ def set_aside(
     needs = [
         _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
         _for_features(train, params, cuts),
+        _Need(n_rows * n_others * of_member, f"the scores of {n_others} more members", "pass `members=[{}]`"),
+        _for_pairs(members, cuts, n_rows, n_outputs),
         *(_for_terms(column, train, n_outputs) for column in train.features if column.place in split),
         *(_for_categories(name, census, n_outputs, params) for name, census in many.items()),
     ]
@@ -114,6 +133,14 @@ def _for_categories(name: str, census: Census, n_outputs: int, params: Params) -
     )
 
 
+def _for_pairs(members: list[Params], cuts: Sequence[Cuts], n_rows: int, n_outputs: int) -> _Need:
+    sizes = {each.feature.name: len(each.feature.categories) for each in cuts}
+    pairs = [each for own in members for each in map(Formula.of, own.crosses or ()) if each.operator == "&"]
+    n_cells = sum(min(math.prod(sizes.get(name, 0) for name in each.names), n_rows, MOST_PAIRS) for each in pairs)
+    n_bytes = _CELL_BYTES * (1 + min(n_outputs, 8)) * n_cells
+    return _Need(n_bytes, f"up to {n_cells:,} pairs of categories", "leave them out of `crosses`")
+
+
 def _for_terms(column: Column, rows: RawData, n_outputs: int) -> _Need:
     """As measured. The first part is for learning the terms, from no more than a sample of a long column."""
     n_bytes = min(
@@ -124,16 +151,18 @@ def _for_terms(column: Column, rows: RawData, n_outputs: int) -> _Need:
     return _Need(n_bytes, f"the words or tags of {column.name!r}", "leave that column out with `features=`")
 
 
-def _state(rows: RawData, objective: Objective | None, params: Params) -> int:
-    """The bytes that a fit keeps for each row, apart from its bins."""
+def _state(rows: RawData, params: Params) -> int:
+    """The bytes that a fit keeps for each row, apart from its bins and from what each member keeps."""
     known = len(rows.targets) + len(rows.roles) + (params.class_weight is not None)
     copies = 2 if params.interval or params.n_estimators is None else 1  # a trial or a fold has its own
+    return 8 * known * copies
+
+
+def _of_member(objective: Objective | None, params: Params) -> int:
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
     has_keys = params.subsample < 1 or (objective is not None and objective.orders_rows)
     buckets = 8 * BUCKETS + 4 if params.multi_strategy == "multi_output_tree" else 0  # and its leaf
-    return (
-        8 * (known * copies + scores + has_keys) + buckets + 10
-    )  # the last: a packed gradient, and a place in the order
+    return 8 * (scores + has_keys) + buckets + 10  # the last: a packed gradient, and a place in the order
 
 
 def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iterator[int]:
@@ -144,6 +173,10 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
     yield 24 * (params.subsample < 1)
     yield 36 * params.holds_out
     yield 56 * (params.tree_method == "approx")
+    formulas = list(map(Formula.of, params.crosses or ()))
+    yield 36 * bool(formulas) + 2 * len({name for each in formulas for name in each.names})
+    if n_pairs := sum(each.operator == "&" for each in formulas):
+        yield 88 + 4 * n_pairs * (1 + min(objective.n_outputs if objective else 1, 8))
     if objective is not None:
         yield 48 * (objective.refit_quantile(0) is not None)
         if objective.loss == Loss.GIVEN:

@@ -30,6 +30,7 @@ from plboost.training.ids import survey_categories, without_ids
 from plboost.training.memory import set_aside, unwatched
 from plboost.training.splitting import hold_out
 from plboost.training.task import Task
+from plboost.training.tuning.effort import most_members
 
 
 def prepare(raw: RawData, params: Params, context: RunContext, init: Ensemble | None) -> RawData:
@@ -54,7 +55,7 @@ def prepare(raw: RawData, params: Params, context: RunContext, init: Ensemble | 
             valid = _counted(replace(valid, features=without_ids(valid.features, survey.ids)), "validate on")
             valid = _counted(_reweighted(valid, factors), "validate on") if factors else valid
     elif params.valid:
-        set_aside(train, None, params, context)  # dividing the rows takes memory too
+        set_aside(train, None, params, context, 1)  # dividing the rows takes memory too
         if has_classes and init is None:
             learnable_classes(train)  # of ids, no row could be held out, and that would be the error
         train, valid = hold_out(train, has_classes, params)
@@ -65,7 +66,8 @@ def bin_data(
     raw: RawData, task: Task, params: Params, context: RunContext, indexes: list[GradientIndex] | None
 ) -> BinnedData:
     """The targets are checked before anything is binned."""
-    set_aside(raw, task.objective, params, context)
+    n_members = most_members(params, raw.global_count())
+    set_aside(raw, task.objective, params, context, n_members)
     _check_approx(raw, params, context)  # if its error is known already
     if params.valid and raw.rows is not None and raw.valid is not None and raw.valid.rows is not None:
         task.targets_of(replace(raw, rows=raw.rows | raw.valid.rows))  # so that an error counts all bad rows
@@ -74,7 +76,7 @@ def bin_data(
         targets += map(task.targets_of, raw.parts[1:])
     indexes = indexes or build_indexes(raw, params, context, task.init)
     _check_approx(raw, params, context)
-    set_aside(raw, task.objective, params, context, indexes[0].cuts)
+    set_aside(raw, task.objective, params, context, n_members, indexes[0].cuts)
     parts = zip(raw.parts, indexes, targets, strict=True)
     is_rebinned = params.tree_method == "approx"
     return BinnedData.of_parts([BinnedData(*each, is_rebinned=is_rebinned, trend=params.trend) for each in parts])

@@ -94,7 +94,7 @@ def small_model(_):
 
 def model_with_crosses(_):
     rows = ROWS.with_columns(
-        other=pl.col("grade").cast(pl.String), y=pl.col("y") + pl.col("x") * pl.col("query") / 4
+        other=pl.col("grade").cast(pl.String), y=pl.col("y") + pl.col("x").fill_null(0) * pl.col("query") / 4
     )
     members = [{"crosses": [("x", "*", "query"), {"x": 1, "query": 2}]}, {"crosses": [("kind", "&", "other")]}]
     options = {"features": [*FEATURES, "query", "other"], "max_depth": 3, "colsample_bynode": 0.3}

@@ -19,6 +19,10 @@ CASES += [("binary", {"metric": "auc"}), ("gamma", {"weight": pl.col("b").abs(),
 CASES += [("multiclass", {"valid": 0.3}), ("gamma", {"categorical": "id"})]
 AUTOMATIC = {"n_estimators": None, "learning_rate": 1.0, "early_stopping_rounds": 2, "max_leaves": 4}
 CASES += [("multiclass", AUTOMATIC), ("gamma", AUTOMATIC | {"categorical": "id", "max_delta_step": 1.0})]
+CROSSES = [*((a, operator, b) for a, b in ("ab", "cd", "ac") for operator in "+*/"), {"a": 1, "b": 2, "c": 3}]
+CASES += [("multiclass", {"n_estimators": 6, "members": [{"crosses": CROSSES}] * 6})]
+CASES += [("multiclass", {"n_estimators": 6, "members": [{"subsample": 0.5}] * 6, "metric": "logloss"})]
+CASES += [("gamma", {"categorical": ["id", "c"], "crosses": [("id", "&", "c"), ("c", "&", "kind")]})]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from plboost.options.params import Params
+
 
 class Effort(NamedTuple):
     tried_rows: int  # trials use a sample of so many rows, or a tenth of them if that is more
@@ -22,3 +24,11 @@ EFFORTS = {
     "normal": Effort(400_000, 0.2, 600, 20, 300, 20_000, True, 3, 200_000, (0.04, 0.2), 130),
     "best": Effort(400_000, 0.2, 1000, 30, 1000, 50_000, True, 8, 10_000_000, (0.03, 0.1), 200),
 }
+
+
+def most_members(params: Params, n_rows: int) -> int:
+    """That a fit on so many rows will average."""
+    if params.n_estimators or params.members:
+        return params.n_members
+    effort = EFFORTS[params.effort or "normal"]
+    return effort.n_members if n_rows <= effort.averaged_rows else 1
