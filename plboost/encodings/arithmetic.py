@@ -205,10 +205,12 @@ class Arithmetic(Cross):
 
     @classmethod
     def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
-        operator, weights, axes = described[cls.tag], tuple(described["weights"]), []
+        operator, weights, axes = described[cls.tag], tuple(map(float, described["weights"])), []
         for place, count, mean, variance in described["axes"]:
             axes.append(
-                axis := Axis(tuple(place), tables.read(8 * count), tables.read(2 * _QUANTILES), mean, variance)
+                axis := Axis(
+                    tuple(place), tables.read(8 * count), tables.read(2 * _QUANTILES), float(mean), float(variance)
+                )
             )
             points, is_sound = axis.cuts.points, abs(mean) <= 4 * _LARGEST_LEVEL and 0 <= variance <= 1e103
             is_sound = is_sound and len(points) == count < 2**16 - 1 and cls.may_cross(axis.cuts)
