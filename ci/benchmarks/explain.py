@@ -2,7 +2,7 @@
 
 Each library explains a model that it trained on the same rows, so the numbers of leaves are shown too. Both use
 every core. plboost starts from a Polars frame and XGBoost from a DMatrix that is already built. The best of
-several runs counts, after one on a few rows.
+several runs counts, after one on a few rows. One row is also explained from a dict, by `predict_row`.
 """
 
 import argparse
@@ -55,6 +55,8 @@ def main() -> int:
             "XGBoost": best_seconds(lambda: booster.predict(matrix, pred_contribs=True), repeats),
         }
 
+    row = rows.row(0, named=True)
+    from_dict = best_seconds(lambda: model.predict_row(row, "shap"), 50)
     one, many = timings(1, 50), timings(arguments.rows, arguments.repeats)
     print(f"XGBoost {xgboost.__version__}, {default_threads()} threads\n")
     print(f"| Library | Leaves | One row (ms) | {arguments.rows:,} rows (s) | Speed over XGBoost |")
@@ -62,7 +64,8 @@ def main() -> int:
     for name, seconds in many.items():
         ratio = many["XGBoost"] / seconds
         print(f"| {name} | {leaves[name]:,} | {1000 * one[name]:.2f} | {seconds:.3f} | {ratio:.1f} |")
-    return int(many["XGBoost"] < arguments.target * many["plboost"])
+    print(f"\nOne row from a dict: {1000 * from_dict:.2f} ms")
+    return int(many["XGBoost"] < arguments.target * many["plboost"] or one["XGBoost"] < from_dict)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, get_args
 
@@ -23,14 +23,14 @@ from plboost.ingest.matching import (
 )
 from plboost.ingest.rows import RowReader
 from plboost.model.ensemble import Ensemble
-from plboost.model.predict.row import RowScorer, few_rows
+from plboost.model.predict.row import RowScorer, bin_finder, few_rows
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
 BOUNDS = ("lower", "upper")
-_FROM_SCORES = ("value", "proba", "raw")
+_FROM_SCORES, _EXPLANATIONS = ("value", "proba", "raw"), ("shap", "shap_interactions")
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
@@ -55,7 +55,7 @@ class Predictor:
         check_output(output, ensemble.objective.name, ensemble.target.classes, ensemble.interval is not None)
         self.ensemble, self.output, self.strict = ensemble, output, strict
         self.sources = ensemble.sources if output == "leaf" else model_sources(ensemble)
-        self._few_rows = few_rows(ensemble.forest) if output in _FROM_SCORES else 0
+        self._few_rows = few_rows(ensemble.forest) if output in _FROM_SCORES else int(output in _EXPLANATIONS)
 
     def match(
         self, sources: Mapping[str, pl.Series], strict: bool = False
@@ -97,7 +97,7 @@ class Predictor:
             return pl.Struct(dict.fromkeys(BOUNDS, pl.Float64))
         fields = self.ensemble.objective.fields
         each: pl.DataType = pl.Float64()
-        if self.output in ("shap", "shap_interactions"):
+        if self.output in _EXPLANATIONS:
             names = self.ensemble.feature_names
             inner = each if self.output == "shap" else pl.Struct(dict.fromkeys(names, each))
             each = pl.Struct(dict.fromkeys(self.shap_fields, each) | dict.fromkeys(names, inner))
@@ -124,10 +124,34 @@ class Predictor:
         methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
         return _where_known(methods.get(self.output, self._from_scores)(columns, offsets).alias(NAME), are_known)
 
+    def explain_row(self, row: Row, offset: float | None) -> list[dict[str, Any]]:
+        """For each output, its SHAP values or interactions."""
+        scorer, has_pairs = self.row_scorer, self.output == "shap_interactions"
+        trend = scorer.trend_scores(row) if self.ensemble.trend else None
+        offsets = None if offset is None else np.array([offset])
+        bins, crossed = scorer.bins(row), [find_bin(row[at]) for at, find_bin in self._crossed]
+        outputs = self.explainer.of_row(bins, crossed, offsets, trend, has_pairs)[..., 0].tolist()
+        if not has_pairs:
+            return [{name: own[at] for name, at in self.shap_fields.items()} for own in outputs]
+        (*features, (base, _)), places = self.shap_fields.items(), self.explainer.pair_lines.tolist()
+        return [
+            {name: {other: own[places[a][b]] for other, b in features} for name, a in features} | {base: own[-1]}
+            for own in outputs
+        ]
+
+    @cached_property
+    def _crossed(self) -> list[tuple[int, Callable[[Any], int]]]:
+        """Where each column of a cross is in a row, and how its bin is found."""
+        folding, positions = self.explainer.folding, self.row_reader.positions
+        return [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in folding.cuts] if folding else []
+
     def _from_rows(self, rows: list[Row], offsets: np.ndarray | None) -> pl.Series:
         for row in rows if self.strict else ():
             self.row_reader.require_familiar(row)
         objective, own = self.ensemble.objective, [None] * len(rows) if offsets is None else offsets.tolist()
+        if self.output in _EXPLANATIONS:
+            outputs = zip(*map(self.explain_row, rows, own), strict=True)
+            return by_output(self.ensemble, [pl.Series(each) for each in outputs]).alias(NAME)
         raw = np.concatenate(list(map(self.row_scorer.scores, rows, own)), axis=1)
         if self.output == "value" and isinstance(objective, Classification):
             return self._labelled(objective.classify(raw)).alias(NAME)

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from plboost.api.predict import BOUNDS, Predictor
 from plboost.data.encoding import Row
 from plboost.ingest.rows import read_offset, values_at
 from plboost.model.interval import centre_name, centres_of
-from plboost.model.predict.row import RowScorer, bin_finder
+from plboost.model.predict.row import RowScorer
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
 
@@ -33,7 +31,7 @@ class RowPredictor:
             "raw": RowPredictor._raw,
             "leaf": RowPredictor._leaves,
             "shap": RowPredictor._shap,
-            "shap_interactions": RowPredictor._interactions,
+            "shap_interactions": RowPredictor._shap,
             "interval": RowPredictor._interval,
         }
         self._method = methods.get(predictor.output, RowPredictor._label if is_class else RowPredictor._mean)
@@ -81,31 +79,5 @@ class RowPredictor:
         sizes = interval.errors.objective.mean(self._error_scorer.scores([*row, centres.item()]))
         return dict(zip(BOUNDS, interval.around(self._objective, centres, sizes).ravel().tolist(), strict=True))
 
-    @cached_property
-    def _crossed(self) -> list[tuple[int, Callable[[Any], int]]]:
-        """For explaining crosses: where each of their columns is in a row, and how its bin is found."""
-        folding, positions = self._predictor.explainer.folding, self._reader.positions
-        return [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in folding.cuts] if folding else []
-
-    def _explained(self, row: Row, offset: float | None, has_pairs: bool) -> list[list[float]]:
-        trend = self._scorer.trend_scores(row) if self._ensemble.trend else None
-        offsets = None if offset is None else np.array([offset])
-        bins, crossed = self._scorer.bins(row), [find_bin(row[at]) for at, find_bin in self._crossed]
-        return self._predictor.explainer.of_row(bins, crossed, offsets, trend, has_pairs)[..., 0].tolist()
-
     def _shap(self, row: Row, offset: float | None) -> Any:
-        fields = self._predictor.shap_fields.items()
-        return self._by_output(
-            [{name: own[at] for name, at in fields} for own in self._explained(row, offset, False)]
-        )
-
-    def _interactions(self, row: Row, offset: float | None) -> Any:
-        *features, (base, _) = self._predictor.shap_fields.items()
-        places = self._predictor.explainer.pair_lines.tolist()
-        return self._by_output(
-            [
-                {name: {other: own[places[a][b]] for other, b in features} for name, a in features}
-                | {base: own[-1]}
-                for own in self._explained(row, offset, True)
-            ]
-        )
+        return self._by_output(self._predictor.explain_row(row, offset))

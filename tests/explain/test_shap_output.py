@@ -82,3 +82,14 @@ def test_an_imported_model_has_xgboosts_own_values(depth, target, parameters):
     shap = model.predict(frame, "shap")
     found = np.stack([each.struct.unnest() for each in (outputs(shap) if parameters else [shap])], axis=1)
     assert_allclose(found.squeeze(), booster.predict(matrix, pred_contribs=True), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("output", ["shap", "shap_interactions"])
+def test_one_row_alone_gives_what_it_gives_among_others(output):
+    for frame, model in (
+        awkward(),
+        (FRAME, trained("regression")),
+        (FRAME.with_columns(hours=None), trained("exposure")),
+    ):
+        alone, among = (model.predict(frame.head(n), output).head(1) for n in (1, 3))
+        assert alone.equals(among, check_dtypes=True, check_names=True)
