@@ -69,6 +69,7 @@ use(plain, "y", event="late", metric=["cox_nloglik", "concordance"], valid=0.3, 
 use(plain, "y", event="late", objective="aft", aft_distribution="logistic", valid=0.3, split_time="when")
 use(plain, "grade", objective="rank", group="query", metric="ndcg@5", valid=0.3)
 use(plain, ["y", "grade"], interaction_constraints=[["x", "z"]], checkpoint="checkpoint")
+use(wide, "y", members=[{"crosses": [("x", "/", "z"), ("user", "&", "label")]}, {}])
 model = use(plain, "y", init_model=use(plain, "y"))
 model.partial_dependence(plain, "x")
 plain.boost.cv("late", folds=2, n_estimators=2)
