@@ -64,6 +64,21 @@ def two_at(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def add_halves(_: Any, array: Any, start: Any, word: Any) -> Any:
+    """Add the signed high and low half of an int64 to two neighbouring ones, by one load and one store."""
+    both = ir.VectorType(I64, 2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = builder.bitcast(element_pointer(context, builder, array, *args[:2]), both.as_pointer())
+        halves = builder.bitcast(args[2], ir.VectorType(I32, 2))
+        if sys.byteorder == "little":
+            halves = builder.shuffle_vector(halves, halves, halves.type([1, 0]))
+        builder.store(builder.add(builder.load(at, align=8), builder.sext(halves, both)), at, align=8)
+
+    return types.void(array, types.int64, types.int64), build
+
+
+@intrinsic
 def shuffle_into(_: Any, out: Any, at: Any, source: Any, start: Any, patterns: Any, pattern: Any) -> Any:
     """Rearrange 16 bytes of `source` as a row of `patterns` says, and store them in `out`. It is one shuffle."""
     kind = ir.VectorType(I8, 16)

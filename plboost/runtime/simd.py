@@ -140,6 +140,17 @@ def running_sums(_: Any, words: Any, before: Any) -> Any:
 
 
 @intrinsic
+def total(_: Any, words: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        for shift in (4, 2, 1):
+            sums = builder.add(sums, _shuffled(builder, sums, sums, range(shift, WORDS + shift)))
+        return builder.extract_element(sums, I32(0))
+
+    return types.int64(_words), build
+
+
+@intrinsic
 def as_floats(_: Any, words: Any) -> Any:
     """Signed words below 2^51 in magnitude, converted as by `as_float`."""
 

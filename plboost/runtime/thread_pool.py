@@ -14,6 +14,7 @@ that were begun, so a worker that is asleep or has lost its core delays nothing.
 """
 
 import threading
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -22,10 +23,11 @@ from numba import int64
 from plboost.runtime.intrinsics import atomic_add, atomic_load, atomic_swap, nap, pause, yield_core
 from plboost.runtime.jit import Compiled, helper, kernel
 from plboost.runtime.numba_internals.jobs import call_job, job_maker
+from plboost.runtime.threads import Item, Result, SharedMap
 
 # The task queue is an int64 array. What different threads write lies on different cache lines.
 _LINE = 16
-_THREADS, _JOBS, _STOP, _FUNCTION, _ARGUMENTS, _TASKS, _FAILED = range(7)
+_THREADS, _JOBS, _STOP, _FUNCTION, _ARGUMENTS, _TASKS, _FAILED, _ERRANDS = range(8)
 _DONE = _LINE
 _QUEUES = 2 * _LINE
 
@@ -44,11 +46,13 @@ class ThreadPool:
         self._asleep: list[threading.Event] = []
         self._alarms = [threading.Event() for _ in range(1, size)]
         self._workers: list[threading.Thread] = []
+        self._errand: Callable[[int], None] | None = None  # Python code for each worker to run once
+        self._on_errand = [threading.Lock() for _ in range(size)]
 
     def __enter__(self) -> Self:
         if self.size > 1:
             self._task_queue[_STOP] = 1
-            _serve(self._task_queue, 0)  # compile here, where Ctrl-C is heard
+            _serve(self._task_queue, 0, 0)  # compile here, where Ctrl-C is heard
             self._task_queue[_STOP] = 0
         try:
             for thread, alarm in enumerate(self._alarms, start=1):
@@ -77,12 +81,33 @@ class ThreadPool:
         while self._asleep:
             self._asleep.pop().set()
 
+    def map(self, function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
+        """As `parallel_map`, without starting threads. `function` also gets its thread, and may not use the pool."""
+        shared = SharedMap(function, items)
+        try:
+            self._errand = shared.work
+            self.task_queue[_ERRANDS] += 1
+            shared.work(0)
+        finally:
+            self._errand = None
+            shared.drop_rest()
+            for lock in self._on_errand:
+                with lock:
+                    pass
+        return shared.results()
+
     def _work(self, thread: int, alarm: threading.Event) -> None:
+        n_errands = 0
         while not self._task_queue[_STOP]:
-            _serve(self._task_queue, thread)
-            self._asleep.append(alarm)
-            alarm.wait()
-            alarm.clear()
+            _serve(self._task_queue, thread, n_errands)
+            if n_errands != (n_errands := int(self._task_queue[_ERRANDS])):
+                with self._on_errand[thread]:
+                    if errand := self._errand:
+                        errand(thread)
+            else:
+                self._asleep.append(alarm)
+                alarm.wait()
+                alarm.clear()
 
 
 def task(function: Compiled) -> Compiled:
@@ -140,10 +165,12 @@ def _drain(task_queue: np.ndarray, thread: int) -> None:
 
 
 @kernel
-def _serve(task_queue: np.ndarray, thread: int) -> None:
+def _serve(task_queue: np.ndarray, thread: int, n_errands: int) -> None:
     """Work on jobs until there has been none for a while. Only Python wakes a worker, and a tree has many jobs."""
     seen, spins = -1, int64(0)
     while spins < _SPINS_BEFORE_SLEEP + _NAPS and not atomic_load(task_queue, _STOP):
+        if atomic_load(task_queue, _ERRANDS) != n_errands:
+            return
         latest = atomic_load(task_queue, _JOBS)
         if latest == seen:
             if spins > _SPINS_BEFORE_SLEEP and atomic_load(task_queue, _DONE) < task_queue[_TASKS]:

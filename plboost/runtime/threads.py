@@ -5,38 +5,52 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
-    """`function` of each item, in order. The caller works too. An error or Ctrl-C drops the items not yet begun."""
-    if min(n_threads, len(items)) <= 1:
-        return [function(item) for item in items]
-    waiting, results, errors = deque(enumerate(items)), dict[int, Result](), dict[int, BaseException]()
+class SharedMap(Generic[Item, Result]):
+    """Items that several threads work off. An error or Ctrl-C drops those not yet begun."""
 
-    def work() -> None:
+    def __init__(self, function: Callable[[Item, int], Result], items: Sequence[Item]) -> None:
+        self._function, self._waiting = function, deque(enumerate(items))
+        self._results, self._errors = dict[int, Result](), dict[int, BaseException]()
+
+    def work(self, thread: int) -> None:
         with suppress(IndexError):  # none is waiting
             while True:
-                number, item = waiting.popleft()
+                number, item = self._waiting.popleft()
                 try:
-                    results[number] = function(item)
+                    self._results[number] = self._function(item, thread)
                 except BaseException as error:
-                    waiting.clear()
-                    errors[number if isinstance(error, Exception) else -1] = error
+                    self.drop_rest()
+                    self._errors[number if isinstance(error, Exception) else -1] = error
 
+    def drop_rest(self) -> None:
+        self._waiting.clear()
+
+    def results(self) -> list[Result]:
+        """In order, once all threads have returned from `work`."""
+        if self._errors:
+            raise self._errors.pop(min(self._errors))
+        return [self._results[number] for number in range(len(self._results))]
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
+    """`function` of each item, in order. The caller works too."""
+    if min(n_threads, len(items)) <= 1:
+        return [function(item) for item in items]
+    shared = SharedMap[Item, Result](lambda item, _: function(item), items)
     with ThreadPoolExecutor(n_threads, thread_name_prefix="plboost") as pool:
         try:
-            for _ in range(min(n_threads, len(items)) - 1):
-                pool.submit(work)
-            work()
+            for thread in range(1, min(n_threads, len(items))):
+                pool.submit(shared.work, thread)
+            shared.work(0)
         finally:
-            waiting.clear()
-    if errors:
-        raise errors.pop(min(errors))
-    return [results[number] for number in range(len(items))]
+            shared.drop_rest()
+    return shared.results()
 
 
 def take_turns(tasks: Sequence[Iterator[None]], n_threads: int) -> None:

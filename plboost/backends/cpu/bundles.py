@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.index.gradient_index import GradientIndex
+from plboost.index.pages import transposed
 from plboost.numerics.hashing import blocks
 from plboost.runtime.threads import parallel_map
 
@@ -28,6 +29,8 @@ class Bundles(NamedTuple):
     carriers: np.ndarray  # per feature: its bundle's line, or else its own
     bins: np.ndarray  # (features, CODES): a member's bin for each code
     sizes: np.ndarray  # per line: its bins, or its codes
+    by_row: np.ndarray  # (groups, rows, lines): a row-major copy of the carriers, or no groups
+    row_lines: np.ndarray  # (groups, lines): which those are; the last is repeated to fill the row
 
 
 def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int) -> Bundles:
@@ -50,7 +53,25 @@ def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int)
                 carriers[line], bins[line, : len(own)] = len(columns) + n_bundles, own
             lines, n_bundles = [line for line in lines if line not in members], n_bundles + 1
             sizes.append(len(members[first]))
-    return Bundles(codes[:n_bundles], carriers, bins, np.array(sizes, np.int64))
+    by_row = _by_row(index, [*columns, *codes[:n_bundles]], carriers, width, n_threads)
+    return Bundles(codes[:n_bundles], carriers, bins, np.array(sizes, np.int64), *by_row)
+
+
+def _by_row(
+    index: GradientIndex, lines: list[np.ndarray], carriers: np.ndarray, width: int, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The copy is made if it is at most three quarters as wide as that of the features."""
+    n_bundles, none = len(lines) - len(carriers), (np.empty((0, 0, 0), index.dtype), np.empty((0, 0), np.int64))
+    groups = [np.unique(carriers[first : first + width]) for first in range(0, len(carriers), width)] if n_bundles else []
+    narrower = -(-max(map(len, groups), default=0) // 4) * 4
+    if not 0 < 4 * narrower <= 3 * width or not index.storage.has_room((len(groups) + 2) * narrower * lines[0].nbytes):
+        return none
+    by_row = index.storage.zeros((len(groups), index.n_rows, narrower), index.dtype)
+    row_lines = np.array([np.pad(own, (0, narrower - len(own)), "edge") for own in groups])
+    for own, rows in zip(row_lines, by_row, strict=True):
+        page = index.pages[0]._replace(columns=np.stack([lines[line] for line in own]))
+        rows[:] = transposed(page, index.storage, n_threads)[0]
+    return by_row, row_lines
 
 
 def _grow(

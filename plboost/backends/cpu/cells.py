@@ -11,6 +11,7 @@ from numba import int32, int64, uint32, uint64
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.simd import stay_small
 
 ROOM = 2**31 - 1  # of empty cells
 _AHEAD = 48  # rows between a prefetch and its use
@@ -20,6 +21,14 @@ NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns
 @inline
 def _magnitudes(pair: int) -> int:
     return uint32(abs(int32(pair >> 32))) + (pair & 0xFFFFFFFF)
+
+
+@helper
+def prefetch(values: np.ndarray) -> None:
+    """Start loading an array that is about to be read out of order."""
+    stay_small()
+    for at in range(0, len(values) * values.itemsize, 64):
+        prefetch_at(int64(values.ctypes.data) + at)
 
 
 @helper
@@ -62,30 +71,40 @@ def add_columns(
         _add(cells, step, pairs[uint64(i)], a[row], b[row], c[row], d[row])
 
 
+@inline
+def _prefetch_row(start: int, length: int, pairs: int, row: int, mask: int) -> None:
+    prefetch_at(start + row * length)
+    prefetch_at(start + row * length + length - 1)
+    prefetch_at(pairs + 8 * (row & mask))
+
+
 @helper
 def add_rows(
-    by_row: np.ndarray, rows: np.ndarray, packed: np.ndarray, mask: int, cells: np.ndarray, stride: int, room: int
+    by_row: np.ndarray, width: int, rows: np.ndarray, packed: np.ndarray, mask: int, cells: np.ndarray, stride: int, room: int
 ) -> tuple[int, int]:
-    """Add whole rows while there is room. Returns how many, and the room that is left.
+    """Add an even `width` of each row while there is room. Returns how many, and the room that is left.
 
     The cells are in the order of the row. A row's pair is `packed[row & mask]`.
     """
-    width, step = by_row.shape[1], uint64(NARROW_STRIDE if is_narrow(by_row) else stride)
+    step = uint64(NARROW_STRIDE if is_narrow(by_row) else stride)
     start, length = int64(by_row.ctypes.data), by_row.strides[0]
-    for i in range(-_AHEAD if len(rows) else 0, len(rows)):
-        coming = rows[uint64(min(i + _AHEAD, len(rows) - 1))]
-        prefetch_at(start + coming * length)
-        prefetch_at(start + coming * length + length - 1)
-        prefetch_at(int64(packed.ctypes.data) + 8 * (coming & mask))
-        if i < 0:
-            continue
+    pairs, ahead, last = int64(packed.ctypes.data), tail(rows, _AHEAD), tail(cells, (width - 2) * int64(step))
+    for i in range(min(_AHEAD, len(rows))):
+        _prefetch_row(start, length, pairs, rows[i], mask)
+    for i in range(len(rows)):
+        if i < len(ahead):
+            _prefetch_row(start, length, pairs, ahead[i], mask)
         row, pair = by_row[rows[i]], packed[uint64(rows[i] & mask)]
         if _magnitudes(pair) > room:
             return i, room
         room -= _magnitudes(pair)
         for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
-            if k >= width:
+            if k + 4 > width:
                 break
             (a, b), (c, d) = two_at(row, k), two_at(row, k + 2)
             _add(tail(cells, k * int64(step)), step, pair, a, b, c, d)
+        if width & 2:
+            a, b = two_at(row, width - 2)
+            last[a] += pair
+            last[step + b] += pair
     return len(rows), room

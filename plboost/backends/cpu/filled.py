@@ -14,7 +14,7 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.runtime.intrinsics import trailing_zeros
 from plboost.runtime.jit import helper
 
-_BINS_PER_ENTRY = 8  # a node is tracked if it has at least so many: beyond, a plain loop over all is quicker
+_BINS_PER_ENTRY = 24  # a node is tracked if it has at least so many: beyond, a plain loop over all is quicker
 
 
 class Filled(NamedTuple):

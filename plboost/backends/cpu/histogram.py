@@ -1,8 +1,8 @@
 """Building the histograms of dense features. Here a feature goes by its line of the column matrix.
 
 A task takes one node, one group of features and a range of shards. It adds rows into its thread's own cells, and
-flushes those into the node's int64 histogram. A large node reads the column matrix and its bundles, and a small
-one the row-major copy.
+flushes those into the node's int64 histogram. The largest nodes read the column matrix and its bundles, and the
+others a row-major copy: that of the bundles, unless they have too few rows to pay for folding.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,8 @@ from plboost.runtime.thread_pool import run, task, wait
 from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
-_DENSE = 3  # a node with at least this fraction of the rows reads the column matrix
+_SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
+_CROWDING = 1 / 64  # what each line of a row adds to the cost of an update, as their cells outgrow the cache
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 _EMPTY, _BUSY, _FILLED = range(3)
 
@@ -53,8 +54,9 @@ class _Part(NamedTuple):
 
     thread: int
     features: np.ndarray
-    lines: np.ndarray  # whose sums are in the cells: the features' carriers, or else their whole group
+    lines: np.ndarray  # whose sums are in the cells: the features' carriers, or else a whole row's
     by_column: bool
+    is_bundled: bool
     is_counting: bool
     histogram: np.ndarray
     locks: np.ndarray  # none unless other tasks fill the histogram too
@@ -156,12 +158,12 @@ def zero(values: np.ndarray) -> None:
 @helper
 def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
-    thread, features, lines, by_column, _, _, locks = part
+    thread, features, lines, _, is_bundled, _, _, locks = part
     bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
     for k in range(len(features)):
         feature = features[(k + 5 * thread) % len(features)]  # threads start apart
-        line = bundles.carriers[feature] if by_column else feature
-        own = cells[(_find(lines, line) if by_column else line - lines[0]) * stride :][: bundles.sizes[line]]
+        line = bundles.carriers[feature] if is_bundled else feature
+        own = cells[(_find(lines, line) if is_bundled else line - lines[0]) * stride :][: bundles.sizes[line]]
         if line != feature:
             _fold(own, bundles.bins[feature], cells[GROUP * stride :])
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
@@ -176,7 +178,7 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
         if line != feature:
             zero(own)
     for at in range(len(lines)):
-        is_padding = not by_column and lines[at] >= len(builder.starts)  # of the row-major copy, with bin 0
+        is_padding = not is_bundled and lines[at] >= len(builder.starts)  # of the row-major copy, with bin 0
         zero(cells[at * stride :][: 1 if is_padding else bundles.sizes[lines[at]]])
 
 
@@ -203,11 +205,32 @@ def _add_tile(
             count, room = fitting(pairs, room)
             _add_lines(builder, part, columns, rows, pairs[:count])
         else:
-            count, room = add_rows(by_row, rows, packed, mask, cells, builder.stride, room)
+            count, room = add_rows(by_row, len(part.lines), rows, packed, mask, cells, builder.stride, room)
         if count == len(rows):
             return room, state
         _flush(builder, part, state)
         rows, pairs, room, state = rows[count:], pairs[count:], ROOM, _FILLED
+
+
+@helper
+def _choose_lines(
+    builder: Builder, features: np.ndarray, group: int, width: int, density: float, size: int, lines: np.ndarray
+) -> tuple[int, bool, bool]:
+    """List the lines that are cheapest to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
+    bundles, first = builder.bundles, group * width
+    is_bundled = size >= FEWEST_ROWS and len(bundles.by_row) > 0
+    count = min(width, len(builder.starts) - first)
+    if is_bundled:
+        own = bundles.row_lines[group]
+        count = _find(own, own[-1]) + 1
+    count += count & 1
+    if size >= FEWEST_ROWS:
+        n_columns = _list_carriers(bundles.carriers, features, lines)
+        if n_columns * (1 + _SKIPPED * (1 / density - 1)) < count * (1 + _CROWDING * count):
+            return n_columns, True, True
+    for at in range(count):
+        lines[at] = bundles.row_lines[group, at] if is_bundled else first + at
+    return count, False, is_bundled
 
 
 @task
@@ -237,13 +260,10 @@ def _build_part(
     if low == high:
         return
     features, lines = features[low:high], builder.lines[thread]
-    n_lines = _list_carriers(builder.bundles.carriers, features, lines) if size >= FEWEST_ROWS else 0
-    by_column = n_lines > 0 and size * _DENSE * width >= n_rows * n_lines
-    for at in range(0 if by_column else width):
-        lines[at] = first + at
-    lines = lines[: n_lines if by_column else width]
+    n_lines, by_column, is_bundled = _choose_lines(builder, features, group, width, size / n_rows, size, lines)
+    by_row = builder.bundles.by_row if is_bundled and not by_column else by_row
     locks = builder.locks[job][: len(builder.starts) * (n_parts > 1)]
-    part = _Part(thread, features, lines, by_column, is_counting, histograms[nodes[node].slot], locks)
+    part = _Part(thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks)
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
     done, room, tile = int64(0), int64(ROOM), builder.rows[thread]

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from plboost.backends.cpu.cells import prefetch
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.groups import build_groups
@@ -254,6 +255,7 @@ def _add_to_shard(
 ) -> None:
     nodes, first, root = tree.nodes, shard * shards.length, shards.spans[shard][0]
     order, scores, n_grown = shards.order[first : first + shards.length], scores[first:], int64(root[1])
+    prefetch(scores[: len(order)])
     # The rows that the tree was grown on are in their nodes already. The others start from the root.
     for is_new in (False, True):
         root[0], root[1] = n_grown if is_new else 0, len(order) if is_new else n_grown

@@ -14,18 +14,20 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from plboost.backends.cpu.cells import prefetch
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
 from plboost.backends.cpu.histogram import Histograms, make_histograms, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
-from plboost.runtime.intrinsics import atomic_add, prefetch_at
+from plboost.runtime.intrinsics import add_halves, atomic_add, prefetch_at
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.simd import stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
-_AHEAD = 8  # rows between a prefetch and its use
+_AHEAD = 16  # rows between a prefetch and its use
 _FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node with others
 _GRAD, _HESS, _COUNT, _ENTRIES = range(4)
 
@@ -85,20 +87,23 @@ def _start_tracking(builder: SparseBuilder, histograms: Histograms, slot: int, t
 
 @helper
 def _add_rows(
-    starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray
+    starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray, totals: np.ndarray
 ) -> None:
+    stay_small()
+    grad = hess = n_entries = 0
     for i in range(len(rows)):
         far, near = rows[min(i + 2 * _AHEAD, len(rows) - 1)], rows[min(i + _AHEAD, len(rows) - 1)]
         prefetch_at(int64(starts.ctypes.data) + 8 * far)
         prefetch_at(int64(packed.ctypes.data) + 8 * far)
-        prefetch_at(int64(entries.ctypes.data) + 4 * starts[near])
-        prefetch_at(int64(entries.ctypes.data) + 4 * starts[near] + 64)
+        for at in range(0, 192, 64):
+            prefetch_at(int64(entries.ctypes.data) + 4 * starts[near] + at)
         row = uint64(rows[i])
-        grad, hess = packed[row] >> 32, packed[row] & 0xFFFFFFFF
-        for k in range(uint64(starts[row]), uint64(starts[row + uint64(1)])):
-            at = uint64(2) * entries[k]
-            sums[at] += grad
-            sums[at + uint64(1)] += hess
+        pair, first, end = packed[row], uint64(starts[row]), uint64(starts[row + uint64(1)])
+        for k in range(first, end):
+            add_halves(sums, 2 * entries[k], pair)
+        grad, hess, n_entries = grad + (pair >> 32), hess + (pair & 0xFFFFFFFF), n_entries + int64(end - first)
+    _add_totals(totals, grad, hess, len(rows))
+    atomic_add(totals, _ENTRIES, n_entries)
 
 
 @helper
@@ -115,16 +120,19 @@ def _track_rows(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, bits:
             bits[entries[k] >> uint64(6)] |= uint64(1) << (entries[k] & uint64(63))
 
 
-@helper
-def _add_totals(starts: np.ndarray, packed: np.ndarray, rows: np.ndarray, totals: np.ndarray) -> None:
-    grad = hess = n_entries = 0
-    for i in range(len(rows)):
-        grad, hess = grad + (packed[rows[i]] >> 32), hess + (packed[rows[i]] & 0xFFFFFFFF)
-        n_entries += starts[rows[i] + uint64(1)] - starts[rows[i]]
+@inline
+def _add_totals(totals: np.ndarray, grad: int, hess: int, count: int) -> None:
     atomic_add(totals, _GRAD, grad)
     atomic_add(totals, _HESS, hess)
-    atomic_add(totals, _COUNT, len(rows))
-    atomic_add(totals, _ENTRIES, n_entries)
+    atomic_add(totals, _COUNT, count)
+
+
+@helper
+def _total_page(packed: np.ndarray, totals: np.ndarray) -> None:
+    grad = hess = 0
+    for i in range(len(packed)):
+        grad, hess = grad + (packed[i] >> 32), hess + (packed[i] & 0xFFFFFFFF)
+    _add_totals(totals, grad, hess, len(packed))
 
 
 @task
@@ -145,20 +153,21 @@ def _add_part(
     node, tile, totals, filled = int64(jobs[job].built), builder.rows[thread], builder.totals[job], builder.filled
     part, n_parts = number - builder.first_task[job], builder.first_task[job + 1] - builder.first_task[job]
     into, slot = (builder.spares, number - job - 1) if part else (histograms, int64(nodes[node].slot))
+    if size_of(shards, node) == len(shards.order):  # left to `_finish_run`
+        filled.is_tracked[slot] = False
+        _total_page(packed, totals)
+        return
     if part:
         _clear(into, slot, builder.features)
     elif not page.base:
         _start_tracking(builder, into, slot, tile)
-    is_by_column = size_of(shards, node) == len(shards.order)
     shard, end, done = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts, int64(0)
     while shard < end:
         count, shard, done = gather_rows(shards, node, shard, end, done, tile)
         rows = tile[:count]
-        if not is_by_column:
-            _add_rows(page.starts, page.entries, packed, rows, into.sums[slot])
-            if len(into.counts):
-                _count_rows(page.starts, page.entries, rows, into.counts[slot])
-        _add_totals(page.starts, packed, rows, totals)
+        _add_rows(page.starts, page.entries, packed, rows, into.sums[slot], totals)
+        if len(into.counts):
+            _count_rows(page.starts, page.entries, rows, into.counts[slot])
         if not part and filled.is_tracked[slot]:
             if n_parts > 1 or totals[_ENTRIES] > filled.most_entries:
                 filled.is_tracked[slot] = False
@@ -169,9 +178,7 @@ def _add_part(
 @helper
 def _add_column(entries: np.ndarray, packed: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> None:
     for k in range(len(entries)):
-        pair, at = packed[uint64(entries[k] >> 16)], uint64(2 * (entries[k] & 0xFFFF))
-        sums[at] += pair >> 32
-        sums[at + uint64(1)] += pair & 0xFFFFFFFF
+        add_halves(sums, 2 * (entries[k] & 0xFFFF), packed[uint64(entries[k] >> 16)])
     for k in range(len(entries) if len(counts) else 0):
         counts[uint64(entries[k] & 0xFFFF)] += 1
 
@@ -181,13 +188,16 @@ def _add_columns(
     shards: Shards, packed: np.ndarray, histograms: Histograms, slot: int, features: np.ndarray
 ) -> None:
     """A shard's pairs stay in the cache for all features."""
+    sums, offsets = histograms.sums[slot], histograms.offsets
     for shard in range(len(shards.spans)):
         starts, own = shards.starts[shard], packed[shard * shards.length :]
         for k in range(len(features)):
-            feature, first = features[k], histograms.offsets[features[k]]
+            feature, first = features[k], offsets[features[k]]
             counts = histograms.counts[slot][first:] if len(histograms.counts) else own[:0]
             entries = shards.entries[starts[feature] : starts[feature + 1]]
-            _add_column(entries, own, histograms.sums[slot][2 * first :], counts)
+            if k + 1 < len(features):
+                prefetch(sums[2 * offsets[features[k + 1]] : 2 * offsets[features[k + 1] + 1]][: 8 * len(entries)])
+            _add_column(entries, own, sums[2 * first :], counts)
 
 
 @inline
@@ -227,6 +237,7 @@ def _finish_run(
     chosen: np.ndarray,
     jobs: np.ndarray,
     n_runs: int,
+    is_first: bool,
     is_last: bool,
 ) -> None:
     job, part = divmod(number, n_runs)
@@ -234,6 +245,8 @@ def _finish_run(
     offsets, spares, filled = histograms.offsets, builder.spares, builder.filled
     features = chosen[len(chosen) * part // n_runs : len(chosen) * (part + 1) // n_runs]
     if size_of(shards, int64(jobs[job].built)) == len(shards.order):
+        if is_first:
+            _clear(histograms, slot, features)
         _add_columns(shards, packed, histograms, slot, features)
     for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
@@ -282,5 +295,5 @@ def build_sparse(
     run(task_queue, builder.first_task[len(jobs)], part)
     most_runs = (n_bins + (len(page.entries) if work == len(shards.order) else 0)) // _FEWEST_STEPS
     n_runs = max(1, min((2 * n_threads + len(jobs) - 1) // len(jobs), most_runs))
-    finish = _finish_run(builder, shards, packed, histograms, nodes, features, jobs, n_runs, is_last)
+    finish = _finish_run(builder, shards, packed, histograms, nodes, features, jobs, n_runs, not page.base, is_last)
     run(task_queue, len(jobs) * n_runs, finish)

@@ -25,7 +25,7 @@ from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at, tail, trailing_zeros
 from plboost.runtime.jit import helper, inline
-from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, unzipped, stay_small
+from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, total, unzipped, stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
@@ -62,14 +62,15 @@ def _score(grad: float, hess: float, step: float, params: Any) -> float:
 
 @inline
 def _within(sums: np.ndarray, first: int, count: int, least: int, most: int) -> tuple[int, int]:
-    """The first and the number of those in a range, among some ascending sums. It bisects without a branch."""
-    low = high = first
-    while count:
-        half = (count + 1) >> 1
-        low += half & ((sums[uint64(low + half - 1)] - least) >> 63)
-        high += half & ((sums[uint64(high + half - 1)] - most - 1) >> 63)
-        count >>= 1
-    return low, max(high - low, 0)
+    """Narrow a run of ascending sums to those in a range. Counting them takes less time than mispredicting."""
+    below = up_to = broadcast(uint64(0))
+    for k in range((first + count) >> 3):
+        below = below + ((load(sums, k) + uint64(-least)) >> uint64(63))
+        up_to = up_to + ((load(sums, k) + uint64(~most)) >> uint64(63))
+    low, high = total(below), total(up_to)
+    for i in range(uint64((first + count) & ~7), uint64(first + count)):
+        low, high = low + (sums[i] < least), high + (sums[i] <= most)
+    return max(low, first), max(high - max(low, first), 0)
 
 
 @inline
@@ -138,6 +139,7 @@ def _scan(
 
     Returns that cut, or -1.
     """
+    stay_small()
     least = params.min_hess  # the sums only grow, so the least sizes of the children just narrow the range
     first, count = _within(scratch[_HESSIANS], first, count, least - extra[1], node.hess - least - extra[1])
     if params.min_count:
