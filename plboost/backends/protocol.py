@@ -5,6 +5,7 @@ scores, the rows of each node, histograms) and does the arithmetic, for a batch 
 Gradients and Hessians are integers, so every sum is exact and all backends must agree to the bit.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -155,6 +156,12 @@ class Projection(NamedTuple):
 
 
 class Backend(Protocol):
+    def lanes(self, most: int) -> Sequence["Backend"]:
+        """Backends of one thread each, in which different outputs' trees grow at once. None if that would not pay.
+
+        They share this one's scores, and what its `start_round` computes.
+        """
+
     def scores(self, part: Part) -> np.ndarray:
         """The raw scores, (outputs, rows). The caller must not change them."""
 

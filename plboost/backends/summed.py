@@ -32,6 +32,10 @@ class SummedBackend:
         self.read_histograms, self.write_histograms = own.read_histograms, own.write_histograms
         self.add_tree, self.find_leaves, self.add_leaves = own.add_tree, own.find_leaves, own.add_leaves
 
+    def lanes(self, most: int) -> list[Backend]:
+        """The machines must make their calls in one order."""
+        return []
+
     def metric(self, part: Part, loss: RowLoss) -> None:
         """Left to the hosts, because the machines may differ in their devices."""
 

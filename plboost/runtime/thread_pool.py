@@ -81,11 +81,11 @@ class ThreadPool:
         while self._asleep:
             self._asleep.pop().set()
 
-    def map(self, function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
-        """As `parallel_map`, without starting threads. `function` also gets its thread, and may not use the pool."""
+    def map(self, function: Callable[[Item, int], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
+        """As `parallel_map`, on the first so many threads. `function` also gets its thread, and may not use the pool."""
         shared = SharedMap(function, items)
         try:
-            self._errand = shared.work
+            self._errand = lambda thread: shared.work(thread) if thread < n_threads else None
             self.task_queue[_ERRANDS] += 1
             shared.work(0)
         finally:

@@ -88,7 +88,7 @@ class Member:
         if self._fitter:
             self._trees.append(self._grow_shared(cast(SharedBackend, backend), self._fitter, round))
         else:
-            self._trees += [self._grow(backend, round, output) for output in range(self._task.objective.n_outputs)]
+            self._trees += self._grow_each(round, range(self._task.objective.n_outputs))
 
     def forest(self) -> Forest | None:
         """Its trees so far, if any."""
@@ -96,6 +96,9 @@ class Member:
 
     def _open(self) -> None:
         self.backend = self._device.enter_context(open_backend(self.workload, self._pool, self._context.device))
+        has_lanes = not (self._fitter or self._recutter or self._task.objective.refit_quantile(0) is not None)
+        lanes = self.backend.lanes(self._pool.size) if has_lanes and not self._context.memory_limit else []
+        self._lanes = [(lane, self._grower_for(self.workload.train.index)) for lane in lanes]
 
     def _start_tree(self, backend: Backend, output: int, key: int) -> tuple[Scale, Totals, float]:
         """Also returns the gain by chance, in integer units."""
@@ -107,14 +110,19 @@ class Member:
         totals = backend.start_tree(plan_sample(backend, magnitudes, targets.global_count(), params, key))
         return scale, totals, magnitudes.chance_gain
 
-    def _grow(self, backend: Backend, round: int, output: int) -> GrownTree:
+    def _grow_each(self, round: int, outputs: range) -> list[GrownTree]:
+        if lanes := self._lanes:
+            return self._pool.map(lambda output, thread: self._grow(*lanes[thread], round, output), outputs, len(lanes))
+        return [self._grow(self.backend, self._grower, round, output) for output in outputs]
+
+    def _grow(self, backend: Backend, grower: Grower, round: int, output: int) -> GrownTree:
         key, refit = digest(self._params.seed, round, output), None
         scale, totals, chance_gain = self._start_tree(backend, output, key)
         if self._refitter is not None:
             quantile = cast(float, self._task.objective.refit_quantile(output))
             target, raw = self._data.targets.of_output(output), backend.scores("train")[output]
             refit = partial(self._refitter, quantile, target, raw)
-        return self._grower.grow(backend, output, scale, totals, key, refit, chance_gain)
+        return grower.grow(backend, output, scale, totals, key, refit, chance_gain)
 
     def _grow_shared(self, backend: SharedBackend, fitter: VectorFitter, round: int) -> SharedTree:
         params, n_outputs = self._params, self._task.objective.n_outputs

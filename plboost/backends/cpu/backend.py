@@ -1,13 +1,15 @@
 """The backend protocol, on the CPU's kernels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from plboost.backends.cpu import gradients, histogram, sampling, shards, sparse, splits
-from plboost.backends.cpu.bundles import find_bundles
+from plboost.backends.cpu.bundles import Bundles, find_bundles
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.cpu.metrics import Metrics
 from plboost.backends.cpu.paging import Pages, PageState, to_build, to_divide
-from plboost.backends.protocol import MOST_JOBS, Magnitudes, Part, Programs, Sample, SplitConstraints, Totals, Tree
+from plboost.backends.protocol import MOST_JOBS, Backend, Magnitudes, Part, Programs, Sample, SplitConstraints, Totals, Tree
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
@@ -15,9 +17,13 @@ from plboost.runtime.jit import Compiled, pinned
 from plboost.runtime.steps import Call, Program
 from plboost.runtime.thread_pool import ThreadPool
 
+_LANE_ROWS = 1 << 16  # per thread; with more, threads lose little by sharing a tree
+_LANES_BYTES = 1 << 26  # of all lanes' histograms
+
 
 class CpuBackend:
-    def __init__(self, workload: Workload, pool: ThreadPool) -> None:
+    def __init__(self, workload: Workload, pool: ThreadPool, bundles: Bundles | None = None) -> None:
+        self._workload, self._lanes = workload, list[CpuBackend]()
         self._pool, self._objective, self._targets = pool, workload.objective, workload.train.targets
         held = workload.valid
         parts = {"train": workload.train} | ({"valid": held} if held else {})
@@ -31,7 +37,7 @@ class CpuBackend:
         index, self._train = workload.train.index, self._pages["train"]
         train = self._train.states
         self._histograms = histogram.make_histograms(index, workload.n_slots, workload.counts_rows)
-        bundles = find_bundles(index, train[0].by_row.shape[2], workload.n_trees, pool.size)
+        bundles = bundles or find_bundles(index, train[0].by_row.shape[2], workload.n_trees, pool.size)
         self._builder = histogram.make_builder(index, bundles, min(MOST_JOBS, workload.n_slots), pool.size)
         self._sparse_builder = (
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, pool.size) if len(index.sparse) else None
@@ -57,6 +63,13 @@ class CpuBackend:
         self._build_sparse, self._add_numbers = pinned(sparse.build_sparse), pinned(shards.add_tree)
         self._bound: tuple[Tree, SplitConstraints, Programs] | None = None
 
+    def lanes(self, most: int) -> Sequence[Backend]:
+        index, n_lanes = self._workload.train.index, min(most, self._objective.n_outputs)
+        is_small = index.n_rows <= _LANE_ROWS * n_lanes and n_lanes * self._histograms.sums.nbytes <= _LANES_BYTES
+        if n_lanes > 1 and is_small and all(len(pages.states) == 1 for pages in self._pages.values()):
+            self._lanes = [CpuBackend(self._workload, ThreadPool(1), self._builder.bundles) for _ in range(n_lanes)]
+        return self._lanes
+
     def scores(self, part: Part) -> np.ndarray:
         return self._scores[part]
 
@@ -71,6 +84,8 @@ class CpuBackend:
             gradients.log_sum_exp(
                 self._pool.task_queue, self._scores["train"], self._extra[0], self._gradients.scratch
             )
+        for lane in self._lanes:
+            lane._target, lane._extra = self._target, self._extra
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
         objective = self._objective

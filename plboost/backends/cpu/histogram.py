@@ -297,7 +297,7 @@ def build_histograms(
     for job in range(len(jobs)):
         builder.sizes[job] = size_of(shards, int64(jobs[job].built))
         work += builder.sizes[job] * n_groups
-    grain = max(_GRAIN, work // (4 * n_threads)) if n_threads > 1 else work + 1
+    grain = max(_GRAIN, work // (8 * n_threads)) if n_threads > 1 else work + 1
     for is_counting in (False, True):
         out = histograms.counts if is_counting else histograms.sums
         if not len(out):

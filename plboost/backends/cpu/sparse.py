@@ -28,6 +28,7 @@ from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
 _AHEAD = 16  # rows between a prefetch and its use
+_BLOCK = 8  # shards
 _FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node with others
 _GRAD, _HESS, _COUNT, _ENTRIES = range(4)
 
@@ -57,6 +58,7 @@ def _clear(histograms: Histograms, slot: int, features: np.ndarray) -> None:
     offsets = histograms.offsets
     for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
+        prefetch(histograms.sums[slot][2 * start : 2 * stop])
         zero(histograms.sums[slot][2 * start : 2 * stop])
         if len(histograms.counts):
             zero(histograms.counts[slot][start:stop])
@@ -185,19 +187,18 @@ def _add_column(entries: np.ndarray, packed: np.ndarray, sums: np.ndarray, count
 
 @helper
 def _add_columns(
-    shards: Shards, packed: np.ndarray, histograms: Histograms, slot: int, features: np.ndarray
+    shards: Shards, packed: np.ndarray, histograms: Histograms, slot: int, features: np.ndarray, is_first: bool
 ) -> None:
-    """A shard's pairs stay in the cache for all features."""
-    sums, offsets = histograms.sums[slot], histograms.offsets
-    for shard in range(len(shards.spans)):
-        starts, own = shards.starts[shard], packed[shard * shards.length :]
+    """A feature's bins stay in the cache for several shards, and their pairs for all features."""
+    for block in range(0, len(shards.spans), _BLOCK):
         for k in range(len(features)):
-            feature, first = features[k], offsets[features[k]]
-            counts = histograms.counts[slot][first:] if len(histograms.counts) else own[:0]
-            entries = shards.entries[starts[feature] : starts[feature + 1]]
-            if k + 1 < len(features):
-                prefetch(sums[2 * offsets[features[k + 1]] : 2 * offsets[features[k + 1] + 1]][: 8 * len(entries)])
-            _add_column(entries, own, sums[2 * first :], counts)
+            feature, first = features[k], histograms.offsets[features[k]]
+            counts = histograms.counts[slot][first:] if len(histograms.counts) else packed[:0]
+            if is_first and not block:
+                _clear(histograms, slot, features[k : k + 1])
+            for shard in range(block, min(block + _BLOCK, len(shards.spans))):
+                entries = shards.entries[shards.starts[shard, feature] : shards.starts[shard, feature + 1]]
+                _add_column(entries, packed[shard * shards.length :], histograms.sums[slot][2 * first :], counts)
 
 
 @inline
@@ -245,9 +246,7 @@ def _finish_run(
     offsets, spares, filled = histograms.offsets, builder.spares, builder.filled
     features = chosen[len(chosen) * part // n_runs : len(chosen) * (part + 1) // n_runs]
     if size_of(shards, int64(jobs[job].built)) == len(shards.order):
-        if is_first:
-            _clear(histograms, slot, features)
-        _add_columns(shards, packed, histograms, slot, features)
+        _add_columns(shards, packed, histograms, slot, features, is_first)
     for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
         sums = histograms.sums[slot][2 * start : 2 * stop]

@@ -57,6 +57,9 @@ class CudaBackend:
         dense.choose(index.dense)
         dense.transpose(resident["train"])
 
+    def lanes(self, most: int) -> tuple[()]:
+        return ()
+
     def scores(self, part: Part) -> np.ndarray:
         return self._parts[part].host_scores()
 
