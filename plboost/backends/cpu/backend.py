@@ -43,7 +43,7 @@ class CpuBackend:
             sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, pool.size) if len(index.sparse) else None
         )
         self._filled = self._sparse_builder.filled if self._sparse_builder else None
-        self._chosen = self._chosen_lines = self._chosen_sparse = np.empty(0, np.int64)
+        self._chosen = self._chosen_lines = np.empty(0, np.int64)
         self._copies = np.empty((0, 0, 0), np.int64)  # of histograms
         self._evaluator = splits.make_evaluator(index, MOST_JOBS, pool.size)
         self._gradients = gradients.Gradients(
@@ -186,14 +186,11 @@ class CpuBackend:
         if constraints.features is not self._chosen:
             lines = own.lines[constraints.features]
             self._chosen, self._chosen_lines = constraints.features, np.sort(lines[lines >= 0])
-            self._chosen_sparse = constraints.features[lines < 0]
         task_queue, shared, calls = self._pool.task_queue, (own, packed, self._histograms, tree.nodes), list[Call]()
         if len(lines := self._chosen_lines):
             calls.append((self._build, task_queue, self._builder, by_row, *shared, lines, jobs, is_first))
-        if len(features := self._chosen_sparse):
-            calls.append(
-                (self._build_sparse, task_queue, self._sparse_builder, page, *shared, features, jobs, is_last)
-            )
+        if len(lines) < len(constraints.features):
+            calls.append((self._build_sparse, task_queue, self._sparse_builder, page, *shared, jobs, is_last))
         return calls
 
     def _searches(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> list[Call]:

@@ -26,7 +26,7 @@ _TILE = 4096  # rows gathered at a time
 _SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
 _CROWDING = 1 / 64  # what each line of a row adds to the cost of an update, as their cells outgrow the cache
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
-_EMPTY, _BUSY, _FILLED = range(3)
+EMPTY, _BUSY, FILLED = range(3)
 
 
 class Histograms(NamedTuple):
@@ -66,7 +66,7 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
     """Slots cost memory only once they are used. Where even two exceed their share, they are stored like pages."""
     n_bins, storage = int(index.offsets[-1]), index.storage
     is_large = 2 * n_bins * (16 + 8 * counts_rows) > HISTOGRAM_SHARE * storage.limit
-    allocate: Callable[..., np.ndarray] = storage.table if is_large else np.empty
+    allocate: Callable[..., np.ndarray] = storage.table if is_large else np.zeros
     counts = allocate((n_slots if counts_rows else 0, n_bins), np.int64)
     return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
 
@@ -156,6 +156,16 @@ def zero(values: np.ndarray) -> None:
 
 
 @helper
+def lock(locks: np.ndarray, at: int) -> int:
+    """Wait for part of a histogram, and return its state. Swapping in `FILLED` frees it."""
+    spins, state = int64(0), atomic_swap(locks, at, _BUSY)
+    while state == _BUSY:
+        spins = wait(spins)
+        state = atomic_swap(locks, at, _BUSY)
+    return state
+
+
+@helper
 def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
     thread, features, lines, _, is_bundled, _, _, locks = part
@@ -168,13 +178,10 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
             _fold(own, bundles.bins[feature], cells[GROUP * stride :])
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
         if len(locks):
-            spins, state = int64(0), atomic_swap(locks, feature, _BUSY)
-            while state == _BUSY:
-                spins = wait(spins)
-                state = atomic_swap(locks, feature, _BUSY)
-        _unpack(own, part, builder.starts[feature], int64(0 if state == _EMPTY else -1))
+            state = lock(locks, feature)
+        _unpack(own, part, builder.starts[feature], int64(0 if state == EMPTY else -1))
         if len(locks):
-            atomic_swap(locks, feature, _FILLED)
+            atomic_swap(locks, feature, FILLED)
         if line != feature:
             zero(own)
     for at in range(len(lines)):
@@ -209,7 +216,7 @@ def _add_tile(
         if count == len(rows):
             return room, state
         _flush(builder, part, state)
-        rows, pairs, room, state = rows[count:], pairs[count:], ROOM, _FILLED
+        rows, pairs, room, state = rows[count:], pairs[count:], ROOM, FILLED
 
 
 @helper
@@ -293,7 +300,7 @@ def build_histograms(
     Only large nodes are shared between tasks, so merging grows with the threads and not with the nodes.
     """
     jobs = jobs[:n_jobs]
-    n_groups, n_threads, work, state = len(by_row), len(builder.cells), 0, int64(_EMPTY if is_first else _FILLED)
+    n_groups, n_threads, work, state = len(by_row), len(builder.cells), 0, int64(EMPTY if is_first else FILLED)
     for job in range(len(jobs)):
         builder.sizes[job] = size_of(shards, int64(jobs[job].built))
         work += builder.sizes[job] * n_groups

@@ -57,7 +57,7 @@ class Pages:
 
 def to_build(state: PageState, tree: Tree, jobs: np.ndarray) -> Iterable[np.ndarray]:
     page, is_root = state.page, jobs["built"][0] == 0
-    return page.columns, page.starts, *((state.shards.entries,) if is_root else (page.entries, state.by_row))
+    return page.columns, page.starts, page.entries, *(() if is_root else (state.by_row,))
 
 
 def to_divide(state: PageState, tree: Tree, nodes: np.ndarray) -> Iterable[np.ndarray]:

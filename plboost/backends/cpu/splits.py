@@ -75,17 +75,19 @@ def _within(sums: np.ndarray, first: int, count: int, least: int, most: int) -> 
 
 @inline
 def _may_reach(
-    grads: np.ndarray, hessians: np.ndarray, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
+    scratch: np.ndarray, first: int, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
 ) -> bool:
-    """Whether any of so many cuts scores above `bar`, without the penalties and bounds that only lower a score."""
-    grad, hess = float(node.grad), float(node.hess)
-    for k in range((count + WORDS - 1) >> 3):
+    """Whether any of a run of cuts scores above `bar`, without the penalties and bounds that only lower a score."""
+    grads, hessians, grad, hess = scratch[_GRADS], scratch[_HESSIANS], float(node.grad), float(node.hess)
+    wanted = -1 << (first & 7)
+    for k in range(first >> 3, (first + count + 7) >> 3):
         left_grad = as_floats(load(grads, k) + uint64(extra[0]))
         left_hess = as_floats(load(hessians, k) + uint64(extra[1]))
         right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
         above = lanes_above(left_grad * left_grad * right + right_grad * right_grad * left, left * right * bar)
-        if above:
-            return WORDS * k + trailing_zeros(above) < count
+        if above & wanted:
+            return WORDS * k + trailing_zeros(above & wanted) < first + count
+        wanted = -1
     return False
 
 
@@ -157,7 +159,7 @@ def _scan(
         gain = float_of(gains[0])
         merit = gain * params.luck if gain >= least_gain else 0.0
     bar = max(best.merit, merit, least_gain) * (1 - _SLACK) + (own + cost) - _SLACK * (abs(own) + abs(cost))
-    if _may_reach(grads, hessians, count, extra, node, params.l2, bar):
+    if _may_reach(scratch, first, count, extra, node, params.l2, bar):
         top = _rate_cuts(grads, hessians, count, extra, node, params, sign, own + cost, gains)
         if float_of(top) >= max(least_gain, merit) and float_of(top) > best.merit:
             plain = int64(0)
