@@ -19,7 +19,7 @@ from plboost.training.task import Task
 from plboost.training.tuning import time_features
 from plboost.training.tuning.defaults import rounded, scale_defaults
 from plboost.training.tuning.effort import EFFORTS, Effort
-from plboost.training.tuning.members import Members, choose_members, propose_members
+from plboost.training.tuning.members import Members, choose_members
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.shape import MOST_LEAVES, balanced, for_shape, measure
 from plboost.training.tuning.strategy import Strategy
@@ -28,6 +28,7 @@ from plboost.training.tuning.trials import Trials
 _PATIENCE = 50  # on `valid`, for each member
 _TRIED_SHARE = 0.1
 _FURTHER = 1.15  # the fit goes than a trial, whose folds have fewer rows
+_BYTES_PER_ROW = 20  # of a model, where that is more than its effort allows
 _ROUNDS_WITHOUT_TRIAL = 100
 
 
@@ -50,11 +51,8 @@ def tune(
     if has_rounds:
         return params, data, history
     if data.valid:  # which decides the rounds
-        return (
-            params.replace(n_estimators=None).choose(early_stopping_rounds=_PATIENCE * params.n_members),
-            data,
-            [],
-        )
+        params = params.replace(n_estimators=None)
+        return params.choose(early_stopping_rounds=_PATIENCE * params.n_members), data, []
     return params.replace(early_stopping_rounds=None), data, history
 
 
@@ -79,29 +77,33 @@ def _by_trial(
         is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
         members = Members([{}], 1.0)
         if effort.searches and "members" not in params.given:
-            members = choose_members(search, propose_members(search) + strategy.members, n_members)
+            members = choose_members(search, strategy.members, n_members, effort.n_generations)
         if effort.searches and not is_balanced:
             search.try_sizes()
 
-    chosen = _for_all_rows(search, members, n_rows / sample.targets.global_count(), strategy.effort)
+    chosen = _for_all_rows(search, members, n_rows, n_rows / sample.targets.global_count(), strategy.effort)
     history = task.history_before + search.curve.history(task.rounds_before, chosen.n_estimators)
     return chosen, replace(data, excluded=search.excluded), history
 
 
-def _for_all_rows(search: Search, members: Members, more: float, effort: Effort) -> Params:
+def _for_all_rows(search: Search, members: Members, n_rows: int, more: float, effort: Effort) -> Params:
     """The fit has `more` times the rows that the trials had, which bear larger trees and a longer way."""
     params, rate = search.params, search.params.learning_rate
-    n_rounds = distance = (
-        search.curve.n_rounds / params.n_members * members.pace * _FURTHER * math.sqrt(math.sqrt(more))
-    )
-    params = params if members.changes == [{}] else params.replace(members=members.changes)
+    n_leaves = min(MOST_LEAVES, round(params.max_leaves * math.sqrt(more)))
+    steps = search.curve.n_rounds / params.n_members * members.pace * _FURTHER * math.sqrt(math.sqrt(more))
+    round_bytes = search.curve.runs[0].bytes_per_round * (n_leaves / params.max_leaves if n_leaves else 1)
+    room = max(effort.n_bytes, _BYTES_PER_ROW * n_rows) / round_bytes  # in rounds
+    if (changes := members.changes[: max(1, int(room / steps))]) != [{}]:
+        params = params.replace(members=changes)
+    n_rounds = steps
     if "learning_rate" not in params.given:
         haste = 2 if params.n_members == 1 and effort.searches else 1  # a mean bears larger steps
-        lowest, highest = (each / haste for each in effort.rates)
-        n_rounds = max(min(effort.n_rounds * haste, distance * rate / lowest), distance * rate / highest)
+        lowest, highest = (each * search.stride / haste for each in effort.rates)
+        n_rounds = max(min(effort.n_rounds * haste, steps * rate / lowest), steps * rate / highest)
+        n_rounds = min(n_rounds, max(steps, room / params.n_members))
     return params.choose(
-        max_leaves=min(MOST_LEAVES, round(params.max_leaves * math.sqrt(more))),
-        learning_rate=rounded(rate * distance / n_rounds),
+        max_leaves=n_leaves,
+        learning_rate=rounded(rate * steps / n_rounds),
         n_estimators=max(1, round(n_rounds)) * params.n_members,
     )
 
@@ -112,6 +114,5 @@ def _sample(task: Task, data: BinnedData, params: Params, context: RunContext, e
         return data
     splitter = replace(task.splitter(data, context.n_threads), times=None)  # so that the sample has every season
     sample = data.take(splitter.hold_out(share, params.seed + 1))
-    return (
-        sample if sample.targets.global_count() >= effort.tried_rows // 2 else data
-    )  # groups may be few and large
+    is_enough = sample.targets.global_count() >= effort.tried_rows // 2  # groups may be few and large
+    return sample if is_enough else data

@@ -2,7 +2,8 @@
 
 Trees follow a slanted border in many small steps. Where the model's slopes in some features rise and fall together,
 it is really a function of one sum of them. So the leading eigenvectors of the slopes' second moments (the expected
-gradient outer product: Trivedi et al., 2014) are the sums to split on.
+gradient outer product: Trivedi et al., 2014) are sums to split on. So are the centres of clusters of the slopes,
+each of which fits a stretch of a curved border.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 
 from plboost.collective.communicator import Communicator
 from plboost.data.column import Column, as_arrow
+from plboost.data.encoding import Cross, cross
 from plboost.data.schema import FEW_CATEGORIES, Cuts
 from plboost.encodings.arithmetic import levels_of
 from plboost.encodings.outcomes import Summands
@@ -29,14 +31,19 @@ from plboost.runtime.cached import cached_property
 from plboost.training.crosses import Crossable
 from plboost.training.data import BinnedData
 from plboost.training.tuning.defaults import rounded
+from plboost.training.tuning.directions import (
+    clustered_directions,
+    leading_direction,
+    principal_directions,
+    second_moments,
+)
 
 Crosses = list[Any]  # as the option has them
 
 _NUMBERS, _FEWEST_BINS, _ROWS = 16, 6, 1000  # whose slopes are measured
 _STEP = 0.15  # of a feature's spread, to either side
-_SUMS, _PAIRS, _RATIOS_OF = 4, 8, 5
+_PRINCIPAL, _CLUSTERS, _PAIRS, _LEADING = 2, 8, 8, 5
 _LEAST_WEIGHT = 0.08  # of a sum's largest; smaller ones are noise, and would blur explanations
-_ITERATIONS = 12
 _GROUP, _OUTLIER = 4, 4.0  # of a rotation: the features in a group, and the most spreads from the middle
 _CATEGORICAL, _CATEGORY_PAIRS, _MOST_CELLS, _SIGNIFICANT = 6, 4, 65_521, 4.0
 
@@ -56,12 +63,21 @@ class Proposer:
             hashes = held.feature_hashes(n_threads)
             absorb(hashes, digest("slopes", params.seed))
             rows = held.take(hashes >> 40 <= 2**24 * _ROWS / held.targets.global_count())
-            self._moments = _second_moments(self._slopes(Scorer(forest, np.zeros(n_outputs)), rows), self._comm)
+            self._slopes = self._measure_slopes(Scorer(forest, np.zeros(n_outputs)), rows)
+            self._moments = second_moments(self._slopes, self._comm)
 
-    def sums(self) -> Crosses:
-        """Along the directions in which the model changes most."""
-        directions = islice(_principal_directions(self._moments), _SUMS) if self._names else ()
-        return [each for direction in directions for each in self._sum(self._names, direction)]
+    def sums(self, key: int) -> Crosses:
+        """Along the directions in which the model changes most, on the whole and locally."""
+        if not self._names:
+            return []
+        directions = list(islice(principal_directions(self._moments), _PRINCIPAL))
+        directions += clustered_directions(self._slopes, min(_CLUSTERS, 2 * len(self._names)), key, self._comm)
+        return _distinct([each for direction in directions for each in self._sum(self._names, direction)])
+
+    def differences(self) -> Crosses:
+        """And sums, of the leading features in units of their spreads."""
+        pairs = map(list, combinations(self._names[: _LEADING + 1], 2))
+        return [each for both in pairs for sign in (-1, 1) for each in self._sum(both, np.array([1.0, sign]))]
 
     def rotation(self, key: int) -> Crosses:
         """The principal components of small random groups, as in a rotation forest (Rodríguez et al., 2006).
@@ -73,7 +89,7 @@ class Proposer:
             deviations, correlations = self._correlations
             pulls = [abs(correlations[left[0], at]) * digest(key, left[0], at) for at in left[1:]]
             group = [left[0], *(left[1 + at] for at in np.argsort(pulls, kind="stable")[1 - _GROUP :])]
-            for direction in _principal_directions(correlations[group][:, group]):
+            for direction in principal_directions(correlations[group][:, group]):
                 found += self._sum([self._names[at] for at in group], direction / deviations[group])
             left = [at for at in left if at not in group]
         return found
@@ -82,15 +98,12 @@ class Proposer:
         """Of two features whose slopes go together, their sum and their product or ratio. Then more ratios."""
         found: Crosses = []
         for first, second in sorted(combinations(range(len(self._names)), 2), key=self._agreement)[-_PAIRS:]:
-            both, moments = (
-                [self._names[first], self._names[second]],
-                self._moments[[first, second]][:, [first, second]],
-            )
-            found += self._sum(both, _leading_direction(moments))
+            both = [self._names[first], self._names[second]]
+            moments = self._moments[[first, second]][:, [first, second]]
+            found += self._sum(both, leading_direction(moments))
             found.append([both[0], "/" if moments[0, 1] < 0 else "*", both[1]])
-        found += [[first, "/", second] for first, second in combinations(self._names[:_RATIOS_OF], 2)]
-        distinct = [each for at, each in enumerate(found) if each not in found[:at]]
-        return [each for each in distinct if isinstance(each, dict) or self._allows("/", each[::2])]
+        found += [[first, "/", second] for first, second in combinations(self._names[:_LEADING], 2)]
+        return [each for each in _distinct(found) if isinstance(each, dict) or self._allows("/", each[::2])]
 
     def category_pairs(self, objective: Objective, scores: np.ndarray) -> Crosses:
         """Those whose cells' held-out errors agree more than by chance. Trees find a few cells by themselves."""
@@ -120,7 +133,7 @@ class Proposer:
             levels = levels_of(self._crossable.cuts[name].points)
             scaled = (levels - levels[len(levels) // 2]) / self._spreads[name]
             own[:] = np.append(0, scaled.clip(-_OUTLIER, _OUTLIER))[index.bins(index.position((name, "")))]
-        moments = _second_moments(lines, self._comm)
+        moments = second_moments(lines, self._comm)
         covariances = moments - np.outer(moments[-1], moments[-1]) / moments[-1, -1]
         deviations = np.sqrt(covariances.diagonal().clip(1))
         return deviations, covariances / np.outer(deviations, deviations)
@@ -141,18 +154,25 @@ class Proposer:
         low, high = levels[(10 * counts.cumsum()).searchsorted(counts.sum() * np.array([1, 9]))]
         return high - low or math.sqrt(math.fsum(counts * np.square(levels - low)) / counts.sum())
 
-    def _slopes(self, scorer: Scorer, rows: BinnedData) -> np.ndarray:
+    def _measure_slopes(self, scorer: Scorer, rows: BinnedData) -> np.ndarray:
         """(features, outputs times rows): the change in the raw score, over a step in each feature."""
         features = [cuts.feature for cuts in scorer.forest.cuts]
-        columns = [rows.column(each) for each in features]
+        crosses = [each.encoding for each in features if isinstance(each.encoding, Cross)]
+        known = {each.key: rows.column(each) for each in features if not isinstance(each.encoding, Cross)}
         slopes = np.zeros((len(self._names), len(scorer.base_scores) * len(rows.targets)))
         for own, name in zip(slopes if len(rows.targets) else [], self._names, strict=False):
-            at, cuts = [each.key for each in features].index((name, "")), self._crossable.cuts[name]
-            bins, step = rows.index.bins(rows.index.position((name, ""))), _STEP * self._spreads[name]
+            cuts, step = self._crossable.cuts[name], _STEP * self._spreads[name]
+            bins = rows.index.bins(rows.index.position((name, "")))
             for sign in (1, -1):
                 values = as_arrow(np.append(0, levels_of(cuts.points))[bins] + sign * step, bins > 0)
-                moved = [*columns[:at], Column(cuts.feature.place, "number", values), *columns[at + 1 :]]
-                own += sign * scorer.scores(moved).ravel()
+                moved = known | {(name, ""): Column(cuts.feature.place, "number", values)}
+                crossed = iter(cross(crosses, {each.place: each for key, each in moved.items() if not key[1]}))
+                own += (
+                    sign
+                    * scorer.scores(
+                        [moved[each.key] if each.key in moved else next(crossed) for each in features]
+                    ).ravel()
+                )
         return slopes
 
     def _agreement(self, pair: tuple[int, int]) -> float:
@@ -171,33 +191,8 @@ class Proposer:
             yield dict(sorted(weights.items()))
 
 
-def _second_moments(slopes: np.ndarray, comm: Communicator) -> np.ndarray:
-    """Up to a factor. They are sums of integers, and so the same in any order."""
-    sizes, largest = zip(*comm.allgather((slopes.shape[1], abs(slopes).max(initial=0))), strict=True)
-    bits = (62 - sum(sizes).bit_length()) // 2
-    integers = np.rint(np.ldexp(slopes, bits - math.frexp(max(largest))[1])).astype(np.int64)
-    return comm.allreduce(integers @ integers.T).astype(np.float64)
-
-
-def _principal_directions(moments: np.ndarray) -> Iterator[np.ndarray]:
-    """From the leading one on."""
-    for _ in range(len(moments)):
-        yield (direction := _leading_direction(moments))
-        along = _times(moments, direction)
-        moments = moments - np.outer(along, along) / max(math.fsum(along * direction), 1e-300)
-
-
-def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """A running sum has one order of additions on every machine, which a library's product has not."""
-    return (matrix * vector).cumsum(axis=1)[:, -1]
-
-
-def _leading_direction(moments: np.ndarray) -> np.ndarray:
-    """By power iteration. It need not converge: any mixture of equally good directions serves."""
-    direction = moments[moments.diagonal().argmax()]
-    for _ in range(_ITERATIONS):
-        direction = _times(moments, direction / max(abs(direction).max(), 1e-300))
-    return direction / max(abs(direction).max(), 1e-300)
+def _distinct(crosses: Crosses) -> Crosses:
+    return [each for at, each in enumerate(crosses) if each not in crosses[:at]]
 
 
 def _outcome(rows: BinnedData, objective: Objective, output: int) -> np.ndarray:

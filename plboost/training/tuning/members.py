@@ -3,44 +3,53 @@
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
+from plboost.numerics.hashing import digest
 from plboost.training.tuning.crosses import Proposer
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.trials import Curve
 
+Change = dict[str, Any]  # to the options
+
 _MARGIN = 0.04  # a candidate whose loss is so much above the best one's only drags the mean down
+_LEAST_GAIN = 0.001  # of the loss; less is not worth a model that is harder to read
 
 
 class Members(NamedTuple):
-    changes: list[dict[str, Any]]  # to the options
+    changes: list[Change]
     pace: float  # their best rounds, over those of the model without crosses
 
 
-def proposer_of(search: Search) -> Proposer:
-    trials, run = search.trials, search.curve.runs[0]
+def choose_members(search: Search, others: list[Change], n_members: int, n_generations: int) -> Members:
+    """Candidates are kept if their mean beats the plain model, and each is near the best of them.
+
+    The best of a generation proposes the next one's crosses: its slopes are smoother than the plain model's.
+    """
+    parent = plain = search.curve
+    tried, ahead = [(Change(), plain)], search.sizes()[:2]
+    for generation in range(n_generations):
+        proposed = _propose(search, parent, generation) + ([] if generation else others)
+        if new := [each for each in proposed if all(each != change for change, _ in tried)]:
+            tried += zip(new, curves := search.curves(new, ahead), strict=True)
+            parent = min(curves, key=lambda curve: curve.loss)
+    tried.sort(key=lambda each: each[1].loss)
+    kept = [each for each in tried if each[1].distance <= tried[0][1].distance * (1 + _MARGIN)][:n_members]
+    gain = search.trials.loss_of_mean([plain]) - search.trials.loss_of_mean([curve for _, curve in kept])
+    kept = list(islice(cycle(kept if gain > _LEAST_GAIN * plain.distance else [({}, plain)]), n_members))
+    pace = sum(curve.n_rounds for _, curve in kept) / n_members / plain.n_rounds
+    return Members([change for change, _ in kept], pace)
+
+
+def proposer_of(search: Search, curve: Curve) -> Proposer:
+    trials, run = search.trials, curve.runs[0]
     return Proposer(run.forest(), trials.held(0), search.params, len(run.scores), trials.n_threads)
 
 
-def propose_members(search: Search) -> list[dict[str, Any]]:
-    """Apart from the one without crosses."""
+def _propose(search: Search, parent: Curve, generation: int) -> list[Change]:
     if "crosses" in search.params.given:
         return []
-    proposer = proposer_of(search)
+    proposer, key = proposer_of(search, parent), digest(search.params.seed, generation)
+    families = [proposer.pairs(), proposer.sums(key)]
+    if generation:
+        families.append(proposer.differences() if generation == 1 else proposer.rotation(key))
     shared = proposer.category_pairs(search.trials.objective, search.curve.runs[0].scores)
-    proposed = [own + shared for own in (proposer.pairs(), proposer.sums()) if own] or [shared]
-    return [{"crosses": own} for own in proposed if own]
-
-
-def choose_members(search: Search, proposed: list[dict[str, Any]], n_members: int) -> Members:
-    """Crosses are kept if the mean with them beats the model without, and each is near the best of them."""
-    sizes = search.sizes()
-    tried: list[tuple[dict[str, Any], Curve]] = [({}, plain := search.curve)]
-    tried += zip(proposed, search.curves([*proposed, *sizes[:1]], sizes[1:2]), strict=False)
-    tried.sort(key=lambda each: each[1].loss)
-    least = tried[0][1]
-    kept = [(change, curve) for change, curve in tried if curve.distance <= least.distance * (1 + _MARGIN)]
-    kept = kept[:n_members]
-    if search.trials.loss_of_mean([curve for _, curve in kept]) >= search.trials.loss_of_mean([plain]):
-        kept = [({}, plain)]
-    kept = list(islice(cycle(kept), n_members))
-    pace = sum(curve.n_rounds for _, curve in kept) / n_members / plain.n_rounds
-    return Members([change for change, _ in kept], pace)
+    return [{"crosses": each} for each in [own + shared for own in families if own] or [shared] if each]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plboost.objectives.elementwise import Loss
+from plboost.objectives.ranking import Rank
 from plboost.options.params import Params
 from plboost.training.data import BinnedData, Keys
 from plboost.training.task import Task
@@ -25,7 +26,8 @@ class Search:
 
     def __init__(self, task: Task, trials: Trials, params: Params, sample: BinnedData, effort: Effort) -> None:
         n_rows, self.excluded = sample.targets.global_count(), time_features.first_excluded(sample)
-        rate = effort.trial_rate * (2 if task.objective.loss == Loss.SOFTMAX else 1)  # whose Hessian is doubled
+        self.stride = 2 if isinstance(task.objective, Rank) else 1  # its Hessian is doubled, like the next one's
+        rate = effort.trial_rate * (2 if task.objective.loss == Loss.SOFTMAX else self.stride)
         self.params, self.trials = params.choose(learning_rate=rate), trials
         self._slowness = slowness = max(1.0, rate / self.params.learning_rate) * params.n_members
         patience = params.early_stopping_rounds or math.ceil(effort.patience * min(slowness, 5))

@@ -5,7 +5,6 @@ each other's splits, which helps unless each depends on features of its own. doc
 """
 
 import math
-from typing import Any
 
 from plboost.numerics.hashing import digest
 from plboost.objectives.classification import Classification
@@ -14,13 +13,11 @@ from plboost.options.params import Params
 from plboost.training.task import Task
 from plboost.training.tuning.defaults import rounded
 from plboost.training.tuning.effort import Effort
-from plboost.training.tuning.members import Members, proposer_of
+from plboost.training.tuning.members import Change, Members, proposer_of
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.shape import MOST_LEAVES, Shape, balanced
 from plboost.training.tuning.trials import Curve
 from plboost.tree.shared import shares_trees
-
-Change = dict[str, Any]
 
 _SHARED, _SEPARATE = "multi_output_tree", "one_output_per_tree"
 _SETTINGS = ("multi_strategy", "max_leaves", "min_child_weight", "reg_lambda", "colsample_bynode", "split_noise")
@@ -80,7 +77,9 @@ class Strategy:
         random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
         random |= {"reg_lambda": rounded(row / 2), "learning_rate": _SMOOTH_RATES[1]}
         if not {"members", "crosses"} & params.given:
-            rotations = map(proposer_of(search).rotation, (digest(params.seed, at) for at in range(n_members)))
+            rotations = map(
+                proposer_of(search, search.curve).rotation, (digest(params.seed, at) for at in range(n_members))
+            )
             changes = [{"crosses": each} if each else {} for each in rotations]
         (curve,) = search.curves([random | changes[0]])
         if not _is_near(search, curve, search.curve):

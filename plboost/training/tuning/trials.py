@@ -51,6 +51,11 @@ class Run(NamedTuple):
     scores: np.ndarray  # of the held-out rows, at the best round
     trees: Forest | None  # kept only for the first fold
 
+    @property
+    def bytes_per_round(self) -> float:
+        assert self.trees is not None
+        return (self.trees.nodes.nbytes + self.trees.vectors.nbytes + self.trees.set_bins.nbytes) / len(self.values)
+
     def forest(self) -> Forest:
         assert self.trees is not None
         return compacted(self.trees)
