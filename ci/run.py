@@ -42,7 +42,7 @@ index/test_binning.py model/test_predictors.py
 """
 # Files and processes, which differ on Windows and not on Arm.
 SYSTEM_TESTS = """
-runtime/test_files.py storage/test_failed_saves.py
+runtime/test_files.py runtime/test_first_fit.py storage/test_failed_saves.py
 runtime/test_kernel_cache.py::test_processes_that_start_at_once_share_a_cache
 """
 

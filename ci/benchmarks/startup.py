@@ -37,7 +37,7 @@ import polars as pl, plboost
 pl.read_parquet("frame.parquet").boost.predict(plboost.load("model.plboost"))
 """
 SCRIPTS = {"floor": FLOOR, "fit": FIT, "load": LOAD}
-TARGETS = {("fit", "empty"): 10, ("fit", "warm"): 1.5, ("load", "empty"): 4, ("load", "warm"): 1.25}
+TARGETS = {("fit", "empty"): 8, ("fit", "warm"): 1.5, ("load", "empty"): 4, ("load", "warm"): 1.25}
 
 
 def mixed_frame(n_rows: int = 2000) -> pl.DataFrame:

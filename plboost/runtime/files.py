@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
@@ -62,6 +62,21 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes 
                 f"cannot replace {os.fspath(path)!r}: it is protected, or open in another program or in a dataset "
                 "that was loaded from it\n\nClose that, or save under another name.",
             ) from error
+
+
+@contextmanager
+def try_lock(folder: Path) -> Iterator[bool]:
+    """Whether no other process holds the folder's lock. It lasts until the block or the process ends."""
+    with ExitStack() as stack:
+        is_free = False
+        with suppress(FileExistsError, BlockingIOError):
+            if sys.platform == "win32":
+                stack.callback(os.close, os.open(folder / ".plboost.lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY))
+            else:
+                stack.callback(os.close, opened := os.open(folder, os.O_RDONLY))
+                fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_free = True
+        yield is_free
 
 
 @contextmanager

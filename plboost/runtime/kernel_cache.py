@@ -8,6 +8,7 @@ folder that it cannot write, as in an image. And it sets up the whole compiler b
 import contextlib
 import functools
 import hashlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ from numba import config
 
 from plboost.runtime.files import anonymous_file, write_atomically
 from plboost.runtime.numba_internals import HAS_SHORT_CUTS
-from plboost.runtime.numba_internals.caching import Cache, user_cache_dir
+from plboost.runtime.numba_internals.caching import Cache, cache_of, processor, user_cache_dir
 
 _ROOT = Path(__file__).resolve().parents[2]
 _BESIDE_SOURCE = _ROOT / "plboost" / "__pycache__"
@@ -36,6 +37,19 @@ def enable(compiled: Any) -> None:
     with contextlib.suppress(OSError):
         name = f"{compiled.__module__}.{compiled.__name__}"
         _Entries(name, _source_stamp(compiled.__module__)).serve(compiled)
+
+
+def stem_of(compiled: Any) -> str:
+    """How the names of a kernel's entries start, for any types. An AttributeError if its code is not kept."""
+    return cache_of(compiled).stem()
+
+
+def saved_stems() -> set[str]:
+    names = []
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            names += os.listdir(folder)
+    return {name.rsplit(".", 2)[0] for name in names}
 
 
 def note_source(module: str) -> None:
@@ -64,8 +78,8 @@ class _Entries(Cache):
     def __init__(self, kernel: str, stamp: str) -> None:
         self._kernel, self._stamp = kernel, stamp
 
-    def load(self, key: Any) -> bytes | None:
-        name = self._name(key)
+    def load(self, signature: Any) -> bytes | None:
+        name = self._name(signature)
         for folder in folders():
             with contextlib.suppress(OSError):
                 content = (folder / name).read_bytes()
@@ -74,8 +88,8 @@ class _Entries(Cache):
         _announce()
         return None
 
-    def save(self, key: Any, content: bytes | None) -> None:
-        folder, name = writable_folder(), self._name(key)
+    def save(self, signature: Any, content: bytes | None) -> None:
+        folder, name = writable_folder(), self._name(signature)
         unsaved.add(name)
         if folder is None or content is None:
             return
@@ -87,11 +101,14 @@ class _Entries(Cache):
                     if f".{self._stamp}." not in other.name:
                         other.unlink(missing_ok=True)
 
-    def _name(self, key: Any) -> str:
+    def stem(self) -> str:
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(config, name, None) for name in _SETTINGS]
-        key = key, versions, getattr(sys, "abiflags", ""), settings, HAS_SHORT_CUTS
-        return f"{self._kernel}.{self._stamp}.{_short_digest(key)}.nbc"
+        key = processor(), versions, getattr(sys, "abiflags", ""), settings, HAS_SHORT_CUTS
+        return f"{self._kernel}.{self._stamp}.{_short_digest(key)}"
+
+    def _name(self, signature: Any) -> str:
+        return f"{self.stem()}.{_short_digest(signature)}.nbc"
 
 
 @functools.cache

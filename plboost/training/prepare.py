@@ -23,6 +23,7 @@ from plboost.objectives.targets import (
     map_labels,
 )
 from plboost.options.params import Params
+from plboost.runtime.first_fit import compile_ahead
 from plboost.training.checkpoint import read_checkpoint
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData
@@ -34,6 +35,8 @@ from plboost.training.task import Task
 
 def prepare(raw: RawData, params: Params, context: RunContext, init: Ensemble | None) -> RawData:
     """The rows that count, with their class weights, without columns of ids, and with any fraction held out."""
+    if context.device == "cpu" and len(raw):  # a dry run has no rows
+        compile_ahead(context.n_threads)
     train, valid = _counted(raw, "train on"), raw.valid
     has_classes = holds_classes(train, params.objective)
     check_class_weight(params, has_classes)
