@@ -33,7 +33,7 @@ class Matrices(NamedTuple):
 
 
 def contestants(work: Workload) -> dict[str, Fit]:
-    data = _matrices(work)
+    data = matrices(work)
     fits: dict[str, Fit] = {
         "plboost": partial(_plboost, work),
         "xgboost": partial(_xgboost, work, data),
@@ -45,7 +45,7 @@ def contestants(work: Workload) -> dict[str, Fit]:
     return fits
 
 
-def _matrices(work: Workload) -> Matrices:
+def matrices(work: Workload) -> Matrices:
     labels = work.train.select(cs.string())
     codes = [pl.col(s.name).cast(pl.Enum(s.drop_nulls().unique().sort()), strict=False) for s in labels]
     train, test = (
