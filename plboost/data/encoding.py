@@ -33,6 +33,14 @@ class Learned(NamedTuple):
     is_usable: bool = True  # if not, it is in the index, but trees do not split on it
 
 
+class Part(NamedTuple):
+    """One column's part in a cross, by which explanations divide the cross among its columns."""
+
+    cuts: Cuts
+    sample: np.ndarray  # the bins of typical rows, in which it is not missing
+    share: float  # of the cross's variance. Those of a cross add up to 1
+
+
 class Encoding(ABC):
     """A frozen dataclass. It bears its column's name, and its own `name` sets it apart from that column's others.
 
@@ -113,13 +121,14 @@ class Cross(Encoding):
     def expression(self, values: Sequence[pl.Expr]) -> pl.Expr:
         """As that of a `ColumnEncoding`, from the values of each of its columns."""
 
-    def typical_shares(self) -> np.ndarray:
-        """Each column's share of its importance. They add up to 1."""
-        return np.full(len(self.places), 1 / len(self.places))
+    @property
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """One for each of its columns."""
 
-    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
-        """The same of its SHAP values, as an array that broadcasts to (columns, rows)."""
-        return self.typical_shares()[:, None]
+    @abstractmethod
+    def grids(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each part: its bins, each with typical values of the other columns, and the cross's numbers there."""
 
 
 def encode(column: Column, encodings: Sequence[ColumnEncoding], rows: np.ndarray | None = None) -> Iterator[Column]:

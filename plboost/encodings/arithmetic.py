@@ -11,12 +11,13 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from plboost.data.column import Column, Place, as_arrow
-from plboost.data.encoding import Cross, Learned, Row, RowEncoder
+from plboost.data.encoding import Cross, Learned, Part, Row, RowEncoder
 from plboost.data.schema import Cuts, Feature
 from plboost.index.gradient_index import bin_column
 from plboost.options.crosses import Formula
@@ -29,15 +30,17 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 _LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
-_EASE = 0.1  # see `shares`
+_QUANTILES = 64
+_OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide}
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One column of a cross: its thresholds, and the mean and variance of its levels at training."""
+    """One column of a cross: its thresholds, and how its levels were distributed at training."""
 
     place: Place
     thresholds: bytes = field(repr=False)  # so that it can be compared and hashed
+    quantiles: bytes = field(repr=False)  # as bins
     mean: float
     variance: float
 
@@ -47,7 +50,18 @@ class Axis:
         levels, shares = levels_of(cuts.points), weights[1:] / max(1, int(weights[1:].sum()))
         mean = math.fsum(levels * shares)
         variance = math.fsum(np.square(levels - mean) * shares)
-        return cls(cuts.feature.place, cuts.points.astype("<f8").tobytes(), mean, variance)
+        quantiles = 1 + shares[:-1].cumsum().searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+        return cls(
+            cuts.feature.place,
+            cuts.points.astype("<f8").tobytes(),
+            quantiles.astype("<u2").tobytes(),
+            mean,
+            variance,
+        )
+
+    @property
+    def sample(self) -> np.ndarray:
+        return np.frombuffer(self.quantiles, "<u2")
 
     @cached_property
     def cuts(self) -> Cuts:
@@ -100,7 +114,7 @@ class Arithmetic(Cross):
         return (Learned(cls(formula, tuple(axes[name] for name in formula.names))) for formula in formulas)
 
     @cached_property
-    def _terms(self) -> list[np.ndarray]:
+    def terms(self) -> list[np.ndarray]:
         """By column and bin."""
         if self.formula.operator == "+":
             return [weight * axis.levels for weight, axis in zip(self.formula.weights, self.axes, strict=True)]
@@ -110,8 +124,8 @@ class Arithmetic(Cross):
     def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
         bins = {axis: bin_column(axis.cuts, columns[axis.place]) for axis in _axes(crosses)}
         for each in crosses:
-            operation = {"+": np.add, "*": np.multiply, "/": np.divide}[each.formula.operator]
-            terms = (table.take(bins[axis]) for table, axis in zip(each._terms, each.axes, strict=True))
+            operation = _OPERATIONS[each.formula.operator]
+            terms = (table.take(bins[axis]) for table, axis in zip(each.terms, each.axes, strict=True))
             total = next(terms)
             with np.errstate(all="ignore"):
                 for term in terms:
@@ -125,7 +139,7 @@ class Arithmetic(Cross):
         searches = [(positions[axis.place], axis.cuts.points.tolist()) for axis in axes]
         plans = []
         for each in encodings:
-            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each._terms), strict=True)
+            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each.terms), strict=True)
             plans.append((each.formula.operator, *first, others))
 
         def encode(row: Row) -> array[float]:
@@ -152,7 +166,7 @@ class Arithmetic(Cross):
         from plboost.unstable import count_below
 
         terms = []
-        for own, table, axis in zip(values, self._terms, self.axes, strict=True):
+        for own, table, axis in zip(values, self.terms, self.axes, strict=True):
             below = count_below(own.cast(pl.Float64).fill_nan(None), pl.Series(axis.cuts.points))
             terms.append((below + 1).fill_null(0).replace_strict(range(len(table)), table, return_dtype=pl.Float64))
         operation = {"+": pl.Expr.add, "*": pl.Expr.mul, "/": pl.Expr.truediv}[self.formula.operator]
@@ -162,47 +176,47 @@ class Arithmetic(Cross):
         return total.fill_nan(None).clip(-_LARGEST, _LARGEST).cast(pl.Float32)
 
     @cached_property
-    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """By column, and up to one factor: the slope at the means, and the variance that the column causes."""
+    def parts(self) -> list[Part]:
+        """A ratio varies as a product does, while its divisor stays near its mean."""
         means, variances = np.array([(axis.mean, axis.variance) for axis in self.axes]).T
-        if self.formula.operator == "+":
-            return (slopes := np.array(self.formula.weights)), slopes * slopes * variances
-        slopes = means[::-1] * [1, 1 if self.formula.operator == "*" else -1]
-        return slopes, (slopes * slopes + variances[::-1]) * variances
+        factors = (
+            np.square(self.formula.weights)
+            if self.formula.operator == "+"
+            else (means * means + variances / 2)[::-1]
+        )
+        total = math.fsum(caused := factors * variances)
+        shares = caused / total if total > 0 else np.full(len(caused), 1 / len(caused))
+        return [Part(axis.cuts, axis.sample, share) for axis, share in zip(self.axes, shares.tolist(), strict=True)]
 
-    def typical_shares(self) -> np.ndarray:
-        total = math.fsum(variances := self._slopes[1])
-        return variances / total if total > 0 else super().typical_shares()
-
-    def shares(self, columns: Mapping[Place, Column]) -> np.ndarray:
-        """Each column's part of the cross's distance from its mean, which is exact for a linear model.
-
-        Near the mean, where those parts would grow without bound, they ease into the typical shares.
-        """
-        slopes, variances = self._slopes
-        if not (variance := math.fsum(variances)) > 0:
-            return super().shares(columns)
-        parts = [
-            ((axis.levels - axis.mean) * (slope / math.sqrt(variance))).take(
-                bin_column(axis.cuts, columns[axis.place])
-            )
-            for axis, slope in zip(self.axes, slopes, strict=True)
-        ]
-        distance = sum(parts)
-        return (np.array(parts) * distance + _EASE * self.typical_shares()[:, None]) / (distance * distance + _EASE)
+    def grids(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        shuffled = np.random.default_rng(0).permutation
+        typical = [table[shuffled(axis.sample)] for table, axis in zip(self.terms, self.axes, strict=True)]
+        for at, table in enumerate(self.terms):
+            with np.errstate(all="ignore"):
+                grid = reduce(
+                    _OPERATIONS[self.formula.operator], [*typical[:at], table[:, None], *typical[at + 1 :]]
+                )
+            yield np.arange(len(table)).repeat(_QUANTILES), grid.ravel()
 
     def save(self, origin: Feature) -> tuple[dict[str, Any], bytes]:
         axes = [[axis.place, len(axis.cuts.points), axis.mean, axis.variance] for axis in self.axes]
         described = {self.tag: self.formula.operator, "weights": self.formula.weights, "axes": axes}
-        return described, b"".join(axis.thresholds for axis in self.axes)
+        return described, b"".join(axis.thresholds + axis.quantiles for axis in self.axes)
 
     @classmethod
     def load(cls, described: dict[str, Any], tables: IO[bytes], origin: Feature) -> Self:
         operator, weights, axes = described[cls.tag], tuple(described["weights"]), []
         for place, count, mean, variance in described["axes"]:
-            axes.append(axis := Axis(tuple(place), tables.read(8 * count), mean, variance))
+            axes.append(
+                axis := Axis(tuple(place), tables.read(8 * count), tables.read(2 * _QUANTILES), mean, variance)
+            )
             points, is_sound = axis.cuts.points, abs(mean) <= 4 * _LARGEST_LEVEL and 0 <= variance <= 1e103
-            is_sound = is_sound and len(points) == count < 2**16 and cls.may_cross(axis.cuts)
+            is_sound = is_sound and len(points) == count < 2**16 - 1 and cls.may_cross(axis.cuts)
+            is_sound = (
+                is_sound
+                and len(axis.sample) == _QUANTILES
+                and 0 < axis.sample.min() <= axis.sample.max() <= count + 1
+            )
             require(is_sound and (points[:-1] < points[1:]).all(), "a cross's column is misdescribed")
         is_sum = operator == "+" and len(weights) == len(axes) > 1 and all(abs(each) <= 1e100 for each in weights)
         is_pair = operator in cls.operators and weights == (1, 1) and len(axes) == 2
