@@ -4,6 +4,7 @@ After one scan, finding its cuts and its bins takes a time that follows those ot
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from plboost.data.column import Column, as_arrow
 from plboost.numerics.selection import differing
 
 _FEWEST_ROWS = 4096
-_PROBES = 32
+_PROBES, _PROBED_COLUMNS = 32, 8
 _SHARE = 4  # with others in over a quarter of the rows, it is quicker to sort all
 
 
@@ -28,8 +29,6 @@ class Condensed(NamedTuple):
 def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None = None) -> Condensed:
     """The rows that a mask selects, whose integer weights these are. Most columns stay as they are."""
     whole = Condensed(column, rows, weights)
-    if column.kind in ("category", "empty") or len(column) < _FEWEST_ROWS:
-        return whole
     if (common := _common(column)) is None:
         return whole
     if column.array.null_count or common != common:
@@ -49,8 +48,16 @@ def condense(column: Column, rows: np.ndarray | None, weights: np.ndarray | None
     return Condensed(Column(column.place, column.kind, array, column.tick, column.zone), None, own, kept[:-1])
 
 
+def share_condensed(columns: Sequence[Column]) -> float:
+    """An estimate, from a few of them."""
+    probed = columns[:: len(columns) // _PROBED_COLUMNS + 1]
+    return sum(_common(column) is not None for column in probed) / len(probed)
+
+
 def _common(column: Column) -> float | None:
     """The value that most of a few rows have, if any. NaN stands for missing."""
+    if column.kind in ("category", "empty") or len(column) < _FEWEST_ROWS:
+        return None
     values, present = column.slice(len(column) // 2, _PROBES).view()
     pairs = zip(values.tolist(), present.tolist(), strict=True)
     probes = [value if is_there else math.nan for value, is_there in pairs]

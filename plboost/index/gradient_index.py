@@ -13,7 +13,7 @@ from plboost.collective.lanes import map_in_lanes
 from plboost.data.column import Column, Place, empty_column
 from plboost.data.schema import Cuts, Feature
 from plboost.index.binning import BLOCK, Binner, Readers, read_bins
-from plboost.index.condensing import Condensed, condense
+from plboost.index.condensing import Condensed, condense, share_condensed
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.pages import DENSE, Page, SparseColumn, make_page, stored, taken, transposed
 from plboost.numerics.hashing import absorb, blocks, digest
@@ -27,8 +27,8 @@ FEWEST_SPARSE = 16  # features; fewer stay dense, because visiting a CSR row cos
 _PAGE_BYTES, _FEWEST_PAGE_ROWS = 1 << 26, 1 << 16
 _ROWS_PER_CALL = 1 << 16
 _ROWS_PER_THREAD = 1 << 16  # of a column; more threads on shorter ones would only wait for the GIL
+_CONDENSED_WORK = 1 / 8  # what scanning a column takes, compared with cutting and binning it
 _COUNTERS = 8  # per bin; rows take turns, so that a run of one bin does not wait for each of its own additions
-_ONES = np.ones(_COUNTERS, np.int64)
 _SORTING_BYTES = 1 << 29  # a bound on the copies that are being sorted at any time
 
 
@@ -231,7 +231,7 @@ def build_index(
     n_at_once = min(len(columns) if comm.size > 1 else n_threads, max(2, _SORTING_BYTES // sorting))
     while n_at_once > 1 and not builder.storage.can_lend(n_at_once * sorting):
         n_at_once -= 1
-    map_in_lanes(add, range(len(columns)), comm, useful_threads(n_threads, builder.n_rows), n_at_once)
+    map_in_lanes(add, range(len(columns)), comm, useful_threads(n_threads, columns, builder.n_rows), n_at_once)
     return builder.finish(n_threads)
 
 
@@ -255,14 +255,17 @@ def index_by(
             feature, cuts[feature], condensed.get(feature) or condense(columns[feature], rows)
         ),
         range(len(cuts)),
-        useful_threads(n_threads, builder.n_rows),
+        useful_threads(n_threads, columns, builder.n_rows),
     )
     return builder.finish(n_threads)
 
 
-def useful_threads(n_threads: int, n_rows: int) -> int:
-    """How many of some threads are worth working on columns of so many rows."""
-    return min(n_threads, 1 + n_rows // _ROWS_PER_THREAD)
+def useful_threads(n_threads: int, columns: Sequence[Column], n_rows: int) -> int:
+    """How many of some threads are worth working on so many rows of these columns."""
+    if n_threads == 1 or n_rows < _ROWS_PER_THREAD:
+        return 1
+    work = n_rows * (1 - (1 - _CONDENSED_WORK) * share_condensed(columns))
+    return min(n_threads, 1 + int(work) // _ROWS_PER_THREAD)
 
 
 def bin_column(cuts: Cuts, column: Column) -> np.ndarray:
@@ -373,9 +376,9 @@ def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) 
     readers, _owners = Binner([cuts]).bind([column])
     selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
     scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
-    counters = np.zeros((cuts.n_bins, _COUNTERS), np.int64)
-    _bin_column(readers, len(column), selected, *scratch, bins, counters.reshape(-1))
-    return counters @ _ONES  # a sum along so short an axis takes four times as long
+    counters = np.empty(cuts.n_bins * _COUNTERS, np.int64)
+    _bin_column(readers, len(column), selected, *scratch, bins, counters)
+    return counters[: cuts.n_bins]
 
 
 def _write(matrices: list[np.ndarray], line: int, bins: np.ndarray) -> None:
@@ -402,7 +405,10 @@ def _bin_column(
     column: np.ndarray,
     counters: np.ndarray,
 ) -> None:
+    """The number of rows in each bin is left at the start of `counters`."""
     filled = 0
+    for i in range(len(counters)):
+        counters[i] = 0
     for start in range(0, n_rows, BLOCK):
         bins = scratch[: n_rows - start]
         read_bins(readers, int64(0), start, keys, bins)
@@ -418,6 +424,11 @@ def _bin_column(
         for i in range(len(bins)):
             counters[uint64(_COUNTERS * bins[i] + (i & (_COUNTERS - 1)))] += 1
         filled += len(bins)
+    for bin in range(len(counters) // _COUNTERS):
+        total = 0
+        for k in range(_COUNTERS):
+            total += counters[uint64(_COUNTERS * bin + k)]
+        counters[uint64(bin)] = total
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from numba import int32, int64, uint8, uint64
 
 from plboost.runtime.intrinsics import trailing_zeros
-from plboost.runtime.jit import kernel
+from plboost.runtime.jit import helper, kernel
 from plboost.runtime.simd import load, nonzero_bytes
 
 FEWEST_VALUES = 1 << 15  # fewer are sorted as quickly
@@ -34,14 +34,12 @@ def around(values: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.nd
     low, high = sample[_OUTLIERS].item(), sample[-1 - _OUTLIERS].item()
     if not 1e-30 < high - low < 1e30 or 2 * np.count_nonzero(sample[1:] == sample[:-1]) > len(sample):
         return None
-    real = values.dtype.type
-    buckets, counts = np.empty(len(values), np.uint16), np.zeros(_BUCKETS, np.uint32)
-    _count(_fixed(values), real(low), real(_BUCKETS / (high - low)), real(0), real(_BUCKETS - 1), buckets, counts)
-    places, is_kept = positions.astype(np.int64), np.empty(len(values), np.uint8)
-    _choose(buckets, counts, places, is_kept)
-    if (chosen := differing(is_kept, 0, len(values) // 2)) is None:
+    limits = tuple(map(values.dtype.type, (low, _BUCKETS / (high - low), 0, _BUCKETS - 1)))
+    scratch = np.empty(len(values), np.uint16), np.empty(_BUCKETS, np.uint32)
+    places, kept = positions.astype(np.int64), np.empty(len(values) // 2, values.dtype)
+    if (n_kept := _keep(_fixed(values), limits, *scratch, places, kept)) >= len(kept):
         return None
-    kept = values[chosen]
+    kept = kept[:n_kept]
     kept.sort()
     return kept, places
 
@@ -73,19 +71,35 @@ def _list_differing(data: np.ndarray, pattern: int, width: int, positions: np.nd
 
 
 @kernel
-def _count(
-    values: np.ndarray, low: float, scale: float, first: float, last: float, buckets: np.ndarray, counts: np.ndarray
-) -> None:
-    """Each step rounds monotonically, so a greater value is never in an earlier bucket."""
+def _keep(
+    values: np.ndarray,
+    limits: tuple[float, float, float, float],
+    buckets: np.ndarray,
+    counts: np.ndarray,
+    positions: np.ndarray,
+    kept: np.ndarray,
+) -> int:
+    """Returns the number of values to keep. If it is less than there is room for, they are in `kept`.
+
+    Each step to a bucket rounds monotonically, so a greater value is never in an earlier one.
+    """
+    low, scale, first, last = limits
     for i in range(len(values)):
         buckets[i] = int32(min(max((values[i] - low) * scale, first), last))
-    for i in range(len(values)):
+    n_kept, filled = _choose(buckets, counts, positions), uint64(0)
+    for i in range(len(values) if n_kept < len(kept) else 0):
+        kept[filled] = values[i]
+        filled += uint64(counts[buckets[i]])
+    return n_kept
+
+
+@helper
+def _choose(buckets: np.ndarray, counts: np.ndarray, positions: np.ndarray) -> int:
+    """Leave 1 in `counts` for each bucket to keep, and turn the positions into those among their values."""
+    for bucket in range(len(counts)):
+        counts[bucket] = 0
+    for i in range(len(buckets)):
         counts[buckets[i]] += 1
-
-
-@kernel
-def _choose(buckets: np.ndarray, counts: np.ndarray, positions: np.ndarray, is_kept: np.ndarray) -> None:
-    """Mark the values to keep, and turn the positions into those among them."""
     at, n_passed, n_kept, follows = 0, 0, 0, False
     for bucket in range(len(counts)):
         count, holds = counts[bucket], False
@@ -95,5 +109,4 @@ def _choose(buckets: np.ndarray, counts: np.ndarray, positions: np.ndarray, is_k
         counts[bucket] = holds | follows
         n_passed, n_kept = n_passed + count, n_kept + count * counts[bucket]
         follows = holds | (follows & (count == 0))
-    for i in range(len(buckets)):
-        is_kept[i] = counts[buckets[i]]
+    return n_kept

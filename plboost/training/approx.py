@@ -66,7 +66,7 @@ class Recutter:
             parallel_map(self._sort, [at for at in features if _moves(train.index.cuts[at])], n_threads)
         self._weights, self._total = weights, int(weights.sum())
         n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
-        n_useful = useful_threads(n_threads, len(weights))
+        n_useful = useful_threads(n_threads, self._columns[0], len(weights))
         cuts = map_in_lanes(self._recut, features, train.targets.comm, n_useful, n_at_once)
         plain = list(map(_plain, cuts))
         return [replace(self._binned(part, plain), cuts=cuts) for part in range(len(self._parts))]

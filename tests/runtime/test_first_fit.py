@@ -36,9 +36,7 @@ def started(tmp_path, monkeypatch):
         return processes[-1]
 
     (tmp_path / "list.json").write_text(json.dumps(WRONG + SMALLEST))
-    choice = (
-        f"import plboost.runtime.first_fit as f; f.LIST = f.Path({str(tmp_path)!r}, 'list.json')\n"
-    )
+    choice = f"import plboost.runtime.first_fit as f; f.LIST = f.Path({str(tmp_path)!r}, 'list.json')\n"
     monkeypatch.setattr(first_fit, "_WORKER", first_fit._WORKER.replace("from plboost", choice + "from plboost"))
     monkeypatch.setattr(first_fit, "LIST", tmp_path / "list.json")
     monkeypatch.setattr(first_fit, "is_due", True)
