@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, parse_assembly
 from numba import types
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
@@ -37,6 +37,12 @@ class _KernelLibrary(JITCodeLibrary):
                 function.name += f".in.{self.name}"  # or the loader would take it for the helper as it was
         builder = self._codegen._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
+
+    def serialize_using_object_code(self) -> Any:
+        """Numba would keep all LLVM code too, and parse it at each load, though nothing links to a kernel."""
+        names = [each.name for each in self.get_defined_functions() if each.linkage != Linkage.internal]
+        stubs = parse_assembly("".join(f'define void @"{name}"() {{ unreachable }}\n' for name in names))
+        return self.name, "object", (self._get_compiled_object(), stubs.as_bitcode())
 
 
 class _HelperLibrary(_KernelLibrary):
