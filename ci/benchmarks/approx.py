@@ -13,7 +13,7 @@ import plboost
 
 
 def contestants(work: Workload, n_threads: int) -> dict[str, Callable[[int], object]]:
-    """XGBoost gets its matrix ready-made, as in the race."""
+    """XGBoost gets a ready-made Float32 matrix, as in the race."""
     data, trees = matrices(work), {"max_depth": 6, "learning_rate": 0.1, "max_bin": 256}
     types = ["c" if is_categorical else "q" for is_categorical in data.is_categorical]
 
@@ -31,21 +31,19 @@ def contestants(work: Workload, n_threads: int) -> dict[str, Callable[[int], obj
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the rows")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--scale", type=float, default=0.25, help="a factor on the rows")
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--cpu", action="store_true", help="count CPU time instead of wall time")
     parser.add_argument("workloads", nargs="*", default=["dense", "wide", "sparse", "flights", "small"])
     arguments = parser.parse_args()
-    clock = time.process_time if arguments.cpu else time.perf_counter
     print("| Fit (s) | `hist` | `approx` | XGBoost's `approx` | Speed-up |\n| --- | ---: | ---: | ---: | ---: |")
     for name in arguments.workloads:
         times = []
         for fit in contestants(WORKLOADS[name](arguments.scale), arguments.threads).values():
             fit(1)
-            start = clock()
+            start = time.perf_counter()
             fit(arguments.rounds)
-            times.append(clock() - start)
+            times.append(time.perf_counter() - start)
         print(f"| {name} | {' | '.join(f'{each:.2f}' for each in times)} | {times[2] / times[1]:.1f} |", flush=True)
 
 

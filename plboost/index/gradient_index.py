@@ -245,18 +245,23 @@ def index_by(
     sparse_threshold: float = 0.0,
     n_spare: int = 0,
     condensed: Mapping[int, Condensed] = {},
+    earlier: GradientIndex | None = None,
 ) -> GradientIndex:
-    """Bin matched columns by another index's cuts. Some may have been `condensed` already."""
+    """Bin matched columns by another index's cuts. Some may have been `condensed` already.
+
+    The dense features of an `earlier` index of these rows are copied, where the cuts have its very `points`.
+    """
+
+    def add(feature: int) -> None:
+        if earlier and earlier.defaults[feature] == DENSE and earlier.cuts[feature].points is cuts[feature].points:
+            builder.copy(feature, earlier)
+        else:
+            builder.add(feature, cuts[feature], condensed.get(feature) or condense(columns[feature], rows))
+
     builder = _Builder(
         columns, rows, max(each.n_bins for each in cuts), storage or Storage(), sparse_threshold, n_spare
     )
-    parallel_map(
-        lambda feature: builder.add(
-            feature, cuts[feature], condensed.get(feature) or condense(columns[feature], rows)
-        ),
-        range(len(cuts)),
-        useful_threads(n_threads, columns, builder.n_rows),
-    )
+    parallel_map(add, range(len(cuts)), useful_threads(n_threads, columns, builder.n_rows))
     return builder.finish(n_threads)
 
 
@@ -324,6 +329,10 @@ class _Builder:
             self._new_line(feature)[:] = bins
         else:
             self._spread(feature, default, SparseColumn(others, bins[:-1]))
+
+    def copy(self, feature: int, index: GradientIndex) -> None:
+        self._added[feature] = index.cuts[feature], index.hits[index.offsets[feature] : index.offsets[feature + 1]]
+        self._new_line(feature)[:] = index.bins(feature)
 
     def finish(self, n_threads: int) -> GradientIndex:
         while 0 < len(self._sparse) < FEWEST_SPARSE:

@@ -1,7 +1,8 @@
 """`tree_method="approx"`: new cuts for each round, with bins of equal Hessian.
 
 Only thresholds move. Categories, and features that are encodings of a column, keep their first cuts and bins.
-A column is sorted once, if memory allows, so that a round only has to put its weights in that order.
+A column is sorted once, if memory allows, so that a round only has to put its weights in that order. If each of its
+values then has a bin, no weights can change its cuts.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,13 @@ from numba import int64
 
 from plboost.collective.communicator import Communicator
 from plboost.collective.lanes import map_in_lanes
-from plboost.data.column import Column, as_arrow
+from plboost.data.column import Column, as_arrow, empty_column
 from plboost.data.schema import Cuts, Feature
 from plboost.index.condensing import Condensed, condense
 from plboost.index.cuts import find_cuts, in_terms_of
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import GradientIndex, index_by, useful_threads
-from plboost.index.pages import stored
+from plboost.index.pages import DENSE, stored
 from plboost.numerics.maths import integer_weights
 from plboost.objectives.elementwise import Loss, derivatives_of
 from plboost.objectives.objective import Objective
@@ -38,6 +39,7 @@ _SORTED_AT_ONCE = 1 << 20  # values, of features that share a cluster's round tr
 class _Sorted(NamedTuple):
     column: Column  # the values that are not missing
     order: np.ndarray  # their positions among the rows, or among those of the condensed column
+    distinct: list[float] | None  # None if there are more than bins
 
 
 class Recutter:
@@ -48,6 +50,8 @@ class Recutter:
         self._columns, self._n_threads = [_columns(rows) for rows in data.parts], context.n_threads
         self._weights: np.ndarray | None = None
         self._total = 0  # of the weights
+        self._cuts = data.index.cuts  # the last round's
+        self._moving = [feature for feature, cuts in enumerate(self._cuts) if _moves(cuts)]
         self._sorted: dict[int, _Sorted] = {}
         self._condensed: dict[int, Condensed] = {}
         self._index_bytes = sum(
@@ -56,25 +60,32 @@ class Recutter:
 
     def indexes(self, scores: np.ndarray, given: Sequence[np.ndarray] | None) -> list[GradientIndex] | None:
         """An index for each part, unless the last ones still hold. `given` are the host's derivatives, if any."""
+        if not self._moving:
+            return None
         train = self._parts[0]
         weights, n_threads = self._weigh(scores, None if given is None else given[1]), self._n_threads
         has_changed = self._weights is None or not np.array_equal(weights, self._weights)
         if not train.targets.comm.global_any(has_changed):
             return None
-        features = range(len(train.index.cuts))
+        features, n_useful = self._moving, useful_threads(n_threads, self._columns[0], len(weights))
         if self._weights is None:
-            parallel_map(self._sort, [at for at in features if _moves(train.index.cuts[at])], n_threads)
+            parallel_map(self._sort, features, n_useful)
+            self._moving = self._with_many_values(features)
         self._weights, self._total = weights, int(weights.sum())
         n_at_once = max(n_threads, _SORTED_AT_ONCE // max(1, len(weights)))
-        n_useful = useful_threads(n_threads, self._columns[0], len(weights))
-        cuts = map_in_lanes(self._recut, features, train.targets.comm, n_useful, n_at_once)
+        found = map_in_lanes(self._recut, features, train.targets.comm, n_useful, n_at_once)
+        if all(cuts is self._cuts[feature] for feature, cuts in zip(features, found, strict=True)):
+            return None
+        new = dict(zip(features, found, strict=True))
+        self._cuts = cuts = [new.get(feature, old) for feature, old in enumerate(self._cuts)]
         plain = list(map(_plain, cuts))
         return [replace(self._binned(part, plain), cuts=cuts) for part in range(len(self._parts))]
 
     def _binned(self, part: int, cuts: list[Cuts]) -> GradientIndex:
         rows, condensed = self._parts[part], {} if part else self._condensed
         how: dict[str, Any] = {"storage": rows.index.storage, "sparse_threshold": self._params.sparse_threshold}
-        return index_by(cuts, self._columns[part], rows.raw.rows, self._n_threads, condensed=condensed, **how)
+        how |= {"condensed": condensed, "earlier": rows.index}
+        return index_by(cuts, self._columns[part], rows.raw.rows, self._n_threads, **how)
 
     def _weigh(self, scores: np.ndarray, hessians: np.ndarray | None) -> np.ndarray:
         objective, targets = self._objective, self._parts[0].targets
@@ -104,16 +115,24 @@ class Recutter:
         values, present = own.column.view(own.rows)
         order = values.argsort()
         order = stored((order if present.all() else order[present[order]]).astype(np.uint32), storage)
-        column = replace(own.column, array=as_arrow(stored(values[order], storage)), stride=1, phase=0, digits=None)
-        self._sorted[feature] = _Sorted(column, order)
+        values = stored(values[order], storage)
+        column = replace(own.column, array=as_arrow(values), stride=1, phase=0, digits=None)
+        is_last = np.append(values[:-1] != values[1:], True)[: len(values)]
+        distinct = values[is_last].tolist() if np.count_nonzero(is_last) < self._params.max_bin else None
+        self._sorted[feature] = _Sorted(column, order, distinct)
         if own.others is not None:
             self._condensed[feature] = own._replace(weights=None, others=stored(own.others, storage))
+
+    def _with_many_values(self, features: list[int]) -> list[int]:
+        """Those that may have more than bins, on all machines together."""
+        own = [self._sorted[feature].distinct if feature in self._sorted else None for feature in features]
+        reports = zip(features, *self._parts[0].targets.comm.allgather(own), strict=True)
+        return [at for at, *parts in reports if None in parts or len(set().union(*parts)) >= self._params.max_bin]
 
     def _recut(self, feature: int, comm: Communicator) -> Cuts:
         train, weights, max_bin = self._parts[0], self._weights, self._params.max_bin
         assert weights is not None
-        if not _moves(first := train.index.cuts[feature]):
-            return first
+        first = train.index.cuts[feature]
         if (ordered := self._sorted.get(feature)) is None:
             cuts = find_cuts(self._columns[0][feature], train.raw.rows, weights, max_bin, comm)
         else:
@@ -122,7 +141,8 @@ class Recutter:
                 weights = np.append(weights, self._total - weights.sum())
             _gather(weights, ordered.order, in_order := np.empty(len(ordered.order), np.int64))
             cuts = find_cuts(ordered.column, None, in_order, max_bin, comm)
-        return replace(first, points=in_terms_of(_plain(first), cuts).points.astype(first.points.dtype))
+        points = in_terms_of(_plain(first), cuts).points.astype(first.points.dtype)
+        return first if np.array_equal(points, first.points) else replace(first, points=points)
 
 
 @kernel
@@ -145,9 +165,12 @@ def _plain(cuts: Cuts) -> Cuts:
 def _columns(rows: BinnedData) -> list[Column]:
     """For each feature: its values if its cuts move, and otherwise values that give the bins that it has."""
     index, raw = rows.index, {column.place: column for column in rows.raw.features}
-    return [
-        cuts.feature.match(raw[cuts.feature.place])
-        if _moves(cuts)
-        else column_for(cuts, decode(cuts, rows.raw.spread(index.bins(feature)), index.storage))
-        for feature, cuts in enumerate(index.cuts)
-    ]
+
+    def column(feature: int, cuts: Cuts) -> Column:
+        if _moves(cuts):
+            return cuts.feature.match(raw[cuts.feature.place])
+        if index.defaults[feature] == DENSE:  # its bins are copied instead
+            return empty_column(cuts.feature.place, len(rows.raw.target))
+        return column_for(cuts, decode(cuts, rows.raw.spread(index.bins(feature)), index.storage))
+
+    return [column(feature, cuts) for feature, cuts in enumerate(index.cuts)]

@@ -10,6 +10,7 @@ import seams
 from numpy.testing import assert_array_equal
 
 from plboost.index import condensing
+from plboost.index.gradient_index import useful_threads
 
 N = 2600
 INTEGERS = [pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64]
@@ -98,6 +99,13 @@ def test_condensing_a_column_changes_neither_cuts_nor_bins(dtype, common, has_nu
         assert_array_equal(index.cuts[0].points, whole.cuts[0].points)
         assert_array_equal(index.hits, whole.hits)
         assert_array_equal(index.bins(0), whole.bins(0))
+
+
+def test_only_columns_that_take_long_enough_are_shared_between_threads():
+    n_rows = 200_000
+    varied, rare = (seams.columns_of(pl.Series("x", np.arange(n_rows) // step)) for step in (1, n_rows - 9))
+    assert [useful_threads(2, columns * 20, n_rows) for columns in (varied, rare)] == [2, 1]
+    assert useful_threads(2, varied, n_rows // 10) == 1
 
 
 @pytest.mark.parametrize("first", [-(2**63), -70, 2**63 - 146])

@@ -38,6 +38,8 @@ def test_sorting_each_column_once_changes_no_model(monkeypatch):
             "rare": rare,
             "absent": pl.Series(rare).replace(0, None),
             "whole": rng.integers(300, size=n_rows),
+            "as many as bins": (3 * x + 3).clip(0, 6).astype(int),
+            "one more": (2 * x + 4).clip(0, 7).astype(int),
             "w": rng.integers(3, size=n_rows),
             "y": x + 3 * rare + rng.logistic(size=n_rows) > 0,
         }
@@ -46,6 +48,12 @@ def test_sorting_each_column_once_changes_no_model(monkeypatch):
     model = frame.boost.fit("y", **options)
     monkeypatch.setattr(Recutter, "_sort", lambda *_: None)  # as when memory is short
     assert frame.boost.fit("y", **options).to_bytes() == model.to_bytes()
+
+
+def test_columns_with_a_bin_for_each_value_are_not_binned_again(monkeypatch):
+    frame = data("binary").select(pl.col("b").rank("dense") % 7, "y")
+    monkeypatch.delattr(Recutter, "_binned")
+    assert fit("binary", frame, **APPROX).trees().equals(fit("binary", frame, max_bin=8).trees())
 
 
 def test_a_constant_hessian_gives_the_trees_of_hist():
