@@ -18,7 +18,7 @@ from plboost.training.data import BinnedData
 from plboost.training.task import Task
 from plboost.training.tuning import time_features
 from plboost.training.tuning.defaults import rounded, scale_defaults
-from plboost.training.tuning.effort import EFFORTS, Effort
+from plboost.training.tuning.effort import EFFORTS, Effort, most_members
 from plboost.training.tuning.members import Members, choose_members
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.shape import MOST_LEAVES, balanced, for_shape, measure
@@ -72,7 +72,7 @@ def _by_trial(
     search = Search(task, trials, strategy.first, sample, strategy.effort)
     for keys in time_features.switches(sample):
         search.try_switching(keys)
-    n_members = effort.n_members if n_rows <= effort.averaged_rows else 1
+    n_members = most_members(params, n_rows)
     if not (members := strategy.settle(search, n_members)):
         is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
         members = Members([{}], 1.0)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from plboost.options.params import Params
+
 
 class Effort(NamedTuple):
     tried_rows: int  # trials use a sample of so many rows, or a tenth of them if that is more
@@ -24,3 +26,11 @@ EFFORTS = {
     "normal": Effort(400_000, 0.2, 600, 20, 300, 20_000, True, 1, 3, 200_000, (0.04, 0.2), 130, 25e6),
     "best": Effort(400_000, 0.2, 1000, 25, 500, 30_000, True, 3, 10, 10_000_000, (0.03, 0.15), 150, 100e6),
 }
+
+
+def most_members(params: Params, n_rows: int) -> int:
+    """That a fit on so many rows will average."""
+    if params.n_estimators or params.members:
+        return params.n_members
+    effort = EFFORTS[params.effort or "normal"]
+    return effort.n_members if n_rows <= effort.averaged_rows else 1
