@@ -26,7 +26,8 @@ _MOST_TRIAL_RATE = 0.25
 _FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12
 _MANY_ROWS = 100_000  # may need more leaves than one tree can have
 _CLEAN = 0.25  # of the first round's loss
-_SMOOTH_RATES = (0.04, 0.3)
+_SMOOTH_RATES, _ROTATED_SAMPLE = (0.04, 0.3), 0.25
+_SHORT = 250  # rounds of a trial: with fewer, there is time for twice the members
 _SLACK, _DOUBT = 1.05, 2.0  # see `_is_near`
 
 
@@ -65,7 +66,7 @@ class Strategy:
         if (self._n_outputs <= most_outputs or not self._is_softmax) and self._separates(search):
             return None
         if members:
-            self.effort = self.effort._replace(n_rounds=2 * self.effort.n_rounds, rates=_SMOOTH_RATES)
+            self.effort = self.effort._replace(rates=_SMOOTH_RATES)
         return members
 
     def _smooth_borders(self, search: Search, n_members: int) -> Members | None:
@@ -73,19 +74,24 @@ class Strategy:
 
         Their gain comes from averaging, so the trial of one member need only come near the best so far.
         """
-        params, row, changes = search.params, self._shape.hessian, [Change()] * n_members
+        params, row, changes = search.params, self._shape.hessian, [Change()] * (2 * n_members)
         random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
         random |= {"reg_lambda": rounded(row / 2), "learning_rate": _SMOOTH_RATES[1]}
         if not {"members", "crosses"} & params.given:
-            rotations = map(
-                proposer_of(search, search.curve).rotation, (digest(params.seed, at) for at in range(n_members))
+            proposer, keys = (
+                proposer_of(search, search.curve),
+                (digest(params.seed, at) for at in range(len(changes))),
             )
-            changes = [{"crosses": each} if each else {} for each in rotations]
+            families = (proposer.sums(key) + proposer.rotation(key) for key in keys)
+            changes = [{"crosses": each} if each else {} for each in families]
+        if changes[0] and "colsample_bynode" in random:
+            random["colsample_bynode"] = _ROTATED_SAMPLE
         (curve,) = search.curves([random | changes[0]])
         if not _is_near(search, curve, search.curve):
             return None
         search.params, search.curve = params.choose(**random), curve
-        return Members([{}] if "members" in params.given else changes, 1.0)
+        are_cheap = n_members > 1 and curve.n_rounds < _SHORT
+        return Members([{}] if "members" in params.given else changes[: n_members * (1 + are_cheap)], 1.0)
 
     def _separates(self, search: Search) -> bool:
         """Try a tree for each output. The strategy that loses may still be a good member: it errs differently."""
