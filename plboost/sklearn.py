@@ -13,7 +13,7 @@ import polars as pl
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
-    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.multiclass import check_classification_targets, is_multilabel
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
@@ -263,7 +263,7 @@ class BoostRegressor(RegressorMixin, _Boost):
 
 
 class BoostClassifier(ClassifierMixin, _Boost):
-    """Gradient-boosted trees for two classes or more. After `fit`, `model_` is the plboost model.
+    """Gradient-boosted trees for classes, or for several labels per row. After `fit`, `model_` is the model.
 
     Parameters
     ----------
@@ -295,9 +295,13 @@ class BoostClassifier(ClassifierMixin, _Boost):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The sorted labels of the rows that were trained on."""
+        """The sorted labels of the rows that were trained on. With several labels per row, their numbers."""
         check_is_fitted(self)
-        return np.sort(np.array(self.model_.classes))
+        return (
+            np.arange(len(self.model_.target or ()))
+            if self._is_multilabel()
+            else np.sort(np.array(self.model_.classes))
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's class.
@@ -310,7 +314,7 @@ class BoostClassifier(ClassifierMixin, _Boost):
         Returns
         -------
         ndarray
-            The likeliest class of each row.
+            The likeliest class of each row. With several labels per row, a column for each, like `y`.
 
         Examples
         --------
@@ -322,6 +326,8 @@ class BoostClassifier(ClassifierMixin, _Boost):
         scores = self.decision_function(X)
         if count := np.count_nonzero(np.isnan(scores)):
             raise DataError(f"{count} rows have a missing offset or exposure, and so no class\n\nFill them in.")
+        if self._is_multilabel():
+            return self._predict(X, "value")
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -345,6 +351,8 @@ class BoostClassifier(ClassifierMixin, _Boost):
         [[0.2, 0.8]]
         """
         proba = self._predict(X, "proba")
+        if self._is_multilabel():
+            return proba
         return (np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba)[:, self._order()]
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -368,16 +376,26 @@ class BoostClassifier(ClassifierMixin, _Boost):
         [True, False]
         """
         raw, order = self._predict(X, "raw"), self._order()
-        if raw.ndim == 1:
+        if raw.ndim == 1 or self._is_multilabel():
             return raw if order[1] else -raw
         return raw[:, order] if len(order) > 2 else raw[:, order[1]] - raw[:, order[0]]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _is_multilabel(self) -> bool:
+        return isinstance(self.model_.target, list)
 
     def _order(self) -> np.ndarray:
         """An `init_model` can bring classes that are not sorted."""
         return np.argsort(np.array(self.model_.classes))
 
     def _targets(self, y: Any) -> list[pl.Series]:
-        labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        if is_multilabel(y := check_array(y, ensure_2d=False, dtype=None, input_name="y")):
+            return [pl.Series(np.ascontiguousarray(own)) for own in y.T]
+        labels = column_or_1d(y, warn=True)
         if labels.dtype == object and (count := sum(label is None for label in labels)):
             raise DataError(f"`y` has {count} null values\n\nDrop those rows, or fill them in.")
         check_classification_targets(labels)
@@ -390,6 +408,8 @@ class BoostClassifier(ClassifierMixin, _Boost):
             raise OptionError(f"objective {asked!r} is not for classes\n\nLeave it out, or use `BoostRegressor`.")
         if asked != "auto" or "init_model" in options:
             return asked
+        if isinstance(target, list):
+            return "binary"
         # Left to itself, `fit` would take numeric classes for regression. Rows of no weight do not count.
         if (weight := options.get("weight")) is not None:
             weights = read(frame, [], [("weight", column(weight) if isinstance(weight, str) else weight)])[1][0]

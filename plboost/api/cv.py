@@ -246,7 +246,7 @@ def _survey(
 def _check_fold(task: Task, train: RawData, held: RawData, fold: Any) -> None:
     if not len(train):
         raise DataError(f"`gap` leaves fold {fold} no rows to train on\n\nShorten it, or use fewer `folds`.")
-    classes = None if task.init else task.target.classes
+    classes = None if task.init or task.target.is_multilabel else task.target.classes
     found = set(labels_and_codes(train)[0].values()) if classes else set()
     if absent := [label for label in classes or () if label not in found]:
         raise DataError(

@@ -91,8 +91,9 @@ class Predictor:
     def dtype(self) -> pl.DataType:
         if self.output == "leaf":
             return pl.Array(pl.Int32, self.ensemble.forest.n_shown)
-        if self.output == "value" and self.ensemble.target.classes:
-            return self.labels.dtype
+        if self.output == "value" and (target := self.ensemble.target).classes:
+            own = self.labels.dtype
+            return pl.Struct(dict.fromkeys(target.name or (), own)) if target.is_multilabel else own
         if self.output == "interval":
             return pl.Struct(dict.fromkeys(BOUNDS, pl.Float64))
         fields = self.ensemble.objective.fields
@@ -160,14 +161,17 @@ class Predictor:
     def _from_scores(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         scorer, objective = self.ensemble.scorer, self.ensemble.objective
         if self.output == "value" and isinstance(objective, Classification):
-            classes = np.empty(len(columns[0]), np.uint32)
+            n_targets = objective.n_outputs if self.ensemble.target.is_multilabel else 1
+            classes = np.empty((n_targets, len(columns[0])), np.uint32)
             for rows, raw in scorer.blocks(columns, offsets):
-                classes[rows] = objective.classify(raw)
+                classes[:, rows] = objective.classify(raw)
             return self._labelled(classes)
         return self._by_output(scorer.scores(columns, offsets, None if self.output == "raw" else objective.mean))
 
     def _labelled(self, classes: np.ndarray) -> pl.Series:
-        return self.labels[pl.Series(classes.astype(np.uint32, copy=False))]  # `gather` would run a query
+        positions = map(pl.Series, classes.astype(np.uint32, copy=False))
+        columns = [self.labels[each] for each in positions]  # `gather` would run a query
+        return by_output(self.ensemble, columns) if self.ensemble.target.is_multilabel else columns[0]
 
     def _by_output(self, scores: np.ndarray) -> pl.Series:
         return by_output(self.ensemble, [pl.Series(each) for each in scores])

@@ -26,6 +26,7 @@ class RowPredictor:
         self._get = itemgetter(*predictor.sources, predictor.sources[0])  # a tuple, even of one source
         self._has_offset = bool(self._ensemble.target.offsets) and predictor.output != "leaf"
         is_class = predictor.output == "value" and isinstance(self._objective, Classification)
+        self._is_multilabel = self._ensemble.target.is_multilabel
         self._labels = predictor.labels.to_list() if is_class else []
         methods: dict[str, Callable[[Any, Row, float | None], Any]] = {
             "raw": RowPredictor._raw,
@@ -61,7 +62,10 @@ class RowPredictor:
 
     def _label(self, row: Row, offset: float | None) -> Any:
         assert isinstance(self._objective, Classification)
-        return self._labels[self._objective.classify(self._scorer.scores(row, offset)).item()]
+        positions = self._objective.classify(self._scorer.scores(row, offset))
+        if self._is_multilabel:
+            return self._by_output([self._labels[at] for at in positions.ravel().tolist()])
+        return self._labels[positions.item()]
 
     def _leaves(self, row: Row, _: float | None) -> list[int]:
         return self._scorer.leaves(row).tolist()

@@ -42,7 +42,7 @@ def _facts(ensemble: Ensemble, classes: list[Any] | None) -> dict[str, str]:
     facts = {"objective": repr(objective)}
     if target is not None:
         facts["target"] = f"[{listing(target)}]" if isinstance(target, list) else repr(target)
-    if classes:
+    if classes and not ensemble.target.is_multilabel:
         facts |= {"positive": repr(classes[1])} if objective == "binary" else {"classes": f"[{listing(classes)}]"}
     if ensemble.trend:
         facts["trend"] = repr(ensemble.trend.feature)

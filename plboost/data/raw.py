@@ -30,6 +30,11 @@ class TargetSchema:
     roles: dict[str, str | None] = field(default_factory=dict)  # the columns of offset, exposure, group and event
 
     @property
+    def is_multilabel(self) -> bool:
+        """Then `classes` are the two values of each target."""
+        return isinstance(self.name, list) and self.classes is not None
+
+    @property
     def offsets(self) -> dict[str, str]:
         """The columns that predictions need besides the features, by role."""
         return {role: str(name) for role, name in self.roles.items() if role in OFFSETS}

@@ -1,5 +1,6 @@
 """The decision threshold of a binary model: what each possible one would do, and deciding by a given one."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -22,7 +23,7 @@ class _AtThreshold(Binary):
         self._threshold = threshold
 
     def classify(self, raw: np.ndarray) -> np.ndarray:
-        return (self.mean(raw)[0] > self._threshold).view(np.uint8)
+        return (self.mean(raw) > self._threshold).view(np.uint8)
 
 
 def at_threshold(ensemble: Ensemble, threshold: Any) -> Objective:
@@ -38,7 +39,14 @@ def at_threshold(ensemble: Ensemble, threshold: Any) -> Objective:
 def thresholds(ensemble: Ensemble, data: Any, target: Target | None, weight: Role | None) -> pl.DataFrame:
     _require_binary(ensemble, "`thresholds`", "For one class against the rest, fit a Boolean target.")
     rows = read_labelled(ensemble, data, target, weight)
-    return threshold_table(ensemble.objective.mean(rows.scores())[0], rows.targets, 1)
+    tables = [
+        threshold_table(proba, replace(rows.targets, values=values[None]), 1)
+        for proba, values in zip(ensemble.objective.mean(rows.scores()), rows.targets.values, strict=True)
+    ]
+    if (labels := ensemble.objective.fields) is None:
+        return tables[0]
+    named = zip(labels, tables, strict=True)
+    return pl.concat(table.select(pl.lit(label).alias("target"), pl.all()) for label, table in named)
 
 
 def threshold_table(proba: np.ndarray, targets: Targets, position: int) -> pl.DataFrame:

@@ -143,9 +143,9 @@ def _add_predictions(graph: "_Graph", ensemble: Ensemble, raw: str) -> None:
             likeliest = graph.add("Cast", graph.add("Greater", raw, np.zeros(1)), to=graph.type_of(np.int64))
         else:
             proba, likeliest = graph.add("Softmax", raw, axis=1), graph.add("ArgMax", raw, axis=1)
-        categories = np.array(classes)
+        categories, n_targets = np.array(classes), n_outputs if ensemble.target.is_multilabel else 1
         categories = np.array(list(map(str, classes)), object) if categories.dtype.kind in "UO" else categories
-        graph.output("value", graph.add("Gather", categories, likeliest), categories.dtype, 1)
+        graph.output("value", graph.add("Gather", categories, likeliest), categories.dtype, n_targets)
         graph.output("proba", proba, np.float64, n_outputs)
         return
     value = graph.add("Exp", raw) if isinstance(objective, Tweedie | Survival) else raw

@@ -13,8 +13,10 @@ import numpy as np
 from plboost.collective.communicator import ALONE
 from plboost.errors import OptionError, listing
 from plboost.metrics import confusion, ordering, pointwise, variance
+from plboost.metrics.labels import over_labels
 from plboost.metrics.pointwise import RowLoss
 from plboost.metrics.relative import RelativeLoss
+from plboost.objectives.classification import Binary
 from plboost.objectives.custom import Custom, as_given
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
@@ -115,6 +117,7 @@ def stopping_metrics(asked: Any, objective: Objective, held: Targets) -> list[Me
     """Those of a fit that stops early, by the last. Left out, that one must follow what the objective minimises."""
     metrics = find_metrics(asked, objective)
     has_several_targets = objective.takes_several_targets and objective.n_outputs > 1
+    has_several_targets = has_several_targets and not isinstance(objective, Binary)  # whose losses share a scale
     if asked is None and (objective.accepts(held) if isinstance(objective, Custom) else has_several_targets):
         metrics.append(Metric("relative_loss", RelativeLoss(metrics[0].compute)))
     return metrics
@@ -136,7 +139,10 @@ def _by_name(asked: str, objective: Objective) -> Metric:
     if cut_off:
         return Metric(name, functools.partial(_SCORES[cut_off[1]], k=int(cut_off[2])), higher_is_better=True)
     row_loss = None if objective.name == "quantile" and objective.n_outputs > 1 else _ROW_LOSSES.get(name)
-    return Metric(name, _SCORES.get(name) or _LOSSES[name], name in _SCORES, row_loss)
+    compute = _SCORES.get(name) or _LOSSES[name]
+    if isinstance(objective, Binary) and objective.fields and not isinstance(compute, pointwise.Mean):
+        compute = over_labels(compute, objective.n_outputs)
+    return Metric(name, compute, name in _SCORES, row_loss)
 
 
 def _from_function(function: Callable[..., Any]) -> Metric:

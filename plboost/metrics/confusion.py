@@ -24,7 +24,7 @@ def _of_classes(finish: Callable[[list[_Class]], Fraction], is_of_all: bool = Fa
     """Unless it is of all classes, a binary objective's metric is of the positive one alone."""
 
     def terms(objective: Classification, targets: Targets, raw: np.ndarray) -> Iterator[np.ndarray]:
-        classes = objective.classify(raw)
+        (classes,) = objective.classify(raw)
         for position in range(len(raw)) if len(raw) > 1 else (0, 1) if is_of_all else (1,):
             actual, predicted = targets.values[0] == position, classes == position
             yield from (weighted(each, targets) for each in (actual, predicted, actual & predicted))

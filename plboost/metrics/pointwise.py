@@ -108,7 +108,7 @@ poisson_deviance = Mean(partial(_half_deviances, power=1.0), RowLoss.HALF_POISSO
 @Mean
 def logloss(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
     """From the raw scores, so that no probability is rounded to 0 or clipped."""
-    if len(raw) == 1:
+    if len(raw) == len(targets.values):
         against = np.where(targets.values == 1, -raw, raw)
         return np.maximum(against, 0) + log(1 + exp(-np.abs(against)))
     shifted = raw - raw.max(axis=0)
@@ -118,8 +118,9 @@ def logloss(objective: Classification, targets: Targets, raw: np.ndarray) -> np.
 @Mean
 def brier(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
     """As in scikit-learn, it is summed over three classes or more, and is that of either of two."""
-    positions = np.arange(len(raw))[:, None] if len(raw) > 1 else 1
-    squares = np.square(objective.mean(raw) - (targets.values == positions))
+    if len(raw) == len(targets.values):
+        return np.square(objective.mean(raw) - targets.values)
+    squares = np.square(objective.mean(raw) - (targets.values == np.arange(len(raw))[:, None]))
     return np.atleast_2d(sum(squares)) if len(raw) > 2 else squares
 
 
@@ -130,7 +131,8 @@ def error(objective: Classification, targets: Targets, raw: np.ndarray) -> np.nd
 
 @Mean
 def accuracy(objective: Classification, targets: Targets, raw: np.ndarray) -> np.ndarray:
-    return objective.classify(raw) == targets.values
+    """As in scikit-learn, a row with several labels must have all of them right."""
+    return (objective.classify(raw) == targets.values).all(axis=0, keepdims=True)
 
 
 @Mean

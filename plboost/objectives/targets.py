@@ -87,7 +87,7 @@ class Targets:
 
 
 def read_targets(raw: RawData, schema: TargetSchema) -> Targets:
-    if schema.classes is not None:
+    if schema.classes is not None and not schema.is_multilabel:
         values = map_labels(raw, {label: at for at, label in enumerate(schema.classes)})[None]
     else:
         columns = [read_numbers(column, raw.rows, "target", raw.comm) for column in raw.targets]
@@ -114,8 +114,19 @@ def with_classes(raw: RawData, objective: object, positive: object) -> TargetSch
     return replace(raw.schema, classes=classes)
 
 
+def with_labels(raw: RawData) -> TargetSchema:
+    """For several labels per row. They are predicted in the first one's dtype."""
+    for column in raw.targets:
+        if column.kind == "category":
+            raise DataError(
+                f"target {column.name!r} holds categories, but each of several labels must be true or false, or 1 "
+                f"or 0\n\nCompare it with its positive value first, as in `pl.col({column.name!r}) == 'yes'`."
+            )
+    return replace(raw.schema, classes=[False, True] if raw.schema.dtype.get("name") == "Boolean" else [0, 1])
+
+
 def holds_classes(raw: RawData, objective: object) -> bool:
-    """Unless the objective says: labels and Booleans do, and so do integers that are just 0 and 1."""
+    """Of a single target. Unless the objective says: labels and Booleans do, and integers that are just 0 and 1."""
     schema = raw.schema
     if isinstance(schema.name, list):
         return False

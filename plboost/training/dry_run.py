@@ -36,7 +36,8 @@ def dry_run(empty: RawData, params: Params, context: RunContext, init: Ensemble 
 def dry_run_binning(empty: RawData, params: Params) -> None:
     """For a dataset, whose fits may yet change all other options."""
     names = _possible_objectives(empty, params.objective)
-    check_class_weight(params, has_classes=any(name in FOR_CLASSES for name in names))
+    is_single = not isinstance(empty.schema.name, list)
+    check_class_weight(params, has_classes=is_single and any(name in FOR_CLASSES for name in names))
 
 
 def _possible_objectives(empty: RawData, asked: Any) -> list[Any]:

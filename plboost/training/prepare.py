@@ -116,7 +116,9 @@ def build_indexes(raw: RawData, params: Params, context: RunContext, init: Ensem
 
 def check_class_weight(params: Params, has_classes: bool) -> None:
     if params.class_weight is not None and not has_classes:
-        raise OptionError("`class_weight` is for objective 'binary' or 'multiclass'\n\nUse `weight` instead.")
+        raise OptionError(
+            "`class_weight` is for objective 'binary' or 'multiclass', with one `target`\n\nUse `weight` instead."
+        )
 
 
 def _check_approx(raw: RawData, params: Params, context: RunContext) -> None:

@@ -13,7 +13,7 @@ from plboost.model import trend
 from plboost.model.ensemble import Ensemble, Record
 from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
-from plboost.objectives.targets import Targets, holds_classes, read_targets, with_classes
+from plboost.objectives.targets import Targets, holds_classes, read_targets, with_classes, with_labels
 from plboost.options import DECLARED, Options
 from plboost.options.params import Params
 from plboost.training.data import BinnedData
@@ -65,6 +65,8 @@ def resolve_as(
     name: Any, target: TargetSchema, raw: RawData, params: Params, init: Ensemble | None
 ) -> tuple[Task, Params]:
     """The part of `resolve` that looks at no row."""
+    if name == "binary" and isinstance(target.name, list):
+        target = with_labels(raw)
     target, kind = target if init is None else _continued(target, init.target, params), kind_of(name)
     _check_objective(kind, raw, params)
     params = params.choose(**kind.defaults).replace(objective=name)
@@ -139,8 +141,9 @@ def _check_objective(kind: type[Objective], raw: RawData, params: Params) -> Non
         )
     if isinstance(target.name, list) and not kind.takes_several_targets:
         raise OptionError(f"objective {kind.name!r} takes one `target`, not a list\n\nFit a model for each.")
-    if isinstance(target.name, list) and params.interval:
-        raise OptionError("`interval` takes one `target`, not a list\n\nFit a model for each.")
+    for name in ("interval", "positive") if isinstance(target.name, list) else ():
+        if params.get(name) is not None:
+            raise OptionError(f"`{name}` takes one `target`, not a list\n\nFit a model for each.")
     if kind.needs_all_rows and raw.comm is not ALONE:
         raise OptionError(
             f"objective {kind.name!r} cannot be trained on a cluster, because each row's gradient depends on all "

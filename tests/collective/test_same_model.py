@@ -17,7 +17,7 @@ SHARED = {"multi_strategy": "multi_output_tree"}
 
 @pytest.fixture(scope="module")
 def rows():
-    return rows_to_share()
+    return rows_to_share().with_columns(tall=pl.col("grade") > 1)
 
 
 def fit_on(partitions, target, **options):
@@ -73,6 +73,9 @@ CASES = {
     "shared trees": ("kind", SHARED | {"weight": "weight", "min_child_samples": 5, "colsample_bytree": 0.7}),
     "shared trees sampled": (["amount", "grade"], SHARED | {"subsample": 0.5, "sampling_method": "gradient_based"}),
     "shared quantiles": ("amount", SHARED | {"objective": "quantile", "quantiles": [0.1, 0.3, 0.5, 0.7, 0.9]}),
+    "shared members": ("kind", SHARED | {"members": [{"crosses": CROSSES}, {"split_noise": 50}], "valid": 0.2}),
+    "labels": (["flag", "tall"], {"objective": "binary", "valid": 0.2, "metric": ["auc", "f1", "logloss"]}),
+    "automatic labels": (["flag", "tall"], {"objective": "binary", "n_estimators": None, "learning_rate": 0.7}),
     "crosses": ("amount", {"crosses": CROSSES, "weight": "weight"}),
     "members": ("kind", {"members": [{"crosses": CROSSES}, {"subsample": 0.5}], "valid": 0.2}),
     "automatic": ("flag", {"n_estimators": None}),

@@ -53,7 +53,9 @@ def assert_exports_agree(model, frame, folder, xgboost_warning=None, onnx_warnin
     assert_agree(raw, results["raw"], 1e-12)
     assert_agree(predicted(model, frame, mean), results[mean], 1e-12)
     if model.classes:
-        assert results["value"].ravel().tolist() == model.predict(frame).to_list()
+        value = model.predict(frame)
+        columns = value.struct.unnest() if value.dtype == pl.Struct else value.to_frame()
+        assert list(map(tuple, results["value"].tolist())) == columns.rows()
     for name in ("model.json", "model.ubj"):
         with warns(xgboost_warning):
             margins, values = in_xgboost(model, frame, folder / name)
@@ -99,6 +101,18 @@ def test_several_outputs(tmp_path):
     assert_exports_agree(model, PROBES, tmp_path, "sort")
     model = frame.drop("z").boost.fit("y", objective="quantile", quantiles=[0.1, 0.9], n_estimators=3)
     assert_exports_agree(model, PROBES, tmp_path, "sort")
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+@pytest.mark.parametrize(
+    ("targets", "objective"), [(["y", "z"], "binary"), (["y", "z"], "huber"), ("kind", "auto")]
+)
+def test_several_labels_and_shared_trees(strategy, targets, objective, tmp_path):
+    frame = FRAME.with_columns(
+        y=target("binary") == 1, z=target("classes") == 1, kind=target("classes").astype(str)
+    )
+    options = {"objective": objective, "multi_strategy": strategy, "features": FRAME.columns, "n_estimators": 4}
+    assert_exports_agree(frame.boost.fit(targets, **options), PROBES, tmp_path)
 
 
 @pytest.mark.parametrize("targets", ["y", ["y", "z"]])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -261,6 +262,9 @@ class Plots:
         raw, at = rows.scores(), 0 if output is None else fields.index(output)
         if isinstance(objective, Classification):
             labels = list(map(str, ensemble.target.classes or ()))
+            if ensemble.target.is_multilabel:
+                own = replace(rows.targets, values=rows.targets.values[at, None])
+                return of_classes(objective, own, raw[at, None], [f"not {fields[at]}", fields[at]], None)
             return of_classes(objective, rows.targets, raw, labels, None if output is None else at)
         name = output or rows.data.target.name
         estimates = objective.point(raw) if output is None else objective.mean(raw)

@@ -47,7 +47,7 @@ def of_classes(
             _curve(precision).encode(alt.X(**recall), alt.Y("precision:Q", scale=_UNIT), **shared)
         ],
         "Calibration": [diagonal, _curve(calibration, point=True).encode(*rates, color=color)],
-        "Confusion matrix": _confusion(actual, objective.classify(raw), targets.weights, labels, frequent),
+        "Confusion matrix": _confusion(actual, objective.classify(raw)[0], targets.weights, labels, frequent),
     }
     note = f"; the positive class is {labels[1]}" if len(raw) == 1 else "; each class against the rest"
     return _arranged(panels, title("Performance", f"{len(targets):,} rows{note}"))

@@ -217,7 +217,7 @@ class Trials:
         for targets, rows in (train, held):
             if not targets.comm.global_any((rows if targets.events is None else targets.events[rows]).any()):
                 return False
-            if classes := self._task.target.classes:
+            if (classes := self._task.target.classes) and not self._task.target.is_multilabel:
                 sizes = np.bincount(targets.values[0][rows].astype(np.intp), minlength=len(classes))
                 if np.count_nonzero(targets.comm.allreduce(sizes)) < 2:
                     return False

@@ -30,6 +30,7 @@ with suppress(DeviceError):
 
 LEVELS, BEST_FIRST = {}, {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 24}
 policies = pytest.mark.parametrize("policy", [LEVELS, BEST_FIRST], ids=["depthwise", "lossguide"])
+LABELS = {"objective": "binary", "target": ["truth", "observed"], "valid": 0.3, "metric": ["error", "logloss"]}
 OVERLAPPING = [["few", "smooth"], ["smooth", "label"], ["few", "label", "holes"]]
 
 
@@ -72,6 +73,7 @@ def log_cosh(target, raw):
     {"objective": "tweedie", "target": "class", "tweedie_variance_power": 1.3},
     {"objective": "binary", "target": "truth", "offset": "fractions"},
     {"objective": "multiclass", "target": "class", "class_weight": "balanced", "valid": 0.3},
+    LABELS,
     {"objective": "rank", "target": "class", "group": "query"},
     {"objective": "cox", "target": "positive", "event": "observed"},
     {"objective": "aft", "target": "positive", "event": "observed"},
@@ -301,6 +303,11 @@ TWO = {"objective": "squared_error", "target": ["number", "positive"]}
     {"objective": "quantile", "quantiles": [0.1, 0.2, 0.5, 0.7, 0.9], "target": "number", "subsample": 0.6},
     {"objective": log_cosh, "target": ["number", "positive"], "max_bin": 2000, "n_labels": 100},
     {"objective": "poisson", "target": ["class", "positive"], "weight": "heavy"},
+    {
+        "members": [{"crosses": [{"smooth": 1, "holes": -2}]}, {"multi_strategy": "one_output_per_tree"}],
+        "valid": 0.3,
+    },
+    LABELS,
     {"max_depth": 0, "n_estimators": 1, "n_rows": 1200, "reg_lambda": 0, "max_bin": 16, **TWO},
     {"checks_races": True, "n_rows": 600, "max_depth": 3, "n_estimators": 1, "split_noise": 3},
     {"limits": emulator.H100, "n_rows": 20_000, "max_depth": 2, "n_estimators": 1},
