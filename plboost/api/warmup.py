@@ -26,11 +26,10 @@ def warm_up() -> None:
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
-    # The cuts of long columns are found by kernels that have a form for each type of float. Long
-    # columns of text have one of their own too.
+    # The cuts of long columns are found by kernels that have a form for each type of float.
     values = np.random.default_rng(0).normal(size=FEWEST_VALUES)
     fit(
-        pl.DataFrame({"a": values, "b": values.astype(np.float32), "c": (values > 0).astype(str), "y": values}),
+        pl.DataFrame({"a": values, "b": values.astype(np.float32), "y": values}),
         "y",
         n_estimators=1,
         progress=False,

@@ -8,14 +8,13 @@ from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import inline, kernel
 
 INLINE = 12  # the longest text that an Arrow view holds itself
-FEWEST_ROWS = 4096  # fewer are not worth compiling a kernel for
 _MOST_TEXTS = 1 << 15  # in a table that stays in the cache, and is at most half full
 _ODD = 0x9E3779B97F4A7C15
 
 
 def dictionary_encode(array: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list]:
-    """Arrow's own takes twice as long on string views, so it gets only what is left."""
-    if array.type == pa.string_view() and len(array) >= FEWEST_ROWS and (coded := _encode_views(array)):
+    """Arrow's own takes twice as long on string views, and 40 ms to import, so it gets only what is left."""
+    if array.type == pa.string_view() and len(array) and (coded := _encode_views(array)):
         return coded
     chunks = array.dictionary_encode().chunks  # they share one dictionary
     codes = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32())

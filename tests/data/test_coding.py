@@ -5,12 +5,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from plboost.data.coding import FEWEST_ROWS, dictionary_encode
+from plboost.data.coding import dictionary_encode
 
 
 @pytest.mark.parametrize("n_distinct", [1, 40, 3000, 80_000])
 def test_codes_number_the_texts_as_they_first_occur(n_distinct):
-    rng, n_rows = np.random.default_rng(0), max(FEWEST_ROWS, n_distinct)
+    rng, n_rows = np.random.default_rng(0), max(4096, n_distinct)
     numbers = rng.integers(n_distinct, size=n_rows).tolist()
     texts = [None if k % 11 == 5 else "é" * (k % 9) + str(k) * (k > 0) + "\0" * (k % 3) for k in numbers]
     whole = pl.Series(["skipped"] * 3 + texts)
@@ -19,4 +19,10 @@ def test_codes_number_the_texts_as_they_first_occur(n_distinct):
     codes, found = dictionary_encode(array)
     assert array.type == pa.string_view()
     assert found == [text for text in dict.fromkeys(texts) if text is not None]
+    assert [None if code is None else found[code] for code in codes.to_pylist()] == texts
+
+
+@pytest.mark.parametrize("texts", [[], [None], [""], ["a", "b", "c"], ["a text that no view holds", None]])
+def test_short_columns_are_coded_too(texts):
+    codes, found = dictionary_encode(pa.chunked_array([pa.array(texts, pa.string_view())]))
     assert [None if code is None else found[code] for code in codes.to_pylist()] == texts
