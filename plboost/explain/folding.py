@@ -5,14 +5,14 @@ an analysis of variance: the mean over typical values of the other columns. That
 what the columns do. They divide the rest by the spread that each causes in the cross.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from plboost.data.column import Column, empty_column
 from plboost.data.encoding import Cross, Part
-from plboost.data.schema import match_columns
+from plboost.data.schema import Cuts, match_columns
 from plboost.index.decoding import column_for, decode
 from plboost.index.gradient_index import bin_column
 from plboost.model.forest import Forest
@@ -40,25 +40,19 @@ class Folding:
         """`players` are those that splits use."""
         plain = players[players < len(forest.plain)]
         crosses = {at: each for at, each in forest.crosses.items() if forest.players[at] in players}
-        parts, sizes = (
-            [part for each in crosses.values() for part in each.parts],
-            [len(each.places) for each in crosses.values()],
-        )
-        keys = [
-            (part.cuts.feature.place, part.cuts.points.tobytes(), *part.cuts.feature.categories) for part in parts
-        ]
-        distinct = dict(zip(keys, (part.cuts for part in parts), strict=True))
+        parts = [part for each in crosses.values() for part in each.parts]
+        sizes = [len(each.places) for each in crosses.values()]
+        distinct = {_key(part.cuts): part.cuts for part in parts}
         self.cuts = list(distinct.values())  # by which the columns are binned
-        self._sources = forest.origins[:-1].searchsorted(
-            [forest.positions[cuts.feature.place] for cuts in self.cuts]
-        )
+        origins = [forest.positions[cuts.feature.place] for cuts in self.cuts]
+        self._sources = forest.origins[:-1].searchsorted(origins)
 
         terms = np.zeros(len(plain) + len(parts), _TERM)
         columns = [*plain, *(forest.positions[part.cuts.feature.place] for part in parts)]
         self.credited, terms["credited"] = np.unique(columns, return_inverse=True)
         terms["player"] = np.repeat(np.arange(len(players)), [1] * len(plain) + sizes)
         terms["share"] = np.concatenate([np.ones(len(plain)), *map(_shares_of_spread, crosses.values())])
-        terms["read"][len(plain) :] = list(map(list(distinct).index, keys))
+        terms["read"][len(plain) :] = [list(distinct).index(_key(part.cuts)) for part in parts]
         terms["table"][len(plain) :] = np.cumsum([0, *(part.cuts.n_bins for part in parts[:-1])])
 
         probes, known = _probes(forest, parts)
@@ -81,6 +75,10 @@ class Folding:
         self._fold(self._plan, given, bins, has_pairs, self.credited, start, self._shares.copy(), values)
 
 
+def _key(cuts: Cuts) -> Hashable:
+    return cuts.feature.place, cuts.points.tobytes(), *cuts.feature.categories
+
+
 def _shares_of_spread(cross: Cross) -> np.ndarray:
     spreads = np.sqrt([part.share for part in cross.parts])
     return spreads / spreads.sum()
@@ -89,21 +87,15 @@ def _shares_of_spread(cross: Cross) -> np.ndarray:
 def _probes(forest: Forest, parts: list[Part]) -> tuple[list[Column], list[int]]:
     """A model holds no rows, so the columns of crosses are drawn. Also the features that they fix."""
     generator, features = np.random.default_rng(0), [cuts.feature for cuts in forest.cuts]
-    columns, crossed = (
-        {place: empty_column(place, _PROBES) for place in forest.positions},
-        {each.cuts.feature.place: each for each in parts},
-    )
+    columns = {place: empty_column(place, _PROBES) for place in forest.positions}
+    crossed = {each.cuts.feature.place: each for each in parts}
     for place, (cuts, sample, _) in crossed.items():
-        rare, typical = (
-            generator.integers(1, cuts.n_bins, _PROBES),
-            generator.permutation(np.resize(sample, _PROBES)),
-        )
-        columns[place] = column_for(
-            cuts, decode(cuts, np.where(generator.random(_PROBES) < _RARE, rare, typical), Storage())
-        )
-    return match_columns(features, columns.values()), [
-        at for at, each in enumerate(features) if each.place in crossed
-    ]
+        rare = generator.integers(1, cuts.n_bins, _PROBES)
+        typical = generator.permutation(np.resize(sample, _PROBES))
+        bins = np.where(generator.random(_PROBES) < _RARE, rare, typical)
+        columns[place] = column_for(cuts, decode(cuts, bins, Storage()))
+    known = [at for at, each in enumerate(features) if each.place in crossed]
+    return match_columns(features, columns.values()), known
 
 
 def _main_effects(cross: Cross, probes: Column, values: np.ndarray) -> Iterator[np.ndarray]:
@@ -111,16 +103,12 @@ def _main_effects(cross: Cross, probes: Column, values: np.ndarray) -> Iterator[
     numbers, present = probes.read()
     if not present.any():
         numbers, present, values = np.zeros(1), np.ones(1, bool), np.zeros((len(values), 1))
-    numbers, places, counts = np.unique(
-        numbers[present].astype(np.float64), return_inverse=True, return_counts=True
-    )
-    curves = [np.bincount(places, own[present]) / counts for own in values]
+    distinct, places = np.unique(numbers[present].astype(np.float64), return_inverse=True)
+    curves = [np.bincount(places, own[present]) / np.bincount(places) for own in values]
     for part, (bins, grid) in zip(cross.parts, cross.grids(), strict=True):
-        bins, nearest = bins[grid == grid], ((numbers[1:] + numbers[:-1]) / 2).searchsorted(grid[grid == grid])
-        sums, sizes = (
-            [np.bincount(bins, own[nearest], part.cuts.n_bins) for own in curves],
-            np.bincount(bins, None, part.cuts.n_bins),
-        )
+        bins, nearest = bins[grid == grid], ((distinct[1:] + distinct[:-1]) / 2).searchsorted(grid[grid == grid])
+        sums = [np.bincount(bins, own[nearest], part.cuts.n_bins) for own in curves]
+        sizes = np.bincount(bins, minlength=part.cuts.n_bins)
         means = np.transpose(sums) / np.where(sizes > 0, sizes, np.nan)[:, None]
         yield np.ascontiguousarray(means - np.nan_to_num(means[part.sample]).mean(axis=0))
 

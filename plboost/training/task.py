@@ -15,6 +15,7 @@ from plboost.objectives.objective import Objective
 from plboost.objectives.registry import OBJECTIVES, kind_of
 from plboost.objectives.targets import Targets, holds_classes, read_targets, with_classes
 from plboost.options import DECLARED, Options
+from plboost.options.crosses import Formula
 from plboost.options.params import Params
 from plboost.training.data import BinnedData
 from plboost.training.splitting import check_splits, splitter_of_bins
@@ -183,6 +184,8 @@ def _check_trend(raw: RawData, name: str, kind: type[Objective]) -> None:
 
 def _check_constraints(raw: RawData, params: Params) -> None:
     features = raw.features
+    for name in (name for each in params.crosses or [] for name in Formula.of(each).names):
+        find_features(features, name, "crosses")
     for group in params.interaction_constraints or []:
         for name in group:
             find_features(features, name, "interaction_constraints")

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import plboost
 from plboost import DataError, OptionError
+from plboost.encodings import pairs
 
 
 def computed(model, frame):
@@ -54,6 +55,17 @@ def test_a_pair_is_encoded_as_one_column_of_both_would_be():
     known = cells["count"].is_not_null().to_numpy()
     assert all(np.array_equal(np.isnan(values), ~known) for values in found.values())
     assert np.corrcoef(found["effect of shop & colour"][known], cells["mean"].drop_nulls())[0, 1] > 0.99
+
+
+def test_only_the_commonest_pairs_are_kept(monkeypatch):
+    monkeypatch.setattr(pairs, "MOST_PAIRS", 50)
+    monkeypatch.setattr(pairs, "_MOST_BINS", 9)
+    model, frame = fit(crosses=CROSSES[3:4], text="shop"), rows().drop_nulls("shop")
+    is_known = ~np.isnan(computed(model, frame)["effect of shop & colour"])
+    counts = frame.select(pl.len().over("shop", "colour"))["len"].to_numpy()
+    assert 30 < frame.filter(is_known).n_unique(["shop", "colour"]) <= 50
+    assert counts[is_known].min() > counts[~is_known].max()
+    assert_allclose(model.predict(frame, "shap").struct.unnest().sum_horizontal(), raw(model, frame), atol=1e-12)
 
 
 def test_crosses_lower_the_loss_on_new_rows():
@@ -149,7 +161,7 @@ def test_formulas_that_are_spelled_alike_stay_apart():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"crosses": [("a", "/", "z")]}, "'z' is not a feature"),
+        ({"crosses": [("a", "/", "z")]}, "'z', which is not a feature"),
         ({"crosses": [("a", "/", "shop")]}, "'shop' cannot be crossed"),
         ({"crosses": [("a", "&", "shop")]}, "'a' cannot be crossed"),
         ({"crosses": [("a", "+", "code")]}, "'code' cannot be crossed"),

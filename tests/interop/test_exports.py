@@ -118,6 +118,19 @@ def test_crosses(name, tmp_path):
     assert_exports_agree(trained(name), pl.concat([rows(), strange_rows()]), tmp_path, "'code'", "'code'")
 
 
+def test_a_cross_of_a_column_that_became_too_wide_for_onnx_is_an_input(tmp_path):
+    frame = rows().with_columns(pl.col("count") + 2**60)
+    first = (
+        rows()
+        .with_columns(y=pl.col("b").fill_null(0) * pl.col("count") > 3)
+        .boost.fit("y", features=["b", "count"], crosses=CROSSES[2:3], max_depth=1, n_estimators=1)
+    )
+    model = frame.with_columns(y=pl.col("count") % 2 == 0).boost.fit(
+        "y", init_model=first, crosses=[], n_estimators=3
+    )
+    assert_exports_agree(model, pl.concat([rows(), frame]), tmp_path, "'count'", "'count'")
+
+
 def test_onnx_computes_arithmetic_itself(tmp_path):
     frame = rows().with_columns(shift=pl.col("noise"), b=pl.col("b").round() - 1)  # some divisors are 0
     model = fit(frame, crosses=CROSSES[:3], offset="shift", max_bin=1000, features=FEATURES[:4], categorical=None)

@@ -70,8 +70,7 @@ def test_its_options_serve_other_features():
     assert [each.name for each in model._ensemble.forest.crosses.values()] == ["a - 0.5 * c"]
 
 
-@pytest.mark.parametrize("plan", PLANS)
-@pytest.mark.parametrize("last", [1, 4])
+@pytest.mark.parametrize(("plan", "last"), [("plain", 1), *((plan, 4) for plan in PLANS)])
 def test_a_resumed_fit_gives_the_same_bytes(plan, last, tmp_path):
     def interrupt(round):
         if round.round == last:

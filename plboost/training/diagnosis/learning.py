@@ -33,7 +33,7 @@ def no_split(probes: Probes) -> str | None:
 def no_progress(probes: Probes) -> str | None:
     """A fit is suspect if its last trees gain as much as its first did, or make no split."""
     gains, distance = gains_by_round(probes.model)[probes.task.rounds_before :], probes.distance
-    rate, usual = probes.params.learning_rate, max(0.25, float(exp(-distance / 2)))
+    rate, usual = probes.rate, max(0.25, float(exp(-distance / 2)))
     gains = gains.sum(axis=1, keepdims=True) if probes.task.target.classes else gains
     is_idle = not gains[-1].all()
     is_slow = distance < _TOO_SHORT and probes.n_rounds >= 2 * _FEWEST_ROUNDS and not probes.task.init

@@ -55,7 +55,8 @@ class Probes:
     def __init__(self, task: Task, data: EncodedData, params: Params, context: RunContext, model: Ensemble) -> None:
         self.task, self.rows, self.params, self.model, self._context = task, data, params, model, context
         self.n_rounds = model.n_rounds - task.rounds_before  # of this fit
-        self.distance = self.n_rounds * params.learning_rate / params.n_members
+        self.rate = math.fsum(each.learning_rate for each in params.of_members()) / params.n_members
+        self.distance = self.n_rounds * self.rate / params.n_members
 
     def gain(self, goes_on: bool = False, without: str | None = None, **changes: Any) -> Gain:
         """Of a round of small trees with no limits but `changes`: a first, or one that follows the model's."""
