@@ -112,7 +112,9 @@ class Member:
 
     def _grow_each(self, round: int, outputs: range) -> list[GrownTree]:
         if lanes := self._lanes:
-            return self._pool.map(lambda output, thread: self._grow(*lanes[thread], round, output), outputs, len(lanes))
+            return self._pool.map(
+                lambda output, thread: self._grow(*lanes[thread], round, output), outputs, len(lanes)
+            )
         return [self._grow(self.backend, self._grower, round, output) for output in outputs]
 
     def _grow(self, backend: Backend, grower: Grower, round: int, output: int) -> GrownTree:

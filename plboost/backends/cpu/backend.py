@@ -9,7 +9,17 @@ from plboost.backends.cpu.bundles import Bundles, find_bundles
 from plboost.backends.cpu.interactions import Interactions
 from plboost.backends.cpu.metrics import Metrics
 from plboost.backends.cpu.paging import Pages, PageState, to_build, to_divide
-from plboost.backends.protocol import MOST_JOBS, Backend, Magnitudes, Part, Programs, Sample, SplitConstraints, Totals, Tree
+from plboost.backends.protocol import (
+    MOST_JOBS,
+    Backend,
+    Magnitudes,
+    Part,
+    Programs,
+    Sample,
+    SplitConstraints,
+    Totals,
+    Tree,
+)
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss

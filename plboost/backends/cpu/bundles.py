@@ -62,9 +62,15 @@ def _by_row(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The copy is made if it is at most three quarters as wide as that of the features."""
     n_bundles, none = len(lines) - len(carriers), (np.empty((0, 0, 0), index.dtype), np.empty((0, 0), np.int64))
-    groups = [np.unique(carriers[first : first + width]) for first in range(0, len(carriers), width)] if n_bundles else []
+    groups = (
+        [np.unique(carriers[first : first + width]) for first in range(0, len(carriers), width)]
+        if n_bundles
+        else []
+    )
     narrower = -(-max(map(len, groups), default=0) // 4) * 4
-    if not 0 < 4 * narrower <= 3 * width or not index.storage.has_room((len(groups) + 2) * narrower * lines[0].nbytes):
+    if not 0 < 4 * narrower <= 3 * width or not index.storage.has_room(
+        (len(groups) + 2) * narrower * lines[0].nbytes
+    ):
         return none
     by_row = index.storage.zeros((len(groups), index.n_rows, narrower), index.dtype)
     row_lines = np.array([np.pad(own, (0, narrower - len(own)), "edge") for own in groups])

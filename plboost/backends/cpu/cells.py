@@ -80,7 +80,14 @@ def _prefetch_row(start: int, length: int, pairs: int, row: int, mask: int) -> N
 
 @helper
 def add_rows(
-    by_row: np.ndarray, width: int, rows: np.ndarray, packed: np.ndarray, mask: int, cells: np.ndarray, stride: int, room: int
+    by_row: np.ndarray,
+    width: int,
+    rows: np.ndarray,
+    packed: np.ndarray,
+    mask: int,
+    cells: np.ndarray,
+    stride: int,
+    room: int,
 ) -> tuple[int, int]:
     """Add an even `width` of each row while there is room. Returns how many, and the room that is left.
 

@@ -270,7 +270,9 @@ def _build_part(
     n_lines, by_column, is_bundled = _choose_lines(builder, features, group, width, size / n_rows, size, lines)
     by_row = builder.bundles.by_row if is_bundled and not by_column else by_row
     locks = builder.locks[job][: len(builder.starts) * (n_parts > 1)]
-    part = _Part(thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks)
+    part = _Part(
+        thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks
+    )
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
     done, room, tile = int64(0), int64(ROOM), builder.rows[thread]

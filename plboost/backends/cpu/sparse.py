@@ -149,7 +149,12 @@ def _move(values: np.ndarray, out: np.ndarray, keep: int) -> None:
 
 @helper
 def _flush(
-    builder: SparseBuilder, thread: int, histograms: Histograms, slot: int, locks: np.ndarray, totals: tuple[int, int, int]
+    builder: SparseBuilder,
+    thread: int,
+    histograms: Histograms,
+    slot: int,
+    locks: np.ndarray,
+    totals: tuple[int, int, int],
 ) -> None:
     """Move a thread's histogram into a node's, a run of features at a time. The first to come overwrites it."""
     own, features, offsets = builder.own, builder.features, histograms.offsets
@@ -181,7 +186,12 @@ def _add_part(
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
-    node, slot, tile, filled = int64(jobs[job].built), int64(nodes[jobs[job].built].slot), builder.rows[thread], builder.filled
+    node, slot, tile, filled = (
+        int64(jobs[job].built),
+        int64(nodes[jobs[job].built].slot),
+        builder.rows[thread],
+        builder.filled,
+    )
     part, n_parts = number - builder.first_task[job], builder.first_task[job + 1] - builder.first_task[job]
     is_tracked = n_parts == 1 and size_of(shards, node) <= most_tracked
     if is_tracked:
@@ -202,7 +212,9 @@ def _add_part(
         _flush(builder, thread, histograms, slot, builder.locks[job], totals)
     for k in range(len(builder.features) if is_tracked else 0):
         feature, bins = builder.features[k], filled.lists[thread]
-        n_filled = list_filled(filled.bits[slot], histograms.offsets[feature], histograms.offsets[feature + 1], bins)
+        n_filled = list_filled(
+            filled.bits[slot], histograms.offsets[feature], histograms.offsets[feature + 1], bins
+        )
         _recover(histograms, slot, feature, bins[:n_filled], filled.defaults[feature], totals)
 
 

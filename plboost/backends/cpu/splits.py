@@ -25,7 +25,19 @@ from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at, tail, trailing_zeros
 from plboost.runtime.jit import helper, inline
-from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, total, unzipped, stay_small
+from plboost.runtime.simd import (
+    WORDS,
+    aligned,
+    as_floats,
+    broadcast,
+    lanes_above,
+    load,
+    running_sums,
+    stay_small,
+    store,
+    total,
+    unzipped,
+)
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
@@ -196,7 +208,10 @@ def _accumulate(sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray) -> No
         store(hessians, k, own_hessians)
     count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
     for i in range(uint64(max(1, WORDS * n_whole)), uint64(len(sums) >> 1)):
-        grads[i], hessians[i] = grads[i - uint64(1)] + sums[i + i], hessians[i - uint64(1)] + sums[i + i + uint64(1)]
+        grads[i], hessians[i] = (
+            grads[i - uint64(1)] + sums[i + i],
+            hessians[i - uint64(1)] + sums[i + i + uint64(1)],
+        )
     for i in range(1, len(counts)):
         count += counts[i]
         scratch[_COUNTS, i] = count
