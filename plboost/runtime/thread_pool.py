@@ -82,7 +82,7 @@ class ThreadPool:
             self._asleep.pop().set()
 
     def map(self, function: Callable[[Item, int], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
-        """As `parallel_map`, on the first so many threads. `function` also gets its thread, and may not use the pool."""
+        """As `parallel_map`, on so many threads. `function` also gets its thread, and may not use the pool."""
         shared = SharedMap(function, items)
         try:
             self._errand = lambda thread: shared.work(thread) if thread < n_threads else None

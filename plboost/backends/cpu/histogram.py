@@ -223,7 +223,7 @@ def _add_tile(
 def _choose_lines(
     builder: Builder, features: np.ndarray, group: int, width: int, density: float, size: int, lines: np.ndarray
 ) -> tuple[int, bool, bool]:
-    """List the lines that are cheapest to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
+    """List the cheapest lines to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
     bundles, first = builder.bundles, group * width
     is_bundled = size >= FEWEST_ROWS and len(bundles.by_row) > 0
     count = min(width, len(builder.starts) - first)

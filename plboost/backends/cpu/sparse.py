@@ -1,9 +1,9 @@
 """Building the histograms of sparse features.
 
-A row's few entries can be anywhere in the range of all bins, so they go straight into int64 sums: packed cells would
-have to be flushed more often than they are hit. A small node's go into its own histogram, which tracks its filled
-bins. A large node is shared out by shards. Each task fills its thread's histogram, which stays in the cache and so
-takes half the time, and moves that into the node's.
+A row's few entries can be anywhere in the range of all bins, so they go straight into int64 sums: packed cells
+would have to be flushed more often than they are hit. A small node's go into its own histogram, which tracks its
+filled bins. A large node is shared out by shards. Each task fills its thread's histogram, which stays in the cache
+and so takes half the time, and moves that into the node's.
 
 A task recovers the default bins from the total of its own rows. So the histograms of several tasks, pages and
 backends add up, whatever their defaults are.
