@@ -53,11 +53,11 @@ def read_options(objective: Any, n_outputs: int) -> tuple[dict[str, Any], list[s
             f"the XGBoost model has several expectiles ({name!r}), and its trees predict the gaps between them "
             "under a link that plboost cannot express\n\nTrain one model for each `expectile_alpha`."
         )
-    if ours == "binary" and n_outputs > 1:
-        link = "Apply the logistic function to each."
+    if ours == "binary" and n_outputs > 1:  # callers rely on raw scores here, though labels could now be imported
+        caveat = f"XGBoost's {name!r} with several targets is imported without its link, so the model predicts raw"
+        return {"objective": "custom"}, [f"{caveat} scores\n\nApply the logistic function to each."]
     if link:
-        several = " with several targets" * (n_outputs > 1)
-        return {"objective": "custom"}, [raw_only(f"XGBoost's {name!r}{several}", link)]
+        return {"objective": "custom"}, [raw_only(f"XGBoost's {name!r}", link)]
     options: dict[str, Any] = {"objective": ours}
     section, names = _PARAMETERS.get(ours, ("", {}))
     for option, theirs in names.items():

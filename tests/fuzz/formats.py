@@ -228,6 +228,7 @@ FORMATS = {
     "model": small_model,
     "model of version 2": model_of_version_2,
     "model with crosses": model_with_crosses,
+    "model with shared trees and labels": lambda _: model("model_v3_labels", "model_v3"),
     "encoded model": lambda _: model("encoded_v1", "encoded_v1"),
     "model of every dtype": lambda _: model("model_v1_binary", "model_v1"),
     "quantile model": lambda _: model("learner_v1_quantile", "learner_v1"),

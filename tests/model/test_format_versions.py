@@ -26,27 +26,27 @@ def test_a_model_of_version_1_is_saved_again_as_it_was(path):
 
 
 @pytest.mark.parametrize(
-    "add",
+    ("expected", "add"),
     [
-        lambda header, sections: header.update(trend={}),
-        lambda header, sections: sections.update(slopes=b""),
-        lambda header, sections: header["options"].update(interval=0.9),
-        lambda header, sections: header["target"].update(unit="m"),
-        lambda header, sections: header["features"][0].update(kind="tags"),
-        lambda header, sections: header["features"][0].update(words=[]),
-        lambda header, sections: header["features"][1].update(encoding={"word": "a"}),
-        lambda header, sections: header["features"][1].update(encoding={"part": "minute", "zone": None}),
-        lambda header, sections: (
-            header["target"].update(name=["a"]),
-            header["options"].update(objective="binary"),
-        ),
+        (2, lambda header, sections: header.update(trend={})),
+        (2, lambda header, sections: header["options"].update(interval=0.9)),
+        (2, lambda header, sections: header["features"][1].update(encoding={"quantity": "a"})),
+        (3, lambda header, sections: sections.update(vectors=b"")),
+        (3, lambda header, sections: sections.update(errors=(SAMPLES / "model_v3_labels.plboost").read_bytes())),
+        (3, lambda header, sections: header["options"].update(effort="best")),
+        (3, lambda header, sections: header["target"].update(unit="m")),
+        (3, lambda header, sections: header["features"][0].update(kind="tags")),
+        (3, lambda header, sections: header["features"][0].update(words=[])),
+        (3, lambda header, sections: header["features"][1].update(encoding={"pair": "a"})),
+        (3, lambda header, sections: header["features"][1].update(encoding={"part": "minute", "zone": None})),
+        (3, lambda header, _: (header["target"].update(name=["a"]), header["options"].update(objective="binary"))),
     ],
 )
-def test_any_new_content_makes_version_2(add):
+def test_any_new_content_raises_the_version(expected, add):
     header, sections = unpack((SAMPLES / "encoded_v1.plboost").read_bytes(), file.MAGIC, 1, "model")
     assert versions.of_model(header, sections) == 1
     add(header := copy.deepcopy(header), sections)
-    assert versions.of_model(header, sections) == 2
+    assert versions.of_model(header, sections) == expected
 
 
 def test_the_saved_model_of_version_2_gives_what_it_gave():
@@ -72,6 +72,27 @@ def test_the_saved_checkpoint_and_dataset_of_version_2_are_trained_on(tmp_path):
     assert [each.round for each in rounds] == [4, 5, 6]
     saved = plboost.load(SAMPLES / "model_v2.plboost")
     assert_frame_equal(*(each.trees().filter(pl.col("tree") < 3) for each in (model, saved)))
+
+
+@pytest.mark.parametrize("name", ["labels", "classes"])
+def test_the_saved_models_of_version_3_give_what_they_gave(name):
+    content = (SAMPLES / f"model_v3_{name}.plboost").read_bytes()
+    model, rows = plboost.load(content), pl.read_parquet(SAMPLES / "model_v3.parquet")
+    assert version(content) == 3 and model.to_bytes() == content
+    for output in ("value", "raw", "shap"):
+        expected = rows[f"{name} {output}"]
+        assert_series_equal(model.predict(rows, output), expected, check_names=False, check_exact=output != "shap")
+
+
+def test_the_saved_checkpoint_and_dataset_of_version_3_are_trained_on(tmp_path):
+    options, train = runpy.run_path(SAMPLES / "make_v3.py")["LABELS"], pl.read_parquet(SAMPLES / "train_v3.parquet")
+    paths, rounds = (SAMPLES / "model_v3.checkpoint", SAMPLES / "dataset_v3.dataset"), []
+    assert [version(path.read_bytes()) for path in paths] == [3, 3]
+    assert plboost.load_dataset(paths[1]).fit().to_bytes() == plboost.fit(train, **options).to_bytes()
+    model = plboost.fit(train, checkpoint=shutil.copy(paths[0], tmp_path), callbacks=[rounds.append], **options)
+    assert [each.round for each in rounds] == [4, 5, 6]
+    saved = plboost.load(SAMPLES / "model_v3_labels.plboost")
+    assert_frame_equal(*(each.trees().filter(pl.col("tree") < 3 * 2) for each in (model, saved)))
 
 
 def test_a_checkpoint_or_dataset_with_nothing_new_stays_at_version_1(tmp_path):

@@ -147,7 +147,7 @@ def test_a_label_that_no_row_has(n_estimators):
 
 
 def test_auto_takes_them_for_numbers_and_warns():
-    with pytest.warns(BoostWarning, match="'red', 'big'.* `objective='binary'`") as caught:
+    with pytest.warns(BoostWarning, match="(?s)'red', 'big'.* `objective='binary'`") as caught:
         model = fit(data().with_columns(pl.col("big").cast(pl.Int64)), objective=None)
     assert len(caught) == 1 and caught[0].filename == __file__
     assert model.trees().equals(fit(objective="squared_error").trees())
