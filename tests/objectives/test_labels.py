@@ -102,7 +102,7 @@ def test_history_and_stopping(strategy):
     def widest(target, proba):
         return abs(target - proba).mean(axis=0).max()
 
-    names = ["error", "auc", widest, "logloss"]
+    names = ["error", "auc", "rmse", "f1", widest, "logloss"]
     model = fit(valid=data(1), metric=names, n_estimators=200, early_stopping_rounds=3, multi_strategy=strategy)
     assert model.n_rounds < 100
     best = model.history.filter(round=model.n_rounds)
