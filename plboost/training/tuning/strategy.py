@@ -25,10 +25,11 @@ _MORE_LEAVES, _LESS_PENALTY = 3, 0.4  # than in a tree of one output
 _MOST_TRIAL_RATE = 0.25
 _FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12
 _MANY_ROWS = 100_000  # may need more leaves than one tree can have
+_FEW_ROWS = 5000  # with fewer, trials take more folds: the loss of classes may come from a handful of wrong rows
 _CLEAN = 0.25  # of the first round's loss
 _SMOOTH_RATES, _ROTATED_SAMPLE = (0.04, 0.3), 0.25
-_SHORT = 250  # rounds of a trial: with fewer, there is time for twice the members
-_SLACK, _DOUBT = 1.05, 2.0  # see `_is_near`
+_CHEAP = 2e6  # rows times the rounds of a trial: with less, there is time for twice the members
+_SLACK, _DOUBT = 1.05, 1.0  # see `_is_near`
 
 
 class Strategy:
@@ -50,9 +51,10 @@ class Strategy:
                 max_leaves=min(MOST_LEAVES, _MORE_LEAVES * params.max_leaves),
                 reg_lambda=rounded(_LESS_PENALTY * params.reg_lambda),
             )
+            n_trials = min(self._n_outputs, 6) / 2 * max(1.0, _FEW_ROWS / shape.n_rows)  # in the time of one
             self.effort = effort._replace(
                 trial_rate=min(effort.trial_rate, _MOST_TRIAL_RATE),
-                trees_per_trial=effort.trees_per_trial * min(self._n_outputs, 6) // 2,
+                trees_per_trial=round(effort.trees_per_trial * n_trials),
                 rates=(effort.rates[0], effort.rates[1] * (2 if self._is_softmax else 1)),
             )
 
@@ -74,23 +76,16 @@ class Strategy:
 
         Their gain comes from averaging, so the trial of one member need only come near the best so far.
         """
-        params, row, changes = search.params, self._shape.hessian, [Change()] * (2 * n_members)
+        params, row = search.params, self._shape.hessian
         random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
-        random |= {"reg_lambda": rounded(row / 2), "learning_rate": _SMOOTH_RATES[1]}
-        if not {"members", "crosses"} & params.given:
-            proposer, keys = (
-                proposer_of(search, search.curve),
-                (digest(params.seed, at) for at in range(len(changes))),
-            )
-            families = (proposer.sums(key) + proposer.rotation(key) for key in keys)
-            changes = [{"crosses": each} if each else {} for each in families]
-        if changes[0] and "colsample_bynode" in random:
-            random["colsample_bynode"] = _ROTATED_SAMPLE
+        random |= {"reg_lambda": rounded(row / 2), "min_child_weight": rounded(row / 100)}
+        random |= {"learning_rate": _SMOOTH_RATES[1]}
+        changes = _on_other_axes(search, 2 * n_members)
         (curve,) = search.curves([random | changes[0]])
         if not _is_near(search, curve, search.curve):
             return None
         search.params, search.curve = params.choose(**random), curve
-        are_cheap = n_members > 1 and curve.n_rounds < _SHORT
+        are_cheap = n_members > 1 and curve.n_rounds * self._shape.n_rows < _CHEAP
         return Members([{}] if "members" in params.given else changes[: n_members * (1 + are_cheap)], 1.0)
 
     def _separates(self, search: Search) -> bool:
@@ -105,6 +100,20 @@ class Strategy:
             loser = shared if is_better else separate
             self.members = [{name: loser[name] for name in sorted(names) if loser[name] != search.params[name]}]
         return is_better
+
+
+def _on_other_axes(search: Search, n_members: int) -> list[Change]:
+    """Every third member keeps the features as they are, since some borders do run along them."""
+    params, changes = search.params, [Change() for _ in range(n_members)]
+    if not {"members", "crosses"} & params.given:
+        proposer = proposer_of(search, search.curve)
+        is_sampled = params.colsample_bynode < 1 and "colsample_bynode" not in params.given
+        for at, change in enumerate(changes):
+            key = digest(params.seed, at)
+            if at % 3 < 2 and (crosses := proposer.sums(key) + proposer.rotation(key)):
+                change |= {"colsample_bynode": _ROTATED_SAMPLE} if is_sampled else {}
+                change["crosses"] = crosses
+    return changes
 
 
 def _is_near(search: Search, curve: Curve, other: Curve) -> bool:
