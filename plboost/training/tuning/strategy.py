@@ -28,7 +28,8 @@ _MANY_ROWS = 100_000  # may need more leaves than one tree can have
 _FEW_ROWS = 5000  # with fewer, trials take more folds: the loss of classes may come from a handful of wrong rows
 _CLEAN = 0.25  # of the first round's loss
 _SMOOTH_RATES, _ROTATED_SAMPLE = (0.04, 0.3), 0.25
-_CHEAP = 2e6  # rows times the rounds of a trial: with less, there is time for twice the members
+_CHEAP = 2e6  # rows times a trial's rounds: less leaves time for twice the members, and for all of the way
+_FLAT = 0.03  # of the loss
 _SLACK, _DOUBT = 1.05, 1.0  # see `_is_near`
 
 
@@ -60,12 +61,13 @@ class Strategy:
 
     def settle(self, search: Search, n_members: int) -> Members | None:
         """The members, if nothing is left to search for."""
-        if not (self.effort.searches and shares_trees(search.params, search.trials.objective)):
+        if not shares_trees(search.params, search.trials.objective):
             return None
         is_clean = self._is_softmax and search.curve.share_left < _CLEAN
         members = self._smooth_borders(search, n_members) if is_clean else None
         most_outputs = _FEW_OUTPUTS if members and self._shape.n_rows <= _MANY_ROWS else _MANY_OUTPUTS
-        if (self._n_outputs <= most_outputs or not self._is_softmax) and self._separates(search):
+        may_separate = self.effort.searches and (self._n_outputs <= most_outputs or not self._is_softmax)
+        if may_separate and self._separates(search):
             return None
         if members:
             self.effort = self.effort._replace(rates=_SMOOTH_RATES)
@@ -80,13 +82,15 @@ class Strategy:
         random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
         random |= {"reg_lambda": rounded(row / 2), "min_child_weight": rounded(row / 100)}
         random |= {"learning_rate": _SMOOTH_RATES[1]}
-        changes = _on_other_axes(search, 2 * n_members)
-        (curve,) = search.curves([random | changes[0]])
-        if not _is_near(search, curve, search.curve):
+        (curve,) = search.curves([random])
+        if not (_is_near(search, curve, search.curve) if n_members > 1 else curve.loss < search.curve.loss):
             return None
         search.params, search.curve = params.choose(**random), curve
-        are_cheap = n_members > 1 and curve.n_rounds * self._shape.n_rows < _CHEAP
-        return Members([{}] if "members" in params.given else changes[: n_members * (1 + are_cheap)], 1.0)
+        if not self.effort.searches or "members" in params.given:
+            return Members([{}], 1.0)
+        if n_members > 1 and curve.n_rounds * self._shape.n_rows < _CHEAP:
+            return Members(_on_other_axes(search, 2 * n_members), 1.0)
+        return Members(_on_other_axes(search, n_members), _rounds_to_flatten(curve) / curve.n_rounds)
 
     def _separates(self, search: Search) -> bool:
         """Try a tree for each output. The strategy that loses may still be a good member: it errs differently."""
@@ -105,7 +109,7 @@ class Strategy:
 def _on_other_axes(search: Search, n_members: int) -> list[Change]:
     """Every third member keeps the features as they are, since some borders do run along them."""
     params, changes = search.params, [Change() for _ in range(n_members)]
-    if not {"members", "crosses"} & params.given:
+    if "crosses" not in params.given:
         proposer = proposer_of(search, search.curve)
         is_sampled = params.colsample_bynode < 1 and "colsample_bynode" not in params.given
         for at, change in enumerate(changes):
@@ -114,6 +118,13 @@ def _on_other_axes(search: Search, n_members: int) -> list[Change]:
                 change |= {"colsample_bynode": _ROTATED_SAMPLE} if is_sampled else {}
                 change["crosses"] = crosses
     return changes
+
+
+def _rounds_to_flatten(curve: Curve) -> int:
+    """Half of the rounds may go into the last hundredths of the loss."""
+    enough, records = curve.loss + _FLAT * curve.distance, curve.history(0, curve.n_rounds)
+    near = (each.round for each in records if each.metric == curve.names[-1] and curve.sign * each.value <= enough)
+    return next(near, curve.n_rounds)
 
 
 def _is_near(search: Search, curve: Curve, other: Curve) -> bool:
