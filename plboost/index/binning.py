@@ -27,10 +27,12 @@ from plboost.runtime.intrinsics import (
     spread,
 )
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.permutes import HAS_PERMUTES, SEARCHED, search_grid
 from plboost.runtime.simd import stay_small
 from plboost.runtime.threads import parallel_map
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
+_AHEAD = 4  # features. Prefetching only the next leaves memory idle for a third of the time
 _LANES = 32  # rows that are compared with a threshold at once
 
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
@@ -131,7 +133,7 @@ def read_bins(readers: Readers, feature: int, start: int, keys: np.ndarray, bins
         skipped = start + done - chunk.first_row
         part = bins[done : done + chunk.rows - skipped]
         first = chunk.offset + skipped * reader.stride
-        _bin_chunk(reader, chunk.values, first, _address_of(readers, feature + 1, start + done), keys, part)
+        _bin_chunk(reader, chunk.values, first, _address_ahead(readers, feature, start + done, len(bins)), keys, part)
         if chunk.validity:
             validity, stride = pointer(chunk.validity, np.uint8), reader.stride
             for i in range(len(part)):
@@ -151,7 +153,11 @@ def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarr
     if reader.load < _INT64 or reader.flip or reader.stride > 1:
         _load_keys(reader, address, first, keys, len(bins))
         values = int64(keys.ctypes.data)
-    if reader.load == _FLOAT32:
+    if HAS_PERMUTES and reader.span < 0 and reader.load == _FLOAT32:
+        _search_grid(pointer(values, np.float32), pointer(reader.table, np.float32), reader, ahead, bins)
+    elif HAS_PERMUTES and reader.span < 0:
+        _search_grid(pointer(values, np.float64), pointer(reader.table, np.float64), reader, ahead, bins)
+    elif reader.load == _FLOAT32:
         _search(pointer(values, np.float32), pointer(reader.table, np.float32), reader, ahead, bins)
     elif reader.load == _FLOAT64:
         _search(pointer(values, np.float64), pointer(reader.table, np.float64), reader, ahead, bins)
@@ -191,7 +197,7 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
     """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN.
 
-    Meanwhile it starts to load the next feature, from `ahead`. With many columns the processor cannot guess it.
+    Meanwhile it starts to load a later feature, from `ahead`. With many columns the processor cannot guess it.
     """
     stay_small()
     span, base, step = reader.span, reader.base, _LANES * reader.bits >> 3
@@ -208,6 +214,17 @@ def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) 
             bins[i] += span * (table[bins[i] - base + span - 1] < values[i])
     for i in range(len(bins) if span > 1 else 0):
         bins[i] += _count_below(table, bins[i] - base, values[i])
+
+
+@helper
+def _search_grid(values: Any, grid: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
+    """As `_search`. A last vector overlaps the one before, or is all that there is and reads only its own rows."""
+    stay_small()
+    n_spans, span, step = reader.table_size, -reader.span, SEARCHED * reader.bits >> 3
+    for i in range((len(bins) + SEARCHED - 1) // SEARCHED):
+        for line in range(step >> 6):
+            prefetch_at(ahead + i * step + 64 * line)
+        search_grid(values, i * SEARCHED, len(bins), grid, n_spans, span, bins)
 
 
 def _vector_at(builder: Any, start: Any, index: Any, element: Any, lanes: int) -> Any:
@@ -245,11 +262,14 @@ _count_below = counter_below(LEAST_SPAN)
 
 
 @inline
-def _address_of(readers: Readers, feature: int, row: int) -> int:
-    """Where a value is in memory. For a feature that has none, the address of any other."""
-    if feature == len(readers.columns) or readers.columns[feature].load == _EMPTY:
-        return readers.chunks[0].values
+def _address_ahead(readers: Readers, feature: int, row: int, n_rows: int) -> int:
+    """What is read some calls later, if features take turns. For a feature with no values, any other address."""
+    feature += _AHEAD
+    while feature >= len(readers.columns):
+        feature, row = feature - len(readers.columns), row + n_rows
     reader = readers.columns[feature]
+    if reader.load == _EMPTY:
+        return readers.chunks[0].values
     chunk = readers.chunks[_chunk_at(readers, reader, row)]
     return chunk.values + ((chunk.offset + (row - chunk.first_row) * reader.stride) * reader.bits >> 3)
 

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.data.schema import Cuts
+from plboost.runtime.permutes import HAS_PERMUTES, TABLE_BYTES
 
 LEAST_SPAN = 8  # unless it is 1: a row is compared with so many thresholds at once
 _MOST_SPANS = 32  # comparing vectors of rows with so many costs as much as searching a span
 _MOST_GAP = 32  # between integer thresholds, on average, in a table of each key's bin
+_MOST_LINES = 33  # of a grid, each of which costs a row three instructions
 LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 
 
@@ -40,6 +42,12 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
             layouts.append((end, len(bins), 0, int(thresholds[0])))
             end += len(bins)
             continue
+        if HAS_PERMUTES and dtype.kind == "f" and size < _MOST_LINES * (width := TABLE_BYTES // dtype.itemsize):
+            span = size // width + 1
+            parts.append(thresholds if span == 1 else _grid(thresholds, span, width))
+            layouts.append((end, size // span, -span, base))
+            end += len(parts[-1])
+            continue
         span = 1 if size < _MOST_SPANS else max(LEAST_SPAN, 1 << (size // _MOST_SPANS).bit_length())
         parts += [thresholds] if span == 1 else [thresholds, np.full(span, filler)]
         layouts.append((end, size, span, base))
@@ -51,6 +59,12 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
             array = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > array)
     address, width = array.ctypes.data, array.itemsize
     return [Table(array, (address + start * width, size, span, base)) for start, size, span, base in layouts]
+
+
+def _grid(thresholds: np.ndarray, span: int, width: int) -> np.ndarray:
+    """A column for each span. The first line has their last thresholds, and the others the rest."""
+    padded = np.concatenate([thresholds, np.full(span * width - len(thresholds), np.inf)])
+    return padded.reshape(width, span).T[::-1].ravel()
 
 
 def _bin_of_each_key(keys: np.ndarray, base: int) -> np.ndarray | None:

@@ -12,12 +12,12 @@ from numba import int64, uint64
 
 from plboost.index.binning import BLOCK, Readers, read_bins
 from plboost.model.forest import Forest
-from plboost.model.predict import bitvector, walk
+from plboost.model.predict import bitvector, plan, walk
 from plboost.model.predict.bitvector import LANES, BitVectorPredictor
 from plboost.model.predict.walk import TreeWalker
 from plboost.runtime.jit import helper, kernel
 from plboost.runtime.quads import QUAD, put_quad, quad_at
-from plboost.runtime.simd import broadcast, stay_small, store
+from plboost.runtime.simd import stay_small
 
 _TREES = 4  # shared ones, which share each load and store of a score
 
@@ -98,7 +98,7 @@ def _take(leaves: _Leaves, tree: int, block: _Block, n_waiting: int, n_rows: int
 
 @kernel
 def _by_bit_vectors(
-    program: bitvector.Program,
+    program: plan.Program,
     leaves: _Leaves,
     readers: Readers,
     start: int,
@@ -108,14 +108,10 @@ def _by_bit_vectors(
     scores: np.ndarray,
 ) -> None:
     stay_small()
-    bins, masks, numbers, starts = scratch.bins, scratch.masks, scratch.leaves, program.mask_starts
-    store(masks, 0, broadcast(-1))
+    masks, numbers = scratch.masks, scratch.leaves
     for first in range(start, stop, LANES):
         n_rows, n_waiting = min(LANES, stop - first), int64(0)
-        for feature in range(len(readers.columns)):
-            read_bins(readers, feature, first, scratch.keys, bins[:n_rows])
-            is_set = program.are_categorical[feature]
-            bitvector.fill_masks(bins, is_set, starts[feature], starts[feature + 1], numbers, masks)
+        bitvector.fill_masks(program, readers, first, n_rows, scratch)
         _move(block.sums, scores, first, n_rows, False)
         for tree in range(len(leaves.outputs)):
             bitvector.find_leaves(program, tree, masks, scratch.beyond, numbers)
