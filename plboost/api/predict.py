@@ -1,5 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, get_args
@@ -26,11 +27,14 @@ from plboost.model.ensemble import Ensemble
 from plboost.model.predict.row import RowScorer, few_rows
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
+from plboost.runtime.resources import default_threads
+from plboost.runtime.threads import parallel_map
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
 BOUNDS = ("lower", "upper")
 _FROM_SCORES = ("value", "proba", "raw")
+_BLOCK = 1 << 16  # rows
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
@@ -117,12 +121,24 @@ class Predictor:
             with suppress(DataError):  # which is raised again below, with what it says of all rows
                 offsets, are_known = model_offsets(self.ensemble, sources, self.strict)
                 return _where_known(self._from_rows(self.row_reader.read_series(sources), offsets), are_known)
+        if len(series[0]) > _BLOCK and self.ensemble.forest.crosses and self.output in _FROM_SCORES:
+            with suppress(DataError):
+                return self._in_blocks(series)
         columns, offsets, are_known = self.match(sources, self.strict)
         if self.output == "leaf":
             leaves = self.ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
         methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
         return _where_known(methods.get(self.output, self._from_scores)(columns, offsets).alias(NAME), are_known)
+
+    def _in_blocks(self, series: Sequence[pl.Series]) -> pl.Series:
+        """Crosses can outnumber the columns. So they are computed on all threads, and never held for all rows."""
+        n_rows, n_threads = len(series[0]), default_threads()
+        size = math.ceil(n_rows / (n_threads * math.ceil(n_rows / (n_threads * _BLOCK))))
+        blocks = parallel_map(
+            lambda at: self([each.slice(at, size) for each in series]), range(0, n_rows, size), n_threads
+        )
+        return pl.concat(blocks, rechunk=True)
 
     def _from_rows(self, rows: list[Row], offsets: np.ndarray | None) -> pl.Series:
         for row in rows if self.strict else ():
@@ -146,7 +162,8 @@ class Predictor:
         return self.labels[pl.Series(classes.astype(np.uint32, copy=False))]  # `gather` would run a query
 
     def _by_output(self, scores: np.ndarray) -> pl.Series:
-        return by_output(self.ensemble, [pl.Series(each) for each in scores])
+        flat, n_rows = pl.Series(scores.ravel()), scores.shape[1]  # a slice takes less time than a new Series
+        return by_output(self.ensemble, [flat.slice(at * n_rows, n_rows) for at in range(len(scores))])
 
     def _interval(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         ensemble = self.ensemble

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from plboost.api.predict import Predictor
 from plboost.errors import DataError, listing
+from plboost.ingest.arrow_types import is_simple
 from plboost.ingest.frames import from_arrow, is_instance, require_columns
 from plboost.ingest.type_names import type_name
 
@@ -20,8 +21,11 @@ def transform(stream: Any, predictor: Predictor, name: str, classes: list[Any] |
     if repeated := [each for each in (*predictor.sources, name) if len(declared.get_all_field_indices(each)) > 1]:
         raise DataError(f"the stream has several columns named {listing(repeated)}\n\nRename them.")
 
+    # For a short batch, the checks of `from_arrow` take longer than the prediction.
+    as_frame = pl.DataFrame if all(is_simple(declared.field(each)) for each in predictor.sources) else from_arrow
+
     def predict(batch: pa.RecordBatch) -> pl.Series:
-        return predictor(from_arrow(batch.select(predictor.sources)).get_columns()).alias(name)
+        return predictor.of_frame(as_frame(batch.select(predictor.sources))).alias(name)
 
     field, at = _to_arrow(predict(pa.Table.from_batches([], declared))).field(0), declared.get_field_index(name)
     schema = declared.append(field) if at < 0 else declared.set(at, field)

@@ -1,9 +1,9 @@
 """What a model remembers of its columns, and the rules for matching new ones to it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -146,13 +146,20 @@ class Feature(Placed):
 def match_columns(features: Sequence[Feature], columns: Iterable[Column]) -> list[Column]:
     """For each feature, the column that stands for it. Encoded features follow their plain one."""
     given, plain, matched = {column.place: column for column in columns}, dict[Place, Column](), dict[int, Column]()
-    crosses = {at: each.encoding for at, each in enumerate(features) if isinstance(each.encoding, Cross)}
-    for place, group in groupby(enumerate(features), lambda pair: pair[1].place):
-        (at, feature), *encoded = group
-        column = feature.match(given[place])
-        plain[place] = matched[at] = column = column.as_codes() if encoded and feature.categories else column
-        if own := {at: each.encoding for at, each in encoded if isinstance(each.encoding, ColumnEncoding)}:
-            matched.update(zip(own, encode(column, list(own.values())), strict=True))
+    own, crosses = defaultdict[Place, dict[int, ColumnEncoding]](dict), dict[int, Cross]()
+    for at, feature in enumerate(features):
+        if (encoding := feature.encoding) is None:
+            plain[feature.place] = matched[at] = feature.match(given[feature.place])
+            origin = at
+            continue
+        if features[origin].categories:
+            plain[feature.place] = matched[origin] = matched[origin].as_codes()
+        if isinstance(encoding, ColumnEncoding):
+            own[feature.place][at] = encoding
+        elif isinstance(encoding, Cross):
+            crosses[at] = encoding
+    for place, encodings in own.items():
+        matched.update(zip(encodings, encode(plain[place], list(encodings.values())), strict=True))
     matched.update(zip(crosses, cross(list(crosses.values()), plain), strict=True))
     return [matched[at] for at in range(len(features))]
 

@@ -7,19 +7,17 @@ interchangeable, a saved dataset needs no values, and no outlier swamps a sum. T
 from __future__ import annotations
 
 import math
-from array import array
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from plboost.data.column import Column, Place, as_arrow
-from plboost.data.encoding import Cross, Learned, Part, Row, RowEncoder
+from plboost.data.encoding import Cross, Learned, Part, RowEncoder
 from plboost.data.schema import Cuts, Feature
-from plboost.index.gradient_index import bin_column
+from plboost.encodings.calculator import LARGEST, Calculator
 from plboost.options.crosses import Formula
 from plboost.runtime.cached import cached_property
 from plboost.storage.container import require
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 
     from plboost.training.training_rows import TrainingRows
 
-_LARGEST, _LARGEST_LEVEL = 1e38, 1e50  # in Float32; and so that no square of a term overflows
+_LARGEST_LEVEL = 1e50  # so that no square of a term overflows
 _QUANTILES = 64
 _OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide}
 
@@ -122,43 +120,12 @@ class Arithmetic(Cross):
 
     @classmethod
     def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
-        bins = {axis: bin_column(axis.cuts, columns[axis.place]) for axis in _axes(crosses)}
-        for each in crosses:
-            operation = _OPERATIONS[each.formula.operator]
-            terms = (table.take(bins[axis]) for table, axis in zip(each.terms, each.axes, strict=True))
-            total = next(terms)
-            with np.errstate(all="ignore"):
-                for term in terms:
-                    operation(total, term, out=total)
-                numbers = total.clip(-_LARGEST, _LARGEST, out=total).astype(np.float32)
-            yield Column(each.places[0], "number", as_arrow(numbers, numbers == numbers))
+        numbers = _calculator(tuple(crosses)).numbers(columns)
+        return (Column(each.places[0], "number", as_arrow(own)) for each, own in zip(crosses, numbers, strict=True))
 
     @classmethod
     def row_encoder(cls, encodings: Sequence[Self], place: Place, positions: Mapping[Place, int]) -> RowEncoder:
-        axes = _axes(encodings)
-        searches = [(positions[axis.place], axis.cuts.points.tolist()) for axis in axes]
-        plans = []
-        for each in encodings:
-            first, *others = zip(map(axes.index, each.axes), (table.tolist() for table in each.terms), strict=True)
-            plans.append((each.formula.operator, *first, others))
-
-        def encode(row: Row) -> array[float]:
-            bins = [1 + bisect_left(points, row[at]) if row[at] == row[at] else 0 for at, points in searches]
-            totals = []
-            for operator, axis, table, others in plans:
-                total = table[bins[axis]]
-                for axis, table in others:
-                    term = table[bins[axis]]
-                    if operator == "+":
-                        total += term
-                    elif operator == "*":
-                        total *= term
-                    else:
-                        total = total / term if term else total * math.copysign(math.inf, term)
-                totals.append(math.copysign(_LARGEST, total) if abs(total) > _LARGEST else total)
-            return array("f", totals)
-
-        return encode
+        return _calculator(tuple(encodings)).row_encoder(positions)
 
     def expression(self, values: Sequence[pl.Expr]) -> pl.Expr:
         import polars as pl
@@ -173,7 +140,7 @@ class Arithmetic(Cross):
         total = terms[0]
         for term in terms[1:]:
             total = operation(total, term)
-        return total.fill_nan(None).clip(-_LARGEST, _LARGEST).cast(pl.Float32)
+        return total.fill_nan(None).clip(-LARGEST, LARGEST).cast(pl.Float32)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -224,5 +191,4 @@ class Arithmetic(Cross):
         return cls(Formula(operator, tuple("".join(axis.place) for axis in axes), weights), tuple(axes))
 
 
-def _axes(crosses: Sequence[Arithmetic]) -> list[Axis]:
-    return list(dict.fromkeys(axis for each in crosses for axis in each.axes))
+_calculator = lru_cache(maxsize=8)(Calculator)  # making one takes as long as computing thousands of rows

@@ -133,7 +133,9 @@ def read_bins(readers: Readers, feature: int, start: int, keys: np.ndarray, bins
         skipped = start + done - chunk.first_row
         part = bins[done : done + chunk.rows - skipped]
         first = chunk.offset + skipped * reader.stride
-        _bin_chunk(reader, chunk.values, first, _address_ahead(readers, feature, start + done, len(bins)), keys, part)
+        _bin_chunk(
+            reader, chunk.values, first, _address_ahead(readers, feature, start + done, len(bins)), keys, part
+        )
         if chunk.validity:
             validity, stride = pointer(chunk.validity, np.uint8), reader.stride
             for i in range(len(part)):

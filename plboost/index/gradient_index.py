@@ -265,8 +265,9 @@ def useful_threads(n_threads: int, n_rows: int) -> int:
     return min(n_threads, 1 + n_rows // _ROWS_PER_THREAD)
 
 
-def bin_column(cuts: Cuts, column: Column) -> np.ndarray:
-    _bin(cuts, column, None, bins := np.empty(len(column), _bin_dtype(cuts.n_bins)))
+def bin_column(cuts: Cuts, column: Column, binner: Binner | None = None) -> np.ndarray:
+    """A caller that comes again can keep a `binner` of these cuts."""
+    _bin(cuts, column, None, bins := np.empty(len(column), _bin_dtype(cuts.n_bins)), binner)
     return bins
 
 
@@ -368,9 +369,11 @@ def _new_matrix(shape: tuple[int, int], n_spare: int, dtype: np.dtype, storage: 
     return storage.zeros((n_lines + n_spare * (not is_tight), shape[1]), dtype)
 
 
-def _bin(cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray) -> np.ndarray:
+def _bin(
+    cuts: Cuts, column: Column, rows: np.ndarray | None, bins: np.ndarray, binner: Binner | None = None
+) -> np.ndarray:
     """Fill in the bins of the rows that a mask selects, and return how many are in each."""
-    readers, _owners = Binner([cuts]).bind([column])
+    readers, _owners = (binner or Binner([cuts])).bind([column])
     selected = np.empty(0, bool) if rows is None else np.require(rows, bool, ["C", "W"])
     scratch = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int32)
     counters = np.zeros((cuts.n_bins, _COUNTERS), np.int64)

@@ -20,12 +20,20 @@ _ZONES = {
     390: "Asia/Yangon",
     570: "Australia/Darwin",
 }
+_SIMPLE = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string(), pa.string_view())
 _ListView = pa.ListViewType | pa.LargeListViewType
 
 
 def is_plain(kind: pa.DataType) -> bool:
     """Whether Polars can be handed it as it is."""
     return not any(map(_is_foreign, _within(kind)))
+
+
+def is_simple(field: pa.Field) -> bool:
+    """Whether it is a number, a text or a time that Polars reads alike by any way, and never refuses."""
+    kind = field.type
+    is_time = pa.types.is_date32(kind) or (pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"))
+    return bool(field.name) and not field.metadata and (is_time or pa.types.is_integer(kind) or kind in _SIMPLE)
 
 
 def as_plain(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:

@@ -10,9 +10,10 @@ import polars as pl
 import pyarrow as pa
 
 from plboost import unstable
-from plboost.data.column import DAY, Column, Place, empty_column
+from plboost.data.column import DAY, Column, Place, as_arrow, empty_column
 from plboost.data.text import TAG_SEPARATOR
 from plboost.errors import DataError
+from plboost.runtime.cached import cached_property
 
 _TICKS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _MANY_CATEGORIES = 1 << 12
@@ -21,6 +22,28 @@ PLAIN = {
     *(pl.Boolean, pl.Float32, pl.Float64),
     *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
 }
+_IN_NUMPY = PLAIN - {pl.Boolean}
+
+
+class _Numbers(Column):
+    """One chunk without nulls. Its Arrow array is made only on demand: that would double what a column costs."""
+
+    _numbers: np.ndarray | None = None  # a changed copy has only the array
+
+    @classmethod
+    def of(cls, place: Place, numbers: np.ndarray) -> Column:
+        column = cls.__new__(cls)
+        column.place, column.kind, column.dtype, column._numbers = place, "number", numbers.dtype, numbers
+        return column
+
+    @cached_property
+    def array(self) -> pa.ChunkedArray:  # type: ignore[override]
+        return as_arrow(self._numbers)
+
+    def chunks(self) -> list[tuple[int, int, int, int, int]]:
+        if self._numbers is None or not len(self._numbers):
+            return super().chunks()
+        return [(0, len(self._numbers), pa.py_buffer(self._numbers).address, 0, 0)]
 
 
 def feature_columns(frame: Iterable[pl.Series]) -> list[Column]:
@@ -43,8 +66,11 @@ def columns_at(
     """The columns at some places, whatever else the Series hold. `thresholds` are the types they will meet."""
     found: dict[Place, Column] = {}
     for place in places:
-        if len(place) == 1 and type((series := sources[place[0]]).dtype) in PLAIN:  # most of a wide frame
-            found[place] = Column(place, "number", pa.chunked_array(series))
+        kind = type((series := sources[place[0]]).dtype) if len(place) == 1 else None
+        if kind in _IN_NUMPY and series.n_chunks() == 1 and not series.null_count():  # most of a wide frame
+            found[place] = _Numbers.of(place, series.to_numpy())
+        elif kind in PLAIN or kind is pl.String:
+            found[place] = Column(place, "category" if kind is pl.String else "number", pa.chunked_array(series))
     if len(found) < len(places):
         for source, within in _by_step([place for place in places if place not in found], 0).items():
             _follow(sources[source], (source,), within, thresholds, found)

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
 from plboost.runtime.intrinsics import _call as call
-from plboost.runtime.simd import _address, _BYTES, _WORDS, _words
+from plboost.runtime.simd import _BYTES, _WORDS, _address, _words
 
 TABLE_BYTES = 128
 MOST_PICKED = 64  # values in the table of `add_picked`
@@ -81,7 +81,9 @@ def add_picked(_: Any, values: Any, n_values: Any, places: Any, n_rows: Any, sum
                     found = [builder.select(is_late, *both) for both in zip(late, found, strict=True)]
                 for k, at in enumerate(_vectors(builder, out, row, floats, 2)):
                     joined = _shuffled(builder, *found, [8 * k + i // 2 + 16 * (i % 2) for i in range(16)])
-                    builder.store(builder.fadd(builder.load(at, align=1), builder.bitcast(joined, floats)), at, align=1)
+                    builder.store(
+                        builder.fadd(builder.load(at, align=1), builder.bitcast(joined, floats)), at, align=1
+                    )
 
         with builder.if_else(builder.icmp_signed("<=", args[1], I64(32))) as branches:
             for n_tables, branch in enumerate(branches, start=1):
@@ -112,13 +114,24 @@ def search_grid(_: Any, values: Any, row: Any, n_rows: Any, grid: Any, n_spans: 
             """Past `size` elements nothing is touched, and infinity stands in."""
             filler = spread(builder, floats.element(float("inf")), lanes)
             return [
-                call(builder, f"llvm.masked.load.{name}", floats, at, I32(1), _first_lanes(builder, size, lanes, k * lanes), filler)
+                call(
+                    builder,
+                    f"llvm.masked.load.{name}",
+                    floats,
+                    at,
+                    I32(1),
+                    _first_lanes(builder, size, lanes, k * lanes),
+                    filler,
+                )
                 for k, at in enumerate(_vectors(builder, first, index, floats, n_vectors))
             ]
 
         def count_passed(table: list[Any], places: list[Any], step: Any) -> None:
             for own, place, total in zip(rows, places, totals, strict=True):
-                is_past, before = builder.fcmp_ordered("<", _look_up(builder, table, place), own), builder.load(total)
+                is_past, before = (
+                    builder.fcmp_ordered("<", _look_up(builder, table, place), own),
+                    builder.load(total),
+                )
                 builder.store(builder.select(is_past, builder.add(before, step), before), total)
 
         left = builder.sub(n_rows, row)
@@ -142,7 +155,15 @@ def search_grid(_: Any, values: Any, row: Any, n_rows: Any, grid: Any, n_spans: 
         for k, (own, total, at) in enumerate(zip(rows, totals, places, strict=True)):
             found = builder.trunc(builder.add(builder.load(total), splat(I64(1))), narrow)
             found = builder.select(builder.fcmp_ordered("==", own, own), found, narrow(None))
-            call(builder, f"llvm.masked.store.v{lanes}i32.p0", ir.VoidType(), found, at, I32(1), _first_lanes(builder, left, lanes, k * lanes))
+            call(
+                builder,
+                f"llvm.masked.store.v{lanes}i32.p0",
+                ir.VoidType(),
+                found,
+                at,
+                I32(1),
+                _first_lanes(builder, left, lanes, k * lanes),
+            )
 
     return types.void(values, types.int64, types.int64, grid, types.int64, types.int64, bins), build
 
@@ -154,6 +175,8 @@ def bytes_at(_: Any, array: Any, number: Any, shift: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.VectorType(I32, _BYTES.count)
         numbers = builder.load(_address(context, builder, array, args, wide), align=1)
-        return builder.bitcast(builder.trunc(builder.lshr(numbers, spread(builder, args[2], wide.count)), _BYTES), _WORDS)
+        return builder.bitcast(
+            builder.trunc(builder.lshr(numbers, spread(builder, args[2], wide.count)), _BYTES), _WORDS
+        )
 
     return _words(array, types.int64, types.int32), build

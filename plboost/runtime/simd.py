@@ -132,7 +132,9 @@ def running_sums(_: Any, words: Any, before: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = args[0]
         for shift in (4, 2, 1):
-            sums = builder.add(sums, _shuffled(builder, _WORDS(None), sums, range(WORDS - shift, 2 * WORDS - shift)))
+            sums = builder.add(
+                sums, _shuffled(builder, _WORDS(None), sums, range(WORDS - shift, 2 * WORDS - shift))
+            )
         both = sums, _shuffled(builder, sums, sums, [WORDS - 1] * WORDS)
         return context.make_tuple(builder, result, [builder.add(each, args[1]) for each in both])
 

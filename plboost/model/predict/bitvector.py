@@ -138,7 +138,11 @@ def _unite(united: np.ndarray, masks: np.ndarray, unions: np.ndarray) -> None:
     for number in range(len(united) // UNITED):
         own = tail(united, UNITED * number)
         union = _at(masks, own[1]) | _at(masks, own[2]) | _at(masks, own[3]) | _at(masks, own[4])
-        store(unions, number, union | _at(masks, own[5]) | _at(masks, own[6]) | _at(masks, own[7]) | _at(masks, own[0]))
+        store(
+            unions,
+            number,
+            union | _at(masks, own[5]) | _at(masks, own[6]) | _at(masks, own[7]) | _at(masks, own[0]),
+        )
 
 
 @inline
@@ -175,7 +179,9 @@ def _follow_paths(tests: np.ndarray, depth: int, masks: np.ndarray, chosen: np.n
 
 
 @inline
-def _split_leaves(tests: np.ndarray, ranges: np.ndarray, n_leaves: int, masks: np.ndarray, beyond: np.ndarray) -> None:
+def _split_leaves(
+    tests: np.ndarray, ranges: np.ndarray, n_leaves: int, masks: np.ndarray, beyond: np.ndarray
+) -> None:
     store(beyond, 0, broadcast(-1))
     for k in range(8):  # `_number_leaves` reads whole eights
         store(beyond, n_leaves + k, broadcast(0))

@@ -3,16 +3,16 @@
 import math
 from array import array
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
 from plboost.data.column import TIME_KINDS, Place
-from plboost.data.encoding import Row, RowEncoder
-from plboost.data.schema import Cuts
+from plboost.data.encoding import Cross, Row, RowEncoder
+from plboost.data.schema import Cuts, Feature
 from plboost.index.thresholds import as_float64
 from plboost.model.forest import Forest
 from plboost.model.predict.scorer import Scorer
@@ -46,11 +46,12 @@ class RowScorer:
         """`positions` say where each plain feature is in a row."""
         self._scorer, self._positions, self._program = scorer, positions, scorer.walk.program
         used = dict(enumerate(scorer.forest.cuts[feature] for feature in scorer.used.tolist()))
-        encoded = {at: cuts for at, cuts in used.items() if cuts.feature.encoding}
+        groups = _encoded_together(used)
+        encoded = {at: used[at] for group in groups for at in group}
         plain = {at: cuts for at, cuts in used.items() if at not in encoded and _compares_as_float(cuts)}
         binned = {at: cuts for at, cuts in used.items() if at not in encoded and at not in plain}
         self._plain = [positions[cuts.feature.place] for cuts in plain.values()]
-        self._encoders = _encoders(list(encoded.values()), positions)
+        self._encoders = [_encoder([used[at].feature for at in group], positions) for group in groups]
         self._binned = [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in binned.values()]
         thresholds = [as_float64(cuts.points) for cuts in (plain | encoded).values()]
         self._search = _Search(
@@ -131,12 +132,18 @@ def bin_finder(cuts: Cuts) -> Callable[[Any], int]:
     return lambda value: 1 + bisect_left(points, value) if value == value else 0
 
 
-def _encoders(encoded: list[Cuts], positions: Mapping[Place, int]) -> list[RowEncoder]:
-    pairs = [(cuts.feature.place, cuts.feature.encoding) for cuts in encoded if cuts.feature.encoding]
-    return [
-        kind.row_encoder([encoding for _, encoding in own], place, positions)
-        for (place, kind), own in groupby(pairs, lambda pair: (pair[0], type(pair[1])))
-    ]
+def _encoded_together(used: Mapping[int, Cuts]) -> list[list[int]]:
+    """The encodings of one kind and column share work, and so do all crosses of one kind."""
+    groups = defaultdict(list)
+    for at, cuts in used.items():
+        if encoding := cuts.feature.encoding:
+            groups[type(encoding), None if isinstance(encoding, Cross) else cuts.feature.place].append(at)
+    return list(groups.values())
+
+
+def _encoder(features: list[Feature], positions: Mapping[Place, int]) -> RowEncoder:
+    encodings = [each.encoding for each in features if each.encoding]
+    return type(encodings[0]).row_encoder(encodings, features[0].place, positions)
 
 
 @helper

@@ -18,11 +18,12 @@ from plboost.runtime.cached import cached_property
 from plboost.runtime.resources import default_threads
 from plboost.runtime.threads import parallel_map
 
-_LEAST_WORK = 30_000_000  # rows times nodes that pay for a thread: a few tenths of a millisecond
-_PART = 8  # times that much work in each of a thread's parts
+_LEAST_WORK = 100_000_000  # rows times nodes that pay for a thread: about half a millisecond
+_PART = 4  # times that much work in each of a thread's parts
 _MOST_PARTS = 8  # per thread: with several, threads end together
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache
+_FEWEST_CODED = 32768  # rows, for threads to share the coding of texts
 _MOST_SCORES = 1 << 21  # in a block
 
 _running: list[None] = []  # an entry per call: Polars runs many at once, and they share the cores
@@ -116,7 +117,7 @@ class Scorer:
         try:
             worthwhile = n_rows * cost // _LEAST_WORK
             n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
-            readers, _owners = self.bind(columns, n_threads)
+            readers, _owners = self.bind(columns, n_threads if n_rows >= _FEWEST_CODED else 1)
             n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
             step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
             parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)
