@@ -220,7 +220,7 @@ def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) 
 
 @helper
 def _search_grid(values: Any, grid: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
-    """As `_search`. A last vector overlaps the one before, or is all that there is and reads only its own rows."""
+    """As `_search`."""
     stay_small()
     n_spans, span, step = reader.table_size, -reader.span, SEARCHED * reader.bits >> 3
     for i in range((len(bins) + SEARCHED - 1) // SEARCHED):

@@ -1,7 +1,8 @@
 """A feature's thresholds in the form that one type of column is searched with.
 
 They are rounded down to the column's type, so that no value is ever rounded. A search compares a vector of rows
-with the last threshold of each *span*, and then each row with the thresholds of its own span.
+with the last threshold of each *span*, and then each row with the thresholds of its own span. Where the processor
+has permutes, floats take both steps a vector at a time, in a *grid* that has a column for each span.
 """
 
 import math
@@ -23,7 +24,7 @@ LEAST_KEY, GREATEST_KEY = -(2**63), 2**63 - 1
 class Table(NamedTuple):
     array: np.ndarray
     # Its address and size; its span; and the bin below all thresholds. With a span of 0 it holds the bin of each
-    # key or code, and the last field is the first of those.
+    # key or code, and the last field is the first of those. A grid's span is negated, and its size is in spans.
     fields: tuple[int, int, int, int]
 
 
@@ -32,37 +33,35 @@ def search_tables(cuts: Sequence[Cuts], dtype: np.dtype, tick: int) -> list[Tabl
 
     The filler is never below a value. It completes a last span, and comes first because a NaN reads one before.
     """
-    filler = np.inf if dtype.kind == "f" else GREATEST_KEY
+    is_float, width = dtype.kind == "f", TABLE_BYTES // dtype.itemsize
+    filler, most_in_grid = (np.inf, HAS_PERMUTES * _MOST_LINES * width) if is_float else (GREATEST_KEY, 0)
     parts, layouts, end = [np.array([filler])], [], 1
     for each in cuts:
-        thresholds, base = (as_float64(each.points), 1) if dtype.kind == "f" else _as_keys(each, dtype, tick)
-        size = len(thresholds)
-        if dtype.kind != "f" and (bins := _bin_of_each_key(thresholds, base)) is not None:
-            parts.append(bins)
-            layouts.append((end, len(bins), 0, int(thresholds[0])))
-            end += len(bins)
-            continue
-        if HAS_PERMUTES and dtype.kind == "f" and size < _MOST_LINES * (width := TABLE_BYTES // dtype.itemsize):
+        part, base = (as_float64(each.points), 1) if is_float else _as_keys(each, dtype, tick)
+        if (size := len(part)) < most_in_grid:
             span = size // width + 1
-            parts.append(thresholds if span == 1 else _grid(thresholds, span, width))
             layouts.append((end, size // span, -span, base))
-            end += len(parts[-1])
-            continue
-        span = 1 if size < _MOST_SPANS else max(LEAST_SPAN, 1 << (size // _MOST_SPANS).bit_length())
-        parts += [thresholds] if span == 1 else [thresholds, np.full(span, filler)]
-        layouts.append((end, size, span, base))
-        end += size if span == 1 else size + span
+            part = part if span == 1 else _grid(part, span, width)
+        elif not is_float and (bins := _bin_of_each_key(part, base)) is not None:
+            layouts.append((end, len(bins), 0, int(part[0])))
+            part = bins
+        else:
+            span = 1 if size < _MOST_SPANS else max(LEAST_SPAN, 1 << (size // _MOST_SPANS).bit_length())
+            layouts.append((end, size, span, base))
+            part = part if span == 1 else np.append(part, np.full(span, filler))
+        parts.append(part)
+        end += len(part)
     array = np.concatenate(parts)
     if dtype == np.float32:
         with np.errstate(over="ignore", under="ignore"):
             nearest = array.astype(np.float32)
             array = np.nextafter(nearest, -np.inf, out=nearest, where=nearest > array)
-    address, width = array.ctypes.data, array.itemsize
-    return [Table(array, (address + start * width, size, span, base)) for start, size, span, base in layouts]
+    address, step = array.ctypes.data, array.itemsize
+    return [Table(array, (address + start * step, size, span, base)) for start, size, span, base in layouts]
 
 
 def _grid(thresholds: np.ndarray, span: int, width: int) -> np.ndarray:
-    """A column for each span. The first line has their last thresholds, and the others the rest."""
+    """The first line has the last threshold of each span, and the others the rest."""
     padded = np.concatenate([thresholds, np.full(span * width - len(thresholds), np.inf)])
     return padded.reshape(width, span).T[::-1].ravel()
 

@@ -20,7 +20,7 @@ def spread(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
@@ -150,7 +150,7 @@ def prefetch_at(_: Any, address: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         at = builder.inttoptr(args[0], I8.as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, I32(0), I32(3), I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, I32(0), I32(3), I32(1))
 
     return types.void(types.int64), build
 
@@ -186,9 +186,9 @@ def pause(_: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if builder.module.triple.startswith("x86_64"):
-            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
         elif builder.module.triple.startswith(("aarch64", "arm64")):  # whose `yield` does nothing on most cores
-            _call(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
+            call(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
 
     return types.void(), build
 
@@ -198,7 +198,7 @@ def yield_core(_: Any) -> Any:
     """Let the operating system run another thread on this core."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
+        call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
 
     return types.void(), build
 
@@ -209,8 +209,8 @@ def nap(_: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if sys.platform == "win32":  # whose shortest sleep is far too long
-            _call(builder, "SwitchToThread", I32)
+            call(builder, "SwitchToThread", I32)
         else:
-            _call(builder, "usleep", I32, I32(10))
+            call(builder, "usleep", I32, I32(10))
 
     return types.void(), build

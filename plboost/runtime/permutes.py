@@ -10,9 +10,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
-from plboost.runtime.intrinsics import _call as call
-from plboost.runtime.simd import _BYTES, _WORDS, _address, _words
+from plboost.runtime.intrinsics import I8, I32, I64, call, element_pointer, spread
 
 TABLE_BYTES = 128
 MOST_PICKED = 64  # values in the table of `add_picked`
@@ -50,15 +48,63 @@ def _shuffled(builder: Any, a: Any, b: Any, places: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(I32, len(places))(list(places)))
 
 
-def _first_lanes(builder: Any, count: Any, lanes: int, first: int) -> Any:
-    """Which of the lanes, numbered from `first`, are among the first `count`."""
-    numbers = ir.VectorType(I32, lanes)(list(range(first, first + lanes)))
-    return builder.icmp_signed("<", numbers, spread(builder, builder.trunc(count, I32), lanes))
+def _first_lanes(builder: Any, count: Any, lanes: int, number: int) -> Any:
+    """Which lanes of the vector of that number hold one of the first `count` elements."""
+    places = ir.VectorType(I32, lanes)([number * lanes + lane for lane in range(lanes)])
+    return builder.icmp_signed("<", places, spread(builder, builder.trunc(count, I32), lanes))
+
+
+def _load_first(builder: Any, pointers: list[Any], kind: Any, count: Any) -> list[Any]:
+    """Vectors of floats. Past `count` elements no memory is touched, and infinity stands in."""
+    name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+    filler = spread(builder, kind.element(float("inf")), kind.count)
+    return [
+        call(builder, name, kind, at, I32(1), _first_lanes(builder, count, kind.count, number), filler)
+        for number, at in enumerate(pointers)
+    ]
+
+
+def _store_first(builder: Any, pointers: list[Any], vectors: list[Any], count: Any) -> None:
+    """Likewise, of int32."""
+    for number, (at, own) in enumerate(zip(pointers, vectors, strict=True)):
+        lanes = _first_lanes(builder, count, own.type.count, number)
+        call(builder, f"llvm.masked.store.v{own.type.count}i32.p0", ir.VoidType(), own, at, I32(1), lanes)
+
+
+def _count_below(builder: Any, rows: list[Any], grid: Any, n_spans: Any, span: Any) -> list[Any]:
+    """A binary search of the first line finds a row's span. Each other line has one more of its thresholds."""
+    floats, lanes = rows[0].type, rows[0].type.count
+    integers = ir.VectorType(ir.IntType(512 // lanes), lanes)
+    totals = [cgutils.alloca_once_value(builder, integers(None)) for _ in rows]
+
+    def splat(number: Any) -> Any:
+        return spread(builder, builder.trunc(number, integers.element), lanes)
+
+    def step_past(table: list[Any], places: list[Any], step: Any) -> None:
+        for own, place, total in zip(rows, places, totals, strict=True):
+            is_past = builder.fcmp_ordered("<", _look_up(builder, table, place), own)
+            before = builder.load(total)
+            builder.store(builder.select(is_past, builder.add(before, splat(step)), before), total)
+
+    ends = _load_first(builder, _vectors(builder, grid, I64(0), floats, 2), floats, n_spans)
+    n_levels = builder.sub(I64(64), builder.ctlz(n_spans, cgutils.false_bit))
+    with cgutils.for_range(builder, n_levels) as loop:
+        half = builder.shl(I64(1), builder.add(n_levels, builder.not_(loop.index)))
+        reach = splat(builder.sub(half, I64(1)))
+        step_past(ends, [builder.add(builder.load(total), reach) for total in totals], half)
+    spans = [builder.load(total) for total in totals]
+    with builder.if_then(builder.icmp_signed(">", span, I64(1))):
+        for own, total in zip(spans, totals, strict=True):
+            builder.store(builder.mul(own, splat(span)), total)
+        with cgutils.for_range(builder, span, start=I64(1)) as loop:
+            line = _vectors(builder, grid, builder.mul(loop.index, I64(2 * lanes)), floats, 2)
+            step_past([builder.load(at, align=1) for at in line], spans, I64(1))
+    return [builder.load(total) for total in totals]
 
 
 @intrinsic
 def add_picked(_: Any, values: Any, n_values: Any, places: Any, n_rows: Any, sums: Any) -> Any:
-    """`sums[i] += values[places[i]]`, in whole sixteens. It reads `MOST_PICKED` values, whether they are or not.
+    """`sums[i] += values[places[i]]`, in whole sixteens. It reads `MOST_PICKED` values, however many there are.
 
     The two halves of the floats are looked up apart, since a table then holds twice as many.
     """
@@ -95,88 +141,18 @@ def add_picked(_: Any, values: Any, n_values: Any, places: Any, n_rows: Any, sum
 
 @intrinsic
 def search_grid(_: Any, values: Any, row: Any, n_rows: Any, grid: Any, n_spans: Any, span: Any, bins: Any) -> Any:
-    """For the next `SEARCHED` of `n_rows` floats: 1 plus the number of thresholds below each, or 0 for NaN.
-
-    A binary search of the grid's first line finds a row's span, and each other line has one more of its thresholds.
-    """
+    """For the next `SEARCHED` of `n_rows` floats: 1 plus the number of thresholds below each, or 0 for NaN."""
     lanes = 512 // values.dtype.bitwidth
-    integers, count = ir.VectorType(ir.IntType(values.dtype.bitwidth), lanes), SEARCHED // lanes
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start, row, n_rows, grid, n_spans, span, out = args
+        start, row, n_rows, *table, out = args
         floats, narrow = ir.VectorType(context.get_value_type(values.dtype), lanes), ir.VectorType(I32, lanes)
-        name = f"v{lanes}f{values.dtype.bitwidth}.p0"
-
-        def splat(number: Any) -> Any:
-            return spread(builder, builder.trunc(number, integers.element), lanes)
-
-        def read(first: Any, index: Any, n_vectors: int, size: Any) -> list[Any]:
-            """Past `size` elements nothing is touched, and infinity stands in."""
-            filler = spread(builder, floats.element(float("inf")), lanes)
-            return [
-                call(
-                    builder,
-                    f"llvm.masked.load.{name}",
-                    floats,
-                    at,
-                    I32(1),
-                    _first_lanes(builder, size, lanes, k * lanes),
-                    filler,
-                )
-                for k, at in enumerate(_vectors(builder, first, index, floats, n_vectors))
-            ]
-
-        def count_passed(table: list[Any], places: list[Any], step: Any) -> None:
-            for own, place, total in zip(rows, places, totals, strict=True):
-                is_past, before = (
-                    builder.fcmp_ordered("<", _look_up(builder, table, place), own),
-                    builder.load(total),
-                )
-                builder.store(builder.select(is_past, builder.add(before, step), before), total)
-
-        left = builder.sub(n_rows, row)
-        rows, ends = read(start, row, count, left), read(grid, I64(0), 2, n_spans)
-        totals = [cgutils.alloca_once_value(builder, integers(None)) for _ in rows]
-        for total in totals:
-            builder.store(integers(None), total)
-        n_levels = builder.sub(I64(64), builder.ctlz(n_spans, cgutils.false_bit))
-        with cgutils.for_range(builder, n_levels) as loop:
-            half = builder.shl(I64(1), builder.sub(builder.sub(n_levels, loop.index), I64(1)))
-            reach = splat(builder.sub(half, I64(1)))
-            count_passed(ends, [builder.add(builder.load(total), reach) for total in totals], splat(half))
-        spans = [builder.load(total) for total in totals]
-        with builder.if_then(builder.icmp_signed(">", span, I64(1))):
-            for own, total in zip(spans, totals, strict=True):
-                builder.store(builder.mul(own, splat(span)), total)
-            with cgutils.for_range(builder, span, start=I64(1)) as loop:
-                line = _vectors(builder, grid, builder.mul(loop.index, I64(2 * lanes)), floats, 2)
-                count_passed([builder.load(at, align=1) for at in line], spans, splat(I64(1)))
-        places = _vectors(builder, element_pointer(context, builder, bins, out, row), I64(0), narrow, count)
-        for k, (own, total, at) in enumerate(zip(rows, totals, places, strict=True)):
-            found = builder.trunc(builder.add(builder.load(total), splat(I64(1))), narrow)
-            found = builder.select(builder.fcmp_ordered("==", own, own), found, narrow(None))
-            call(
-                builder,
-                f"llvm.masked.store.v{lanes}i32.p0",
-                ir.VoidType(),
-                found,
-                at,
-                I32(1),
-                _first_lanes(builder, left, lanes, k * lanes),
-            )
+        left, out = builder.sub(n_rows, row), element_pointer(context, builder, bins, out, I64(0))
+        rows = _load_first(builder, _vectors(builder, start, row, floats, SEARCHED // lanes), floats, left)
+        found = []
+        for own, count in zip(rows, _count_below(builder, rows, *table), strict=True):
+            present = builder.add(builder.trunc(count, narrow), spread(builder, I32(1), lanes))
+            found.append(builder.select(builder.fcmp_ordered("==", own, own), present, narrow(None)))
+        _store_first(builder, _vectors(builder, out, row, narrow, len(rows)), found, left)
 
     return types.void(values, types.int64, types.int64, grid, types.int64, types.int64, bins), build
-
-
-@intrinsic
-def bytes_at(_: Any, array: Any, number: Any, shift: Any) -> Any:
-    """Words with a byte for each of the 64 int32 in that part of an array: its bits from `shift` on."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide = ir.VectorType(I32, _BYTES.count)
-        numbers = builder.load(_address(context, builder, array, args, wide), align=1)
-        return builder.bitcast(
-            builder.trunc(builder.lshr(numbers, spread(builder, args[2], wide.count)), _BYTES), _WORDS
-        )
-
-    return _words(array, types.int64, types.int32), build

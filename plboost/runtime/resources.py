@@ -14,7 +14,7 @@ _ROOT = Path("/")
 
 def default_threads() -> int:
     """The least of the cores that this process may use, its CPU quota and `POLARS_MAX_THREADS`."""
-    cores = psutil.cpu_count() if psutil.MACOS else len(psutil.Process().cpu_affinity())  # macOS has no affinity
+    cores = psutil.cpu_count() if psutil.MACOS else len(_process(os.getpid()).cpu_affinity())  # macOS has none
     limits = [cores, *_cpu_quotas()]
     if (asked := os.environ.get("POLARS_MAX_THREADS", "").strip()).isdecimal() and int(asked) > 0:
         limits.append(int(asked))
@@ -32,6 +32,11 @@ def free_memory() -> int:
                 cached = re.findall(rf"^{prefix}(?:in)?active_file (\d+)", _read(folder / "memory.stat"), re.M)
                 free.append(max(0, int(limit) - int(used) + sum(map(int, cached))))
     return min(free)
+
+
+@functools.lru_cache(maxsize=1)  # making one reads files
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
 
 
 @functools.cache  # reading them takes longer than scoring a thousand rows

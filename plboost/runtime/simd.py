@@ -163,34 +163,17 @@ def lanes_above(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def narrowed(_: Any, array: Any, number: Any, low: Any) -> Any:
-    """Words with an int8 for each of the 64 int32 in that part of an array: its excess over `low`, saturated."""
+def bytes_at(_: Any, array: Any, number: Any, shift: Any) -> Any:
+    """Words with a byte for each of the 64 int32 in that part of an array: its bits from `shift` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.VectorType(I32, _BYTES.count)
         numbers = builder.load(_address(context, builder, array, args, wide), align=1)
-        numbers = builder.sub(numbers, spread(builder, args[2], wide.count))
-        for comparison, limit in (("<", -128), (">", 127)):
-            limits = spread(builder, I32(limit), wide.count)
-            numbers = builder.select(builder.icmp_signed(comparison, numbers, limits), limits, numbers)
-        return builder.bitcast(builder.trunc(numbers, _BYTES), _WORDS)
+        return builder.bitcast(
+            builder.trunc(builder.lshr(numbers, spread(builder, args[2], wide.count)), _BYTES), _WORDS
+        )
 
     return _words(array, types.int64, types.int32), build
-
-
-@intrinsic
-def above(_: Any, array: Any, threshold: Any) -> Any:
-    """Words whose byte `j` has bit `k` set if element `64 k + j` of an array, as an int8, exceeds the threshold."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        thresholds, result = spread(builder, args[1], _BYTES.count), _BYTES(None)
-        for k in range(8):
-            own = builder.load(_address(context, builder, array, (args[0], I64(k)), _BYTES), align=1)
-            exceeds = builder.sext(builder.icmp_signed(">", own, thresholds), _BYTES)
-            result = builder.or_(result, builder.and_(exceeds, spread(builder, I8(1 << k), _BYTES.count)))
-        return builder.bitcast(result, _WORDS)
-
-    return _words(array, types.int8), build
 
 
 @intrinsic

@@ -29,8 +29,8 @@ from plboost.model.forest import Forest
 from plboost.model.predict.plan import ALL, LEAST_DEPTH, MOST_LEAVES, NONE, UNITED, Program, plan
 from plboost.runtime.intrinsics import tail, trailing_zeros
 from plboost.runtime.jit import helper, inline, kernel
-from plboost.runtime.permutes import HAS_PERMUTES, MOST_PICKED, add_picked, bytes_at
-from plboost.runtime.simd import FLOATS, WORDS, aligned, broadcast, load, pick, stay_small, store
+from plboost.runtime.permutes import HAS_PERMUTES, MOST_PICKED, add_picked
+from plboost.runtime.simd import FLOATS, WORDS, aligned, broadcast, bytes_at, load, pick, stay_small, store
 
 LANES = 64 * WORDS
 _MOST_MASKS = 1 << 19  # they take 64 bytes each, per thread
