@@ -32,7 +32,7 @@ from plboost.runtime.simd import stay_small
 from plboost.runtime.threads import parallel_map
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
-_AHEAD = 4  # features. Prefetching only the next leaves memory idle for a third of the time
+_AHEAD = 4  # features are prefetched so far ahead, to cover the memory's latency
 _LANES = 32  # rows that are compared with a threshold at once
 
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
@@ -166,6 +166,7 @@ def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarr
     elif reader.span:
         _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, ahead, bins)
     else:
+        _prefetch(ahead, len(bins) * reader.bits >> 3)
         table, least, last = pointer(reader.table, np.int64), reader.base, reader.base + reader.table_size - 1
         for i in range(len(bins)):  # the code under a null can be anything
             bins[i] = table[min(max(pointer(values, np.int64)[i], least), last) - least]
@@ -205,8 +206,7 @@ def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) 
     span, base, step = reader.span, reader.base, _LANES * reader.bits >> 3
     n_spans, n_vectors = reader.table_size // span, len(bins) // _LANES
     for i in range(n_vectors):
-        prefetch_at(ahead + i * step)
-        prefetch_at(ahead + i * step + step // 2)
+        _prefetch(ahead + i * step, step)
         _find_spans(values, i * _LANES, table, n_spans, span, base, bins)
     for i in range(n_vectors * _LANES, len(bins)):
         _find_span(values, i, table, n_spans, span, base, bins)
@@ -224,9 +224,16 @@ def _search_grid(values: Any, grid: Any, reader: Any, ahead: int, bins: np.ndarr
     stay_small()
     n_spans, span, step = reader.table_size, -reader.span, SEARCHED * reader.bits >> 3
     for i in range((len(bins) + SEARCHED - 1) // SEARCHED):
-        for line in range(step >> 6):
-            prefetch_at(ahead + i * step + 64 * line)
+        _prefetch(ahead + i * step, step)
         search_grid(values, i * SEARCHED, len(bins), grid, n_spans, span, bins)
+
+
+@inline
+def _prefetch(address: int, n_bytes: int) -> None:
+    """The last byte may lie in one more cache line. Waiting for that alone slows a wide frame by a third."""
+    for at in range(address, address + n_bytes, 64):
+        prefetch_at(at)
+    prefetch_at(address + n_bytes - 1)
 
 
 def _vector_at(builder: Any, start: Any, index: Any, element: Any, lanes: int) -> Any:

@@ -30,7 +30,18 @@ from plboost.model.predict.plan import ALL, LEAST_DEPTH, MOST_LEAVES, NONE, UNIT
 from plboost.runtime.intrinsics import tail, trailing_zeros
 from plboost.runtime.jit import helper, inline, kernel
 from plboost.runtime.permutes import HAS_PERMUTES, MOST_PICKED, add_picked
-from plboost.runtime.simd import FLOATS, WORDS, aligned, broadcast, bytes_at, load, pick, stay_small, store
+from plboost.runtime.simd import (
+    FLOATS,
+    WORDS,
+    aligned,
+    broadcast,
+    bytes_at,
+    load,
+    nonzero_bytes,
+    pick,
+    stay_small,
+    store,
+)
 
 LANES = 64 * WORDS
 _MOST_MASKS = 1 << 19  # they take 64 bytes each, per thread
@@ -71,18 +82,20 @@ class BitVectorPredictor:
 
 
 @helper
-def fill_masks(program: Program, readers: Readers, row: int, n_rows: int, scratch: Scratch) -> None:
-    """Those of all features, for some rows."""
+def fill_masks(program: Program, readers: Readers, row: int, n_rows: int, scratch: Scratch) -> bool:
+    """Those of all features. Returns whether the rows are *plain*: all numbers, and none missing."""
     stay_small()
-    starts = program.mask_starts
+    starts, plain = program.mask_starts, broadcast(-1)
     store(scratch.masks, ALL, broadcast(-1))
     store(scratch.masks, NONE, broadcast(0))
     for feature in range(len(readers.columns)):
         read_bins(readers, feature, row, scratch.keys, scratch.bins[:n_rows])
         masks, n_bins = tail(scratch.masks, WORDS * starts[feature]), starts[feature + 1] - starts[feature]
         _split_ranges(scratch.bins, n_bins, scratch.leaves, masks)
+        plain = plain & load(masks, n_bins if program.are_categorical[feature] else 1)
         for at in range(n_bins if program.are_categorical[feature] else 0):
             store(masks, at, load(masks, at) ^ load(masks, at + 1))
+    return not nonzero_bytes(plain ^ ~uint64(0))
 
 
 @helper
@@ -113,22 +126,29 @@ def _at(array: np.ndarray, word: int) -> Any:
 
 
 @inline
-def _left(masks: np.ndarray, test: Any) -> Any:
-    return _at(masks, test.mask) ^ _at(masks, test.other)
+def _left(masks: np.ndarray, test: Any, is_plain: bool) -> Any:
+    """For plain rows, the other mask is always that of all. Loads are what a tree's time goes on."""
+    return _at(masks, test.mask) ^ (broadcast(-1) if is_plain else _at(masks, test.other))
 
 
 @helper
-def find_leaves(program: Program, tree: int, masks: np.ndarray, beyond: np.ndarray, leaves: np.ndarray) -> None:
+def find_leaves(program: Program, tree: int, is_plain: bool, scratch: Scratch, leaves: np.ndarray) -> None:
     stay_small()
-    at, after = uint64(tree), uint64(tree + 1)
+    at, after, masks, beyond = uint64(tree), uint64(tree + 1), scratch.masks, scratch.beyond
     first, end = program.union_starts[at], program.union_starts[after]
     if first < end:
         _unite(program.united[first:end], masks, tail(masks, WORDS * program.mask_starts[-1]))
-    first, end = program.leaf_starts[at], program.leaf_starts[after]
-    if program.depths[at]:
-        _follow_paths(tail(program.tests, first), program.depths[at], masks, beyond, leaves)
+    first, end, depth = program.leaf_starts[at], program.leaf_starts[after], program.depths[at]
+    tests, ranges = tail(program.tests, first), tail(program.ranges, first)
+    if depth and is_plain:
+        _follow_paths(tests, depth, masks, beyond, leaves, True)
+    elif depth:
+        _follow_paths(tests, depth, masks, beyond, leaves, False)
+    elif is_plain:
+        _split_leaves(tests, ranges, end - first, masks, beyond, True)
     else:
-        _split_leaves(tail(program.tests, first), tail(program.ranges, first), end - first, masks, beyond)
+        _split_leaves(tests, ranges, end - first, masks, beyond, False)
+    if not depth:
         _number_leaves(beyond, end - first, leaves)
     _transpose(leaves)
 
@@ -151,21 +171,23 @@ def _choose(bit: Any, if_clear: Any, if_set: Any) -> Any:
 
 
 @inline
-def _one_of_four(tests: np.ndarray, at: int, masks: np.ndarray, ones: Any, twos: Any) -> Any:
+def _one_of_four(tests: np.ndarray, at: int, masks: np.ndarray, ones: Any, twos: Any, is_plain: bool) -> Any:
     own = tail(tests, at)
-    lower = _choose(ones, _left(masks, own[0]), _left(masks, own[1]))
-    return _choose(twos, lower, _choose(ones, _left(masks, own[2]), _left(masks, own[3])))
+    lower = _choose(ones, _left(masks, own[0], is_plain), _left(masks, own[1], is_plain))
+    return _choose(twos, lower, _choose(ones, _left(masks, own[2], is_plain), _left(masks, own[3], is_plain)))
 
 
 @inline
-def _follow_paths(tests: np.ndarray, depth: int, masks: np.ndarray, chosen: np.ndarray, bits: np.ndarray) -> None:
+def _follow_paths(
+    tests: np.ndarray, depth: int, masks: np.ndarray, chosen: np.ndarray, bits: np.ndarray, is_plain: bool
+) -> None:
     """The splits at depth `d` start at 2^d. The first three bits stay in registers, and choose among eight."""
-    ones = _left(masks, tests[1])
-    twos = _choose(ones, _left(masks, tests[2]), _left(masks, tests[3]))
-    fours = _one_of_four(tests, int64(4), masks, ones, twos)
+    ones = _left(masks, tests[1], is_plain)
+    twos = _choose(ones, _left(masks, tests[2], is_plain), _left(masks, tests[3], is_plain))
+    fours = _one_of_four(tests, int64(4), masks, ones, twos, is_plain)
     for eight in range(1, 1 << (depth - LEAST_DEPTH)):
-        lower = _one_of_four(tests, 8 * eight, masks, ones, twos)
-        store(chosen, eight, _choose(fours, lower, _one_of_four(tests, 8 * eight + 4, masks, ones, twos)))
+        lower = _one_of_four(tests, 8 * eight, masks, ones, twos, is_plain)
+        store(chosen, eight, _choose(fours, lower, _one_of_four(tests, 8 * eight + 4, masks, ones, twos, is_plain)))
     store(bits, 0, ones)
     store(bits, 1, twos)
     store(bits, 2, fours)
@@ -180,13 +202,13 @@ def _follow_paths(tests: np.ndarray, depth: int, masks: np.ndarray, chosen: np.n
 
 @inline
 def _split_leaves(
-    tests: np.ndarray, ranges: np.ndarray, n_leaves: int, masks: np.ndarray, beyond: np.ndarray
+    tests: np.ndarray, ranges: np.ndarray, n_leaves: int, masks: np.ndarray, beyond: np.ndarray, is_plain: bool
 ) -> None:
     store(beyond, 0, broadcast(-1))
     for k in range(8):  # `_number_leaves` reads whole eights
         store(beyond, n_leaves + k, broadcast(0))
     for at in range(1, n_leaves):
-        own, right = ranges[uint64(at)], _left(masks, tests[uint64(at)]) ^ ~uint64(0)
+        own, right = ranges[uint64(at)], _left(masks, tests[uint64(at)], is_plain) ^ ~uint64(0)
         store(tail(beyond, own.middle), 0, _at(beyond, own.end) | (_at(beyond, own.first) & right))
 
 
@@ -256,11 +278,11 @@ def _predict(
     program: Program, readers: Readers, start: int, stop: int, scratch: Scratch, scores: np.ndarray
 ) -> None:
     stay_small()
-    masks, beyond, leaves, sums = scratch.masks, scratch.beyond, scratch.leaves, scratch.sums
+    leaves, sums = scratch.leaves, scratch.sums
     n_trees, n_outputs = len(program.leaf_starts) - 1, len(scores)
     for row in range(start, stop, LANES):
         n_rows = min(LANES, stop - row)
-        fill_masks(program, readers, row, n_rows, scratch)
+        is_plain = fill_masks(program, readers, row, n_rows, scratch)
         for output in range(n_outputs):
             out = scores[output][row:]
             for i in range(n_rows):
@@ -268,7 +290,7 @@ def _predict(
             for first in range(output, n_trees, _TREES * n_outputs):
                 count = min(_TREES, (n_trees - 1 - first) // n_outputs + 1)
                 for k in range(count):
-                    find_leaves(program, first + k * n_outputs, masks, beyond, tail(leaves, k * LANES))
+                    find_leaves(program, first + k * n_outputs, is_plain, scratch, tail(leaves, k * LANES))
                 _add_values(program, first, n_outputs, count, n_rows, leaves, sums)
             for i in range(n_rows):
                 out[i] = sums[i]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 
 from plboost.model.forest import Forest
 from plboost.runtime.jit import helper, kernel
@@ -11,6 +11,7 @@ from plboost.runtime.permutes import MOST_PICKED
 from plboost.runtime.simd import WORDS, stay_small
 
 MOST_LEAVES = 256
+_SPARE = 2 * MOST_LEAVES  # where a leaf's children are said to be
 UNITED = 8  # masks in a union
 ALL, NONE = 0, 1  # the first masks. Then come those of the features, and then a tree's unions
 LEAST_DEPTH, _MOST_DEPTH = 3, 8  # of a complete tree
@@ -47,10 +48,11 @@ def plan(forest: Forest, used: np.ndarray) -> Program:
         np.zeros(forest.n_trees + 1, np.int64),
         np.empty(UNITED * most_unions, np.uint32),
     )
-    places = np.zeros(len(forest.cuts), np.int64)
-    places[used] = np.arange(len(used))
+    places = np.zeros(1 + len(forest.cuts), np.int64)
+    places[1 + used] = np.arange(len(used))
     sets = forest.set_starts, forest.set_bins.astype(np.int32, copy=False)
-    _plan(forest.nodes, forest.tree_starts, *sets, places, np.empty((3, 2 * MOST_LEAVES), np.int64), program)
+    kinds, scratch = np.append(False, forest.are_categorical), np.empty((3, _SPARE + 2), np.int64)
+    _plan(forest.nodes, forest.tree_starts, *sets, places, kinds, scratch, program)
     return program
 
 
@@ -61,26 +63,26 @@ def _plan(
     set_starts: np.ndarray,
     set_bins: np.ndarray,
     places: np.ndarray,
+    are_categorical: np.ndarray,
     scratch: np.ndarray,
     program: Program,
 ) -> None:
-    """`places` are the features' among those that are used."""
+    """`places` are the features' among the used. They and `are_categorical` start with one for leaves."""
     stay_small()
     for tree in range(len(tree_starts) - 1):
         own, start = nodes[tree_starts[tree] : tree_starts[tree + 1]], program.leaf_starts[tree]
         program.union_starts[tree + 1], slots = program.union_starts[tree], scratch[0]
         _lay_out(own, tree, slots, scratch[1], scratch[2], program)
+        # No branch could be predicted, so a leaf writes the spare test, and a split just past the values.
+        spare = program.leaf_starts[tree + 1] - start
         for number in range(len(own)):
-            node, at = own[number], start + slots[number]
-            if node.feature < 0:
-                program.values[at] = node.value
-                continue
-            test, feature = program.tests[at], places[node.feature]
-            if program.are_categorical[feature]:
+            node, slot, is_split = own[number], slots[number], int64(own[number].feature >= 0)
+            program.values[uint64(start + slot + (spare - slot) * is_split)] = node.value
+            test, feature = program.tests[uint64(start + slot * is_split)], places[uint64(node.feature + 1)]
+            present = program.mask_starts[uint64(feature)] + 1
+            test.mask, test.other = WORDS * (present + node.cut), WORDS * present * (1 - node.missing_left)
+            if are_categorical[uint64(node.feature + 1)]:
                 _plan_set(set_bins[set_starts[node.cut] : set_starts[node.cut + 1]], feature, tree, test, program)
-            else:
-                present = program.mask_starts[feature] + 1
-                test.mask, test.other = WORDS * (present + node.cut), WORDS * present * (1 - node.missing_left)
 
 
 @helper
@@ -92,11 +94,11 @@ def _lay_out(
     start, n_leaves, depth = program.leaf_starts[tree], (len(nodes) + 1) >> 1, int64(LEAST_DEPTH)
     slots[0] = levels[0] = 0
     for number in range(len(nodes)):
-        if nodes[number].feature >= 0:
-            left, level, path = nodes[number].left, levels[number], slots[number]
-            levels[left] = levels[left + 1] = level + 1
-            slots[number] = slots[left] = path + (1 << min(level, _MOST_DEPTH))
-            slots[left + 1], depth = path, max(depth, level + 1)
+        is_split, level, path = int64(nodes[number].feature >= 0), levels[number], slots[number]
+        left = uint64(_SPARE + (nodes[number].left - _SPARE) * is_split)
+        levels[left] = levels[left + uint64(1)] = level + 1
+        slots[number] = slots[left] = path + (is_split << min(level, _MOST_DEPTH))
+        slots[left + uint64(1)], depth = path, max(depth, level)
     if depth <= _MOST_DEPTH and 1 << depth <= _MOST_PADDING * n_leaves:
         program.depths[tree], program.leaf_starts[tree + 1] = depth, start + (1 << depth)
         for at in range(start, start + (1 << depth)):  # no row goes left at a split that is only padding

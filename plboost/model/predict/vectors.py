@@ -108,13 +108,13 @@ def _by_bit_vectors(
     scores: np.ndarray,
 ) -> None:
     stay_small()
-    masks, numbers = scratch.masks, scratch.leaves
+    numbers = scratch.leaves
     for first in range(start, stop, LANES):
         n_rows, n_waiting = min(LANES, stop - first), int64(0)
-        bitvector.fill_masks(program, readers, first, n_rows, scratch)
+        is_plain = bitvector.fill_masks(program, readers, first, n_rows, scratch)
         _move(block.sums, scores, first, n_rows, False)
         for tree in range(len(leaves.outputs)):
-            bitvector.find_leaves(program, tree, masks, scratch.beyond, numbers)
+            bitvector.find_leaves(program, tree, is_plain, scratch, numbers)
             values = program.values[program.leaf_starts[tree] :]
             for i in range(n_rows):
                 block.found[i] = values[numbers[i]]
