@@ -25,7 +25,7 @@ from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
 from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at, tail, trailing_zeros
 from plboost.runtime.jit import helper, inline
-from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, unzipped, stay_small
+from plboost.runtime.simd import WORDS, aligned, as_floats, broadcast, lanes_above, load, running_sums, store, total, unzipped, stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
@@ -62,29 +62,32 @@ def _score(grad: float, hess: float, step: float, params: Any) -> float:
 
 @inline
 def _within(sums: np.ndarray, first: int, count: int, least: int, most: int) -> tuple[int, int]:
-    """The first and the number of those in a range, among some ascending sums. It bisects without a branch."""
-    low = high = first
-    while count:
-        half = (count + 1) >> 1
-        low += half & ((sums[uint64(low + half - 1)] - least) >> 63)
-        high += half & ((sums[uint64(high + half - 1)] - most - 1) >> 63)
-        count >>= 1
-    return low, max(high - low, 0)
+    """Narrow a run of ascending sums to those in a range. Counting them takes less time than mispredicting."""
+    below = up_to = broadcast(uint64(0))
+    for k in range((first + count) >> 3):
+        below = below + ((load(sums, k) + uint64(-least)) >> uint64(63))
+        up_to = up_to + ((load(sums, k) + uint64(~most)) >> uint64(63))
+    low, high = total(below), total(up_to)
+    for i in range(uint64((first + count) & ~7), uint64(first + count)):
+        low, high = low + (sums[i] < least), high + (sums[i] <= most)
+    return max(low, first), max(high - max(low, first), 0)
 
 
 @inline
 def _may_reach(
-    grads: np.ndarray, hessians: np.ndarray, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
+    scratch: np.ndarray, first: int, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
 ) -> bool:
-    """Whether any of so many cuts scores above `bar`, without the penalties and bounds that only lower a score."""
-    grad, hess = float(node.grad), float(node.hess)
-    for k in range((count + WORDS - 1) >> 3):
+    """Whether any of a run of cuts scores above `bar`, without the penalties and bounds that only lower a score."""
+    grads, hessians, grad, hess = scratch[_GRADS], scratch[_HESSIANS], float(node.grad), float(node.hess)
+    wanted = -1 << (first & 7)
+    for k in range(first >> 3, (first + count + 7) >> 3):
         left_grad = as_floats(load(grads, k) + uint64(extra[0]))
         left_hess = as_floats(load(hessians, k) + uint64(extra[1]))
         right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
         above = lanes_above(left_grad * left_grad * right + right_grad * right_grad * left, left * right * bar)
-        if above:
-            return WORDS * k + trailing_zeros(above) < count
+        if above & wanted:
+            return WORDS * k + trailing_zeros(above & wanted) < first + count
+        wanted = -1
     return False
 
 
@@ -138,6 +141,7 @@ def _scan(
 
     Returns that cut, or -1.
     """
+    stay_small()
     least = params.min_hess  # the sums only grow, so the least sizes of the children just narrow the range
     first, count = _within(scratch[_HESSIANS], first, count, least - extra[1], node.hess - least - extra[1])
     if params.min_count:
@@ -155,7 +159,7 @@ def _scan(
         gain = float_of(gains[0])
         merit = gain * params.luck if gain >= least_gain else 0.0
     bar = max(best.merit, merit, least_gain) * (1 - _SLACK) + (own + cost) - _SLACK * (abs(own) + abs(cost))
-    if _may_reach(grads, hessians, count, extra, node, params.l2, bar):
+    if _may_reach(scratch, first, count, extra, node, params.l2, bar):
         top = _rate_cuts(grads, hessians, count, extra, node, params, sign, own + cost, gains)
         if float_of(top) >= max(least_gain, merit) and float_of(top) > best.merit:
             plain = int64(0)
