@@ -25,9 +25,9 @@ from plboost.ingest.matching import (
 from plboost.ingest.rows import RowReader
 from plboost.model.ensemble import Ensemble
 from plboost.model.predict.row import RowScorer, bin_finder, few_rows
+from plboost.model.predict.scorer import fair_threads
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
-from plboost.runtime.resources import default_threads
 from plboost.runtime.threads import parallel_map
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
@@ -133,11 +133,11 @@ class Predictor:
 
     def _in_blocks(self, series: Sequence[pl.Series]) -> pl.Series:
         """Crosses can outnumber the columns. So they are computed on all threads, and never held for all rows."""
-        n_rows, n_threads = len(series[0]), default_threads()
-        size = math.ceil(n_rows / (n_threads * math.ceil(n_rows / (n_threads * _BLOCK))))
-        blocks = parallel_map(
-            lambda at: self([each.slice(at, size) for each in series]), range(0, n_rows, size), n_threads
-        )
+        n_rows = len(series[0])
+        with fair_threads(math.ceil(n_rows / _BLOCK)) as n_threads:
+            size = math.ceil(n_rows / (n_threads * math.ceil(n_rows / (n_threads * _BLOCK))))  # they end together
+            starts = range(0, n_rows, size)
+            blocks = parallel_map(lambda at: self([each.slice(at, size) for each in series]), starts, n_threads)
         return pl.concat(blocks, rechunk=True)
 
     def explain_row(self, row: Row, offset: float | None) -> list[dict[str, Any]]:

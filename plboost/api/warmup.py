@@ -26,6 +26,7 @@ def warm_up() -> None:
         model = fit(frame, target, **common | options)
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
+        model.predict_row(frame.row(0, named=True))
     # The cuts of long columns are found by kernels that have a form for each type of float. Long
     # columns of text have one of their own too.
     values = np.random.default_rng(0).normal(size=FEWEST_VALUES)

@@ -4,6 +4,7 @@ import collections
 import datetime as dt
 import enum
 import functools
+import itertools
 import math
 import os
 import pickle
@@ -18,6 +19,7 @@ import interchange
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from frames import KINDS, SCALARS, dtype_id, memorise, mixed, python, small_frames
 from hypothesis import given
@@ -105,6 +107,12 @@ def rich(n_rows=1500):
     return frame.with_columns(y=signal + frame["x"].fill_null(2) + hours / 9000 + 10)
 
 
+CROSSES = [
+    ("x", "/", "vector[2]"),
+    {"vector[2]": 3, "vector[10]": 3, "home.size": 1, "price": 10},
+    {"x": 1, "home.size": 1},
+    ("home.in.town", "&", "code"),
+]
 MODELS = {
     "regression": ("y", {"n_estimators": 60}),
     "binary": (pl.col("y") > 36, {"offset": "shift"}),
@@ -116,6 +124,7 @@ MODELS = {
     "quantiles": ("y", {"objective": "quantile", "quantiles": [0.9, 0.1, 0.5]}),
     "counts": ("y", {"objective": "poisson", "offset": "shift", "exposure": "years", "interval": 0.8}),
     "forecast": ("y", {"trend": "when", "interval": 0.9}),
+    "crosses": ("y", {"crosses": CROSSES, "members": [{}, {"crosses": [("x", "*", "price")]}], "interval": 0.9}),
 }
 
 
@@ -136,6 +145,14 @@ def test_the_trees_use_every_column_and_encoding():
     assert encodings(model) >= {"Calendar", "Statistic", "Quantity", "Words"}
     used = {name.split("[")[0].split(".")[0] for name in model.trees()["feature"].drop_nulls()}
     assert used == set(model.schema) - {"nothing"}
+
+
+def test_all_crosses_of_a_kind_are_encoded_together():
+    model = fitted("crosses")
+    crosses = model._ensemble.forest.crosses.values()
+    assert len({each.places[0] for each in crosses}) > len({type(each) for each in crosses}) == 2
+    encoders = model._predictor("raw", False).row_scorer._encoders
+    assert sum("Calculator" in each.__qualname__ for each in encoders) == 1
 
 
 TEXTS = st.lists(st.sampled_from(WORDS) | st.text(max_size=4), max_size=5)
@@ -203,6 +220,25 @@ def test_every_dtype_against_every_other(trained):
         assert outcome(lambda frame=frame: model.predict(frame).to_list()) == expected
         found = outcome(lambda frame=frame: list(map(model.predict_row, frame.to_dicts())))
         assert found == expected, values.dtype
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pa.bool_(), pa.uint8(), pa.int64(), pa.uint64(), pa.float32(), pa.float64()),
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.date32(), pa.timestamp("s"), pa.timestamp("ms"), pa.timestamp("ns", "UTC")),
+    ],
+    ids=str,
+)
+def test_batches_of_any_length_get_the_bits_of_a_frame(kind):
+    numbers = pa.array([None, *range(4), None] * 50, pa.int32() if kind == pa.date32() else pa.int64())
+    table = pa.table({"x": (numbers.cast(pa.string()) if kind == pa.string_view() else numbers).cast(kind)})
+    frame = pl.from_arrow(table)
+    model = memorise(frame["x"].drop_nulls().unique(maintain_order=True))
+    batches = [table.to_batches()[0][start:stop] for start, stop in itertools.pairwise([0, 1, 1, 4, 15, 300])]
+    scored = model.transform(pa.RecordBatchReader.from_batches(table.schema, batches)).read_all()
+    assert scored["prediction"].to_pylist() == by_columns(model, frame).to_list()
 
 
 WIDE = [
@@ -379,7 +415,7 @@ def test_rows_are_mappings_with_every_key():
             model.predict_row({"size": 2}, output)
 
 
-@pytest.mark.parametrize("name", ["binary", "counts", "forecast"])
+@pytest.mark.parametrize("name", ["binary", "counts", "forecast", "shared", "crosses"])
 def test_usual_values_need_neither_polars_nor_arrow(name):
     model, outputs, rows, modules = fitted(name), outputs_of(fitted(name)), rich().head(9).to_dicts(), set()
 
@@ -400,12 +436,13 @@ def test_usual_values_need_neither_polars_nor_arrow(name):
     assert "plboost" in modules and not modules & {"polars", "pyarrow"}
 
 
-def test_threads_share_a_new_model():
-    model, frame = plboost.load(fitted("forecast").to_bytes()), rich().head(200)
+@pytest.mark.parametrize("name", ["forecast", "crosses"])
+def test_threads_share_a_new_model(name):
+    model, frame = plboost.load(fitted(name).to_bytes()), rich().head(200)
     for output in ("value", "interval", "shap"):
         with ThreadPoolExecutor(8) as pool:
             found = list(pool.map(functools.partial(model.predict_row, output=output), frame.to_dicts()))
-        assert found == fitted("forecast").predict(frame, output).to_list()
+        assert found == fitted(name).predict(frame, output).to_list()
 
 
 FORKING = """

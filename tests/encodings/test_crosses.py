@@ -1,19 +1,28 @@
 """Crosses: their numbers, and that a model with them is an ordinary one."""
 
+import functools
+import itertools
 from decimal import Decimal
 
 import numpy as np
 import polars as pl
 import pytest
+import seams
 from crossed import CROSSES, FEATURES, FITS, fit, rows, strange_rows, trained
 from explained import AWKWARD
 from frames import chunked, raw, shuffled, small_frames
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from polars.testing import assert_series_equal
 
 import plboost
 from plboost import DataError, OptionError
+from plboost.api import predict
+from plboost.encodings.arithmetic import Arithmetic, Axis
+from plboost.options.crosses import Formula
+
+AXES = [("a", 2, 0.5), ("b", 3, 0.0), ("c", 200, 0.0)]  # of which the first has a level of 0
 
 
 def computed(model, frame):
@@ -40,6 +49,42 @@ def test_arithmetic_on_evenly_spaced_values_is_that_of_numpy():
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         assert_allclose(found[name], values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1.0, 1e30])
+def test_the_kernel_has_the_bits_of_numpy(scale):
+    rng = np.random.default_rng(0)
+    cuts = [
+        seams.number_cuts(name, np.arange(-size, size + 1.0) * scale + shift * scale) for name, size, shift in AXES
+    ]
+    axes = {each.feature.name: Axis.of(each, rng.integers(1, 9, each.n_bins)) for each in cuts}
+    formulas = [Formula(sign, names, (1, 1)) for sign in "*/" for names in itertools.permutations("abc", 2)]
+    formulas += [Formula("+", ("c", "a", "b"), (0.1, -1 / 3, 1e9)), Formula("+", ("a", "b"), (-1.0, -1e100))]
+    crosses = [Arithmetic(each, tuple(axes[name] for name in each.names)) for each in formulas]
+    values = {name: rng.choice([*rng.normal(0, size * scale, 9), 0, np.nan, np.inf], 300) for name, size, _ in AXES}
+    bins = {
+        name: np.where(own == own, 1 + axes[name].cuts.points.searchsorted(own), 0) for name, own in values.items()
+    }
+    expected = []
+    for each in crosses:
+        operation = {"+": np.add, "*": np.multiply, "/": np.divide}[each.formula.operator]
+        terms = (table[bins[name]] for table, name in zip(each.terms, each.formula.names, strict=True))
+        with np.errstate(all="ignore"):
+            expected.append(functools.reduce(operation, terms).clip(-1e38, 1e38).astype(np.float32).tolist())
+    columns = {column.place: column for column in seams.columns_of(pl.DataFrame(values))}
+    assert repr([each.values().tolist() for each in Arithmetic.compute(crosses, columns)]) == repr(expected)
+    encode = Arithmetic.row_encoder(crosses, ("a",), {(name,): at for at, name in enumerate(values)})
+    assert repr(np.transpose([encode(row) for row in pl.DataFrame(values).rows()]).tolist()) == repr(expected)
+
+
+@pytest.mark.parametrize(("name", "output"), [("crosses", "value"), ("members", "value"), ("members", "proba")])
+def test_a_long_frame_is_scored_in_blocks(name, output, monkeypatch):
+    model, frame = trained(name), chunked(rows())
+    expected = model.predict(frame, output)
+    monkeypatch.setattr(predict, "_BLOCK", 250)
+    assert_series_equal(model.predict(frame, output), expected, check_exact=True)
+    with pytest.raises(DataError, match=f"'c' has {len(frame)} missing"):
+        model.predict(frame.with_columns(c=None), output, strict=True)
 
 
 def test_a_pair_is_encoded_as_one_column_of_both_would_be():

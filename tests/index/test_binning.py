@@ -9,7 +9,7 @@ import pytest
 import seams
 from numpy.testing import assert_array_equal
 
-from plboost.index import condensing
+from plboost.index import condensing, thresholds
 from plboost.index.gradient_index import useful_threads
 
 N = 2600
@@ -116,9 +116,12 @@ def test_integers_are_looked_up_among_close_thresholds(first):
         assert_index_holds(seams.binned_by([seams.number_cuts("x", own)], series), [series])
 
 
-def test_every_length_of_the_search():
-    series = pl.Series("x", np.arange(-1, 2100) / 2)
-    for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257, 511, 512, 1023, 1024]:
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.parametrize("has_grids", sorted({False, thresholds.HAS_PERMUTES}))
+def test_every_length_of_the_search(dtype, has_grids, monkeypatch):
+    monkeypatch.setattr(thresholds, "HAS_PERMUTES", has_grids)
+    for n_points in [*range(70), 127, 128, 129, 254, 255, 256, 257, 511, 512, 527, 528, 1023, 1024, 1055, 1056]:
+        series = pl.Series("x", [np.nan, np.inf, *np.arange(-1, 2 * n_points + 2) / 2], dtype)
         cuts = [seams.number_cuts("x", np.arange(n_points, dtype=float))]
         assert_index_holds(seams.binned_by(cuts, series), [series])
 

@@ -1,6 +1,7 @@
 """Both ways of scoring, against a descent of the forest one row at a time."""
 
 import functools
+import itertools
 
 import naive
 import numpy as np
@@ -81,6 +82,38 @@ def test_every_cut_of_a_feature_with_more_than_a_byte_of_them(kind, missing_left
     with seams.open_method(kind, forest, pl.Series("c_many", [*range(801), None])) as (method, readers):
         method.add_scores(readers, 0, 802, scores)
     assert scores[0].tolist() == [*range(801), 0 if missing_left else 800]
+
+
+def assert_bit_vectors_score(forest, frame):
+    expected = naive.forest_scores(forest, naive.forest_leaves(forest, frame), np.zeros(1))
+    with seams.open_method(BitVectorPredictor, forest, frame) as (method, readers):
+        method.add_scores(readers, 0, len(frame), scores := np.zeros((1, len(frame))))
+    assert_array_equal(scores, expected)
+    return method.program
+
+
+def test_complete_and_other_trees_with_and_without_missing_values():
+    """Of two blocks of rows, only the second has one."""
+    rng, trees = np.random.default_rng(0), []
+    for n_leaves, is_balanced in itertools.product([3, 7, 16, 20, 33, 64, 90, 256], [True, False]):
+        trees.append(nodes := [{"value": rng.normal()} for _ in range(2 * n_leaves - 1)])
+        for left in range(1, len(nodes), 2):
+            split = {"feature": rng.integers(3), "cut": rng.integers(1, 10), "missing_left": rng.random() < 0.5}
+            nodes[left // 2 if is_balanced else left - 1].update(split, left=left)
+    frame = pl.DataFrame({name: rng.integers(-1, 10, 1024) for name in "abc"})
+    frame[1000, "b"] = None
+    forest = seams.forest_of([seams.number_cuts(name, np.arange(9.0)) for name in "abc"], trees)
+    assert set(assert_bit_vectors_score(forest, frame).depths) == {0, 3, 4, 5, 6, 7, 8}
+
+
+@pytest.mark.parametrize("n_labels", [1, 40, 70_000])
+def test_sets_of_every_size_and_their_complements(n_labels):
+    labels, rng = [f"{k:05}" for k in range(n_labels)], np.random.default_rng(0)
+    shown = np.sort(rng.choice(n_labels, min(n_labels, 40), replace=False))
+    sets = [np.sort(1 + rng.choice(shown, size, replace=False)) for size in range(len(shown) + 1)]
+    stumps = [[{"feature": 0, "left": 1, "set": own}, {"value": rng.normal()}, {"value": 0}] for own in sets]
+    frame = pl.DataFrame({"x": [*(labels[at] for at in shown), "new", None]})
+    assert_bit_vectors_score(seams.forest_of([seams.category_cuts("x", labels)], stumps), frame)
 
 
 def test_small_sets_of_very_many_labels_take_little_memory():

@@ -1,6 +1,7 @@
 """Scoring columns with a forest, on as many threads as are worth starting."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -113,13 +114,19 @@ class Scorer:
             + 100 * len(self.used)
             + extra_cost,
         )
-        _running.append(None)
-        try:
-            worthwhile = n_rows * cost // _LEAST_WORK
-            n_threads = max(1, min(worthwhile, default_threads() // len(_running))) if worthwhile > 1 else 1
+        worthwhile = n_rows * cost // _LEAST_WORK
+        with fair_threads(worthwhile) as n_threads:
             readers, _owners = self.bind(columns, n_threads if n_rows >= _FEWEST_CODED else 1)
             n_parts = n_threads * min(1 + worthwhile // (_PART * n_threads), _MOST_PARTS) if n_threads > 1 else 1
             step = (min(n_rows // n_parts, _MOST_ROWS, _MOST_WORK // cost) // LANES + 1) * LANES
             parallel_map(lambda at: work(readers, at, min(at + step, n_rows)), range(0, n_rows, step), n_threads)
-        finally:
-            _running.pop()
+
+
+@contextmanager
+def fair_threads(most: int) -> Iterator[int]:
+    """A call's share of the cores, beside the others that are under way."""
+    _running.append(None)
+    try:
+        yield max(1, min(most, default_threads() // len(_running))) if most > 1 else 1
+    finally:
+        _running.pop()
