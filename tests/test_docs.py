@@ -26,6 +26,7 @@ WITH_EXAMPLES = [
     "docs/training.md",
     "docs/objectives.md",
     "docs/predicting.md",
+    "docs/deploying.md",
     "docs/intervals.md",
     "docs/drift.md",
     "docs/scikit-learn.md",
