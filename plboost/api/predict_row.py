@@ -1,11 +1,10 @@
 """Each kind of prediction for one row, as the Python value that its Polars column would hold."""
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 from plboost.api.predict import BOUNDS, Predictor
-from plboost.data.encoding import Row
+from plboost.data.encoding import Row, picker
 from plboost.ingest.rows import read_offset, values_at
 from plboost.model.interval import centre_name, centres_of
 from plboost.model.predict.row import RowScorer
@@ -23,7 +22,7 @@ class RowPredictor:
             predictor.ensemble.objective,
         )
         self._reader, self._scorer, self._strict = predictor.row_reader, predictor.row_scorer, predictor.strict
-        self._get = itemgetter(*predictor.sources, predictor.sources[0])  # a tuple, even of one source
+        self._get = picker(predictor.sources)
         self._has_offset = bool(self._ensemble.target.offsets) and predictor.output != "leaf"
         is_class = predictor.output == "value" and isinstance(self._objective, Classification)
         self._labels = predictor.labels.to_list() if is_class else []

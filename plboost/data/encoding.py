@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 # a time as an int of nanoseconds. A missing value of any kind is NaN.
 Row = list[Any]
 RowEncoder = Callable[[Row], Iterable[float]]
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """As `itemgetter`, but it gives a tuple for any number of keys."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda values: tuple(values[key] for key in keys)
 
 
 class Learned(NamedTuple):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_PAIRS = 100_000  # the commonest are kept
 _MOST_BINS = 2**16 - 2
+_MOST_SPREAD = 16  # cells for each one that is known, in a table of them all
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])
 
 Categories = tuple[tuple[str, ...], ...]  # of the two columns
@@ -65,14 +66,26 @@ class PairStatistic(Cross):
         entries = np.frombuffer(self.entries, _ENTRY)
         return entries["cell"].copy(), entries["value"].copy()
 
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        """Of all cells, with one more line and column for the code -1."""
+        (cells, values), (firsts, seconds) = self._table, self.categories
+        matrix = np.full((len(firsts) + 1, len(seconds) + 1), np.nan, np.float32)
+        matrix[divmod(cells, len(seconds))] = values
+        return matrix
+
+    def _look_up(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        (cells, values), (firsts, seconds) = self._table, self.categories
+        if len(firsts) * len(seconds) <= _MOST_SPREAD * len(cells):
+            return self._matrix[first, second]
+        return np.append(values, np.float32(np.nan))[_positions(cells, cells_of(first, second, len(seconds)))]
+
     @classmethod
     def compute(cls, crosses: Sequence[Self], columns: Mapping[Place, Column]) -> Iterator[Column]:
         sides = dict.fromkeys(side for each in crosses for side in zip(each.places, each.categories, strict=True))
         codes = {(place, own): codes_of(own, columns[place]) for place, own in sides}
         for each in crosses:
-            first, second = (codes[side] for side in zip(each.places, each.categories, strict=True))
-            (cells, values), own = each._table, cells_of(first, second, len(each.categories[1]))
-            numbers = np.append(values, np.float32(np.nan))[_positions(cells, own)]
+            numbers = each._look_up(*(codes[side] for side in zip(each.places, each.categories, strict=True)))
             yield Column(each.places[0], "number", as_arrow(numbers, numbers == numbers))
 
     @classmethod

@@ -9,7 +9,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 
 from plboost.data.column import DAY, Column, Place
-from plboost.data.encoding import Row
+from plboost.data.encoding import Row, picker
 from plboost.data.schema import Feature
 from plboost.data.text import TAG_SEPARATOR
 from plboost.errors import DataError
@@ -64,6 +63,8 @@ class RowReader:
     def read(self, values: Sequence[Any]) -> Row:
         """From a value for each source. Any more are ignored."""
         if self._is_flat:
+            if list(map(type, values)) == self._kept_types:
+                return [*values, *self._unread]
             try:
                 own: Any = zip(values, self._kept_types, self._shapes, strict=False)
                 return [value if type(value) is kept else read(value) for value, kept, read in own] + self._unread
@@ -82,7 +83,7 @@ class RowReader:
         if frame.width > 2 * len(self.sources) + _SPARE_COLUMNS or not _LISTED.issuperset(map(type, frame.dtypes)):
             return None
         places = dict(zip(frame.columns, range(frame.width), strict=True))
-        get = itemgetter(*map(places.get, self.sources), 0)  # a tuple, even of one source
+        get = picker([places[source] for source in self.sources])
         return [self.read(get(values)) for values in frame.rows()]
 
     def read_series(self, sources: Mapping[str, pl.Series]) -> list[Row]:

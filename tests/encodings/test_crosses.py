@@ -102,6 +102,15 @@ def test_a_pair_is_encoded_as_one_column_of_both_would_be():
     assert np.corrcoef(found["effect of shop & colour"][known], cells["mean"].drop_nulls())[0, 1] > 0.99
 
 
+def test_a_matrix_of_pairs_has_the_values_that_a_search_finds(monkeypatch):
+    model, frame, found = trained("crosses"), strange_rows(), []
+    for spread in (0, 1000):
+        monkeypatch.setattr(pairs, "_MOST_SPREAD", spread)
+        found.append(np.array([values for name, values in computed(model, frame).items() if "&" in name]))
+    assert np.isnan(found[0]).any() and np.isfinite(found[0]).any()
+    assert_array_equal(*found)
+
+
 def test_only_the_commonest_pairs_are_kept(monkeypatch):
     monkeypatch.setattr(pairs, "MOST_PAIRS", 50)
     monkeypatch.setattr(pairs, "_MOST_BINS", 9)

@@ -1,6 +1,7 @@
 """Scoring one row: its values become bins, and then all trees are walked side by side."""
 
 import math
+import struct
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,7 +12,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.data.column import TIME_KINDS, Place
-from plboost.data.encoding import Cross, Row, RowEncoder
+from plboost.data.encoding import Cross, Row, RowEncoder, picker
 from plboost.data.schema import Cuts, Feature
 from plboost.index.thresholds import as_float64
 from plboost.model.forest import Forest
@@ -50,7 +51,7 @@ class RowScorer:
         encoded = {at: used[at] for group in groups for at in group}
         plain = {at: cuts for at, cuts in used.items() if at not in encoded and _compares_as_float(cuts)}
         binned = {at: cuts for at, cuts in used.items() if at not in encoded and at not in plain}
-        self._plain = [positions[cuts.feature.place] for cuts in plain.values()]
+        self._plain = picker([positions[cuts.feature.place] for cuts in plain.values()])
         self._encoders = [_encoder([used[at].feature for at in group], positions) for group in groups]
         self._binned = [(positions[cuts.feature.place], bin_finder(cuts)) for cuts in binned.values()]
         thresholds = [as_float64(cuts.points) for cuts in (plain | encoded).values()]
@@ -59,6 +60,7 @@ class RowScorer:
             np.cumsum([0, *map(len, thresholds)], dtype=np.int64),
             np.concatenate([np.empty(0), *thresholds]),
         )
+        self._pack = struct.Struct(f"{len(used)}d").pack  # twice as fast as filling an array from a list
         self._n_used, self._size = len(used), len(used) + len(self._program.roots) + _TREES
         self._base_scores, self._walk = (scorer.base_scores + 0.0)[:, None], pinned(_walk_row)
         self._vectors, self._add_vectors = _vectors_of(scorer.forest), pinned(_add_vectors)
@@ -91,13 +93,13 @@ class RowScorer:
 
     def _find(self, row: Row, scores: np.ndarray) -> np.ndarray:
         """The bins, then the node that each tree ends at, and then scratch space. Adds to any scores."""
-        numbers = [row[at] for at in self._plain]
+        numbers = [*self._plain(row)]
         for encode in self._encoders:
             numbers += encode(row)
         if self._binned:
             numbers += [find_bin(row[at]) for at, find_bin in self._binned]
         found = np.empty(self._size, np.uint32)
-        self._walk(self._program, self._search, array("d", numbers), found, scores)
+        self._walk(self._program, self._search, array("d", self._pack(*numbers)), found, scores)
         return found
 
 
