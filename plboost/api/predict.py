@@ -1,5 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, get_args
@@ -24,13 +25,16 @@ from plboost.ingest.matching import (
 from plboost.ingest.rows import RowReader
 from plboost.model.ensemble import Ensemble
 from plboost.model.predict.row import RowScorer, bin_finder, few_rows
+from plboost.model.predict.scorer import fair_threads
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
+from plboost.runtime.threads import parallel_map
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
 BOUNDS = ("lower", "upper")
 _FROM_SCORES, _EXPLANATIONS = ("value", "proba", "raw"), ("shap", "shap_interactions")
+_BLOCK = 1 << 16  # rows
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
@@ -118,12 +122,24 @@ class Predictor:
             with suppress(DataError):  # which is raised again below, with what it says of all rows
                 offsets, are_known = model_offsets(self.ensemble, sources, self.strict)
                 return _where_known(self._from_rows(self.row_reader.read_series(sources), offsets), are_known)
+        if len(series[0]) > _BLOCK and self.ensemble.forest.crosses and self.output in _FROM_SCORES:
+            with suppress(DataError):
+                return self._in_blocks(series)
         columns, offsets, are_known = self.match(sources, self.strict)
         if self.output == "leaf":
             leaves = self.ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
         methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
         return _where_known(methods.get(self.output, self._from_scores)(columns, offsets).alias(NAME), are_known)
+
+    def _in_blocks(self, series: Sequence[pl.Series]) -> pl.Series:
+        """Crosses can outnumber the columns. So they are computed on all threads, and never held for all rows."""
+        n_rows = len(series[0])
+        with fair_threads(math.ceil(n_rows / _BLOCK)) as n_threads:
+            size = math.ceil(n_rows / (n_threads * math.ceil(n_rows / (n_threads * _BLOCK))))  # they end together
+            starts = range(0, n_rows, size)
+            blocks = parallel_map(lambda at: self([each.slice(at, size) for each in series]), starts, n_threads)
+        return pl.concat(blocks, rechunk=True)
 
     def explain_row(self, row: Row, offset: float | None) -> list[dict[str, Any]]:
         """For each output, its SHAP values or interactions."""
@@ -174,7 +190,8 @@ class Predictor:
         return by_output(self.ensemble, columns) if self.ensemble.target.is_multilabel else columns[0]
 
     def _by_output(self, scores: np.ndarray) -> pl.Series:
-        return by_output(self.ensemble, [pl.Series(each) for each in scores])
+        flat, n_rows = pl.Series(scores.ravel()), scores.shape[1]  # a slice takes less time than a new Series
+        return by_output(self.ensemble, [flat.slice(at * n_rows, n_rows) for at in range(len(scores))])
 
     def _interval(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         ensemble = self.ensemble
