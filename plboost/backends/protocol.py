@@ -143,6 +143,7 @@ class Programs(NamedTuple):
     search: Program  # `build_histograms` and `find_splits`
     partition: Program
     add_tree: Program
+    gains_by_batches: bool = True  # or else a node at a time is as quick, and none need be split in vain
 
 
 class Projection(NamedTuple):

@@ -107,6 +107,7 @@ def transposed(page: Page, storage: Storage, n_threads: int) -> np.ndarray:
     """The row-major copy of the column matrix: (groups, rows, features in a group), padded with bin 0."""
     n_groups = -(-len(page.columns) // GROUP)
     width = -(-len(page.columns) // (4 * max(1, n_groups))) * 4
+    width = GROUP if width == GROUP - 4 else width  # for a seventh more, no row straddles two cache lines
     n_bytes = n_groups * page.n_rows * width * page.columns.itemsize
     room = storage.zeros((n_bytes + 64,), np.uint8)  # to start a cache line, so that no full group straddles two
     by_row = room[-room.ctypes.data % 64 :][:n_bytes].view(page.columns.dtype).reshape(n_groups, page.n_rows, width)

@@ -6,6 +6,7 @@ in registers.
 """
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -118,10 +119,22 @@ def unzipped(_: Any, a: Any, b: Any) -> Any:
     result = types.UniTuple(_words, 2)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = [_shuffled(builder, args[0], args[1], range(first, 2 * WORDS, 2)) for first in range(2)]
-        return context.make_tuple(builder, result, halves)
+        both = [_shuffled(builder, args[0], args[1], range(first, 2 * WORDS, 2)) for first in range(2)]
+        return context.make_tuple(builder, result, both)
 
     return result(_words, _words), build
+
+
+@intrinsic
+def halves(_: Any, array: Any, number: Any) -> Any:
+    """The signed high and low half of each of four int64, which are that half of a vector in an array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        narrow = builder.load(_address(context, builder, array, args, ir.VectorType(I32, WORDS)), align=1)
+        swap = sys.byteorder == "little"
+        return builder.sext(_shuffled(builder, narrow, narrow, (lane ^ swap for lane in range(WORDS))), _WORDS)
+
+    return _words(array, types.int64), build
 
 
 @intrinsic

@@ -94,7 +94,7 @@ def _push_children(heap: np.ndarray, size: int, nodes: np.ndarray, parent: int) 
 
 
 @helper
-def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int) -> int:
+def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int, looks_ahead: bool) -> int:
     """Take in the splits of the last jobs, keep all that is settled, and return the size of the next batch."""
     state, nodes, queue = frontier.state[0], tree.nodes, frontier.queue
     for k in range(2 * n_jobs):
@@ -117,7 +117,7 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
         state.n_queued = _push_children(queue, pop(queue, state.n_queued, nodes), nodes, parent)
         remaining -= 1
 
-    trial, n_trial, n_parents = frontier.trial, state.n_queued, 0
+    trial, n_trial, n_parents = frontier.trial, state.n_queued if looks_ahead else min(state.n_queued, 1), 0
     for k in range(n_trial):
         trial[k] = queue[k]
     state.batch += 1

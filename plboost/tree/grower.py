@@ -141,10 +141,10 @@ class Grower:
         while stage != _ADD_TREE:
             tree, frontier = self._tree, self._frontier
             programs = backend.programs(tree, constraints, frontier.jobs, frontier.parents, frontier.kept)
-            search, partition, add_tree = programs or _NO_PROGRAMS
+            search, partition, add_tree, gains_by_batches = programs or _NO_PROGRAMS
             calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
-            stage, count, n_sets = self._proceed(*state, root, calls, stage, count)
+            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, stage, count)
             if stage == _SEARCH:
                 backend.build_histograms(tree, constraints, frontier.jobs[:count])
                 backend.find_splits(tree, constraints, frontier.jobs[:count])
@@ -153,7 +153,7 @@ class Grower:
             elif stage == _MAKE_ROOM:
                 self._make_room(2 * len(tree.nodes) + 4 * count)
                 stage = _SEARCH
-        nodes = self._grown.nodes[:count].view(np.uint8).copy().view(GROWN)  # NumPy copies records field by field
+        nodes = np.frombuffer(self._grown_bytes[: count * GROWN.itemsize], GROWN)
         kept, grown = frontier.kept[:count], GrownTree(nodes, self._grown.sets[:n_sets].copy())
         if output is not None and not programs:
             backend.add_tree(tree, kept, output)
@@ -180,7 +180,8 @@ class Grower:
         self._tree = Tree(nodes, splits, sets, tree.params)
         kept, queue, trial = (extended(array, n_nodes) for array in frontier[1:4])
         self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
-        self._grown = GrownTree(np.zeros(n_nodes, GROWN), np.empty_like(sets[: n_nodes // 2]))
+        self._grown_bytes = bytearray(n_nodes * GROWN.itemsize)  # NumPy would copy records field by field
+        self._grown = GrownTree(np.frombuffer(self._grown_bytes, GROWN), np.empty_like(sets[: n_nodes // 2]))
 
 
 def counts_rows(params: Params) -> bool:
@@ -198,6 +199,7 @@ def _proceed(
     grown: GrownTree,
     root: _Root,
     calls: tuple[np.ndarray, ...],
+    gains_by_batches: bool,
     stage: int,
     count: int,
 ) -> tuple[int, int, int]:
@@ -215,7 +217,7 @@ def _proceed(
         elif state.n_nodes + 4 * count > len(tree.nodes):
             return _MAKE_ROOM, count, n_sets
         else:
-            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count)
+            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count, gains_by_batches)
         if stage == _SEARCH:
             sample_for_jobs(sampling, tree, constraints, frontier.jobs[:count])
         elif not count:

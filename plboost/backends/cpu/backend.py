@@ -131,7 +131,8 @@ class CpuBackend:
                 for part, scores in self._scores.items()
             ]
             division = self._division(state, tree, parents)
-            self._bound = tree, constraints, Programs(Program(search), Program([division]), Program(additions))
+            programs = map(Program, (search, [division], additions))
+            self._bound = tree, constraints, Programs(*programs, self._pool.size * len(state.shards.spans) > 1)
         return self._bound[2]
 
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:

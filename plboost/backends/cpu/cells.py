@@ -11,7 +11,7 @@ from numba import int32, int64, uint32, uint64
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
 from plboost.runtime.jit import helper, inline
-from plboost.runtime.simd import stay_small
+from plboost.runtime.simd import halves, load, stay_small, store
 
 ROOM = 2**31 - 1  # of empty cells
 _AHEAD = 48  # rows between a prefetch and its use
@@ -29,6 +29,23 @@ def prefetch(values: np.ndarray) -> None:
     stay_small()
     for at in range(0, len(values) * values.itemsize, 64):
         prefetch_at(int64(values.ctypes.data) + at)
+
+
+@helper
+def unpack(cells: np.ndarray, out: np.ndarray, is_counting: bool, keep: int) -> None:
+    """Add cells to the start of a histogram, in which `keep` masks what was there."""
+    stay_small()
+    if is_counting:
+        for i in range(len(cells)):
+            out[i] = (out[i] & keep) + cells[i]
+        return
+    coming = int64(out.ctypes.data) + 16 * len(cells)  # the next feature's
+    for k in range(len(cells) >> 2):
+        prefetch_at(coming + 64 * k)
+        store(out, k, (load(out, k) & uint64(keep)) + halves(cells, k))
+    for i in range(len(cells) & ~3, len(cells)):
+        own = tail(out, 2 * i)
+        own[0], own[1] = (own[0] & keep) + (cells[i] >> 32), (own[1] & keep) + (cells[i] & 0xFFFFFFFF)
 
 
 @helper

@@ -12,11 +12,11 @@ import numpy as np
 from numba import int64
 
 from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
-from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, fitting
+from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, fitting, unpack
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
-from plboost.runtime.intrinsics import atomic_swap
+from plboost.runtime.intrinsics import atomic_swap, tail
 from plboost.runtime.jit import helper, view
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task, wait
@@ -24,7 +24,7 @@ from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
 _SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
-_CROWDING = 1 / 64  # what each line of a row adds to the cost of an update, as their cells outgrow the cache
+_ROOMY, _CROWDING = 16, 1 / 32  # lines whose cells fit any first-level cache; what each further one adds to an update
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 EMPTY, _BUSY, FILLED = range(3)
 
@@ -66,7 +66,7 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
     """Slots cost memory only once they are used. Where even two exceed their share, they are stored like pages."""
     n_bins, storage = int(index.offsets[-1]), index.storage
     is_large = 2 * n_bins * (16 + 8 * counts_rows) > HISTOGRAM_SHARE * storage.limit
-    allocate: Callable[..., np.ndarray] = storage.table if is_large else np.zeros
+    allocate: Callable[..., np.ndarray] = storage.table if is_large else np.empty
     counts = allocate((n_slots if counts_rows else 0, n_bins), np.int64)
     return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
 
@@ -136,20 +136,6 @@ def _fold(cells: np.ndarray, bins: np.ndarray, folded: np.ndarray) -> None:
 
 
 @helper
-def _unpack(cells: np.ndarray, part: _Part, start: int, keep: int) -> None:
-    """`keep` masks what was there."""
-    if part.is_counting:
-        out = part.histogram[start:]
-        for i in range(len(cells)):
-            out[i] = (out[i] & keep) + cells[i]
-    else:
-        out = part.histogram[2 * start :]
-        for i in range(len(cells)):
-            out[2 * i] = (out[2 * i] & keep) + (cells[i] >> 32)
-            out[2 * i + 1] = (out[2 * i + 1] & keep) + (cells[i] & 0xFFFFFFFF)
-
-
-@helper
 def zero(values: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] = 0
@@ -168,7 +154,7 @@ def lock(locks: np.ndarray, at: int) -> int:
 @helper
 def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
-    thread, features, lines, _, is_bundled, _, _, locks = part
+    thread, features, lines, _, is_bundled, is_counting, histogram, locks = part
     bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
     for k in range(len(features)):
         feature = features[(k + 5 * thread) % len(features)]  # threads start apart
@@ -179,7 +165,7 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
         if len(locks):
             state = lock(locks, feature)
-        _unpack(own, part, builder.starts[feature], int64(0 if state == EMPTY else -1))
+        unpack(own, tail(histogram, builder.starts[feature] * (2 - is_counting)), is_counting, int64(0 if state == EMPTY else -1))
         if len(locks):
             atomic_swap(locks, feature, FILLED)
         if line != feature:
@@ -233,7 +219,7 @@ def _choose_lines(
     count += count & 1
     if size >= FEWEST_ROWS:
         n_columns = _list_carriers(bundles.carriers, features, lines)
-        if n_columns * (1 + _SKIPPED * (1 / density - 1)) < count * (1 + _CROWDING * count):
+        if n_columns * (1 + _SKIPPED * (1 / density - 1)) <= count * (1 + _CROWDING * max(count - _ROOMY, 0)):
             return n_columns, True, True
     for at in range(count):
         lines[at] = bundles.row_lines[group, at] if is_bundled else first + at

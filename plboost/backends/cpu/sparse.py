@@ -1,9 +1,8 @@
 """Building the histograms of sparse features.
 
-A row's few entries can be anywhere in the range of all bins, so they go straight into int64 sums: packed cells would
-have to be flushed more often than they are hit. A small node's go into its own histogram, which tracks its filled
-bins. A large node is shared out by shards. Each task fills its thread's histogram, which stays in the cache and so
-takes half the time, and moves that into the node's.
+A row's few entries can be anywhere in the range of all bins. A small node's go straight into its histogram, which
+tracks its filled bins. A large node is shared out by shards. Each task adds packed pairs into its thread's own
+cells, which stay in the cache, and flushes those at the end, or when one of them is half full.
 
 A task recovers the default bins from the total of its own rows. So the histograms of several tasks, pages and
 backends add up, whatever their defaults are.
@@ -14,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from plboost.backends.cpu.cells import unpack
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
-from plboost.backends.cpu.histogram import EMPTY, FILLED, Histograms, lock, make_histograms, zero
+from plboost.backends.cpu.histogram import EMPTY, FILLED, Histograms, lock, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
+from plboost.backends.protocol import Totals
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import Page
-from plboost.runtime.intrinsics import add_halves, atomic_swap, prefetch_at
+from plboost.runtime.intrinsics import add_halves, atomic_swap, prefetch_at, tail
 from plboost.runtime.jit import helper
 from plboost.runtime.simd import stay_small
 from plboost.runtime.steps import step
@@ -27,13 +28,14 @@ from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
 _AHEAD = 16  # rows between a prefetch and its use
+_BIAS, _HALF_FULL = 1 << 62, -(1 << 63) | 1 << 31  # a biased cell without these bits has room for any pair
 _FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node with others
 
 
 class SparseBuilder(NamedTuple):
     features: np.ndarray  # all sparse ones
     filled: Filled
-    own: Histograms  # a slot for each thread, zero between tasks
+    cells: np.ndarray  # (threads, 1 or 2, bins): pairs and any counts, zero between tasks
     rows: np.ndarray  # (threads, tile)
     first_task: np.ndarray  # per job
     locks: np.ndarray  # (jobs, threads): the state of each run of features in the node's histogram
@@ -43,7 +45,7 @@ def make_sparse_builder(index: GradientIndex, histograms: Histograms, n_jobs: in
     return SparseBuilder(
         index.sparse,
         make_filled(index, len(histograms.sums), n_threads),
-        make_histograms(index, n_threads, len(histograms.counts) > 0),
+        index.storage.table((n_threads, 1 + (len(histograms.counts) > 0), index.offsets[-1]), np.int64),
         np.empty((n_threads, _TILE), np.uint32),
         np.empty(n_jobs + 1, np.int64),
         np.empty((n_jobs, n_threads), np.int64),
@@ -84,9 +86,9 @@ def _start_tracking(builder: SparseBuilder, histograms: Histograms, slot: int, t
 
 @helper
 def _add_rows(
-    starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray
-) -> tuple[int, int]:
-    """Returns the rows' total gradient and Hessian."""
+    starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray, is_packed: bool
+) -> tuple[int, int, int, bool]:
+    """Returns the gradient, Hessian and number of the rows that it added, and whether it stopped for a flush."""
     stay_small()
     grad = hess = 0
     for i in range(len(rows)):
@@ -97,10 +99,17 @@ def _add_rows(
             prefetch_at(int64(entries.ctypes.data) + 4 * starts[near] + at)
         row = uint64(rows[i])
         pair, first, end = packed[row], uint64(starts[row]), uint64(starts[row + uint64(1)])
-        for k in range(first, end):
-            add_halves(sums, 2 * entries[k], pair)
-        grad, hess = grad + (pair >> 32), hess + (pair & 0xFFFFFFFF)
-    return grad, hess
+        grad, hess, seen = grad + (pair >> 32), hess + (pair & 0xFFFFFFFF), 0
+        if is_packed:
+            for k in range(first, end):
+                sums[entries[k]] = cell = sums[entries[k]] + pair
+                seen |= cell + _BIAS
+        else:
+            for k in range(first, end):
+                add_halves(sums, 2 * entries[k], pair)
+        if seen & _HALF_FULL:
+            return grad, hess, i + 1, True
+    return grad, hess, len(rows), False
 
 
 @helper
@@ -118,50 +127,53 @@ def _track_rows(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, bits:
 
 
 @helper
-def _recover(
-    histograms: Histograms, slot: int, feature: int, bins: np.ndarray, default: int, totals: tuple[int, int, int]
-) -> None:
-    """`bins` are those that are filled, or none if any may be."""
-    (grad, hess, count), start, stop = totals, histograms.offsets[feature], histograms.offsets[feature + 1]
-    sums = histograms.sums[slot][2 * start : 2 * stop]
-    counts = histograms.counts[slot][start:stop] if len(histograms.counts) else sums[:0]
-    if len(bins):
-        for k in range(len(bins)):
-            grad, hess = grad - sums[uint64(2) * bins[k]], hess - sums[uint64(2) * bins[k] + uint64(1)]
-        for k in range(len(bins) if len(counts) else 0):
-            count -= counts[bins[k]]
-    else:
-        for i in range(len(sums) >> 1):
-            grad, hess = grad - sums[2 * i], hess - sums[2 * i + 1]
-        for i in range(len(counts)):
-            count -= counts[i]
-    sums[2 * default], sums[2 * default + 1] = grad, hess
-    if len(counts):
-        counts[default] = count
+def _recover_filled(builder: SparseBuilder, thread: int, histograms: Histograms, slot: int, totals: Totals) -> None:
+    filled, offsets, bins = builder.filled, histograms.offsets, builder.filled.lists[thread]
+    stay_small()
+    for k in range(len(builder.features)):
+        feature, (grad, hess, count) = builder.features[k], totals
+        sums, default = tail(histograms.sums[slot], 2 * offsets[feature]), filled.defaults[feature]
+        n_filled = list_filled(filled.bits[slot], offsets[feature], offsets[feature + 1], bins)
+        for i in range(n_filled):
+            grad, hess = grad - sums[uint64(2) * bins[i]], hess - sums[uint64(2) * bins[i] + uint64(1)]
+        sums[2 * default], sums[2 * default + 1] = grad, hess
+        if len(histograms.counts):
+            counts = tail(histograms.counts[slot], offsets[feature])
+            for i in range(n_filled):
+                count -= counts[bins[i]]
+            counts[default] = count
 
 
 @helper
-def _move(values: np.ndarray, out: np.ndarray, keep: int) -> None:
-    """`keep` masks what was there."""
-    for i in range(len(values)):
-        out[i], values[i] = (out[i] & keep) + values[i], 0
+def _sum_halves(cells: np.ndarray) -> tuple[int, int]:
+    high = low = 0
+    for i in range(len(cells)):
+        high, low = high + (cells[i] >> 32), low + (cells[i] & 0xFFFFFFFF)
+    return high, low
 
 
 @helper
 def _flush(
-    builder: SparseBuilder, thread: int, histograms: Histograms, slot: int, locks: np.ndarray, totals: tuple[int, int, int]
+    builder: SparseBuilder, thread: int, histograms: Histograms, slot: int, locks: np.ndarray, totals: Totals
 ) -> None:
-    """Move a thread's histogram into a node's, a run of features at a time. The first to come overwrites it."""
-    own, features, offsets = builder.own, builder.features, histograms.offsets
+    """Move a thread's cells into a histogram, a run of features at a time. The first to come overwrites it."""
+    cells, features, offsets = builder.cells[thread], builder.features, histograms.offsets
     for turn in range(len(locks)):
         at = (turn + thread) % len(locks)  # threads start apart
         keep = int64(0 if lock(locks, at) == EMPTY else -1)
         for k in range(len(features) * at // len(locks), len(features) * (at + 1) // len(locks)):
-            feature, start, stop = features[k], offsets[features[k]], offsets[features[k] + 1]
-            _recover(own, thread, feature, builder.rows[thread][:0], builder.filled.defaults[feature], totals)
-            _move(own.sums[thread][2 * start : 2 * stop], histograms.sums[slot][2 * start :], keep)
-            if len(own.counts):
-                _move(own.counts[thread][start:stop], histograms.counts[slot][start:], keep)
+            start, stop, default = offsets[features[k]], offsets[features[k] + 1], builder.filled.defaults[features[k]]
+            for is_counting in range(len(cells)):
+                own = cells[is_counting][start:stop]
+                out = tail(histograms.counts[slot], start) if is_counting else tail(histograms.sums[slot], 2 * start)
+                high, low = _sum_halves(own)
+                unpack(own, out, is_counting > 0, keep)
+                zero(own)
+                if is_counting:
+                    out[default] += totals.rows - low
+                else:
+                    out[2 * default] += totals.grad - high
+                    out[2 * default + 1] += totals.hess - low
         atomic_swap(locks, at, FILLED)
 
 
@@ -187,23 +199,27 @@ def _add_part(
     if is_tracked:
         _start_tracking(builder, histograms, slot, tile)
     filled.is_tracked[slot] = is_tracked
-    into, at = (histograms, slot) if is_tracked else (builder.own, thread)
+    sums = histograms.sums[slot] if is_tracked else builder.cells[thread][0]
     shard, end, done = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts, int64(0)
-    totals = int64(0), int64(0), int64(0)
+    totals = nothing = Totals(int64(0), int64(0), int64(0))
     while shard < end:
         count, shard, done = gather_rows(shards, node, shard, end, done, tile)
-        grad, hess = _add_rows(page.starts, page.entries, packed, tile[:count], into.sums[at])
-        totals = totals[0] + grad, totals[1] + hess, totals[2] + count
-        if len(into.counts):
-            _count_rows(page.starts, page.entries, tile[:count], into.counts[at])
+        rows = tile[:count]
         if is_tracked:
-            _track_rows(page.starts, page.entries, tile[:count], filled.bits[slot])
-    if not is_tracked:
+            _track_rows(page.starts, page.entries, rows, filled.bits[slot])
+        while len(rows):
+            grad, hess, count, is_full = _add_rows(page.starts, page.entries, packed, rows, sums, not is_tracked)
+            if len(histograms.counts):
+                counts = histograms.counts[slot] if is_tracked else builder.cells[thread][1]
+                _count_rows(page.starts, page.entries, rows[:count], counts)
+            totals, rows = Totals(totals.grad + grad, totals.hess + hess, totals.rows + count), rows[count:]
+            if is_full:
+                _flush(builder, thread, histograms, slot, builder.locks[job], totals)
+                totals = nothing
+    if is_tracked:
+        _recover_filled(builder, thread, histograms, slot, totals)
+    else:
         _flush(builder, thread, histograms, slot, builder.locks[job], totals)
-    for k in range(len(builder.features) if is_tracked else 0):
-        feature, bins = builder.features[k], filled.lists[thread]
-        n_filled = list_filled(filled.bits[slot], histograms.offsets[feature], histograms.offsets[feature + 1], bins)
-        _recover(histograms, slot, feature, bins[:n_filled], filled.defaults[feature], totals)
 
 
 @step
