@@ -152,6 +152,7 @@ def _first_task(task_queue: np.ndarray, queue: int) -> int:
 
 @helper
 def _drain(task_queue: np.ndarray, thread: int) -> None:
+    n_done = 0
     for step in range(task_queue[_THREADS]):
         queue = (thread + step) % task_queue[_THREADS]
         at = _QUEUES + queue * _LINE
@@ -161,7 +162,9 @@ def _drain(task_queue: np.ndarray, thread: int) -> None:
                 number = _first_task(task_queue, queue + 1) - left
                 if call_job(task_queue[_FUNCTION], task_queue[_ARGUMENTS], number, thread):
                     task_queue[_FAILED] = 1
-                atomic_add(task_queue, _DONE, 1)
+                n_done += 1
+    if n_done:  # once, because each addition takes the cache line from another core
+        atomic_add(task_queue, _DONE, n_done)
 
 
 @kernel

@@ -116,11 +116,22 @@ def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, 
             state.n_kept += 1
         state.n_queued = _push_children(queue, pop(queue, state.n_queued, nodes), nodes, parent)
         remaining -= 1
+    return _next_batch(frontier, nodes, remaining, looks_ahead)
 
+
+@helper
+def _next_batch(frontier: Frontier, nodes: np.ndarray, remaining: int, looks_ahead: bool) -> int:
+    state, queue = frontier.state[0], frontier.queue
+    state.batch += 1
+    if not looks_ahead and state.max_leaves >> min(state.max_depth, 30):
+        # Every split will be kept, so go depth first: few histograms are then alive, and they stay in the cache.
+        for parent in range(state.n_nodes - 1, -1, -1):
+            if nodes[parent].left >= 0 and not nodes[parent].is_ready:
+                nodes[parent].batch, frontier.parents[0] = state.batch, parent
+                return 1
     trial, n_trial, n_parents = frontier.trial, state.n_queued if looks_ahead else min(state.n_queued, 1), 0
     for k in range(n_trial):
         trial[k] = queue[k]
-    state.batch += 1
     for _ in range((remaining + _CAUTION - 2) // _CAUTION if state.is_best_first else remaining - 1):
         if not n_trial or n_parents == len(frontier.parents):
             break

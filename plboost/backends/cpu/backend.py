@@ -132,7 +132,10 @@ class CpuBackend:
             ]
             division = self._division(state, tree, parents)
             programs = map(Program, (search, [division], additions))
-            self._bound = tree, constraints, Programs(*programs, self._pool.size * len(state.shards.spans) > 1)
+            # A node of many groups of features keeps all threads busy on its own.
+            is_wide = len(state.by_row) >= 4 * self._pool.size and not self._sparse_builder
+            is_small = self._pool.size == len(state.shards.spans) == 1
+            self._bound = tree, constraints, Programs(*programs, not (is_wide or is_small))
         return self._bound[2]
 
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:

@@ -25,7 +25,7 @@ def _magnitudes(pair: int) -> int:
 
 @helper
 def prefetch(values: np.ndarray) -> None:
-    """Start loading an array that is about to be read out of order."""
+    """Start loading an array that is about to be used."""
     stay_small()
     for at in range(0, len(values) * values.itemsize, 64):
         prefetch_at(int64(values.ctypes.data) + at)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int32, int64
 
+from plboost.backends.cpu.cells import prefetch
 from plboost.backends.protocol import SQUARE_SHIFT
 from plboost.numerics.maths import scalar_log, scaled_exp
 from plboost.objectives.elementwise import derivatives
@@ -69,7 +70,11 @@ def _quantize_shard(
     end = min(len(raw), (shard + 1) * gradients.length)
     for start in range(shard * gradients.length, end, TILE):
         packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
+        coming = slice(min(start + TILE, end), min(start + 2 * TILE, end))
+        prefetch(raw[coming])  # a tile is too short for the processor to see what comes next
+        prefetch(target[coming])
         derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
+        prefetch(gradients.packed[coming])
         if not len(weights):
             for i in range(len(packed)):
                 packed[i] = pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))

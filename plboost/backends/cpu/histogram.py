@@ -24,7 +24,7 @@ from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
 _SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
-_ROOMY, _CROWDING = 16, 1 / 32  # lines whose cells fit any first-level cache; what each further one adds to an update
+_ROOMY, _CROWDING = 16, 1 / 64  # lines whose cells fit any first-level cache; what each further one adds to an update
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 EMPTY, _BUSY, FILLED = range(3)
 
