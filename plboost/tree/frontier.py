@@ -94,7 +94,9 @@ def _push_children(heap: np.ndarray, size: int, nodes: np.ndarray, parent: int) 
 
 
 @helper
-def advance(frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int, looks_ahead: bool) -> int:
+def advance(
+    frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int, looks_ahead: bool
+) -> int:
     """Take in the splits of the last jobs, keep all that is settled, and return the size of the next batch."""
     state, nodes, queue = frontier.state[0], tree.nodes, frontier.queue
     for k in range(2 * n_jobs):

@@ -24,7 +24,10 @@ from plboost.storage.arrays import HISTOGRAM_SHARE
 
 _TILE = 4096  # rows gathered at a time
 _SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
-_ROOMY, _CROWDING = 16, 1 / 64  # lines whose cells fit any first-level cache; what each further one adds to an update
+_ROOMY, _CROWDING = (
+    16,
+    1 / 64,
+)  # lines whose cells fit any first-level cache; what each further one adds to an update
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 EMPTY, _BUSY, FILLED = range(3)
 
@@ -165,7 +168,12 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
         if len(locks):
             state = lock(locks, feature)
-        unpack(own, tail(histogram, builder.starts[feature] * (2 - is_counting)), is_counting, int64(0 if state == EMPTY else -1))
+        unpack(
+            own,
+            tail(histogram, builder.starts[feature] * (2 - is_counting)),
+            is_counting,
+            int64(0 if state == EMPTY else -1),
+        )
         if len(locks):
             atomic_swap(locks, feature, FILLED)
         if line != feature:
@@ -209,7 +217,7 @@ def _add_tile(
 def _choose_lines(
     builder: Builder, features: np.ndarray, group: int, width: int, density: float, size: int, lines: np.ndarray
 ) -> tuple[int, bool, bool]:
-    """List the lines that are cheapest to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
+    """List the cheapest lines to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
     bundles, first = builder.bundles, group * width
     is_bundled = size >= FEWEST_ROWS and len(bundles.by_row) > 0
     count = min(width, len(builder.starts) - first)
@@ -256,7 +264,9 @@ def _build_part(
     n_lines, by_column, is_bundled = _choose_lines(builder, features, group, width, size / n_rows, size, lines)
     by_row = builder.bundles.by_row if is_bundled and not by_column else by_row
     locks = builder.locks[job][: len(builder.starts) * (n_parts > 1)]
-    part = _Part(thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks)
+    part = _Part(
+        thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks
+    )
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
     done, room, tile = int64(0), int64(ROOM), builder.rows[thread]

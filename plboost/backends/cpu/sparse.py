@@ -162,10 +162,16 @@ def _flush(
         at = (turn + thread) % len(locks)  # threads start apart
         keep = int64(0 if lock(locks, at) == EMPTY else -1)
         for k in range(len(features) * at // len(locks), len(features) * (at + 1) // len(locks)):
-            start, stop, default = offsets[features[k]], offsets[features[k] + 1], builder.filled.defaults[features[k]]
+            start, stop, default = (
+                offsets[features[k]],
+                offsets[features[k] + 1],
+                builder.filled.defaults[features[k]],
+            )
             for is_counting in range(len(cells)):
                 own = cells[is_counting][start:stop]
-                out = tail(histograms.counts[slot], start) if is_counting else tail(histograms.sums[slot], 2 * start)
+                out = (
+                    tail(histograms.counts[slot], start) if is_counting else tail(histograms.sums[slot], 2 * start)
+                )
                 high, low = _sum_halves(own)
                 unpack(own, out, is_counting > 0, keep)
                 zero(own)
@@ -193,7 +199,12 @@ def _add_part(
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
-    node, slot, tile, filled = int64(jobs[job].built), int64(nodes[jobs[job].built].slot), builder.rows[thread], builder.filled
+    node, slot, tile, filled = (
+        int64(jobs[job].built),
+        int64(nodes[jobs[job].built].slot),
+        builder.rows[thread],
+        builder.filled,
+    )
     part, n_parts = number - builder.first_task[job], builder.first_task[job + 1] - builder.first_task[job]
     is_tracked = n_parts == 1 and size_of(shards, node) <= most_tracked
     if is_tracked:
