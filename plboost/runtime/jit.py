@@ -19,11 +19,16 @@ Compiled = Callable[..., Any]
 _FLAGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Compiled) -> Compiled:
+def kernel(function: Compiled, nogil: bool = True) -> Compiled:
     """Compile, on first use, a function that only Python calls. The machine code is kept on disk."""
-    compiled = _jit(function, **pipeline(is_helper=False))
+    compiled = _jit(function, nogil=nogil, **pipeline(is_helper=False))
     kernel_cache.enable(compiled)
     return compiled
+
+
+def brief(function: Compiled) -> Compiled:
+    """A kernel that keeps the GIL, because it ends sooner than a thread that had to wait for the GIL would wake."""
+    return kernel(function, nogil=False)
 
 
 def helper(function: Compiled) -> Compiled:
@@ -43,7 +48,7 @@ def view(function: Compiled) -> Compiled:
 
 def _jit(function: Compiled, **options: Any) -> Compiled:
     kernel_cache.note_source(function.__module__)
-    return numba.njit(**options, **_FLAGS)(function)
+    return numba.njit(**_FLAGS | options)(function)
 
 
 def pinned(compiled: Any) -> Compiled:

@@ -11,17 +11,19 @@
 The calling kernel knows neither the steps nor their types. So each step is compiled once, and apart from the rest.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64
 
-from plboost.runtime.jit import Compiled, helper, kernel
+from plboost.runtime.jit import Compiled, brief, helper, kernel
 from plboost.runtime.numba_internals.binding import WORDS, call_writer
 from plboost.runtime.numba_internals.jobs import call_job
 
 Call = tuple[Any, ...]  # a step, and its arguments after the first two
+_FEW_VALUES = 4096  # that take some tens of microseconds at most
 
 
 class _Arguments(NamedTuple):
@@ -36,19 +38,20 @@ def step(function: Compiled) -> Compiled:
         write(memory, arguments)
 
     bind.__module__, bind.__name__, bind.__qualname__ = function.__module__, function.__name__, function.__name__
-    return kernel(bind)
+    return brief(bind)
 
 
 class Program:
-    """Steps to take in order."""
+    """Steps to take in order. If they are known to work on few values, they keep the GIL."""
 
-    def __init__(self, calls: Sequence[Call] = ()) -> None:
+    def __init__(self, calls: Sequence[Call] = (), n_values: float = math.inf) -> None:
+        self._perform = _perform_briefly if n_values <= _FEW_VALUES else _perform
         self.calls, self._owners = np.empty((len(calls), WORDS), np.int64), calls
         for at, call in enumerate(calls):
             call[0](self.calls[at], _Arguments(call[1:]))
 
     def __call__(self, first: int, second: int = 0) -> None:
-        _perform(self.calls, first, second)
+        self._perform(self.calls, first, second)
 
 
 @helper
@@ -60,4 +63,9 @@ def perform(calls: np.ndarray, first: int, second: int) -> None:
 
 @kernel
 def _perform(calls: np.ndarray, first: int, second: int) -> None:
+    perform(calls, first, second)
+
+
+@brief
+def _perform_briefly(calls: np.ndarray, first: int, second: int) -> None:
     perform(calls, first, second)

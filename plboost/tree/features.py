@@ -78,11 +78,12 @@ def _by_feature(groups: list[list[int]], n_features: int) -> tuple[np.ndarray, n
 @helper
 def _sample(features: np.ndarray, rate: float, key: int) -> int:
     """Move a share of the features, at least one, to the front in their order. Returns their number."""
+    if rate == 1:
+        return len(features)
     wanted, taken = max(1, int(rate * len(features) + 1e-9)), 0
     for k in range(len(features)):
-        if rate == 1 or draw(key, uint64(k)) * (len(features) - k) < wanted - taken:
-            features[taken] = features[k]
-            taken += 1
+        features[taken] = features[k]
+        taken += draw(key, uint64(k)) * (len(features) - k) < wanted - taken
     return taken
 
 

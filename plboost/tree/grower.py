@@ -104,6 +104,8 @@ class Grower:
         self._rate = state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, SPLIT_PARAMS))
+        self._category_cost = self._tree.params["category_cost"]
+        self._set_scale(Scale())
         self._make_room(512)
         self._proceed = pinned(_proceed)
 
@@ -135,8 +137,10 @@ class Grower:
         output: int | None = None,
     ) -> Shape:
         """Grow a tree. Without an output to add it to, the caller must have the backend find its leaves."""
-        constraints, bound = self._features.for_tree(key), self._set_split_params(scale, chance_gain)
-        root = _Root(totals, bound, key, output or 0, (2.0**-scale.grad, 2.0**-scale.hess))
+        if scale != self._scale:
+            self._set_scale(scale)
+        self._category_cost[0] = self._params.label_penalty * chance_gain
+        constraints, root = self._features.for_tree(key), _Root(totals, self._bound, key, output or 0, self._units)
         stage, count = _PLANT, 0
         while stage != _ADD_TREE:
             tree, frontier = self._tree, self._frontier
@@ -159,20 +163,21 @@ class Grower:
             backend.add_tree(tree, kept, output)
         return Shape(grown, tree, kept, constraints.monotone)
 
-    def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
-        """Put the options in this tree's integer units. Returns the bound on a step."""
+    def _set_scale(self, scale: Scale) -> None:
+        """Put the options in this tree's integer units."""
         params, grad, hess = self._params, 2.0**scale.grad, 2.0**scale.hess
         self._tree.params[0] = (
             min(params.reg_lambda * hess, 1e140),
             params.reg_alpha * grad,
             params.min_split_loss * grad / hess * grad,
-            params.label_penalty * chance_gain,
+            0.0,
             1 + params.split_noise,
             max(1, math.ceil(min(params.min_child_weight * hess, 2.0**60))),
             min(params.min_child_samples, 2**60) if counts_rows(params) else 0,
         )
         self._rate[0] = params.learning_rate * hess / grad
-        return params.max_delta_step * grad / hess or math.inf
+        self._scale, self._units = scale, (1 / grad, 1 / hess)
+        self._bound = params.max_delta_step * grad / hess or math.inf
 
     def _make_room(self, n_nodes: int) -> None:
         tree, frontier = self._tree, self._frontier

@@ -32,6 +32,8 @@ def quantize(backend: Backend, output: int, scale: Scale, n_rows: int) -> tuple[
         sums, maxima, _ = magnitudes = backend.quantize(output, 2.0**scale.grad, 2.0**scale.hess)
         if not math.isfinite(maxima[0] + maxima[1]):
             raise diverged()
+        if _fits(scale.grad, sums[0], maxima[0], budget) and _fits(scale.hess, sums[1], maxima[1], budget):
+            return scale, magnitudes
         wanted = []
         for k, (exponent, total, largest) in enumerate(zip(scale, sums, maxima, strict=True)):
             if total > budget:
@@ -47,6 +49,11 @@ def diverged() -> DataError:
         "training diverged: a gradient or a leaf is not finite\n\n"
         "Lower `learning_rate`, or set `max_delta_step` or `reg_lambda`."
     )
+
+
+def _fits(exponent: int, total: int, largest: float, budget: int) -> bool:
+    """A short cut for the usual case, in which `_fitting` would keep the exponent."""
+    return total <= budget < 2 * total and largest * 2.0**exponent < 2.0**_MAX_BITS
 
 
 def _fitting(exponent: int, total: int, largest: float, budget: int) -> int:

@@ -23,6 +23,7 @@ from plboost.backends.protocol import (
 from plboost.backends.workload import Workload
 from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
+from plboost.runtime.cached import cached_property
 from plboost.runtime.jit import Compiled, pinned
 from plboost.runtime.steps import Call, Program
 from plboost.runtime.thread_pool import ThreadPool
@@ -39,7 +40,8 @@ class CpuBackend:
         parts = {"train": workload.train} | ({"valid": held} if held else {})
         self._scores = {name: rows.scores for name, rows in parts.items()}
         self._pages = {name: Pages(rows.index, pool.size, name == "train") for name, rows in parts.items()}
-        self._keys, self._totals = workload.train.keys, (0, 0, 0)
+        self._is_paged = any(len(pages.states) > 1 for pages in self._pages.values())
+        self._keys, self._totals = workload.train.keys, Totals(0, 0, 0)
         self._leaves: dict[str, np.ndarray] = {}
         self._interactions: Interactions | None = None
         self._metrics = held and Metrics(self._objective, held.targets, held.scores, pool)
@@ -67,6 +69,8 @@ class CpuBackend:
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values
         self._extra = np.empty((1, index.n_rows if self._objective.loss == Loss.SOFTMAX else 0))
+        self._scales, self._quantizers = np.empty(2), dict[int, Program]()  # by output
+        self._has_small_sums = False  # see `Histograms.width`
         self._quantize, self._build = pinned(gradients.quantize), pinned(histogram.build_histograms)
         self._find, self._partition = pinned(splits.find_splits), pinned(shards.partition)
         self._add_tree, self._draw = pinned(shards.add_tree), pinned(sampling.draw)
@@ -76,8 +80,10 @@ class CpuBackend:
     def lanes(self, most: int) -> Sequence[Backend]:
         index, n_lanes = self._workload.train.index, min(most, self._objective.n_outputs)
         is_small = index.n_rows <= _LANE_ROWS * n_lanes and n_lanes * self._histograms.sums.nbytes <= _LANES_BYTES
-        if n_lanes > 1 and is_small and all(len(pages.states) == 1 for pages in self._pages.values()):
+        if n_lanes > 1 and is_small and not self._is_paged:
             self._lanes = [CpuBackend(self._workload, ThreadPool(1), self._builder.bundles) for _ in range(n_lanes)]
+        for lane in self._lanes:
+            lane._extra = self._extra
         return self._lanes
 
     def scores(self, part: Part) -> np.ndarray:
@@ -89,35 +95,43 @@ class CpuBackend:
 
     def start_round(self, given: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         if given is not None:
-            self._target, self._extra = given
+            for each in (self, *self._lanes):
+                (each._target, each._extra), each._quantizers = given, {}
         elif self._objective.loss == Loss.SOFTMAX:
-            gradients.log_sum_exp(
-                self._pool.task_queue, self._scores["train"], self._extra[0], self._gradients.scratch
-            )
-        for lane in self._lanes:
-            lane._target, lane._extra = self._target, self._extra
+            self._pool.wake()
+            self._normaliser(0)
+
+    @cached_property
+    def _normaliser(self) -> Program:
+        scores, scratch = self._scores["train"], self._gradients.scratch
+        return Program(
+            [(gradients.log_sum_exp, self._pool.task_queue, scores, self._extra[0], scratch)], scores.size
+        )
 
     def quantize(self, output: int, grad_scale: float, hess_scale: float) -> Magnitudes:
-        objective = self._objective
-        self._totals, sums, maxima, squares = self._quantize(
-            self._pool.task_queue,
-            self._gradients,
-            int(objective.loss),
-            objective.parameter(output),
-            self._target[output % len(self._target)],
-            self._scores["train"][output],
-            self._extra[output % len(self._extra)],
-            grad_scale,
-            hess_scale,
-        )
-        return Magnitudes(sums, maxima, squares)
+        self._scales[0], self._scales[1] = grad_scale, hess_scale
+        self._pool.wake()
+        (self._quantizers.get(output) or self._quantizer(output))(0)
+        grad, hess, magnitude, squares, grad_max, hess_max = gradients.STATS.unpack_from(self._gradients.stats.data)
+        self._totals = Totals(grad, hess, len(self._gradients.packed))
+        # No rows add up to more than all positive gradients do, or to less than all negative ones.
+        self._has_small_sums = max(magnitude + abs(grad), hess) < 2**32
+        return Magnitudes((magnitude, hess), (grad_max, hess_max), squares)
+
+    def _quantizer(self, output: int) -> Program:
+        objective, raw = self._objective, self._scores["train"][output]
+        target, extra = self._target[output % len(self._target)], self._extra[output % len(self._extra)]
+        loss = int(objective.loss), objective.parameter(output), target, raw, extra
+        call = self._quantize, self._pool.task_queue, self._gradients, *loss, self._scales
+        return self._quantizers.setdefault(output, Program([call], len(raw)))
 
     def measure(self, balance: float, threshold: float) -> tuple[int, int]:
         return sampling.measure(self._pool.task_queue, self._gradients, balance, threshold)
 
     def start_tree(self, sample: Sample | None = None) -> Totals:
         if sample is None:
-            return Totals(*self._totals)
+            return self._totals
+        self._has_small_sums &= not sample.threshold
         assert self._keys is not None
         drawn = [
             self._draw(
@@ -130,9 +144,10 @@ class CpuBackend:
     def programs(
         self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray, parents: np.ndarray, kept: np.ndarray
     ) -> Programs | None:
-        if any(len(pages.states) > 1 for pages in self._pages.values()):  # reading ahead needs Python
+        if self._is_paged:  # reading ahead needs Python
             return None
         self._pool.wake()
+        self._histograms.width[0] = 1 if self._has_small_sums and not self._sparse_builder else 2
         if not self._bound or self._bound[0] is not tree or self._bound[1] is not constraints:
             (state,) = self._train.with_room(tree)
             search = self._builds(state, tree, constraints, jobs) + self._searches(tree, constraints, jobs)
@@ -153,7 +168,7 @@ class CpuBackend:
             Program(self._builds(state, tree, constraints, jobs))(len(jobs))
 
     def read_histograms(self, slots: np.ndarray) -> np.ndarray:
-        sums, counts, offsets = self._histograms
+        sums, counts, offsets, _ = self._histograms
         if len(self._copies) < len(slots):  # kept, because new memory costs more than filling it
             self._copies = np.empty((len(slots), offsets[-1], 3 if len(counts) else 2), np.int64)
         for slot, copy in zip(slots.tolist(), self._copies, strict=False):

@@ -32,11 +32,13 @@ def prefetch(values: np.ndarray) -> None:
 
 
 @helper
-def unpack(cells: np.ndarray, out: np.ndarray, is_counting: bool, keep: int) -> None:
-    """Add cells to the start of a histogram, in which `keep` masks what was there."""
+def unpack(cells: np.ndarray, out: np.ndarray, width: int, keep: int) -> None:
+    """Add cells to the start of a histogram of `width` values per bin, in which `keep` masks what was there."""
     stay_small()
-    if is_counting:
-        for i in range(len(cells)):
+    if width == 1:
+        for k in range(len(cells) >> 3):
+            store(out, k, (load(out, k) & uint64(keep)) + load(cells, k))
+        for i in range(len(cells) & ~7, len(cells)):
             out[i] = (out[i] & keep) + cells[i]
         return
     coming = int64(out.ctypes.data) + 16 * len(cells)  # the next feature's

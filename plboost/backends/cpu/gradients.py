@@ -3,6 +3,7 @@
 A row's pair is one int64, `(gradient << 32) + hessian`, so that a histogram update is a single addition.
 """
 
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,15 @@ from plboost.backends.cpu.cells import prefetch
 from plboost.backends.protocol import SQUARE_SHIFT
 from plboost.numerics.maths import scalar_log, scaled_exp
 from plboost.objectives.elementwise import derivatives
-from plboost.runtime.intrinsics import bits_of, float_of
-from plboost.runtime.jit import helper, inline, kernel
+from plboost.runtime.intrinsics import bits_of
+from plboost.runtime.jit import helper, inline
+from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
 TILE = 512  # rows whose float derivatives exist at a time
 _LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
+# The sums of the gradients, the Hessians, the gradients' magnitudes and their squares; the two largest magnitudes.
+STATS = Struct("4q2d")
 
 
 class Gradients(NamedTuple):
@@ -25,7 +29,7 @@ class Gradients(NamedTuple):
     weights: np.ndarray  # empty if there are none
     weights_are_counts: bool
     length: int  # of a shard
-    stats: np.ndarray  # (shards, 8): a cache line for each shard's sums
+    stats: np.ndarray  # (shards, 8): a cache line for each shard's `STATS`
     scratch: np.ndarray  # (threads, 3, TILE)
 
 
@@ -95,8 +99,10 @@ def _quantize_shard(
     stats[0], stats[1], stats[2], stats[3], stats[4], stats[5] = grad, hess, magnitude, squares, grad_max, hess_max
 
 
-@kernel
+@step
 def quantize(
+    _: int,
+    __: int,
     task_queue: np.ndarray,
     gradients: Gradients,
     loss: int,
@@ -104,18 +110,16 @@ def quantize(
     target: np.ndarray,
     raw: np.ndarray,
     extra: np.ndarray,
-    grad_scale: float,
-    hess_scale: float,
-) -> tuple[tuple[int, int, int], tuple[int, int], tuple[float, float], int]:
-    """Returns the `Totals`, and the three fields of `Magnitudes`."""
-    job = _quantize_shard(gradients, loss, parameter, target, raw, extra, grad_scale, hess_scale)
+    scales: np.ndarray,
+) -> None:
+    """Leaves the `STATS` of all rows in place of the first shard's."""
+    job = _quantize_shard(gradients, loss, parameter, target, raw, extra, scales[0], scales[1])
     run(task_queue, len(gradients.stats), job)
-    grad = hess = magnitude = squares = grad_max = hess_max = 0
-    for shard in range(len(gradients.stats)):
-        stats = gradients.stats[shard]
-        grad, hess, magnitude, squares = grad + stats[0], hess + stats[1], magnitude + stats[2], squares + stats[3]
-        grad_max, hess_max = max(grad_max, stats[4]), max(hess_max, stats[5])
-    return (grad, hess, len(raw)), (magnitude, hess), (float_of(grad_max), float_of(hess_max)), squares
+    whole = gradients.stats[0]
+    for shard in range(1, len(gradients.stats)):
+        for k in range(6):
+            own = gradients.stats[shard, k]
+            whole[k] = whole[k] + own if k < 4 else max(whole[k], own)
 
 
 @helper
@@ -145,7 +149,9 @@ def _normalise_tile(number: int, thread: int, scores: np.ndarray, out: np.ndarra
         out[i] = top[i] + scalar_log(total[i])
 
 
-@kernel
-def log_sum_exp(task_queue: np.ndarray, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+@step
+def log_sum_exp(
+    _: int, __: int, task_queue: np.ndarray, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> None:
     """What softmax subtracts from each row's scores."""
     run(task_queue, (len(out) + TILE - 1) // TILE, _normalise_tile(scores, out, scratch))

@@ -36,6 +36,9 @@ class Histograms(NamedTuple):
     sums: np.ndarray  # (slots, 2 * bins): the gradient and the Hessian of each bin
     counts: np.ndarray  # (slots, bins), or no slots
     offsets: np.ndarray
+    # The one number of values per bin in this tree's sums. It is 1 if pairs stay packed, which halves a small node's
+    # work. They can if no sum of rows overflows a half, as is so up to 65,536 rows or somewhat more.
+    width: np.ndarray
 
 
 class Builder(NamedTuple):
@@ -62,6 +65,7 @@ class _Part(NamedTuple):
     is_bundled: bool
     is_counting: bool
     histogram: np.ndarray
+    width: int  # its values per bin
     locks: np.ndarray  # none unless other tasks fill the histogram too
 
 
@@ -71,7 +75,7 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
     is_large = 2 * n_bins * (16 + 8 * counts_rows) > HISTOGRAM_SHARE * storage.limit
     allocate: Callable[..., np.ndarray] = storage.table if is_large else np.empty
     counts = allocate((n_slots if counts_rows else 0, n_bins), np.int64)
-    return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets)
+    return Histograms(allocate((n_slots, 2 * n_bins), np.int64), counts, index.offsets, np.array([2]))
 
 
 def make_builder(index: GradientIndex, bundles: Bundles, n_jobs: int, n_threads: int) -> Builder:
@@ -157,7 +161,7 @@ def lock(locks: np.ndarray, at: int) -> int:
 @helper
 def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
-    thread, features, lines, _, is_bundled, is_counting, histogram, locks = part
+    thread, features, lines, _, is_bundled, _, histogram, width, locks = part
     bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
     for k in range(len(features)):
         feature = features[(k + 5 * thread) % len(features)]  # threads start apart
@@ -168,12 +172,7 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
         if len(locks):
             state = lock(locks, feature)
-        unpack(
-            own,
-            tail(histogram, builder.starts[feature] * (2 - is_counting)),
-            is_counting,
-            int64(0 if state == EMPTY else -1),
-        )
+        unpack(own, tail(histogram, builder.starts[feature] * width), width, int64(0 if state == EMPTY else -1))
         if len(locks):
             atomic_swap(locks, feature, FILLED)
         if line != feature:
@@ -242,7 +241,7 @@ def _build_part(
     by_row: np.ndarray,
     shards: Shards,
     packed: np.ndarray,
-    histograms: np.ndarray,
+    histograms: Histograms,
     nodes: np.ndarray,
     features: np.ndarray,
     jobs: np.ndarray,
@@ -264,8 +263,9 @@ def _build_part(
     n_lines, by_column, is_bundled = _choose_lines(builder, features, group, width, size / n_rows, size, lines)
     by_row = builder.bundles.by_row if is_bundled and not by_column else by_row
     locks = builder.locks[job][: len(builder.starts) * (n_parts > 1)]
+    out, per_bin = (histograms.counts, int64(1)) if is_counting else (histograms.sums, histograms.width[0])
     part = _Part(
-        thread, features, lines[:n_lines], by_column, is_bundled, is_counting, histograms[nodes[node].slot], locks
+        thread, features, lines[:n_lines], by_column, is_bundled, is_counting, out[nodes[node].slot], per_bin, locks
     )
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
@@ -302,8 +302,7 @@ def build_histograms(
         work += builder.sizes[job] * n_groups
     grain = max(_GRAIN, work // (8 * n_threads)) if n_threads > 1 else work + 1
     for is_counting in (False, True):
-        out = histograms.counts if is_counting else histograms.sums
-        if not len(out):
+        if is_counting and not len(histograms.counts):
             continue
         builder.first_task[0] = 0
         for job in range(len(jobs)):
@@ -311,5 +310,5 @@ def build_histograms(
             builder.first_task[job + 1] = builder.first_task[job] + n_parts * n_groups
             for feature in range(builder.locks.shape[1] if n_parts > 1 else 0):
                 builder.locks[job, feature] = state
-        part = _build_part(builder, by_row, shards, packed, out, nodes, features, jobs, is_counting, state)
+        part = _build_part(builder, by_row, shards, packed, histograms, nodes, features, jobs, is_counting, state)
         run(task_queue, builder.first_task[len(jobs)], part)

@@ -12,7 +12,9 @@ from plboost.numerics.maths import exact_sum, scalar_log, scaled_exp
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
-from plboost.runtime.jit import helper, kernel, pinned
+from plboost.runtime.cached import cached_property
+from plboost.runtime.jit import helper
+from plboost.runtime.steps import Call, Program, step
 from plboost.runtime.thread_pool import ThreadPool, run, task
 
 _OWN_LOSSES = {Loss.SQUARED: RowLoss.SQUARED, Loss.LOGISTIC: RowLoss.LOGLOSS, Loss.SOFTMAX: RowLoss.LOGLOSS}
@@ -30,22 +32,29 @@ class Metrics:
         self._total_weight = len(targets) if weights is None else exact_sum(weights)
         digits, scratch = np.zeros((pool.size, N_DIGITS + 8), np.int64), np.empty((pool.size, 4, TILE))
         self._sums = _Sums(np.empty(0) if weights is None else weights, digits, scratch)
-        self._outputs: list[tuple[object, ...]]
-        if objective.loss == Loss.SOFTMAX:
-            self._sum, self._outputs = pinned(_sum_over_classes), [(targets.values[0], scores)]
-        else:
-            is_logistic = objective.loss == Loss.LOGISTIC
-            self._sum = pinned(_sum_of_output)
-            self._outputs = [(*pair, is_logistic) for pair in zip(targets.values, scores, strict=False)]
+        shared, is_logistic = (pool.task_queue, self._sums), objective.loss == Loss.LOGISTIC
+        self._calls: list[Call] = (
+            [(_sum_over_classes, *shared, targets.values[0], scores)]
+            if objective.loss == Loss.SOFTMAX
+            else [
+                (_sum_of_output, *shared, *pair, is_logistic) for pair in zip(targets.values, scores, strict=False)
+            ]
+        )
+        self._n_values = scores.size // len(self._calls)
+
+    @cached_property
+    def _programs(self) -> list[Program]:
+        return [Program([call], self._n_values) for call in self._calls]
 
     def compute(self, loss: RowLoss) -> float | None:
         """None for any but the objective's own loss, or if anything is not finite."""
         if loss != self._loss or not self._total_weight:
             return None
         means, digits = [], self._sums.digits
-        for output in self._outputs:
+        for program in self._programs:
             digits.fill(0)
-            self._sum(self._pool.task_queue, self._sums, *output)
+            self._pool.wake()
+            program(0)
             total = (digits.sum(axis=0) if len(digits) > 1 else digits[0]).tolist()
             if total[N_DIGITS]:
                 return None
@@ -76,9 +85,9 @@ def _tile_of_output(
     _add_up(sums, thread, number * TILE, losses)
 
 
-@kernel
+@step
 def _sum_of_output(
-    task_queue: np.ndarray, sums: _Sums, target: np.ndarray, raw: np.ndarray, is_logistic: bool
+    _: int, __: int, task_queue: np.ndarray, sums: _Sums, target: np.ndarray, raw: np.ndarray, is_logistic: bool
 ) -> None:
     run(task_queue, (len(target) + TILE - 1) // TILE, _tile_of_output(sums, target, raw, is_logistic))
 
@@ -96,6 +105,8 @@ def _tile_of_classes(number: int, thread: int, sums: _Sums, target: np.ndarray, 
     _add_up(sums, thread, start, losses)
 
 
-@kernel
-def _sum_over_classes(task_queue: np.ndarray, sums: _Sums, target: np.ndarray, scores: np.ndarray) -> None:
+@step
+def _sum_over_classes(
+    _: int, __: int, task_queue: np.ndarray, sums: _Sums, target: np.ndarray, scores: np.ndarray
+) -> None:
     run(task_queue, (len(target) + TILE - 1) // TILE, _tile_of_classes(sums, target, scores))

@@ -173,7 +173,7 @@ def _flush(
                     tail(histograms.counts[slot], start) if is_counting else tail(histograms.sums[slot], 2 * start)
                 )
                 high, low = _sum_halves(own)
-                unpack(own, out, is_counting > 0, keep)
+                unpack(own, out, 2 - is_counting, keep)
                 zero(own)
                 if is_counting:
                     out[default] += totals.rows - low

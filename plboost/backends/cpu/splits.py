@@ -45,6 +45,7 @@ _FEWEST_BINS = 512  # in a task
 _NOISE = 1e-12  # a gain below this share of the node's own score is rounding error
 _SLACK = 1e-9  # in a bound on gains: far more than their rounding error
 _TINY = 1e-300
+_SIGN = -(2**63)
 _GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
 
 
@@ -191,27 +192,39 @@ def _scan(
     return first + (at + end) // 2 if hessians[at] else 0
 
 
+@inline
+def _pair(sums: np.ndarray, width: int, bin: int) -> tuple[int, int]:
+    at = uint64(width * bin)
+    return (sums[at] >> 32, sums[at] & 0xFFFFFFFF) if width == 1 else (sums[at], sums[at + uint64(1)])
+
+
 @helper
-def _accumulate(sums: np.ndarray, counts: np.ndarray, scratch: np.ndarray) -> None:
+def _accumulate(sums: np.ndarray, width: int, counts: np.ndarray, scratch: np.ndarray) -> None:
     """Sum a number's bins from the left, without that of missing values."""
-    grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
-    grad, hess, n_whole = broadcast(uint64(-sums[0])), broadcast(uint64(-sums[1])), len(sums) >> 4
+    grads, hessians, n_bins = scratch[_GRADS], scratch[_HESSIANS], len(sums) >> (width - 1)
     coming = int64(sums.ctypes.data) + 8 * len(sums)  # the next feature's, which arrive while these are scanned
     stay_small()
-    for k in range(n_whole):
-        prefetch_at(coming + 128 * k)
-        prefetch_at(coming + 128 * k + 64)
-        own_grads, own_hessians = unzipped(load(sums, 2 * k), load(sums, 2 * k + 1))
-        own_grads, grad = running_sums(own_grads, grad)
-        own_hessians, hess = running_sums(own_hessians, hess)
-        store(grads, k, own_grads)
-        store(hessians, k, own_hessians)
+    if width == 1:
+        before = broadcast(uint64(-sums[0]) + uint64(_SIGN))  # the bias lets an unsigned shift find the gradients
+        for k in range(n_bins >> 3):
+            prefetch_at(coming + 64 * k)
+            pairs, before = running_sums(load(sums, k), before)
+            store(grads, k, (pairs >> uint64(32)) + uint64(_SIGN >> 32))
+            store(hessians, k, pairs & uint64(0xFFFFFFFF))
+    else:
+        grad, hess = broadcast(uint64(-sums[0])), broadcast(uint64(-sums[1]))
+        for k in range(n_bins >> 3):
+            prefetch_at(coming + 128 * k)
+            prefetch_at(coming + 128 * k + 64)
+            own_grads, own_hessians = unzipped(load(sums, 2 * k), load(sums, 2 * k + 1))
+            own_grads, grad = running_sums(own_grads, grad)
+            own_hessians, hess = running_sums(own_hessians, hess)
+            store(grads, k, own_grads)
+            store(hessians, k, own_hessians)
     count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
-    for i in range(uint64(max(1, WORDS * n_whole)), uint64(len(sums) >> 1)):
-        grads[i], hessians[i] = (
-            grads[i - uint64(1)] + sums[i + i],
-            hessians[i - uint64(1)] + sums[i + i + uint64(1)],
-        )
+    for i in range(max(1, n_bins & ~7), n_bins):
+        own_grad, own_hess = _pair(sums, width, i)
+        grads[i], hessians[i] = grads[i - 1] + own_grad, hessians[i - 1] + own_hess
     for i in range(1, len(counts)):
         count += counts[i]
         scratch[_COUNTS, i] = count
@@ -233,8 +246,7 @@ def _accumulate_filled(sums: np.ndarray, counts: np.ndarray, bins: np.ndarray, s
 
 @inline
 def _search_numbers(
-    sums: np.ndarray,
-    counts: np.ndarray,
+    missing: tuple[int, int, int],
     n_bins: int,
     scratch: np.ndarray,
     node: Any,
@@ -245,8 +257,7 @@ def _search_numbers(
 ) -> bool:
     """Among so many bins that have been accumulated."""
     found = False
-    if sums[1]:
-        missing = (sums[0], sums[1], counts[0] if len(counts) else 0)
+    if missing[1]:
         cut = _scan(scratch, int64(0), n_bins - 1, missing, node, params, feature, sign, 0.0, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
@@ -254,13 +265,14 @@ def _search_numbers(
     cut = _scan(scratch, int64(1), max(n_bins - 2, 0), nothing, node, params, feature, sign, 0.0, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
-        best.bin, best.missing_left, found = cut, sums[1] == 0 and 2 * best.left_hess >= node.hess, True
+        best.bin, best.missing_left, found = cut, missing[1] == 0 and 2 * best.left_hess >= node.hess, True
     return found
 
 
 @helper
 def _search_categories(
     sums: np.ndarray,
+    width: int,
     counts: np.ndarray,
     scratch: np.ndarray,
     node: Any,
@@ -270,16 +282,18 @@ def _search_categories(
     words: np.ndarray,
 ) -> bool:
     n_seen = 0
-    for i in range(len(sums) >> 1):
-        scratch[_ORDER, n_seen] = sort_key(sums[2 * i] / (sums[2 * i + 1] + params.l2), i, 0xFFFF)
-        n_seen += sums[2 * i + 1] > 0
+    for i in range(len(sums) >> (width - 1)):
+        own_grad, own_hess = _pair(sums, width, i)
+        scratch[_ORDER, n_seen] = sort_key(own_grad / (own_hess + params.l2), i, 0xFFFF)
+        n_seen += own_hess > 0
     order = scratch[_ORDER][:n_seen]
     sort(order, scratch[_SPARE])
     grad = hess = count = 0
     missing_at = -1
     for k in range(n_seen):
         i = order[k] & 0xFFFF
-        grad, hess, count = grad + sums[2 * i], hess + sums[2 * i + 1], count + (counts[i] if len(counts) else 0)
+        own_grad, own_hess = _pair(sums, width, i)
+        grad, hess, count = grad + own_grad, hess + own_hess, count + (counts[i] if len(counts) else 0)
         scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
@@ -339,7 +353,7 @@ def _search(
     n_runs: int,
 ) -> None:
     job, part = divmod(number, n_runs)
-    offsets, allowed = histograms.offsets, constraints.allowed
+    offsets, width, allowed = histograms.offsets, histograms.width[0], constraints.allowed
     params = tree.params[0]
     scratch, trial = evaluator.scratch[thread], evaluator.trials[thread, 0]
     n_features = len(constraints.features)
@@ -353,10 +367,10 @@ def _search(
         for side in range(2 if jobs[job].derived >= 0 else 1):
             node = tree.nodes[jobs[job].derived if side else jobs[job].built]
             best = evaluator.splits[2 * number + side]
-            sums = histograms.sums[node.slot][2 * start : 2 * stop]
+            sums = histograms.sums[node.slot][width * start : width * stop]
             counts = histograms.counts[node.slot][start:stop] if params.min_count else sums[:0]
             if side:
-                sibling = histograms.sums[built.slot][2 * start :]
+                sibling = histograms.sums[built.slot][width * start :]
                 sibling_counts = histograms.counts[built.slot][start:] if params.min_count else counts
                 if filled is not None and n_filled:  # still the built node's
                     _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], int64(2))
@@ -370,17 +384,19 @@ def _search(
                 continue
             if evaluator.is_categorical[feature]:
                 found = _search_categories(
-                    sums, counts, scratch, node, params, feature, best, evaluator.sets[2 * number + side]
+                    sums, width, counts, scratch, node, params, feature, best, evaluator.sets[2 * number + side]
                 )
             else:
+                grad, hess = _pair(sums, width, int64(0))
+                missing = grad, hess, counts[0] if len(counts) else 0
                 if filled is not None and n_filled:
                     # Which cut is lucky depends on the empty bins too, so any may be.
                     trial.merit = best.merit if params.luck == 1 else best.merit / params.luck * (1 - _NOISE)
                     _accumulate_filled(sums, counts, filled.lists[thread][:n_filled], scratch)
-                    if not _search_numbers(sums, counts, n_filled, scratch, node, params, feature, sign, trial):
+                    if not _search_numbers(missing, n_filled, scratch, node, params, feature, sign, trial):
                         continue
-                _accumulate(sums, counts, scratch)
-                found = _search_numbers(sums, counts, stop - start, scratch, node, params, feature, sign, best)
+                _accumulate(sums, width, counts, scratch)
+                found = _search_numbers(missing, stop - start, scratch, node, params, feature, sign, best)
             if found:
                 best.feature, best.is_set = feature, evaluator.is_categorical[feature]
 

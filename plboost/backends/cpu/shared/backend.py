@@ -52,7 +52,7 @@ class SharedCpuBackend(CpuBackend):
         out.stats[:] = out.maxima[:] = 0
         projections.project(self._pool.task_queue, out, self._losses(), self._projection, (grad_scale, hess_scale))
         size, hess, squares = out.stats[:, :3].sum(axis=0).tolist()
-        self._totals = 0, hess, len(out.buckets)
+        self._totals = Totals(0, hess, len(out.buckets))
         return Magnitudes((size, hess), tuple(out.stats[:, 3:5].max(axis=0).view(np.float64).tolist()), squares)
 
     def largest_derivatives(self) -> np.ndarray:
