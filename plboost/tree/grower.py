@@ -104,6 +104,8 @@ class Grower:
         self._rate = state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, SPLIT_PARAMS))
+        self._category_cost = self._tree.params["category_cost"]
+        self._set_scale(Scale())
         self._make_room(512)
         self._proceed = pinned(_proceed)
 
@@ -135,16 +137,18 @@ class Grower:
         output: int | None = None,
     ) -> Shape:
         """Grow a tree. Without an output to add it to, the caller must have the backend find its leaves."""
-        constraints, bound = self._features.for_tree(key), self._set_split_params(scale, chance_gain)
-        root = _Root(totals, bound, key, output or 0, (2.0**-scale.grad, 2.0**-scale.hess))
+        if scale != self._scale:
+            self._set_scale(scale)
+        self._category_cost[0] = self._params.label_penalty * chance_gain
+        constraints, root = self._features.for_tree(key), _Root(totals, self._bound, key, output or 0, self._units)
         stage, count = _PLANT, 0
         while stage != _ADD_TREE:
             tree, frontier = self._tree, self._frontier
             programs = backend.programs(tree, constraints, frontier.jobs, frontier.parents, frontier.kept)
-            search, partition, add_tree = programs or _NO_PROGRAMS
+            search, partition, add_tree, gains_by_batches = programs or _NO_PROGRAMS
             calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
-            stage, count, n_sets = self._proceed(*state, root, calls, stage, count)
+            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, stage, count)
             if stage == _SEARCH:
                 backend.build_histograms(tree, constraints, frontier.jobs[:count])
                 backend.find_splits(tree, constraints, frontier.jobs[:count])
@@ -153,26 +157,27 @@ class Grower:
             elif stage == _MAKE_ROOM:
                 self._make_room(2 * len(tree.nodes) + 4 * count)
                 stage = _SEARCH
-        nodes = self._grown.nodes[:count].view(np.uint8).copy().view(GROWN)  # NumPy copies records field by field
+        nodes = np.frombuffer(self._grown_bytes[: count * GROWN.itemsize], GROWN)
         kept, grown = frontier.kept[:count], GrownTree(nodes, self._grown.sets[:n_sets].copy())
         if output is not None and not programs:
             backend.add_tree(tree, kept, output)
         return Shape(grown, tree, kept, constraints.monotone)
 
-    def _set_split_params(self, scale: Scale, chance_gain: float) -> float:
-        """Put the options in this tree's integer units. Returns the bound on a step."""
+    def _set_scale(self, scale: Scale) -> None:
+        """Put the options in this tree's integer units."""
         params, grad, hess = self._params, 2.0**scale.grad, 2.0**scale.hess
         self._tree.params[0] = (
             min(params.reg_lambda * hess, 1e140),
             params.reg_alpha * grad,
             params.min_split_loss * grad / hess * grad,
-            params.label_penalty * chance_gain,
+            0.0,
             1 + params.split_noise,
             max(1, math.ceil(min(params.min_child_weight * hess, 2.0**60))),
             min(params.min_child_samples, 2**60) if counts_rows(params) else 0,
         )
         self._rate[0] = params.learning_rate * hess / grad
-        return params.max_delta_step * grad / hess or math.inf
+        self._scale, self._units = scale, (1 / grad, 1 / hess)
+        self._bound = params.max_delta_step * grad / hess or math.inf
 
     def _make_room(self, n_nodes: int) -> None:
         tree, frontier = self._tree, self._frontier
@@ -180,7 +185,8 @@ class Grower:
         self._tree = Tree(nodes, splits, sets, tree.params)
         kept, queue, trial = (extended(array, n_nodes) for array in frontier[1:4])
         self._frontier = frontier._replace(kept=kept, queue=queue, trial=trial)
-        self._grown = GrownTree(np.zeros(n_nodes, GROWN), np.empty_like(sets[: n_nodes // 2]))
+        self._grown_bytes = bytearray(n_nodes * GROWN.itemsize)  # NumPy would copy records field by field
+        self._grown = GrownTree(np.frombuffer(self._grown_bytes, GROWN), np.empty_like(sets[: n_nodes // 2]))
 
 
 def counts_rows(params: Params) -> bool:
@@ -198,6 +204,7 @@ def _proceed(
     grown: GrownTree,
     root: _Root,
     calls: tuple[np.ndarray, ...],
+    gains_by_batches: bool,
     stage: int,
     count: int,
 ) -> tuple[int, int, int]:
@@ -215,7 +222,7 @@ def _proceed(
         elif state.n_nodes + 4 * count > len(tree.nodes):
             return _MAKE_ROOM, count, n_sets
         else:
-            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count)
+            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count, gains_by_batches)
         if stage == _SEARCH:
             sample_for_jobs(sampling, tree, constraints, frontier.jobs[:count])
         elif not count:
