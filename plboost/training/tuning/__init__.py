@@ -19,7 +19,7 @@ from plboost.training.task import Task
 from plboost.training.tuning import time_features
 from plboost.training.tuning.defaults import rounded, scale_defaults
 from plboost.training.tuning.effort import EFFORTS, Effort, most_members
-from plboost.training.tuning.members import Members, choose_members
+from plboost.training.tuning.members import Members, choose_members, guess_members
 from plboost.training.tuning.search import Search
 from plboost.training.tuning.shape import MOST_LEAVES, balanced, for_shape, measure
 from plboost.training.tuning.strategy import Strategy
@@ -78,7 +78,9 @@ def _by_trial(
         members = Members([{}], 1.0)
         if effort.searches and "members" not in params.given:
             members = choose_members(search, strategy.members, n_members, effort.n_generations)
-        if effort.searches and not is_balanced:
+        elif "members" not in params.given:
+            members = guess_members(search, n_members)
+        if not is_balanced:
             search.try_sizes()
 
     chosen = _for_all_rows(search, members, n_rows, n_rows / sample.targets.global_count(), strategy.effort)

@@ -12,7 +12,7 @@ class Effort(NamedTuple):
     patience: int  # of a trial
     trees_per_trial: int  # a trial takes more folds until it has used so many trees
     held_out_rows: int  # or has scored so many rows
-    searches: bool  # for the size of the trees, and for crosses
+    searches: bool  # or else only the rounds and one larger size of tree are tried
     n_generations: int  # of crosses
     n_members: int
     averaged_rows: int  # beyond so many, averaging gains too little for its time
@@ -22,9 +22,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(50_000, 0.4, 150, 6, 0, 0, False, 0, 1, 0, (0.08, 0.25), 50, 25e6),
-    "normal": Effort(400_000, 0.2, 600, 20, 300, 20_000, True, 1, 3, 200_000, (0.04, 0.2), 130, 25e6),
-    "best": Effort(400_000, 0.2, 1000, 25, 500, 30_000, True, 3, 10, 10_000_000, (0.03, 0.15), 150, 100e6),
+    "fast": Effort(50_000, 0.4, 120, 6, 0, 0, False, 0, 2, 100_000, (0.1, 0.3), 35, 25e6),
+    "normal": Effort(400_000, 0.2, 600, 20, 300, 20_000, True, 1, 3, 200_000, (0.04, 0.125), 100, 25e6),
+    "best": Effort(400_000, 0.2, 1000, 25, 500, 30_000, True, 3, 10, 10_000_000, (0.03, 0.1), 130, 100e6),
 }
 
 

@@ -1,15 +1,14 @@
 """Choosing the members that a fit averages. They differ in their crosses, and in their random draws."""
 
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from plboost.numerics.hashing import digest
 from plboost.training.tuning.crosses import Proposer
-from plboost.training.tuning.search import Search
+from plboost.training.tuning.search import Change, Search
 from plboost.training.tuning.trials import Curve
 
-Change = dict[str, Any]  # to the options
-
+_FOLDS = 0.5  # the share that judges candidates: a mean forgives a wrong choice
 _MARGIN = 0.04  # a candidate whose loss is so much above the best one's only drags the mean down
 _LEAST_GAIN = 0.001  # of the loss; less is not worth a model that is harder to read
 
@@ -24,12 +23,12 @@ def choose_members(search: Search, others: list[Change], n_members: int, n_gener
 
     The best of a generation proposes the next one's crosses: its slopes are smoother than the plain model's.
     """
-    parent = plain = search.curve
+    (parent,) = (plain,) = search.curves([{}], share=_FOLDS)
     tried, ahead = [(Change(), plain)], search.sizes()[:2]
     for generation in range(n_generations):
         proposed = _propose(search, parent, generation) + ([] if generation else others)
         if new := [each for each in proposed if all(each != change for change, _ in tried)]:
-            tried += zip(new, curves := search.curves(new, ahead), strict=True)
+            tried += zip(new, curves := search.curves(new, ahead, _FOLDS), strict=True)
             parent = min(curves, key=lambda curve: curve.loss)
     tried.sort(key=lambda each: each[1].loss)
     kept = [each for each in tried if each[1].distance <= tried[0][1].distance * (1 + _MARGIN)][:n_members]
@@ -37,6 +36,14 @@ def choose_members(search: Search, others: list[Change], n_members: int, n_gener
     kept = list(islice(cycle(kept if gain > _LEAST_GAIN * plain.distance else [({}, plain)]), n_members))
     pace = sum(curve.n_rounds for _, curve in kept) / n_members / plain.n_rounds
     return Members([change for change, _ in kept], pace)
+
+
+def guess_members(search: Search, n_members: int) -> Members:
+    """Without a trial. Where crosses do harm, the plain member makes up for it."""
+    if n_members == 1 or "crosses" in search.params.given:
+        return Members([{}], 1.0)
+    sums = proposer_of(search, search.curve).sums(digest(search.params.seed, 0))
+    return Members([{}, {"crosses": sums} if sums else {}], 1.0)
 
 
 def proposer_of(search: Search, curve: Curve) -> Proposer:

@@ -14,9 +14,12 @@ from plboost.training.tuning.effort import Effort
 from plboost.training.tuning.shape import FEWEST_LEAVES, MOST_LEAVES
 from plboost.training.tuning.trials import TRIAL_FOLDS, Candidate, Curve, Trials
 
-_GROWTH = 2.5  # of the leaves, from one trial to the next
+Change = dict[str, Any]  # to the options
+
+_GROWTH, _LEAP = 2.5, 4  # of the leaves: from one trial to the next, and where only one is tried
+_WORTH_GROWING = 0.003  # of the loss: larger trees cost time and space
 _TREES_IN_TIME = 7  # times as many: periods differ far more than random folds do
-_SHORT, _LONG = 30, 80  # in rounds at the rate 0.2
+_SHORT, _LONG = 30, 80  # in rounds of a trial
 _CLEAN, _WEAK = 0.25, 0.95  # of the first round's loss
 _TELLING_ROWS = 20_000  # fewer could not tell that little can be learned
 
@@ -28,7 +31,7 @@ class Search:
         n_rows, self.excluded = sample.targets.global_count(), time_features.first_excluded(sample)
         self.stride = 2 if isinstance(task.objective, Rank) else 1  # its Hessian is doubled, like the next one's
         rate = effort.trial_rate * (2 if task.objective.loss == Loss.SOFTMAX else self.stride)
-        self.params, self.trials = params.choose(learning_rate=rate), trials
+        self.params, self.trials, self._effort = params.choose(learning_rate=rate), trials, effort
         self._slowness = slowness = max(1.0, rate / self.params.learning_rate) * params.n_members
         patience = params.early_stopping_rounds or math.ceil(effort.patience * min(slowness, 5))
         self._limits = math.ceil(effort.trial_rounds * min(slowness, 16)), patience
@@ -43,33 +46,37 @@ class Search:
         self._is_weak = self.curve.share_left > _WEAK and n_rows > _TELLING_ROWS
         self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
-    def curves(self, changes: Sequence[dict[str, Any]], ahead: Sequence[dict[str, Any]] = ()) -> list[Curve]:
-        """`ahead` are likely to be asked for next, and are run if threads would otherwise be idle."""
+    def curves(self, changes: Sequence[Change], ahead: Sequence[Change] = (), share: float = 1) -> list[Curve]:
+        """On a `share` of the folds. `ahead` are likely to be asked for next, and fill threads that would be idle."""
         later = [(self._candidate(change), fold) for change in ahead for fold in self._folds]
-        return self.trials.run([self._candidate(change) for change in changes], self._folds, later)
+        folds = self._folds[: math.ceil(share * len(self._folds))]
+        return self.trials.run([self._candidate(change) for change in changes], folds, later)
 
-    def improves(self, change: dict[str, Any], ahead: Sequence[dict[str, Any]] = ()) -> bool:
-        """Keep a change if it lowers the loss."""
+    def improves(self, change: Change, ahead: Sequence[Change] = (), margin: float = 0) -> bool:
+        """Keep a change if it lowers the loss by that share."""
         (curve,) = self.curves([change], ahead)
-        if is_better := curve.loss < self.curve.loss:
+        if is_better := curve.loss < self.curve.loss - margin * self.curve.distance:
             self.params, self.curve = self.params.choose(**change), curve
         return is_better
 
-    def sizes(self) -> list[dict[str, Any]]:
+    def sizes(self) -> list[Change]:
         """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
-        are_large = self._is_weak or self.curve.n_rounds < _SHORT * self._slowness
         found = [self.params.max_leaves]
-        while are_large or self._is_long:
-            leaves = round(found[-1] / _GROWTH if are_large else found[-1] * _GROWTH)
-            if (leaves := min(max(leaves, FEWEST_LEAVES), MOST_LEAVES)) == found[-1]:
-                break
-            found.append(leaves)
+        if not self._effort.searches:
+            found += [min(_LEAP * found[0], MOST_LEAVES)] * (self._is_long and found[0] > 0)
+        elif self._is_weak or self.curve.n_rounds < _SHORT * self._slowness:
+            while found[-1] > FEWEST_LEAVES:
+                found.append(max(round(found[-1] / _GROWTH), FEWEST_LEAVES))
+        elif self._is_long:
+            while 0 < found[-1] < MOST_LEAVES / math.sqrt(_GROWTH):
+                found.append(min(round(found[-1] * _GROWTH), MOST_LEAVES))
         return [{"max_leaves": leaves} for leaves in found[1:]]
 
     def try_sizes(self) -> None:
-        sizes, leaves = self.sizes(), self.params.max_leaves
+        sizes = self.sizes()
         for at, size in enumerate(sizes):
-            if (size["max_leaves"] > leaves and not self._is_long) or not self.improves(size, sizes[at + 1 :][:1]):
+            grows = size["max_leaves"] > self.params.max_leaves
+            if (grows and not self._is_long) or not self.improves(size, sizes[at + 1 :][:1], grows * _WORTH_GROWING):
                 break
 
     def try_switching(self, keys: Keys) -> None:
@@ -78,7 +85,7 @@ class Search:
         if curve.is_clearly_below(self.curve):
             self.excluded, self.curve = self.excluded ^ keys, curve
 
-    def _candidate(self, change: dict[str, Any]) -> Candidate:
+    def _candidate(self, change: Change) -> Candidate:
         params = self.params.choose(**change).replace(n_estimators=self._limits[0], early_stopping_rounds=None)
         return Candidate(params, self.excluded, self._limits[1])
 

@@ -13,8 +13,8 @@ from plboost.options.params import Params
 from plboost.training.task import Task
 from plboost.training.tuning.defaults import rounded
 from plboost.training.tuning.effort import Effort
-from plboost.training.tuning.members import Change, Members, proposer_of
-from plboost.training.tuning.search import Search
+from plboost.training.tuning.members import Members, proposer_of
+from plboost.training.tuning.search import Change, Search
 from plboost.training.tuning.shape import MOST_LEAVES, Shape, balanced
 from plboost.training.tuning.trials import Curve
 from plboost.tree.shared import shares_trees
