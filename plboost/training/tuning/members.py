@@ -40,7 +40,7 @@ def choose_members(search: Search, others: list[Change], n_members: int, n_gener
 
 def guess_members(search: Search, n_members: int) -> Members:
     """Without a trial. Where crosses do harm, the plain member makes up for it."""
-    if n_members == 1 or "crosses" in search.params.given:
+    if n_members == 1 or search.is_short or "crosses" in search.params.given:
         return Members([{}], 1.0)
     sums = proposer_of(search, search.curve).sums(digest(search.params.seed, 0))
     return Members([{}, {"crosses": sums} if sums else {}], 1.0)

@@ -64,7 +64,7 @@ class Search:
         found = [self.params.max_leaves]
         if not self._effort.searches:
             found += [min(_LEAP * found[0], MOST_LEAVES)] * (self._is_long and found[0] > 0)
-        elif self._is_weak or self.curve.n_rounds < _SHORT * self._slowness:
+        elif self._is_weak or self.is_short:
             while found[-1] > FEWEST_LEAVES:
                 found.append(max(round(found[-1] / _GROWTH), FEWEST_LEAVES))
         elif self._is_long:
@@ -76,7 +76,9 @@ class Search:
         sizes = self.sizes()
         for at, size in enumerate(sizes):
             grows = size["max_leaves"] > self.params.max_leaves
-            if (grows and not self._is_long) or not self.improves(size, sizes[at + 1 :][:1], grows * _WORTH_GROWING):
+            if (grows and not self._is_long) or not self.improves(
+                size, sizes[at + 1 :][:1], grows * _WORTH_GROWING
+            ):
                 break
 
     def try_switching(self, keys: Keys) -> None:
@@ -88,6 +90,10 @@ class Search:
     def _candidate(self, change: Change) -> Candidate:
         params = self.params.choose(**change).replace(n_estimators=self._limits[0], early_stopping_rounds=None)
         return Candidate(params, self.excluded, self._limits[1])
+
+    @property
+    def is_short(self) -> bool:
+        return self.curve.n_rounds < _SHORT * self._slowness
 
     @property
     def _is_long(self) -> bool:
