@@ -27,10 +27,12 @@ from plboost.runtime.intrinsics import (
     spread,
 )
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.permutes import HAS_PERMUTES, SEARCHED, search_grid
 from plboost.runtime.simd import stay_small
 from plboost.runtime.threads import parallel_map
 
 BLOCK = 1024  # rows binned at a time; their keys stay in the first-level cache
+_AHEAD = 4  # features are prefetched so far ahead, to cover the memory's latency
 _LANES = 32  # rows that are compared with a threshold at once
 
 _EMPTY, _BITS, _INT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64 = range(8)
@@ -131,7 +133,9 @@ def read_bins(readers: Readers, feature: int, start: int, keys: np.ndarray, bins
         skipped = start + done - chunk.first_row
         part = bins[done : done + chunk.rows - skipped]
         first = chunk.offset + skipped * reader.stride
-        _bin_chunk(reader, chunk.values, first, _address_of(readers, feature + 1, start + done), keys, part)
+        _bin_chunk(
+            reader, chunk.values, first, _address_ahead(readers, feature, start + done, len(bins)), keys, part
+        )
         if chunk.validity:
             validity, stride = pointer(chunk.validity, np.uint8), reader.stride
             for i in range(len(part)):
@@ -151,13 +155,18 @@ def _bin_chunk(reader: Any, address: int, first: int, ahead: int, keys: np.ndarr
     if reader.load < _INT64 or reader.flip or reader.stride > 1:
         _load_keys(reader, address, first, keys, len(bins))
         values = int64(keys.ctypes.data)
-    if reader.load == _FLOAT32:
+    if HAS_PERMUTES and reader.span < 0 and reader.load == _FLOAT32:
+        _search_grid(pointer(values, np.float32), pointer(reader.table, np.float32), reader, ahead, bins)
+    elif HAS_PERMUTES and reader.span < 0:
+        _search_grid(pointer(values, np.float64), pointer(reader.table, np.float64), reader, ahead, bins)
+    elif reader.load == _FLOAT32:
         _search(pointer(values, np.float32), pointer(reader.table, np.float32), reader, ahead, bins)
     elif reader.load == _FLOAT64:
         _search(pointer(values, np.float64), pointer(reader.table, np.float64), reader, ahead, bins)
     elif reader.span:
         _search(pointer(values, np.int64), pointer(reader.table, np.int64), reader, ahead, bins)
     else:
+        _prefetch(ahead, len(bins) * reader.bits >> 3)
         table, least, last = pointer(reader.table, np.int64), reader.base, reader.base + reader.table_size - 1
         for i in range(len(bins)):  # the code under a null can be anything
             bins[i] = table[min(max(pointer(values, np.int64)[i], least), last) - least]
@@ -191,14 +200,13 @@ def _load_keys(reader: Any, address: int, first: int, keys: np.ndarray, count: i
 def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
     """Each value's bin is `base` plus the number of thresholds below it, or 0 for NaN.
 
-    Meanwhile it starts to load the next feature, from `ahead`. With many columns the processor cannot guess it.
+    Meanwhile it starts to load a later feature, from `ahead`. With many columns the processor cannot guess it.
     """
     stay_small()
     span, base, step = reader.span, reader.base, _LANES * reader.bits >> 3
     n_spans, n_vectors = reader.table_size // span, len(bins) // _LANES
     for i in range(n_vectors):
-        prefetch_at(ahead + i * step)
-        prefetch_at(ahead + i * step + step // 2)
+        _prefetch(ahead + i * step, step)
         _find_spans(values, i * _LANES, table, n_spans, span, base, bins)
     for i in range(n_vectors * _LANES, len(bins)):
         _find_span(values, i, table, n_spans, span, base, bins)
@@ -208,6 +216,24 @@ def _search(values: Any, table: Any, reader: Any, ahead: int, bins: np.ndarray) 
             bins[i] += span * (table[bins[i] - base + span - 1] < values[i])
     for i in range(len(bins) if span > 1 else 0):
         bins[i] += _count_below(table, bins[i] - base, values[i])
+
+
+@helper
+def _search_grid(values: Any, grid: Any, reader: Any, ahead: int, bins: np.ndarray) -> None:
+    """As `_search`."""
+    stay_small()
+    n_spans, span, step = reader.table_size, -reader.span, SEARCHED * reader.bits >> 3
+    for i in range((len(bins) + SEARCHED - 1) // SEARCHED):
+        _prefetch(ahead + i * step, step)
+        search_grid(values, i * SEARCHED, len(bins), grid, n_spans, span, bins)
+
+
+@inline
+def _prefetch(address: int, n_bytes: int) -> None:
+    """The last byte may lie in one more cache line. Waiting for that alone slows a wide frame by a third."""
+    for at in range(address, address + n_bytes, 64):
+        prefetch_at(at)
+    prefetch_at(address + n_bytes - 1)
 
 
 def _vector_at(builder: Any, start: Any, index: Any, element: Any, lanes: int) -> Any:
@@ -245,11 +271,14 @@ _count_below = counter_below(LEAST_SPAN)
 
 
 @inline
-def _address_of(readers: Readers, feature: int, row: int) -> int:
-    """Where a value is in memory. For a feature that has none, the address of any other."""
-    if feature == len(readers.columns) or readers.columns[feature].load == _EMPTY:
-        return readers.chunks[0].values
+def _address_ahead(readers: Readers, feature: int, row: int, n_rows: int) -> int:
+    """What is read some calls later, if features take turns. For a feature with no values, any other address."""
+    feature += _AHEAD
+    while feature >= len(readers.columns):
+        feature, row = feature - len(readers.columns), row + n_rows
     reader = readers.columns[feature]
+    if reader.load == _EMPTY:
+        return readers.chunks[0].values
     chunk = readers.chunks[_chunk_at(readers, reader, row)]
     return chunk.values + ((chunk.offset + (row - chunk.first_row) * reader.stride) * reader.bits >> 3)
 
