@@ -22,15 +22,15 @@ from plboost.tree.shared import shares_trees
 _SHARED, _SEPARATE = "multi_output_tree", "one_output_per_tree"
 _SETTINGS = ("multi_strategy", "max_leaves", "min_child_weight", "reg_lambda", "colsample_bynode", "split_noise")
 _MORE_LEAVES, _LESS_PENALTY = 3, 0.4  # than in a tree of one output
-_MOST_TRIAL_RATE = 0.25
-_FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12
-_MANY_ROWS = 100_000  # may need more leaves than one tree can have
+_MOST_TRIAL_RATE, _FEWEST_ROUNDS = 0.25, 150
+_FEW_OUTPUTS, _MANY_OUTPUTS = 4, 12  # a tree for each class is tried up to the second; on smooth borders, the first
 _FEW_ROWS = 5000  # with fewer, trials take more folds: the loss of classes may come from a handful of wrong rows
+_MANY_ROWS = 100_000  # with fewer, a long trial of classes only means that their borders are to be smoothed
 _CLEAN = 0.25  # of the first round's loss
 _SMOOTH_RATES, _ROTATED_SAMPLE = (0.04, 0.3), 0.25
 _CHEAP = 2e6  # rows times a trial's rounds: less leaves time for twice the members, and for all of the way
 _FLAT = 0.03  # of the loss
-_SLACK, _DOUBT = 1.05, 1.0  # see `_is_near`
+_SLACK = 1.05  # what averaging will make up
 
 
 class Strategy:
@@ -42,20 +42,20 @@ class Strategy:
         self.first, self.effort = params, effort
         self.members: list[Change] = []  # further candidates
         # Numbers may differ in scale, and then only a trial shows whether the largest takes all the splits.
-        is_suited = isinstance(objective, Classification) or (
-            isinstance(task.target.name, list) and effort.searches
-        )
-        asked = params.multi_strategy or (_SHARED if is_suited else _SEPARATE)
-        if self._n_outputs > 1 and asked == _SHARED:
+        are_numbers = isinstance(task.target.name, list) and effort.searches
+        suited = _SHARED if isinstance(objective, Classification) or are_numbers else _SEPARATE
+        if self._n_outputs > 1 and (params.multi_strategy or suited) == _SHARED:
             self.first = params.choose(
                 multi_strategy=_SHARED,
                 max_leaves=min(MOST_LEAVES, _MORE_LEAVES * params.max_leaves),
                 reg_lambda=rounded(_LESS_PENALTY * params.reg_lambda),
             )
-            n_trials = min(self._n_outputs, 6) / 2 * max(1.0, _FEW_ROWS / shape.n_rows)  # in the time of one
+            more_folds = min(self._n_outputs, 6) / 2 * max(1.0, _FEW_ROWS / shape.n_rows)
+            is_short = self._is_softmax and shape.n_rows < _MANY_ROWS
             self.effort = effort._replace(
                 trial_rate=min(effort.trial_rate, _MOST_TRIAL_RATE),
-                trees_per_trial=round(effort.trees_per_trial * n_trials),
+                trial_rounds=max(effort.trial_rounds // 2, _FEWEST_ROUNDS) if is_short else effort.trial_rounds,
+                trees_per_trial=round(effort.trees_per_trial * more_folds),
                 rates=(effort.rates[0], effort.rates[1] * (2 if self._is_softmax else 1)),
             )
 
@@ -63,34 +63,36 @@ class Strategy:
         """The members, if nothing is left to search for."""
         if not shares_trees(search.params, search.trials.objective):
             return None
-        is_clean = self._is_softmax and search.curve.share_left < _CLEAN
-        members = self._smooth_borders(search, n_members) if is_clean else None
-        most_outputs = _FEW_OUTPUTS if members and self._shape.n_rows <= _MANY_ROWS else _MANY_OUTPUTS
-        may_separate = self.effort.searches and (self._n_outputs <= most_outputs or not self._is_softmax)
-        if may_separate and self._separates(search):
+        is_smooth = self._is_softmax and search.curve.share_left < _CLEAN and self._smooths(search, n_members)
+        is_rotated = is_smooth and n_members > 1 and "members" not in search.params.given
+        are_few = self._n_outputs <= (_FEW_OUTPUTS if is_rotated else _MANY_OUTPUTS)
+        if self.effort.searches and (are_few or not self._is_softmax) and self._separates(search):
             return None
-        if members:
-            self.effort = self.effort._replace(rates=_SMOOTH_RATES)
-        return members
+        if is_smooth:
+            self.effort = self.effort._replace(rates=_SMOOTH_RATES, n_rounds=self.effort.n_rounds * 4 // 3)
+        if not is_rotated:
+            return None
+        if search.curve.n_rounds * self._shape.n_rows < _CHEAP:
+            return Members(_on_other_axes(search, n_members * (2 if self.effort.searches else 1)), 1.0)
+        return Members(_on_other_axes(search, n_members), _rounds_to_flatten(search.curve) / search.curve.n_rounds)
 
-    def _smooth_borders(self, search: Search, n_members: int) -> Members | None:
-        """Where classes hardly overlap, nearly random trees win, and more so if each member has its own axes.
+    def _smooths(self, search: Search, n_members: int) -> bool:
+        """Try large and nearly random trees, which smooth the borders of classes that hardly overlap.
 
-        Their gain comes from averaging, so the trial of one member need only come near the best so far.
+        They gain much from averaging, so the trial of one member among several need only come near the best so far.
         """
-        params, row = search.params, self._shape.hessian
-        random = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
-        random |= {"reg_lambda": rounded(row / 2), "min_child_weight": rounded(row / 100)}
-        random |= {"learning_rate": _SMOOTH_RATES[1]}
-        (curve,) = search.curves([random])
-        if not (_is_near(search, curve, search.curve) if n_members > 1 else curve.loss < search.curve.loss):
-            return None
-        search.params, search.curve = params.choose(**random), curve
-        if not self.effort.searches or "members" in params.given:
-            return Members([{}], 1.0)
-        if n_members > 1 and curve.n_rounds * self._shape.n_rows < _CHEAP:
-            return Members(_on_other_axes(search, 2 * n_members), 1.0)
-        return Members(_on_other_axes(search, n_members), _rounds_to_flatten(curve) / curve.n_rounds)
+        row = self._shape.hessian
+        change = {name: value for name, value in balanced(self._separate, row).items() if name in _SETTINGS}
+        change |= {"reg_lambda": rounded(row / 2), "min_child_weight": rounded(row / 100)}
+        change |= {"learning_rate": _SMOOTH_RATES[1]}
+        if n_members == 1:
+            return search.improves(change)
+        (curve,), best = search.curves([change]), search.curve.distance
+        n_rows = sum(search.trials.held(fold).targets.global_count() for fold in range(len(curve.runs)))
+        chance = math.sqrt(best / n_rows)  # the loss comes from a few wrong rows, so it varies as their count does
+        if is_near := curve.distance <= _SLACK * best + chance:
+            search.params, search.curve = search.params.choose(**change), curve
+        return is_near
 
     def _separates(self, search: Search) -> bool:
         """Try a tree for each output. The strategy that loses may still be a good member: it errs differently."""
@@ -114,7 +116,7 @@ def _on_other_axes(search: Search, n_members: int) -> list[Change]:
         is_sampled = params.colsample_bynode < 1 and "colsample_bynode" not in params.given
         for at, change in enumerate(changes):
             key = digest(params.seed, at)
-            if at % 3 < 2 and (crosses := proposer.sums(key) + proposer.rotation(key)):
+            if at % 3 != 1 and (crosses := proposer.sums(key) + proposer.rotation(key)):
                 change |= {"colsample_bynode": _ROTATED_SAMPLE} if is_sampled else {}
                 change["crosses"] = crosses
     return changes
@@ -125,9 +127,3 @@ def _rounds_to_flatten(curve: Curve) -> int:
     enough, records = curve.loss + _FLAT * curve.distance, curve.history(0, curve.n_rounds)
     near = (each.round for each in records if each.metric == curve.names[-1] and curve.sign * each.value <= enough)
     return next(near, curve.n_rounds)
-
-
-def _is_near(search: Search, curve: Curve, other: Curve) -> bool:
-    """Whether it is at most as much worse as chance would explain. The loss comes from a few wrong rows."""
-    n_rows = sum(search.trials.held(fold).targets.global_count() for fold in range(len(other.runs)))
-    return curve.distance <= _SLACK * other.distance + _DOUBT * math.sqrt(other.distance / n_rows)
