@@ -47,7 +47,7 @@ class Search:
         self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
     def curves(self, changes: Sequence[Change], ahead: Sequence[Change] = (), share: float = 1) -> list[Curve]:
-        """On a `share` of the folds. `ahead` are likely to be asked for next, and fill threads that would be idle."""
+        """On a `share` of the folds. `ahead` are likely to be asked for next, and fill idle threads."""
         later = [(self._candidate(change), fold) for change in ahead for fold in self._folds]
         folds = self._folds[: math.ceil(share * len(self._folds))]
         return self.trials.run([self._candidate(change) for change in changes], folds, later)
