@@ -23,7 +23,7 @@ strategies = pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_
 def data(seed=0):
     rng = np.random.default_rng(seed)
     (a, b), kind, noise = rng.normal(size=(2, 600)), rng.integers(4, size=600), rng.normal(size=(3, 600)) / 2
-    labels = dict(zip(LABELS, [a + b, a - kind % 2, b - 1.7] + noise > 0, strict=True))
+    labels = dict(zip(LABELS, noise + np.array([a + b, a - kind % 2, b - 1.7]) > 0, strict=True))
     return pl.DataFrame({"a": a, "b": b, "kind": kind.astype(str), **labels, "w": rng.uniform(0.1, 2, 600)})
 
 
