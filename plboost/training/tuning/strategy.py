@@ -64,6 +64,8 @@ class Strategy:
         if not shares_trees(search.params, search.trials.objective):
             return None
         is_smooth = self._is_softmax and search.curve.share_left < _CLEAN and self._smooths(search, n_members)
+        if search.is_short and not is_smooth:  # large trees that soon overfit would lose for their size alone
+            search.improves({"max_leaves": self._separate.max_leaves})
         is_rotated = is_smooth and n_members > 1 and "members" not in search.params.given
         are_few = self._n_outputs <= (_FEW_OUTPUTS if is_rotated else _MANY_OUTPUTS)
         if self.effort.searches and (are_few or not self._is_softmax) and self._separates(search):
