@@ -33,7 +33,7 @@ from plboost.training.progress import Report, progress_bar
 from plboost.training.task import Task
 from plboost.tree.scale import Scale, diverged
 
-_MOST_ROUNDS = 10_000  # when early stopping alone is to end training
+_MOST_ROUNDS = 10_000  # of a member, when early stopping alone is to end training
 _TURN = 8  # rounds of a member, before its thread goes on to another
 
 
@@ -59,7 +59,7 @@ class Booster:
         self._base_scores = origin.base_scores if origin else objective.base_scores(data.targets)
         self._trend = origin.trend if origin else None
         self._round = resumed.model.n_rounds if resumed else task.rounds_before  # the last that is complete
-        self._last_round = task.rounds_before + (params.n_estimators or _MOST_ROUNDS)
+        self._last_round = task.rounds_before + (params.n_estimators or _MOST_ROUNDS * params.n_members)
 
         self._resumed, self._finished = resumed, list[Forest | None]()
         self.members = [self._member(0)]  # those that are at work; others have left only their forests

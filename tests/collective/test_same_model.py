@@ -79,6 +79,8 @@ CASES = {
     "crosses": ("amount", {"crosses": CROSSES, "weight": "weight"}),
     "members": ("kind", {"members": [{"crosses": CROSSES}, {"subsample": 0.5}], "valid": 0.2}),
     "automatic": ("flag", {"n_estimators": None}),
+    "automatic and fast": ("amount", {"n_estimators": None, "effort": "fast", "learning_rate": 0.02}),
+    "automatic and best": ("amount", {"n_estimators": None, "effort": "best", "learning_rate": 0.5}),
     "automatic regression": ("amount", {"n_estimators": None, "weight": "weight", "learning_rate": 0.5}),
     "automatic multiclass": ("kind", {"n_estimators": None, "valid": 0.2, "learning_rate": 0.7}),
 }

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.datasets import make_classification
 
-from plboost.training import tuning
 from plboost.training.tuning import trials
+from plboost.training.tuning.effort import EFFORTS
 
 
 def rows(n, seed=0, noise=0.5):
@@ -104,7 +104,7 @@ def test_trials_hold_out_the_latest_rows(tried):
 
 
 def test_no_trial_runs_where_none_could_decide_anything(tried):
-    rows(500).boost.fit("y", valid=0.2, learning_rate=0.5, max_leaves=5)
+    rows(500).boost.fit("y", valid=0.2, learning_rate=0.5, max_leaves=5, members=[{}])
     assert not tried
     rows(500).boost.fit("y", valid=0.2, learning_rate=0.5)
     assert tried
@@ -116,7 +116,7 @@ def test_trials_keep_groups_whole(tried):
 
 
 def test_large_data_is_tried_on_a_sample_and_gets_larger_trees(tried, monkeypatch):
-    monkeypatch.setattr(tuning, "_TRIED_ROWS", 500)
+    monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(tried_rows=500))
     train, test = rows(4000), rows(3000, 1)
     model = train.boost.fit("y")
     assert {len(each.targets) + len(valid.targets) for each, valid in tried} == {500}

@@ -65,7 +65,7 @@ def _by_trial(
         params = params.choose(huber_slope=rounded(task.objective.spread(sample.targets) / 2))
     shape = measure(task, sample, params, context)
     params = params.choose(**for_shape(task, shape, params, "split_time" in data.raw.roles))
-    if not len(trials := Trials(task, sample, params, context)):
+    if _is_decided(task, data, params) or not len(trials := Trials(task, sample, params, context)):
         return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), data, []
 
     strategy = Strategy(task, shape, params, effort)
@@ -86,6 +86,12 @@ def _by_trial(
     chosen = _for_all_rows(search, members, n_rows, n_rows / sample.targets.global_count(), strategy.effort)
     history = task.history_before + search.curve.history(task.rounds_before, chosen.n_estimators)
     return chosen, replace(data, excluded=search.excluded), history
+
+
+def _is_decided(task: Task, data: BinnedData, params: Params) -> bool:
+    """Whether trials would have nothing to choose."""
+    is_plain = task.objective.n_outputs == 1 and not task.target.classes and "split_time" not in data.raw.roles
+    return is_plain and data.valid is not None and {"learning_rate", "max_leaves", "members"} <= params.given
 
 
 def _for_all_rows(search: Search, members: Members, n_rows: int, more: float, effort: Effort) -> Params:
