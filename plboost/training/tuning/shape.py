@@ -17,6 +17,7 @@ FEWEST_LEAVES, MOST_LEAVES = 4, 255
 _COLUMN_SAMPLES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 _FEW_FEATURES, _FEW_FEATURES_IN_TIME, _MANY_FEATURES, _NODE_SAMPLE = 3, 20, 100, 0.7
 _MOST_PRIOR = 20  # rows
+_LONE_PRIOR = 0.4  # the share of it that a lone output needs; more would only lengthen the way
 _BALANCED_RATE = 0.2
 
 
@@ -48,12 +49,13 @@ def measure(task: Task, rows: BinnedData, params: Params, context: RunContext) -
 def for_shape(task: Task, shape: Shape, params: Params, is_in_time: bool) -> dict[str, Any]:
     n_rows, n_features, row, event, chance = shape
     prior = min(max(n_rows / 100, 1), _MOST_PRIOR)
+    share = _LONE_PRIOR if task.objective.n_outputs == 1 else 1
     chosen = {
         "grow_policy": "lossguide",
         "max_depth": 0 if params.max_leaves or "max_leaves" not in params.given else params.max_depth,
         "max_leaves": min(max(FEWEST_LEAVES, round(1.25 * math.sqrt(math.sqrt(n_rows)))), MOST_LEAVES),
         # Where events are rare, so is the Hessian, and a leaf that held a single event would take a huge step.
-        "reg_lambda": rounded(prior * max(row, event / _MOST_PRIOR)),
+        "reg_lambda": rounded(prior * max(share * row, event / _MOST_PRIOR)),
         # Leaves that are refitted to a quantile know no `reg_lambda`, so they need rows instead.
         "min_child_weight": rounded(row * (0.5 if task.objective.refit_quantile(0) is None else prior / 2)),
         "label_penalty": rounded(0.75 * chance),
