@@ -297,11 +297,9 @@ class BoostClassifier(ClassifierMixin, _Boost):
     def classes_(self) -> np.ndarray:
         """The sorted labels of the rows that were trained on. With several labels per row, their numbers."""
         check_is_fitted(self)
-        return (
-            np.arange(len(self.model_.target or ()))
-            if self._is_multilabel()
-            else np.sort(np.array(self.model_.classes))
-        )
+        if self._is_multilabel():
+            return np.arange(len(self.model_.target or ()))
+        return np.sort(np.array(self.model_.classes))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's class.

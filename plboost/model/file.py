@@ -331,11 +331,10 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     if isinstance(objective, Classification):
         classes = target.classes or []
         require(_is_list_of(classes, type(classes[0])) and len(set(classes)) == len(classes), "the classes repeat")
-        is_binary = objective.name == "binary"
-        are_fit = (
-            classes == [0, 1] and is_binary if target.is_multilabel else len(classes) == max(2, objective.n_outputs)
-        )
-        require(are_fit, "the classes do not fit the objective")
+        if target.is_multilabel:
+            require(classes == [0, 1] and objective.name == "binary", "the labels do not fit the objective")
+        else:
+            require(len(classes) == max(2, objective.n_outputs), "the classes do not fit the objective")
     else:
         require(target.classes is None, "the classes do not fit the objective")
     base_scores = ensemble.base_scores

@@ -105,6 +105,13 @@ def test_the_model_is_that_of_one_machine(client, scans, expected):
     assert plboost.dask.fit(client, scans, "flag", **OPTIONS).to_bytes() == expected
 
 
+def test_several_labels_on_shared_trees(client, scans, rows):
+    labels, tall = ["flag", "tall"], (pl.col("grade") > 1).alias("tall")
+    options = OPTIONS | {"objective": "binary", "multi_strategy": "multi_output_tree", "n_estimators": 3}
+    model = plboost.dask.fit(client, [scan.with_columns(tall) for scan in scans], labels, **options)
+    assert model.to_bytes() == plboost.fit(rows.with_columns(tall), labels, **options).to_bytes()
+
+
 def test_a_dask_dataframe_trains_validates_and_is_scored(client, rows):
     frame = rows.select("x", "count", "shop", "colour", "amount").to_pandas()
     train, valid = dd.from_pandas(frame[:2500], npartitions=5), dd.from_pandas(frame[2500:], npartitions=1)
