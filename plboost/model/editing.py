@@ -82,7 +82,7 @@ def join_all(forests: Sequence[Forest]) -> Forest:
 
 
 def compacted(forest: Forest) -> Forest:
-    """With only the cuts, the encodings and the ids that the trees use."""
+    """With only the cuts, the encodings and the ids that the trees use, in the order of their keys."""
     offsets = np.cumsum([0, *forest.n_bins])
     is_used = np.zeros(offsets[-1], bool)
     for places in _places(forest, offsets):
@@ -96,7 +96,11 @@ def compacted(forest: Forest) -> Forest:
     used = {place for own in compress(cuts, is_kept) for place in own.feature.places}
     cuts = [_left_out(own) if own.feature.is_id and own.feature.place not in used else own for own in cuts]
     is_kept |= [own.feature.encoding is None for own in cuts]
-    return _renumbered(forest, list(compress(cuts, is_kept)), (np.cumsum(is_kept) - 1).tolist(), maps)
+    # An index has a column's encodings in the order in which they were added.
+    kept = sorted(np.flatnonzero(is_kept).tolist(), key=lambda at: cuts[at].feature.key)
+    features = np.zeros(len(cuts), np.int64)
+    features[kept] = np.arange(len(kept))
+    return _renumbered(forest, [cuts[at] for at in kept], features.tolist(), maps)
 
 
 def joined(first: Forest, second: Forest) -> Forest:

@@ -111,6 +111,15 @@ def test_a_matrix_of_pairs_has_the_values_that_a_search_finds(monkeypatch):
     assert_array_equal(*found)
 
 
+def test_a_model_loads_with_both_statistics_and_pairs_of_one_column():
+    rng = np.random.default_rng(0)
+    user, kind = rng.integers(0, [[400], [3]], (2, 6000))
+    frame = pl.DataFrame({"user": user.astype(str), "kind": kind.astype(str), "y": user % 7 + (user + kind) % 3})
+    model = plboost.fit(frame, "y", crosses=[("user", "&", "kind")], n_estimators=20, max_bin=32)
+    assert set(model.trees()["encoding"]) >= {"effect", "count of user & kind"}
+    assert_series_equal(plboost.load(model.to_bytes()).predict(frame), model.predict(frame), check_exact=True)
+
+
 def test_only_the_commonest_pairs_are_kept(monkeypatch):
     monkeypatch.setattr(pairs, "MOST_PAIRS", 50)
     monkeypatch.setattr(pairs, "_MOST_BINS", 9)
