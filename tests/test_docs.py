@@ -1,5 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its option reference is current."""
 
+import io
+import json
 import re
 import runpy
 from pathlib import Path
@@ -47,14 +49,32 @@ def flights(seed, n=600):
     return frame.with_columns(late=pl.col("delay") > 15)
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_examples(page):
     flights(2).write_parquet("flights.parquet")
     names = {"np": np, "pl": pl, "cs": cs, "plboost": plboost, "train": flights(0), "test": flights(1)}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(code, names)
-    assert isinstance(names["model"], plboost.Model)
+    return names
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert isinstance(run_examples(page)["model"], plboost.Model)
+
+
+def test_the_service_answers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, statuses = run_examples("docs/deploying.md"), []
+
+    def ask(body):
+        environ = {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+        return json.loads(b"".join(names["application"](environ, lambda status, _: statuses.append(status[:3]))))
+
+    row = names["test"].head(1)
+    assert ask(row.write_ndjson().encode()) == {"risk": names["model"].predict(row, "proba")[0]}
+    assert all("error" in ask(body) for body in (b"", b"[]", b'{"hour": 9}', b'{"hour": "9", "carrier": "AA"}'))
+    assert statuses == ["200", *["400"] * 4]
 
 
 def test_links_lead_to_files():
