@@ -108,10 +108,13 @@ def _lay_out(
     for number in range(len(nodes) - 1, -1, -1):
         node = nodes[number]
         sizes[number] = 1 if node.feature < 0 else sizes[node.left] + sizes[node.left + 1]
-    slots[0], n_splits = 0, int64(0)
-    for number in range(len(nodes)):
+    # Breadth first, so that a split seldom waits for what the one before it stores.
+    queue, slots[0], n_splits = levels, 0, int64(0)
+    for at in range(len(nodes)):
+        number = queue[at]
         if nodes[number].feature >= 0:
             left, first, n_splits = nodes[number].left, slots[number], n_splits + 1
+            queue[2 * n_splits - 1], queue[2 * n_splits] = left, left + 1
             own, middle = program.ranges[start + n_splits], first + sizes[left]
             own.first, own.middle, own.end = WORDS * first, WORDS * middle, WORDS * (first + sizes[number])
             slots[number], slots[left], slots[left + 1] = n_splits, first, middle
