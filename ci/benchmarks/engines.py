@@ -1,8 +1,8 @@
 """Score the same model with plboost and with dedicated inference engines: oneDAL, and TL2cgen compiled by gcc.
 
-LightGBM trains each model on 28 Float32 features. The others import it, and must agree with it. For a batch, plboost
-gets a Polars frame, and for one row a dict. Each engine gets a ready-made array, for free. They take turns, and the
-least time counts. Install the `engines` extra, and use an idle machine. Most of the time goes to gcc.
+LightGBM trains each model on 28 Float32 features. The others import it, and must agree with it. For a batch,
+plboost gets a Polars frame, and for one row a dict. Each engine gets a ready-made array, for free. They take turns,
+and the least time counts. Install the `engines` extra, and use an idle machine.
 """
 
 import argparse
@@ -29,6 +29,7 @@ MODELS = {  # rounds, leaves, depth
     "leafwise": (100, 255, -1),
     "many": (1000, 31, -1),
 }
+ROWS = 200_000  # in the batch
 Call = Callable[[], Any]
 
 
@@ -55,7 +56,7 @@ def least_seconds(calls: list[Call], number: int, repeats: int) -> np.ndarray:
 def compare(name: str, scale: float, repeats: int) -> dict[str, tuple[float, float]]:
     """For each contestant, the seconds for the batch and for one row."""
     rounds, leaves, depth = MODELS[name]
-    train, frame = normal_frame(50_000, 28, 2, False), normal_frame(int(200_000 * scale), 28, 3, False).drop("y")
+    train, frame = normal_frame(50_000, 28, 2, False), normal_frame(int(ROWS * scale), 28, 3, False).drop("y")
     data = lightgbm.Dataset(train.drop("y").to_numpy(), train["y"].to_numpy(), feature_name=frame.columns)
     booster = lightgbm.train({"num_leaves": leaves, "max_depth": depth, "verbose": -1}, data, int(rounds * scale))
     with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +82,10 @@ def main() -> int:
 
     results, is_met = {name: compare(name, arguments.scale, arguments.repeats) for name in arguments.models}, True
     names = list(results[arguments.models[0]])
-    tables = ("A batch (ms)", 1e3, arguments.batch), ("One row (µs)", 1e6, arguments.row)
+    tables = (
+        (f"{int(ROWS * arguments.scale):,} rows (ms)", 1e3, arguments.batch),
+        ("One row (µs)", 1e6, arguments.row),
+    )
     for at, (title, unit, least) in enumerate(tables):
         print(f"\n| {title} | {' | '.join(names)} | Speed-up |\n|---|{'---:|' * (len(names) + 1)}")
         for name, times in results.items():

@@ -55,10 +55,12 @@ def time_lengths(models: dict[str, plboost.Model]) -> None:
         model.transform(pa.RecordBatchReader.from_batches(batch.schema, [batch] * BATCHES), "proba").read_all()
 
     def show(title: str, call: Callable[..., object], data: object, n_calls: int = 1) -> None:
-        runs = (timeit.repeat(partial(call, model, data), number=1, repeat=200 // n_calls) for model in models.values())
+        runs = (
+            timeit.repeat(partial(call, model, data), number=1, repeat=200 // n_calls) for model in models.values()
+        )
         print(f"| {title} | {' | '.join(f'{1e6 * min(own) / n_calls:,.0f}' for own in runs)} |")
 
-    print(f"| Time (us) | {' | '.join(models)} |\n| --- |{' ---: |' * len(models)}")
+    print(f"| Time (µs) | {' | '.join(models)} |\n|---|{'---:|' * len(models)}")
     show("`predict_row`", partial(plboost.Model.predict_row, output="proba"), rows.row(0, named=True))
     for length in LENGTHS:
         show(f"`predict`, a frame of {length:,}", partial(plboost.Model.predict, output="proba"), rows.head(length))

@@ -37,7 +37,8 @@ class _Numbers(Column):
         return column
 
     @cached_property
-    def array(self) -> pa.ChunkedArray:  # type: ignore[override]
+    def array(self) -> pa.ChunkedArray:
+        assert self._numbers is not None
         return as_arrow(self._numbers)
 
     def chunks(self) -> list[tuple[int, int, int, int, int]]:

@@ -116,7 +116,7 @@ def add_picked(_: Any, values: Any, n_values: Any, places: Any, n_rows: Any, sum
         def add(n_tables: int) -> None:
             loaded = [builder.load(at, align=1) for at in _vectors(builder, table, I64(0), halves, 4 * n_tables)]
             pairs = list(zip(loaded[::2], loaded[1::2], strict=True))
-            sides = [[_shuffled(builder, *pair, range(half, 32, 2)) for pair in pairs] for half in (0, 1)]
+            sides = [[_shuffled(builder, a, b, range(half, 32, 2)) for a, b in pairs] for half in (0, 1)]
             with cgutils.for_range_slice(builder, I64(0), args[3], I64(16)) as (row, _):
                 (at,) = _vectors(builder, own, row, ir.VectorType(I8, 16), 1)
                 wide = builder.zext(builder.load(at, align=1), halves)
@@ -125,8 +125,9 @@ def add_picked(_: Any, values: Any, n_values: Any, places: Any, n_rows: Any, sum
                     is_late = builder.icmp_signed(">", wide, spread(builder, I32(31), 16))
                     late = (_look_up(builder, side[2:], wide) for side in sides)
                     found = [builder.select(is_late, *both) for both in zip(late, found, strict=True)]
+                low, high = found
                 for k, at in enumerate(_vectors(builder, out, row, floats, 2)):
-                    joined = _shuffled(builder, *found, [8 * k + i // 2 + 16 * (i % 2) for i in range(16)])
+                    joined = _shuffled(builder, low, high, [8 * k + i // 2 + 16 * (i % 2) for i in range(16)])
                     builder.store(
                         builder.fadd(builder.load(at, align=1), builder.bitcast(joined, floats)), at, align=1
                     )
