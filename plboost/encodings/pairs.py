@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from plboost.training.training_rows import TrainingRows
 
 MOST_PAIRS = 100_000  # the commonest are kept
+MOST_PROPOSED = 4  # crosses of this kind, by trials
 _MOST_BINS = 2**16 - 2
 _MOST_SPREAD = 16  # cells for each one that is known, in a table of them all
 _ENTRY = np.dtype([("cell", "<i8"), ("value", "<f4")])

@@ -11,7 +11,7 @@ from plboost.data.census import Census, text_bytes
 from plboost.data.column import Column
 from plboost.data.raw import RawData
 from plboost.data.schema import Cuts
-from plboost.encodings.pairs import MOST_PAIRS
+from plboost.encodings.pairs import MOST_PAIRS, MOST_PROPOSED
 from plboost.encodings.text.learning import MOST_SCORES
 from plboost.errors import OptionError
 from plboost.objectives.elementwise import Loss
@@ -30,6 +30,7 @@ _HELD_OUT = 0.2  # about the share of rows that automatic training scores
 _HISTOGRAM_CELL = 24
 _NEGLIGIBLE = 1 << 21  # bytes of cuts and categories, beside what any fit takes
 _FEATURE_BYTES, _BIN_BYTES, _STATISTIC_BYTES = 2500, 16, 80  # as measured; the last is for each category
+_SHARED_BYTES = 8 * BUCKETS + 4  # of a row in a shared tree: its buckets, and its leaf
 _CELL_BYTES = 30  # for each statistic of each pair of categories
 _WORD_BYTES, _TAG_BYTES = 50, 5  # for each byte of text
 _SPLITTING_BYTES, _MOST_TERM_BYTES = 8 << 20, 64 << 20
@@ -74,11 +75,15 @@ def set_aside(
     # Until the cuts are known, any categories may be many. That takes room from pages, but refuses no fit.
     of_rows = total(sum(each.has_many_categories for each in cuts) if cuts else len(many))
     feared = of_rows if cuts else total(sum(column.kind == "category" for column in train.features))
+    # So does what trials may choose.
+    kept, passing = _for_choices(train, n_outputs, params)
+    n_given, kept = (n_others, kept) if params.members else (0, kept + n_others * of_member)
+    possible = max(0, n_rows * (_state(train, params) + of_member + passing) - of_rows) + n_rows * kept
     split = {each.place for each in [*train.survey.ids.values(), *(own.feature for own in cuts)] if each.terms}
     needs = [
         _Need(of_rows, f"the scores, targets and gradients of {n_rows:,} rows", "train on fewer rows"),
         _for_features(train, params, cuts),
-        _Need(n_rows * n_others * of_member, f"the scores of {n_others} more members", "pass `members=[{}]`"),
+        _Need(n_rows * n_given * of_member, f"the scores of {n_given} more members", "pass `members=[{}]`"),
         _for_pairs(members, cuts, n_rows, n_outputs),
         *(_for_terms(column, train, n_outputs) for column in train.features if column.place in split),
         *(_for_categories(name, census, n_outputs, params) for name, census in many.items()),
@@ -90,9 +95,9 @@ def set_aside(
     if not storage.could_ever_hold(needed := with_rows(others := sum(need.n_bytes for need in needs[1:]))):
         unsure = 0 if cuts else needs[1].n_bytes - _least_for_features(train, params)
         if not storage.could_ever_hold(with_rows(others - unsure)):
-            raise _refusal(context, needed, max(needs) if needed > of_rows else needs[0])
+            raise _refusal(context, needed, needed + possible, max(needs) if needed > of_rows else needs[0])
     shares = _for_histograms(storage.limit) + int(_SPARE_SHARE * storage.limit)
-    storage.set_aside = needed + feared - of_rows + shares
+    storage.set_aside = needed + max(possible, feared - of_rows) + shares
 
 
 class _Need(NamedTuple):
@@ -101,11 +106,11 @@ class _Need(NamedTuple):
     fix: str
 
 
-def _refusal(context: RunContext, needed: int, largest: _Need) -> OptionError:
+def _refusal(context: RunContext, needed: int, advised: int, largest: _Need) -> OptionError:
     return OptionError(
         f"`memory_limit` is {context.storage.limit:,} bytes{'' if context.memory_limit else ' by default here'}, "
         f"but {largest.what} need {largest.n_bytes:,}, and the fit {needed:,} that cannot go to disk"
-        f"\n\nSet it to {math.ceil(needed / _ROWS_SHARE / 1e6)}MB or more, or {largest.fix}."
+        f"\n\nSet it to {math.ceil(advised / _ROWS_SHARE / 1e6)}MB or more, or {largest.fix}."
     )
 
 
@@ -158,10 +163,23 @@ def _state(rows: RawData, params: Params) -> int:
     return 8 * known * copies
 
 
+def _for_choices(rows: RawData, n_outputs: int, params: Params) -> tuple[int, int]:
+    """The bytes per row that shared trees would keep, and that pairs of categories would need for a while."""
+    if params.n_estimators:
+        return 0, 0
+    may_share = n_outputs > 1 and not params.multi_strategy
+    may_pair = not {"crosses", "members"} & params.given and sum(map(rows.is_categorical, rows.features)) > 1
+    return _SHARED_BYTES * may_share, _pairs_scratch(MOST_PROPOSED, n_outputs) * may_pair
+
+
+def _pairs_scratch(n_pairs: int, n_outputs: int) -> int:
+    return 88 + 4 * n_pairs * (1 + min(n_outputs, 8))
+
+
 def _of_member(objective: Objective | None, params: Params) -> int:
     scores = 1 if objective is None else objective.n_outputs + (objective.loss == Loss.SOFTMAX)
     has_keys = params.subsample < 1 or (objective is not None and objective.orders_rows)
-    buckets = 8 * BUCKETS + 4 if params.multi_strategy == "multi_output_tree" else 0  # and its leaf
+    buckets = _SHARED_BYTES * (params.multi_strategy == "multi_output_tree")
     return 8 * (scores + has_keys) + buckets + 10  # the last: a packed gradient, and a place in the order
 
 
@@ -176,7 +194,7 @@ def _scratch(rows: RawData, objective: Objective | None, params: Params) -> Iter
     formulas = list(map(Formula.of, params.crosses or ()))
     yield 36 * bool(formulas) + 2 * len({name for each in formulas for name in each.names})
     if n_pairs := sum(each.operator == "&" for each in formulas):
-        yield 88 + 4 * n_pairs * (1 + min(objective.n_outputs if objective else 1, 8))
+        yield _pairs_scratch(n_pairs, objective.n_outputs if objective else 1)
     if objective is not None:
         yield 48 * (objective.refit_quantile(0) is not None)
         if objective.loss == Loss.GIVEN:

@@ -19,7 +19,7 @@ from plboost.data.encoding import Cross, cross
 from plboost.data.schema import FEW_CATEGORIES, Cuts
 from plboost.encodings.arithmetic import levels_of
 from plboost.encodings.outcomes import Summands
-from plboost.encodings.pairs import cells_of, codes_of, known_categories
+from plboost.encodings.pairs import MOST_PROPOSED, cells_of, codes_of, known_categories
 from plboost.model.forest import Forest
 from plboost.model.predict.scorer import Scorer
 from plboost.numerics.hashing import absorb, digest
@@ -45,7 +45,7 @@ _STEP = 0.15  # of a feature's spread, to either side
 _PRINCIPAL, _CLUSTERS, _PAIRS, _LEADING = 2, 8, 8, 5
 _LEAST_WEIGHT = 0.08  # of a sum's largest; smaller ones are noise, and would blur explanations
 _GROUP, _OUTLIER = 4, 4.0  # of a rotation: the features in a group, and the most spreads from the middle
-_CATEGORICAL, _CATEGORY_PAIRS, _MOST_CELLS, _SIGNIFICANT = 6, 4, 65_521, 4.0
+_CATEGORICAL, _MOST_CELLS, _SIGNIFICANT = 6, 65_521, 4.0
 
 
 class Proposer:
@@ -123,7 +123,7 @@ class Proposer:
                 cells = cells_of(codes[first], codes[second], len(categories[second]))
                 score = max(_clustering(own, cells, min(n_cells, _MOST_CELLS), self._comm) for own in errors)
                 found += [(-score, [both[0], "&", both[1]])] if score > _SIGNIFICANT else []
-        return [each for _, each in sorted(found)[:_CATEGORY_PAIRS]]
+        return [each for _, each in sorted(found)[:MOST_PROPOSED]]
 
     @cached_property
     def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
