@@ -50,6 +50,19 @@ def tail(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def window(_: Any, array: Any, start: Any, length: Any) -> Any:
+    """The same for `array[start : start + length]`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.make_array(array)(context, builder, args[0])
+        result.data, result.nitems = builder.gep(result.data, [args[1]]), args[2]
+        result.shape = cgutils.pack_array(builder, [result.nitems])
+        return result._getvalue()
+
+    return array(array, types.int64, types.int64), build
+
+
+@intrinsic
 def two_at(_: Any, array: Any, start: Any) -> Any:
     """Two neighbouring unsigned integers, by one load."""
     bits, result = array.dtype.bitwidth, types.UniTuple(types.uint64, 2)

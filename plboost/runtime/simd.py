@@ -59,6 +59,7 @@ for _each in (_floats, _word_floats):
     _define(_each, operator.sub, "fsub")
     _define(_each, operator.mul, "fmul")
 _define(_words, operator.add, "add")
+_define(_words, operator.sub, "sub")
 _define(_words, operator.and_, "and_")
 _define(_words, operator.or_, "or_")
 _define(_words, operator.xor, "xor")

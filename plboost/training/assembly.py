@@ -13,7 +13,7 @@ from plboost.tree.shared import SharedTree
 
 def make_forest(trees: Sequence[GrownTree | SharedTree], index: GradientIndex) -> Forest:
     """A forest with all of the index's cuts."""
-    grown = np.frombuffer(b"".join(tree.nodes.data for tree in trees), GROWN)
+    grown = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), GROWN)
     nodes, n_sets = np.empty(len(grown), NODE), np.count_nonzero(grown["is_set"])
     for name in ("value", "gain", "cover", "feature", "left", "missing_left"):
         nodes[name] = grown[name]

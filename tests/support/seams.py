@@ -121,6 +121,11 @@ def merged_parts(backend, n_jobs):
     return backend._builder.first_task[n_jobs] - n_jobs
 
 
+def has_packed_histograms(backend):
+    """Whether the CPU backend's last tree had."""
+    return backend._histograms.width[0] == 1
+
+
 def tracked_slots(backend):
     """Whether the CPU backend knows which bins of each slot are filled."""
     return backend._filled.is_tracked

@@ -242,6 +242,24 @@ def test_sums_beyond_a_packed_cell(check, stress, n_threads):
     assert max(abs(naive.histogram(column, triples)).max() for column in seams.bins_of(large.index)[1:]) > 2**32
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "shift", "is_packed"), [(65_000, 0, True), (66_000, 0, False), (65_000, 0.25, False)]
+)
+def test_histograms_stay_packed_while_no_sum_can_overflow(check, n_rows, shift, is_packed):
+    given = task(n_rows)
+    signs = np.where(given.index.bins(7) > 32, 1, -1)
+    halves = dataclasses.replace(given, target=given.scores[0] + 0.99 * signs * (1 + shift * signs))
+    assert seams.has_packed_histograms(check(halves, 1, max_depth=2).backend) == is_packed
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_sparse_bin_beyond_a_packed_cell(check, n_threads):
+    given = stored(200_000, 1, 200_000)
+    assert given.index.hits[given.index.offsets[1] + 1 :][:5].min() << 16 > 2**31
+    steps = dataclasses.replace(given, target=given.index.bins(1) % 2.0)
+    assert check(steps, 1, max_depth=1, n_threads=n_threads).trees[0].nodes["feature"][0] == 1
+
+
 @policies
 @pytest.mark.parametrize(("page_rows", "threshold"), [(3001, 0.2), (3001, 1), (700, 0), (700, 0.2), (100, 1)])
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns
 
 
 @inline
-def _magnitudes(pair: int) -> int:
+def magnitudes(pair: int) -> int:
     return uint32(abs(int32(pair >> 32))) + (pair & 0xFFFFFFFF)
 
 
@@ -35,13 +35,14 @@ def prefetch(values: np.ndarray) -> None:
 def unpack(cells: np.ndarray, out: np.ndarray, width: int, keep: int) -> None:
     """Add cells to the start of a histogram of `width` values per bin, in which `keep` masks what was there."""
     stay_small()
+    coming = int64(out.ctypes.data) + 8 * width * len(cells)  # the next feature's
     if width == 1:
         for k in range(len(cells) >> 3):
+            prefetch_at(coming + 64 * k)
             store(out, k, (load(out, k) & uint64(keep)) + load(cells, k))
         for i in range(len(cells) & ~7, len(cells)):
             out[i] = (out[i] & keep) + cells[i]
         return
-    coming = int64(out.ctypes.data) + 16 * len(cells)  # the next feature's
     for k in range(len(cells) >> 2):
         prefetch_at(coming + 64 * k)
         store(out, k, (load(out, k) & uint64(keep)) + halves(cells, k))
@@ -57,7 +58,7 @@ def fitting(pairs: np.ndarray, room: int) -> tuple[int, int]:
     while True:
         needed = 0
         for i in range(count):
-            needed += _magnitudes(pairs[i])
+            needed += magnitudes(pairs[i])
         if needed <= room:
             return count, room - needed
         count = count >> 1 if room == ROOM else 0
@@ -121,9 +122,9 @@ def add_rows(
         if i < len(ahead):
             _prefetch_row(start, length, pairs, ahead[i], mask)
         row, pair = by_row[rows[i]], packed[uint64(rows[i] & mask)]
-        if _magnitudes(pair) > room:
+        if magnitudes(pair) > room:
             return i, room
-        room -= _magnitudes(pair)
+        room -= magnitudes(pair)
         for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
             if k + 4 > width:
                 break

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 
 from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
 from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, fitting, unpack
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
-from plboost.runtime.intrinsics import atomic_swap, tail
+from plboost.runtime.intrinsics import atomic_swap, tail, window
 from plboost.runtime.jit import helper, view
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task, wait
@@ -163,10 +163,11 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
     thread, features, lines, _, is_bundled, _, histogram, width, locks = part
     bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
-    for k in range(len(features)):
-        feature = features[(k + 5 * thread) % len(features)]  # threads start apart
+    skipped = 5 * thread % len(features) if len(locks) else 0  # threads start apart
+    for k in range(skipped, skipped + len(features)):
+        feature = features[uint64(k if k < len(features) else k - len(features))]
         line = bundles.carriers[feature] if is_bundled else feature
-        own = cells[(_find(lines, line) if is_bundled else line - lines[0]) * stride :][: bundles.sizes[line]]
+        own = window(cells, (_find(lines, line) if is_bundled else line - lines[0]) * stride, bundles.sizes[line])
         if line != feature:
             _fold(own, bundles.bins[feature], cells[GROUP * stride :])
             own = cells[GROUP * stride :][: bundles.sizes[feature]]
@@ -179,7 +180,7 @@ def _flush(builder: Builder, part: _Part, state: int) -> None:
             zero(own)
     for at in range(len(lines)):
         is_padding = not is_bundled and lines[at] >= len(builder.starts)  # of the row-major copy, with bin 0
-        zero(cells[at * stride :][: 1 if is_padding else bundles.sizes[lines[at]]])
+        zero(window(cells, at * stride, 1 if is_padding else bundles.sizes[lines[at]]))
 
 
 @helper
@@ -300,7 +301,7 @@ def build_histograms(
     for job in range(len(jobs)):
         builder.sizes[job] = size_of(shards, int64(jobs[job].built))
         work += builder.sizes[job] * n_groups
-    grain = max(_GRAIN, work // (8 * n_threads)) if n_threads > 1 else work + 1
+    grain = max(_GRAIN, work // (4 * n_threads)) if n_threads > 1 else work + 1
     for is_counting in (False, True):
         if is_counting and not len(histograms.counts):
             continue

@@ -2,7 +2,7 @@
 
 A row's few entries can be anywhere in the range of all bins. A small node's go straight into its histogram, which
 tracks its filled bins. A large node is shared out by shards. Each task adds packed pairs into its thread's own
-cells, which stay in the cache, and flushes those at the end, or when one of them is half full.
+cells, which stay in the cache, and flushes those at the end, or when one of them is getting full.
 
 A task recovers the default bins from the total of its own rows. So the histograms of several tasks, pages and
 backends add up, whatever their defaults are.
@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from plboost.backends.cpu.cells import unpack
+from plboost.backends.cpu.cells import magnitudes, unpack
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
 from plboost.backends.cpu.histogram import EMPTY, FILLED, Histograms, lock, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
 from plboost.backends.protocol import Totals
 from plboost.index.gradient_index import GradientIndex
-from plboost.index.pages import Page
+from plboost.index.pages import DENSE, Page
 from plboost.runtime.intrinsics import add_halves, atomic_swap, prefetch_at, tail
 from plboost.runtime.jit import helper
 from plboost.runtime.simd import stay_small
@@ -28,13 +28,15 @@ from plboost.runtime.thread_pool import run, task
 
 _TILE = 4096  # rows gathered at a time
 _AHEAD = 16  # rows between a prefetch and its use
-_BIAS, _HALF_FULL = 1 << 62, -(1 << 63) | 1 << 31  # a biased cell without these bits has room for any pair
+_QUARTER = 2**29  # of a half's range, as are the unchecked pairs together. Any one pair fits in the rest
+_BIAS, _IS_FULL = _QUARTER << 32, -(1 << 62) | 7 * _QUARTER  # a biased cell has these bits if a half is past that
 _FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node with others
 
 
 class SparseBuilder(NamedTuple):
     features: np.ndarray  # all sparse ones
     filled: Filled
+    most_unchecked: int  # the magnitudes of a pair that all rows of any bin could have within a `_QUARTER`
     cells: np.ndarray  # (threads, 1 or 2, bins): pairs and any counts, zero between tasks
     rows: np.ndarray  # (threads, tile)
     first_task: np.ndarray  # per job
@@ -42,9 +44,12 @@ class SparseBuilder(NamedTuple):
 
 
 def make_sparse_builder(index: GradientIndex, histograms: Histograms, n_jobs: int, n_threads: int) -> SparseBuilder:
+    is_entry = np.repeat(index.defaults != DENSE, np.diff(index.offsets))
+    is_entry[index.default_bins] = False
     return SparseBuilder(
         index.sparse,
         make_filled(index, len(histograms.sums), n_threads),
+        _QUARTER // int(index.hits.max(initial=1, where=is_entry)),
         index.storage.table((n_threads, 1 + (len(histograms.counts) > 0), index.offsets[-1]), np.int64),
         np.empty((n_threads, _TILE), np.uint32),
         np.empty(n_jobs + 1, np.int64),
@@ -86,9 +91,10 @@ def _start_tracking(builder: SparseBuilder, histograms: Histograms, slot: int, t
 
 @helper
 def _add_rows(
-    starts: np.ndarray, entries: np.ndarray, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray, is_packed: bool
+    page: Page, packed: np.ndarray, rows: np.ndarray, sums: np.ndarray, is_packed: bool, most_unchecked: int
 ) -> tuple[int, int, int, bool]:
     """Returns the gradient, Hessian and number of the rows that it added, and whether it stopped for a flush."""
+    starts, entries = page.starts, page.entries
     stay_small()
     grad = hess = 0
     for i in range(len(rows)):
@@ -100,14 +106,17 @@ def _add_rows(
         row = uint64(rows[i])
         pair, first, end = packed[row], uint64(starts[row]), uint64(starts[row + uint64(1)])
         grad, hess, seen = grad + (pair >> 32), hess + (pair & 0xFFFFFFFF), 0
-        if is_packed:
+        if is_packed and magnitudes(pair) <= most_unchecked:  # which takes a third less time
+            for k in range(first, end):
+                sums[entries[k]] += pair
+        elif is_packed:
             for k in range(first, end):
                 sums[entries[k]] = cell = sums[entries[k]] + pair
                 seen |= cell + _BIAS
         else:
             for k in range(first, end):
                 add_halves(sums, 2 * entries[k], pair)
-        if seen & _HALF_FULL:
+        if seen & _IS_FULL:
             return grad, hess, i + 1, True
     return grad, hess, len(rows), False
 
@@ -219,7 +228,7 @@ def _add_part(
         if is_tracked:
             _track_rows(page.starts, page.entries, rows, filled.bits[slot])
         while len(rows):
-            grad, hess, count, is_full = _add_rows(page.starts, page.entries, packed, rows, sums, not is_tracked)
+            grad, hess, count, is_full = _add_rows(page, packed, rows, sums, not is_tracked, builder.most_unchecked)
             if len(histograms.counts):
                 counts = histograms.counts[slot] if is_tracked else builder.cells[thread][1]
                 _count_rows(page.starts, page.entries, rows[:count], counts)

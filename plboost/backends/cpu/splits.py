@@ -23,7 +23,16 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
 from plboost.numerics.maths import as_float
 from plboost.numerics.sorting import PADDING, sort, sort_key
-from plboost.runtime.intrinsics import bits_of, float_of, prefetch_at, tail, trailing_zeros
+from plboost.runtime.intrinsics import (
+    bits_of,
+    counter_below,
+    float_of,
+    pointer,
+    prefetch_at,
+    tail,
+    trailing_zeros,
+    window,
+)
 from plboost.runtime.jit import helper, inline
 from plboost.runtime.simd import (
     WORDS,
@@ -35,7 +44,6 @@ from plboost.runtime.simd import (
     running_sums,
     stay_small,
     store,
-    total,
     unzipped,
 )
 from plboost.runtime.steps import step
@@ -47,6 +55,7 @@ _SLACK = 1e-9  # in a bound on gains: far more than their rounding error
 _TINY = 1e-300
 _SIGN = -(2**63)
 _GRADS, _HESSIANS, _COUNTS, _GAINS, _ORDER, _SPARE = range(6)
+_count_below = counter_below(WORDS)
 
 
 class SplitEvaluator(NamedTuple):
@@ -75,33 +84,46 @@ def _score(grad: float, hess: float, step: float, params: Any) -> float:
 
 @inline
 def _within(sums: np.ndarray, first: int, count: int, least: int, most: int) -> tuple[int, int]:
-    """Narrow a run of ascending sums to those in a range. Counting them takes less time than mispredicting."""
-    below = up_to = broadcast(uint64(0))
-    for k in range((first + count) >> 3):
-        below = below + ((load(sums, k) + uint64(-least)) >> uint64(63))
-        up_to = up_to + ((load(sums, k) + uint64(~most)) >> uint64(63))
-    low, high = total(below), total(up_to)
-    for i in range(uint64((first + count) & ~7), uint64(first + count)):
-        low, high = low + (sums[i] < least), high + (sums[i] <= most)
+    """Narrow a run of ascending sums to those in a range. Its ends are seldom far from the run's."""
+    last = first + count - WORDS
+    low = high = int64(0)
+    if last < 0:
+        for i in range(first + count):
+            low, high = low + (sums[i] < least), high + (sums[i] <= most)
+    else:
+        high = last
+        while low < last and sums[uint64(low + WORDS - 1)] < least:
+            low += WORDS
+        while high > 0 and sums[uint64(high)] > most:
+            high -= WORDS
+        low, high, table = min(low, last), max(high, 0), pointer(sums.ctypes.data, np.int64)
+        low, high = low + _count_below(table, low, least), high + _count_below(table, high, most + 1)
     return max(low, first), max(high - max(low, first), 0)
 
 
 @inline
-def _may_reach(
-    scratch: np.ndarray, first: int, count: int, extra: tuple[int, int, int], node: Any, l2: float, bar: float
-) -> bool:
-    """Whether any of a run of cuts scores above `bar`, without the penalties and bounds that only lower a score."""
-    grads, hessians, grad, hess = scratch[_GRADS], scratch[_HESSIANS], float(node.grad), float(node.hess)
-    wanted = -1 << (first & 7)
-    for k in range(first >> 3, (first + count + 7) >> 3):
+def _promising(
+    grads: np.ndarray,
+    hessians: np.ndarray,
+    count: int,
+    extra: tuple[int, int, int],
+    node: Any,
+    l2: float,
+    bar: float,
+) -> tuple[int, int]:
+    """A range with all cuts that score above `bar`, without the penalties and bounds that only lower a score."""
+    grad, hess, start, stop = float(node.grad), float(node.hess), count, int64(0)
+    for k in range((count + 7) >> 3):
         left_grad = as_floats(load(grads, k) + uint64(extra[0]))
         left_hess = as_floats(load(hessians, k) + uint64(extra[1]))
         right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
         above = lanes_above(left_grad * left_grad * right + right_grad * right_grad * left, left * right * bar)
-        if above & wanted:
-            return WORDS * k + trailing_zeros(above & wanted) < first + count
-        wanted = -1
-    return False
+        end = min(WORDS * k + WORDS, count)
+        found = -int64(
+            WORDS * k + trailing_zeros(above) < end
+        )  # a mask, because a branch would often be mispredicted
+        start, stop = min(start, WORDS * k + (count & ~found)), max(stop, end & found)
+    return start, stop
 
 
 @helper
@@ -172,11 +194,13 @@ def _scan(
         gain = float_of(gains[0])
         merit = gain * params.luck if gain >= least_gain else 0.0
     bar = max(best.merit, merit, least_gain) * (1 - _SLACK) + (own + cost) - _SLACK * (abs(own) + abs(cost))
-    if _may_reach(scratch, first, count, extra, node, params.l2, bar):
-        top = _rate_cuts(grads, hessians, count, extra, node, params, sign, own + cost, gains)
+    start, stop = _promising(grads, hessians, count, extra, node, params.l2, bar)
+    if stop:
+        sums = tail(grads, start), tail(hessians, start)
+        top = _rate_cuts(sums[0], sums[1], stop - start, extra, node, params, sign, own + cost, gains)
         if float_of(top) >= max(least_gain, merit) and float_of(top) > best.merit:
-            plain = int64(0)
-            while gains[plain] != top:
+            plain = start
+            while gains[uint64(plain - start)] != top:
                 plain += 1
             if float_of(top) > merit or plain < at:
                 at, gain, merit = plain, float_of(top), float_of(top)
@@ -316,9 +340,12 @@ def _search_categories(
     return True
 
 
-@inline
+@helper
 def _subtract(values: np.ndarray, others: np.ndarray) -> None:
-    for i in range(len(values)):
+    stay_small()
+    for k in range(len(values) >> 3):
+        store(values, k, load(values, k) - load(others, k))
+    for i in range(uint64(len(values) & ~7), uint64(len(values))):
         values[i] -= others[i]
 
 
@@ -357,32 +384,36 @@ def _search(
     params = tree.params[0]
     scratch, trial = evaluator.scratch[thread], evaluator.trials[thread, 0]
     n_features = len(constraints.features)
-    built = tree.nodes[jobs[job].built]
+    n_sides, has_counts = 1 + (jobs[job].derived >= 0), int64(params.min_count > 0)
+    built, derived = tree.nodes[jobs[job].built], tree.nodes[jobs[job].derived if n_sides == 2 else jobs[job].built]
+    all_sums = histograms.sums[built.slot], histograms.sums[derived.slot]
+    all_counts = (histograms.counts[built.slot], histograms.counts[derived.slot]) if has_counts else all_sums
     for side in range(2):
         evaluator.splits[2 * number + side].feature, evaluator.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
-        feature = constraints.features[k]
-        start, stop = offsets[feature], offsets[feature + 1]
-        sign, n_filled = int64(constraints.monotone[feature]), 0
-        for side in range(2 if jobs[job].derived >= 0 else 1):
-            node = tree.nodes[jobs[job].derived if side else jobs[job].built]
-            best = evaluator.splits[2 * number + side]
-            sums = histograms.sums[node.slot][width * start : width * stop]
-            counts = histograms.counts[node.slot][start:stop] if params.min_count else sums[:0]
+        feature = constraints.features[uint64(k)]
+        start, stop = offsets[uint64(feature)], offsets[uint64(feature + 1)]
+        sign, n_filled = int64(constraints.monotone[uint64(feature)]), 0
+        for side in range(n_sides):
+            node, best = derived if side else built, evaluator.splits[uint64(2 * number + side)]
+            sums = window(all_sums[1] if side else all_sums[0], width * start, width * (stop - start))
+            counts = window(all_counts[1] if side else all_counts[0], start, has_counts * (stop - start))
             if side:
-                sibling = histograms.sums[built.slot][width * start :]
-                sibling_counts = histograms.counts[built.slot][start:] if params.min_count else counts
+                sibling, sibling_counts = tail(all_sums[0], width * start), tail(all_counts[0], start)
                 if filled is not None and n_filled:  # still the built node's
                     _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], int64(2))
                     _subtract_filled(counts, sibling_counts, filled.lists[thread][:n_filled], int64(1))
                 else:
                     _subtract(sums, sibling)
-                    _subtract(counts, sibling_counts)
+                    if has_counts:
+                        _subtract(counts, sibling_counts)
             if filled is not None:
                 n_filled = _n_filled(filled, int64(node.slot), feature, offsets, thread)
-            if not can_split(node, params) or (len(allowed) and not allowed[2 * job + side, feature]):
+            if not can_split(node, params) or (
+                len(allowed) and not allowed[uint64(2 * job + side), uint64(feature)]
+            ):
                 continue
-            if evaluator.is_categorical[feature]:
+            if evaluator.is_categorical[uint64(feature)]:
                 found = _search_categories(
                     sums, width, counts, scratch, node, params, feature, best, evaluator.sets[2 * number + side]
                 )
