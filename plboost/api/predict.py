@@ -1,5 +1,6 @@
 """Each kind of prediction, as a Polars column."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, get_args
@@ -24,13 +25,16 @@ from plboost.ingest.matching import (
 from plboost.ingest.rows import RowReader
 from plboost.model.ensemble import Ensemble
 from plboost.model.predict.row import RowScorer, bin_finder, few_rows
+from plboost.model.predict.scorer import fair_threads
 from plboost.objectives.classification import Classification
 from plboost.runtime.cached import cached_property
+from plboost.runtime.threads import parallel_map
 
 Output = Literal["value", "proba", "raw", "leaf", "shap", "shap_interactions", "interval"]
 _OUTPUTS = get_args(Output)
 BOUNDS = ("lower", "upper")
 _FROM_SCORES, _EXPLANATIONS = ("value", "proba", "raw"), ("shap", "shap_interactions")
+_BLOCK = 1 << 16  # rows
 
 
 def check_output(output: Output, objective: str, classes: list[Any] | None, has_interval: bool = False) -> None:
@@ -91,8 +95,9 @@ class Predictor:
     def dtype(self) -> pl.DataType:
         if self.output == "leaf":
             return pl.Array(pl.Int32, self.ensemble.forest.n_shown)
-        if self.output == "value" and self.ensemble.target.classes:
-            return self.labels.dtype
+        if self.output == "value" and (target := self.ensemble.target).classes:
+            own = self.labels.dtype
+            return pl.Struct(dict.fromkeys(target.name or (), own)) if target.is_multilabel else own
         if self.output == "interval":
             return pl.Struct(dict.fromkeys(BOUNDS, pl.Float64))
         fields = self.ensemble.objective.fields
@@ -117,12 +122,24 @@ class Predictor:
             with suppress(DataError):  # which is raised again below, with what it says of all rows
                 offsets, are_known = model_offsets(self.ensemble, sources, self.strict)
                 return _where_known(self._from_rows(self.row_reader.read_series(sources), offsets), are_known)
+        if len(series[0]) > _BLOCK and self.ensemble.forest.crosses and self.output in _FROM_SCORES:
+            with suppress(DataError):
+                return self._in_blocks(series)
         columns, offsets, are_known = self.match(sources, self.strict)
         if self.output == "leaf":
             leaves = self.ensemble.scorer.leaves(columns)
             return pl.Series(NAME, leaves.reshape(-1)).reshape(leaves.shape)
         methods = {"shap": self._shap, "shap_interactions": self._interactions, "interval": self._interval}
         return _where_known(methods.get(self.output, self._from_scores)(columns, offsets).alias(NAME), are_known)
+
+    def _in_blocks(self, series: Sequence[pl.Series]) -> pl.Series:
+        """Crosses can outnumber the columns. So they are computed on all threads, and never held for all rows."""
+        n_rows = len(series[0])
+        with fair_threads(math.ceil(n_rows / _BLOCK)) as n_threads:
+            size = math.ceil(n_rows / (n_threads * math.ceil(n_rows / (n_threads * _BLOCK))))  # they end together
+            starts = range(0, n_rows, size)
+            blocks = parallel_map(lambda at: self([each.slice(at, size) for each in series]), starts, n_threads)
+        return pl.concat(blocks, rechunk=True)
 
     def explain_row(self, row: Row, offset: float | None) -> list[dict[str, Any]]:
         """For each output, its SHAP values or interactions."""
@@ -160,17 +177,21 @@ class Predictor:
     def _from_scores(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         scorer, objective = self.ensemble.scorer, self.ensemble.objective
         if self.output == "value" and isinstance(objective, Classification):
-            classes = np.empty(len(columns[0]), np.uint32)
+            n_targets = objective.n_outputs if self.ensemble.target.is_multilabel else 1
+            classes = np.empty((n_targets, len(columns[0])), np.uint32)
             for rows, raw in scorer.blocks(columns, offsets):
-                classes[rows] = objective.classify(raw)
+                classes[:, rows] = objective.classify(raw)
             return self._labelled(classes)
         return self._by_output(scorer.scores(columns, offsets, None if self.output == "raw" else objective.mean))
 
     def _labelled(self, classes: np.ndarray) -> pl.Series:
-        return self.labels[pl.Series(classes.astype(np.uint32, copy=False))]  # `gather` would run a query
+        positions = map(pl.Series, classes.astype(np.uint32, copy=False))
+        columns = [self.labels[each] for each in positions]  # `gather` would run a query
+        return by_output(self.ensemble, columns) if self.ensemble.target.is_multilabel else columns[0]
 
     def _by_output(self, scores: np.ndarray) -> pl.Series:
-        return by_output(self.ensemble, [pl.Series(each) for each in scores])
+        flat, n_rows = pl.Series(scores.ravel()), scores.shape[1]  # a slice takes less time than a new Series
+        return by_output(self.ensemble, [flat.slice(at * n_rows, n_rows) for at in range(len(scores))])
 
     def _interval(self, columns: list[Column], offsets: np.ndarray | None) -> pl.Series:
         ensemble = self.ensemble

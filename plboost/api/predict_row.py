@@ -1,11 +1,10 @@
 """Each kind of prediction for one row, as the Python value that its Polars column would hold."""
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 from plboost.api.predict import BOUNDS, Predictor
-from plboost.data.encoding import Row
+from plboost.data.encoding import Row, picker
 from plboost.ingest.rows import read_offset, values_at
 from plboost.model.interval import centre_name, centres_of
 from plboost.model.predict.row import RowScorer
@@ -23,9 +22,10 @@ class RowPredictor:
             predictor.ensemble.objective,
         )
         self._reader, self._scorer, self._strict = predictor.row_reader, predictor.row_scorer, predictor.strict
-        self._get = itemgetter(*predictor.sources, predictor.sources[0])  # a tuple, even of one source
+        self._get = picker(predictor.sources)
         self._has_offset = bool(self._ensemble.target.offsets) and predictor.output != "leaf"
         is_class = predictor.output == "value" and isinstance(self._objective, Classification)
+        self._is_multilabel = self._ensemble.target.is_multilabel
         self._labels = predictor.labels.to_list() if is_class else []
         methods: dict[str, Callable[[Any, Row, float | None], Any]] = {
             "raw": RowPredictor._raw,
@@ -61,7 +61,10 @@ class RowPredictor:
 
     def _label(self, row: Row, offset: float | None) -> Any:
         assert isinstance(self._objective, Classification)
-        return self._labels[self._objective.classify(self._scorer.scores(row, offset)).item()]
+        positions = self._objective.classify(self._scorer.scores(row, offset))
+        if self._is_multilabel:
+            return self._by_output([self._labels[at] for at in positions.ravel().tolist()])
+        return self._labels[positions.item()]
 
     def _leaves(self, row: Row, _: float | None) -> list[int]:
         return self._scorer.leaves(row).tolist()
