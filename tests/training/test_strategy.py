@@ -22,7 +22,7 @@ def data(seed=0, n_rows=600):
     cluster = rng.integers(24, size=n_rows)
     x = (np.random.default_rng(9).normal(size=(24, 8))[cluster] + 0.3 * rng.normal(size=(n_rows, 8))).round(2).T
     classes = {"cluster": (cluster % 6).astype(str), "box": ((x[0] > 0) + 2 * (x[1] > 0)).astype(str)}
-    alike = {name: np.sign(x[2]) * np.sign(x[3] + 0.5) + 2 * rng.normal(size=n_rows) for name in ALIKE}
+    alike = {name: np.where(x[2] > 0, np.sign(x[3] * x[4]), x[5]) + rng.normal(size=n_rows) for name in ALIKE}
     apart = {"large": 1000 * x[0], "small": np.sin(2 * x[3])}
     return pl.DataFrame(dict(zip(FEATURES, x, strict=True)) | classes | alike | apart)
 
@@ -65,7 +65,7 @@ def test_the_choice_is_reproducible_and_its_options_repeat_it():
 
 def test_one_member_has_random_trees_only_where_they_win():
     assert fit("cluster", effort="fast", members=[{}]).options["split_noise"] > 100
-    noisy = data().with_columns(box=pl.when(pl.col("alike0") > 3).then("cluster").otherwise("box"))
+    noisy = data().with_columns(box=pl.when(pl.col("alike0") > 2).then("cluster").otherwise("box"))
     assert fit("box", noisy, effort="fast", members=[{}]).options["split_noise"] < 100
 
 
