@@ -40,8 +40,10 @@ def contestants(work: Workload) -> dict[str, Fit]:
         "lightgbm": partial(_lightgbm, work, data, False),
         "lightgbm quantized": partial(_lightgbm, work, data, True),
     }
-    if work.task.has_hessboost and importlib.util.find_spec("hessboost"):
+    if work.task.is_common and importlib.util.find_spec("hessboost"):
         fits["hessboost"] = partial(_hessboost, work, data)
+    if work.task.is_common and not work.is_sparse and importlib.util.find_spec("bonsai"):
+        fits["bonsai"] = partial(_bonsai, work, data)
     return fits
 
 
@@ -96,6 +98,21 @@ def _hessboost(work: Workload, data: Matrices, rounds: int) -> Predict:
     matrix = hessboost.DMatrix(data.train, label=data.target, **types)
     model = hessboost.train(work.task.xgboost | _trees(work), matrix, num_boost_round=rounds)
     return lambda: model.predict(hessboost.DMatrix(data.test, **types) if types else data.test)
+
+
+def _bonsai(work: Workload, data: Matrices, rounds: int) -> Predict:
+    """It takes the codes of labels as numbers."""
+    import bonsai
+
+    is_regression = work.task.output == "value"
+    shape = {"grower": "leafwise", "max_depth": 64, "max_leaves": work.leaves}
+    model = (bonsai.BonsaiRegressor if is_regression else bonsai.BonsaiClassifier)(
+        n_iters=rounds,
+        learning_rate=_trees(work)["learning_rate"],
+        params={"tree.lambda_l2": float(_trees(work)["reg_lambda"])},
+        **(shape if work.leaves else {"grower": "depthwise", "max_depth": _trees(work)["max_depth"]}),
+    ).fit(data.train, data.target)
+    return lambda: (model.predict if is_regression else model.predict_proba)(data.test)
 
 
 def _lightgbm(work: Workload, data: Matrices, is_quantized: bool, rounds: int) -> Predict:

@@ -1,4 +1,7 @@
-"""What each step of a round costs on one thread, per unit of its work. Use an idle machine."""
+"""What each step of a round costs on one thread, per unit of its work. Use an idle machine.
+
+So that each can be timed, the steps are called from Python, a batch of nodes at a time.
+"""
 
 import argparse
 import time
@@ -13,23 +16,24 @@ from workloads import WORKLOADS, Workload
 import plboost
 from plboost.backends.cpu.backend import CpuBackend
 
-PARALLEL_STEPS = ("quantize", "build_histograms", "find_splits", "partition", "add_tree")
+STEPS = ("quantize", "build_histograms", "find_splits", "partition", "add_tree")
 
 
 @contextmanager
 def timing_steps(note: Callable[..., None]) -> Iterator[None]:
-    """After each of the backend's parallel steps, call `note` with its name, its seconds and its arguments."""
+    """After each of the backend's steps, call `note` with its name, its seconds and its arguments."""
 
     def timed(name: str, step: Callable[..., Any]) -> Callable[..., Any]:
         def call(backend: CpuBackend, *arguments: Any) -> Any:
-            start, result = time.perf_counter(), step(backend, *arguments)
-            note(name, time.perf_counter() - start, *arguments)
+            start, result = time.thread_time(), step(backend, *arguments)
+            note(name, time.thread_time() - start, *arguments)
             return result
 
         return call
 
     with ExitStack() as stack:
-        for name in PARALLEL_STEPS:
+        stack.enter_context(mock.patch.object(CpuBackend, "programs", lambda *_: None))
+        for name in STEPS:
             stack.enter_context(mock.patch.object(CpuBackend, name, timed(name, getattr(CpuBackend, name))))
         yield
 

@@ -17,7 +17,7 @@ class Task:
     lightgbm: dict[str, Any]
     output: Literal["value", "proba", "raw"]  # of plboost's `predict`
     loss: Callable[[pl.DataFrame, np.ndarray], float]  # of the test rows and the predictions; lower is better
-    has_hessboost: bool = True
+    is_common: bool = True  # hessboost and bonsai run only these
 
 
 def rmse(test: pl.DataFrame, predicted: np.ndarray) -> float:
@@ -60,7 +60,7 @@ POISSON = Task(
     {"objective": "poisson"},
     "value",
     poisson_deviance,
-    has_hessboost=False,
+    is_common=False,
 )
 QUANTILE = Task(
     {"objective": "quantile", "quantiles": LEVEL},
@@ -68,7 +68,7 @@ QUANTILE = Task(
     {"objective": "quantile", "alpha": LEVEL},
     "value",
     pinball,
-    has_hessboost=False,
+    is_common=False,
 )
 # All three pair each of a query's 32 best-scored rows with every other row.
 RANKING = Task(
@@ -77,7 +77,7 @@ RANKING = Task(
     {"objective": "lambdarank", "lambdarank_truncation_level": 32},
     "value",
     negative_ndcg,
-    has_hessboost=False,
+    is_common=False,
 )
 
 

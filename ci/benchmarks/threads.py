@@ -1,8 +1,4 @@
-"""How the dense workload's fit uses two cores: against one thread, beside a busy process, and its serial share.
-
-The serial share is the part of the rounds that passes outside the backend's parallel steps. The other
-figures are medians. Use an idle machine.
-"""
+"""How fits use two cores: against one thread, and beside a busy process. Figures are medians. Use an idle machine."""
 
 import argparse
 import os
@@ -11,9 +7,7 @@ import subprocess
 import sys
 import time
 from typing import Any
-from unittest import mock
 
-from loops import timing_steps
 from workloads import Workload, dense
 
 import plboost
@@ -21,7 +15,7 @@ import plboost
 
 def fit(work: Workload, **options: Any) -> float:
     start = time.perf_counter()
-    plboost.fit(work.train, "y", **{"n_estimators": work.rounds, "n_threads": 2, "progress": False} | options)
+    plboost.fit(work.train, "y", **{"n_threads": 2, "progress": False} | options)
     return time.perf_counter() - start
 
 
@@ -30,26 +24,18 @@ def beside_a_neighbour(work: Workload) -> tuple[float, float]:
     before = os.times()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
         try:
-            seconds = fit(work)
+            seconds = fit(work, n_estimators=work.rounds)
         finally:
             neighbour.kill()
     used = sum(os.times()[2:4]) - sum(before[2:4])  # by children
     return seconds, 2 - used / seconds
 
 
-def serial_share(work: Workload) -> float:
-    steps: list[float] = []
-    ends: list[tuple[float, float]] = []  # at the end of each round: the time, and that spent in parallel steps
-
-    def score(*_: Any) -> None:
-        ends.append((time.perf_counter(), sum(steps)))
-
-    with (
-        timing_steps(lambda _, seconds, *__: steps.append(seconds)),
-        mock.patch("plboost.training.monitor.Monitor.score", score),
-    ):
-        fit(work)
-    return 1 - (ends[-1][1] - ends[0][1]) / (ends[-1][0] - ends[0][0])
+def without_options(n_rows: int, repeats: int) -> list[float]:
+    """The seconds on one thread and on two."""
+    work = dense(n_rows / 1_000_000)
+    runs = [[fit(work, n_threads=n_threads) for n_threads in (1, 2)] for _ in range(1 + repeats)]
+    return list(map(statistics.median, zip(*runs[1:], strict=True)))
 
 
 def main() -> None:
@@ -58,11 +44,16 @@ def main() -> None:
     repeats, work = parser.parse_args().repeats, dense(1)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     fit(work, n_estimators=2)
-    runs = [(fit(work, n_threads=1), fit(work), *beside_a_neighbour(work)) for _ in range(repeats)]
+    rounds = {"n_estimators": work.rounds}
+    runs = [
+        (fit(work, n_threads=1, **rounds), fit(work, **rounds), *beside_a_neighbour(work)) for _ in range(repeats)
+    ]
     one, two, crowded, cores = map(statistics.median, zip(*runs, strict=True))
-    print(f"one thread {one:.2f} s, two {two:.2f} s: {one / two:.2f}x")
+    print(f"dense: one thread {one:.2f} s, two {two:.2f} s: {one / two:.2f}x")
     print(f"beside a busy process {crowded:.2f} s: {crowded / two:.2f}x slower, with {2 / cores:.2f}x less CPU")
-    print(f"serial share of a round {serial_share(work):.1%}")
+    for n_rows in (2_000, 20_000):
+        one, two = without_options(n_rows, repeats)
+        print(f"no options, {n_rows:,} rows: one thread {one:.2f} s, two {two:.2f} s: {one / two:.2f}x")
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ class CpuBackend:
                 for part, scores in self._scores.items()
             ]
             division = self._division(state, tree, parents)
-            programs = map(Program, (search, [division], additions))
+            programs = Program(search), Program([division]), Program(additions)
             # A node of many groups of features keeps all threads busy on its own.
             is_wide = len(state.by_row) >= 4 * self._pool.size and not self._sparse_builder
             is_small = self._pool.size == len(state.shards.spans) == 1
