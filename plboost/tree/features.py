@@ -83,7 +83,7 @@ def _sample(features: np.ndarray, rate: float, key: int) -> int:
     wanted, taken = max(1, int(rate * len(features) + 1e-9)), 0
     for k in range(len(features)):
         features[taken] = features[k]
-        taken += draw(key, uint64(k)) * (len(features) - k) < wanted - taken
+        taken += int64(draw(key, uint64(k)) * (len(features) - k)) < wanted - taken
     return taken
 
 
