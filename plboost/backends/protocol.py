@@ -68,8 +68,10 @@ SPLIT_PARAMS = np.dtype(
     ]
 )
 
-# Build the histogram of one node. If `derived` is not -1, that node is its sibling and holds their
-# parent's histogram, from which the built one is to be subtracted.
+# Build the histogram of one node. If `derived` is not negative, that node is its sibling and holds their
+# parent's histogram, from which the built one is to be subtracted. If it is `FLEETING`, the histogram will be
+# searched and then dropped, so it needs only the features that are `allowed`.
+FLEETING = -2
 JOB = np.dtype([("built", "i4"), ("derived", "i4")])
 MOST_JOBS = 1024  # in a batch
 SQUARE_SHIFT = 24
@@ -144,6 +146,7 @@ class Programs(NamedTuple):
     partition: Program
     add_tree: Program
     gains_by_batches: bool = True  # or else a node at a time is as quick, and none need be split in vain
+    few_rows: int = -1  # a node of so few keeps no histogram: building both of its children's is quicker
 
 
 class Projection(NamedTuple):

@@ -2,7 +2,7 @@
 
 Of two siblings the smaller is built, and the other takes over their parent's slot, to become the parent
 minus the smaller. When slots run out, a node that is not in the current batch loses its own, and both of
-its children will be built. Sums are exact, so none of this changes the tree.
+its children will be built. So it is for a node that is too small to be worth one. Sums are exact, so none of this changes the tree.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from plboost.backends.protocol import FLEETING
 from plboost.runtime.jit import helper
 
 DEFAULT_BYTES = 1 << 28
@@ -56,7 +57,9 @@ def release(cache: Cache, nodes: np.ndarray, node: int) -> None:
 
 
 @helper
-def plan_children(cache: Cache, nodes: np.ndarray, parent: int, jobs: np.ndarray, n_jobs: int) -> int:
+def plan_children(
+    cache: Cache, nodes: np.ndarray, parent: int, jobs: np.ndarray, n_jobs: int, few_rows: int
+) -> int:
     """Append the jobs that give a parent's children their histograms, and return the new count."""
     left = int64(nodes[parent].left)
     smaller, larger = (left, left + 1) if nodes[left].size <= nodes[left + 1].size else (left + 1, left)
@@ -68,6 +71,7 @@ def plan_children(cache: Cache, nodes: np.ndarray, parent: int, jobs: np.ndarray
         jobs[n_jobs].built, jobs[n_jobs].derived = smaller, larger
         return n_jobs + 1
     acquire(cache, nodes, larger)
-    jobs[n_jobs].built, jobs[n_jobs].derived = smaller, -1
-    jobs[n_jobs + 1].built, jobs[n_jobs + 1].derived = larger, -1
+    for k in range(2):
+        child = larger if k else smaller
+        jobs[n_jobs + k].built, jobs[n_jobs + k].derived = child, FLEETING if nodes[child].size <= few_rows else -1
     return n_jobs + 2

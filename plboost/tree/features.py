@@ -16,7 +16,7 @@ from plboost.data.schema import Feature, find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.hashing import draw, mix
 from plboost.options.params import Params
-from plboost.runtime.jit import helper, kernel
+from plboost.runtime.jit import brief, helper
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
@@ -87,7 +87,7 @@ def _sample(features: np.ndarray, rate: float, key: int) -> int:
     return taken
 
 
-@kernel
+@brief
 def _sample_for_tree(features: np.ndarray, rate: float, key: int) -> int:
     return _sample(features, rate, mix(uint64(key), uint64(_TREE)))
 

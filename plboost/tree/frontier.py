@@ -95,7 +95,13 @@ def _push_children(heap: np.ndarray, size: int, nodes: np.ndarray, parent: int) 
 
 @helper
 def advance(
-    frontier: Frontier, cache: Cache, tree: Tree, monotone: np.ndarray, n_jobs: int, looks_ahead: bool
+    frontier: Frontier,
+    cache: Cache,
+    tree: Tree,
+    monotone: np.ndarray,
+    n_jobs: int,
+    looks_ahead: bool,
+    few_rows: int,
 ) -> int:
     """Take in the splits of the last jobs, keep all that is settled, and return the size of the next batch."""
     state, nodes, queue = frontier.state[0], tree.nodes, frontier.queue
@@ -104,7 +110,7 @@ def advance(
         if node >= 0:
             if tree.splits[node].feature >= 0:
                 _add_children(state, tree, node, monotone)
-            if nodes[node].left < 0 or nodes[node].is_ready:
+            if nodes[node].left < 0 or nodes[node].is_ready or nodes[node].size <= few_rows:
                 release(cache, nodes, node)
     if state.batch == 0 and nodes[0].left >= 0:
         queue[0], state.n_queued = 0, 1
@@ -148,11 +154,11 @@ def _next_batch(frontier: Frontier, nodes: np.ndarray, remaining: int, looks_ahe
 
 
 @helper
-def plan_jobs(frontier: Frontier, cache: Cache, tree: Tree, n_parents: int) -> int:
+def plan_jobs(frontier: Frontier, cache: Cache, tree: Tree, n_parents: int, few_rows: int) -> int:
     """Once a batch is partitioned, plan its children's histograms. Returns the number of jobs."""
     n_jobs = int64(0)
     for k in range(n_parents):
         parent = int64(frontier.parents[k])
         tree.nodes[parent].is_partitioned = tree.nodes[parent].is_ready = True
-        n_jobs = plan_children(cache, tree.nodes, parent, frontier.jobs, n_jobs)
+        n_jobs = plan_children(cache, tree.nodes, parent, frontier.jobs, n_jobs, few_rows)
     return n_jobs

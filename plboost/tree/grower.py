@@ -104,6 +104,8 @@ class Grower:
         self._rate = state["rate"]
         sets = np.empty((0, index.set_words), np.uint64)
         self._tree = Tree(np.empty(0, NODE), np.empty(0, SPLIT), sets, np.zeros(1, SPLIT_PARAMS))
+        # A fleeting histogram skips the features that are not sampled, so it pays in larger nodes too.
+        self._thrift = round(max(params.colsample_bylevel * params.colsample_bynode, 0.4) ** -2)
         self._category_cost = self._tree.params["category_cost"]
         self._set_scale(Scale())
         self._make_room(512)
@@ -145,10 +147,11 @@ class Grower:
         while stage != _ADD_TREE:
             tree, frontier = self._tree, self._frontier
             programs = backend.programs(tree, constraints, frontier.jobs, frontier.parents, frontier.kept)
-            search, partition, add_tree, gains_by_batches = programs or _NO_PROGRAMS
+            search, partition, add_tree, gains_by_batches, few_rows = programs or _NO_PROGRAMS
+            few_rows *= self._thrift
             calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
-            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, stage, count)
+            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, few_rows, stage, count)
             if stage == _SEARCH:
                 backend.build_histograms(tree, constraints, frontier.jobs[:count])
                 backend.find_splits(tree, constraints, frontier.jobs[:count])
@@ -205,6 +208,7 @@ def _proceed(
     root: _Root,
     calls: tuple[np.ndarray, ...],
     gains_by_batches: bool,
+    few_rows: int,
     stage: int,
     count: int,
 ) -> tuple[int, int, int]:
@@ -218,11 +222,12 @@ def _proceed(
             plant(frontier, cache, tree, root.totals, root.bound, root.key)
             stage, count = _SEARCH, 1
         elif stage == _PARTITION:
-            stage, count = _SEARCH, plan_jobs(frontier, cache, tree, count)
+            stage, count = _SEARCH, plan_jobs(frontier, cache, tree, count, few_rows)
         elif state.n_nodes + 4 * count > len(tree.nodes):
             return _MAKE_ROOM, count, n_sets
         else:
-            stage, count = _PARTITION, advance(frontier, cache, tree, constraints.monotone, count, gains_by_batches)
+            count = advance(frontier, cache, tree, constraints.monotone, count, gains_by_batches, few_rows)
+            stage = _PARTITION
         if stage == _SEARCH:
             sample_for_jobs(sampling, tree, constraints, frontier.jobs[:count])
         elif not count:

@@ -118,6 +118,15 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
     assert len(rows) > 5
 
 
+@pytest.mark.parametrize("rate", [1.0, 0.5])
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_small_nodes_that_keep_no_histogram_change_nothing(rate, n_threads):
+    options = OPTIONS[1] | {"features": ["a", "b", "kind"], "max_leaves": 60, "colsample_bynode": rate}
+    with mock.patch("plboost.backends.cpu.backend.CpuBackend.programs", return_value=None):
+        expected = fit("seven classes", **options)
+    assert fit("seven classes", **options, n_threads=n_threads).to_bytes() == expected.to_bytes()
+
+
 def test_projections_are_even_and_vary():
     drawn = [draw_projection(10, key, False) for key in range(20)]
     assert all(np.bincount(buckets).tolist() == [3, 3, 2, 2] for buckets, _ in drawn)

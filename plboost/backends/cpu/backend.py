@@ -33,6 +33,8 @@ _LANES_BYTES = 1 << 26  # of all lanes' histograms
 
 
 class CpuBackend:
+    _few_rows = -1  # see `Programs`
+
     def __init__(self, workload: Workload, pool: ThreadPool, bundles: Bundles | None = None) -> None:
         self._workload, self._lanes = workload, list[CpuBackend]()
         self._pool, self._objective, self._targets = pool, workload.objective, workload.train.targets
@@ -160,7 +162,7 @@ class CpuBackend:
             # A node of many groups of features keeps all threads busy on its own.
             is_wide = len(state.by_row) >= 4 * self._pool.size and not self._sparse_builder
             is_small = self._pool.size == len(state.shards.spans) == 1
-            self._bound = tree, constraints, Programs(*programs, not (is_wide or is_small))
+            self._bound = tree, constraints, Programs(*programs, not (is_wide or is_small), self._few_rows)
         return self._bound[2]
 
     def build_histograms(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> None:

@@ -41,6 +41,8 @@ class SharedCpuBackend(CpuBackend):
             np.empty((pool.size, n_outputs + 8, 2), np.int64),
             np.empty((pool.size, projections.N_LINES, projections.TILE)),
         )
+        if not len(index.sparse):  # fetching one of a parent's bins costs about as much as adding a row
+            self._few_rows = int(index.offsets[-1]) // len(index.cuts)
         self._n_parts = max(1, min(-(-4 * pool.size // n_outputs), index.n_rows // _FEWEST_ROWS))
         self._build, self._find = pinned(histogram.build_histograms), pinned(splits.find_splits)
 
@@ -95,7 +97,8 @@ class SharedCpuBackend(CpuBackend):
         rows = histogram.PageRows(page, shards, by_row, self._projected.buckets[page.rows], is_first, is_last)
         lines = shards.lines[features]
         dense, sparse = features[lines >= 0][np.argsort(lines[lines >= 0])], features[lines < 0]
-        return [(self._build, self._pool.task_queue, self._tables, rows, tree.nodes, dense, sparse, jobs)]
+        wanted = dense, sparse, constraints.allowed
+        return [(self._build, self._pool.task_queue, self._tables, rows, tree.nodes, *wanted, jobs)]
 
     def _search(self, tree: Tree, constraints: SplitConstraints, jobs: np.ndarray) -> Call:
         return self._find, self._pool.task_queue, self._searcher, self._tables, tree, constraints, jobs

@@ -12,6 +12,7 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
+from plboost.backends.protocol import FLEETING
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP, Page
 from plboost.runtime.intrinsics import prefetch_at
@@ -120,20 +121,28 @@ class PageRows(NamedTuple):
 
 @helper
 def _build_dense(
-    thread: int, histograms: Histograms, rows: PageRows, node: int, features: np.ndarray, sums: np.ndarray
+    thread: int,
+    histograms: Histograms,
+    rows: PageRows,
+    node: int,
+    features: np.ndarray,
+    allowed: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """A group of the row-major copy at a time."""
+    """A group of the row-major copy at a time. `allowed` has a row unless all features are wanted."""
     shards, places, tile, at = rows.shards, histograms.places[thread], histograms.rows[thread], 0
     while at < len(features):
         count, length = int64(0), rows.by_row.shape[2]
         group = shards.lines[features[at]] // length
         while at < len(features) and shards.lines[features[at]] // length == group:
-            feature = features[at]
+            feature, at = features[at], at + 1
+            if len(allowed) and not allowed[0, feature]:
+                continue
             places[0, count] = shards.lines[feature] % length
             places[1, count] = histograms.width * histograms.offsets[feature]
             if rows.is_first:
                 _clear(histograms, sums, feature, feature)
-            at, count = at + 1, count + 1
+            count += 1
         shard, done = int64(0), int64(0)
         while shard < len(shards.spans):
             n_rows, shard, done = gather_rows(shards, node, shard, len(shards.spans), done, tile)
@@ -202,15 +211,16 @@ def _build_run(
     nodes: np.ndarray,
     dense: np.ndarray,
     sparse: np.ndarray,
+    allowed: np.ndarray,
     jobs: np.ndarray,
     n_runs: int,
 ) -> None:
     job, part = divmod(number, n_runs)
     node = int64(jobs[job].built)
     sums = histograms.sums[nodes[node].slot]
-    _build_dense(
-        thread, histograms, rows, node, dense[len(dense) * part // n_runs : len(dense) * (part + 1) // n_runs], sums
-    )
+    features = dense[len(dense) * part // n_runs : len(dense) * (part + 1) // n_runs]
+    own = allowed[2 * job : 2 * job + (jobs[job].derived == FLEETING)]
+    _build_dense(thread, histograms, rows, node, features, own, sums)
     features = sparse[len(sparse) * part // n_runs : len(sparse) * (part + 1) // n_runs]
     if len(features):
         _build_sparse(thread, histograms, rows, node, features, sums)
@@ -226,6 +236,7 @@ def build_histograms(
     nodes: np.ndarray,
     dense: np.ndarray,
     sparse: np.ndarray,
+    allowed: np.ndarray,
     jobs: np.ndarray,
 ) -> None:
     """Add one page's rows to the bins of these features. The largest node decides into how many runs they go."""
@@ -237,4 +248,4 @@ def build_histograms(
     n_runs = max(
         1, min((n_threads * largest + total - 1) // total, n_features, largest * n_features // _FEWEST_UPDATES)
     )
-    run(task_queue, len(jobs) * n_runs, _build_run(histograms, rows, nodes, dense, sparse, jobs, n_runs))
+    run(task_queue, len(jobs) * n_runs, _build_run(histograms, rows, nodes, dense, sparse, allowed, jobs, n_runs))
