@@ -282,6 +282,7 @@ def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
 @pytest.mark.parametrize(
     "option", [{}, {"min_child_samples": 3, "max_cached_hist_node": 5}], ids=["plain", "counts"]
 )
+@seams.tracking_larger_nodes
 def test_small_nodes_of_sparse_columns(check, page_rows, threshold, option):
     trainer = check(stored(page_rows, threshold, 300, max_bin=256), max_depth=0, max_leaves=30, **option)
     assert seams.tracked_slots(trainer.backend).any()
@@ -295,6 +296,7 @@ def test_sparse_columns_with_wide_bins_and_large_sums(check, stress):
 
 
 @pytest.mark.parametrize("min_child_samples", [1, 2])
+@seams.tracking_larger_nodes
 def test_histograms_can_be_replaced_by_those_of_other_rows(min_child_samples):
     """A sparse feature's bins that no row of this backend fills are searched too."""
     given = stored(3001, 1, max_bin=256)

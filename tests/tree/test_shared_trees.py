@@ -98,7 +98,7 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
         drawn.append(draw_projection(*arguments))
         return drawn[-1]
 
-    with mock.patch("plboost.training.boosting.draw_projection", note):
+    with mock.patch("plboost.training.member.draw_projection", note):
         model = fit(job, n_estimators=2, **options)
     before, (buckets, signs) = raw(fit(job, n_estimators=1, **options), data()), drawn[1]
     (g, h), n_outputs = derivatives(job, before), len(buckets)
