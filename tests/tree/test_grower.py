@@ -285,7 +285,7 @@ def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
 @seams.tracking_larger_nodes
 def test_small_nodes_of_sparse_columns(check, page_rows, threshold, option):
     trainer = check(stored(page_rows, threshold, 300, max_bin=256), max_depth=0, max_leaves=30, **option)
-    assert seams.tracked_slots(trainer.backend).any()
+    assert seams.tracked_slots(trainer.backend).any() == (len(trainer.task.index.pages) == 1)
 
 
 @pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
