@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from queue import Empty, PriorityQueue
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -54,22 +55,24 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_th
 
 
 def take_turns(tasks: Sequence[Iterator[None]], n_threads: int) -> None:
-    """Run generators to their ends. One that yields goes to the back of the queue, so they end together."""
-    waiting, has_failed = deque(tasks), threading.Event()
+    """Run generators to their ends. The one that has had the fewest turns goes next, so they end together."""
+    waiting, has_failed = PriorityQueue[tuple[int, int]](), threading.Event()
+    for number in range(len(tasks)):
+        waiting.put((0, number))
 
     def work(_: int) -> None:
         while not has_failed.is_set():
             try:
-                task = waiting.popleft()
-            except IndexError:
+                n_turns, number = waiting.get_nowait()
+            except Empty:
                 return
             try:
-                next(task)
+                next(tasks[number])
             except StopIteration:
                 continue
             except BaseException:
                 has_failed.set()
                 raise
-            waiting.append(task)
+            waiting.put((n_turns + 1, number))
 
     parallel_map(work, range(n_threads), n_threads)

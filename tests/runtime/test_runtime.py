@@ -77,3 +77,24 @@ def test_parallel_map_raises_the_error_of_the_first_item_and_begins_no_more():
     with pytest.raises(IndexError, match="0"):
         threads.parallel_map(fail, range(100), 2)
     assert sorted(begun) == [0, 1]
+
+
+def test_a_task_that_has_fallen_behind_gets_the_next_turns():
+    turns, others_are_ahead, slow_has_ended = [], threading.Event(), threading.Event()
+
+    def slow():
+        assert others_are_ahead.wait(10)
+        for _ in range(2):
+            yield turns.append("slow")
+        slow_has_ended.set()
+
+    def quick(name):
+        for turn in range(5):
+            if (name, turn) == ("a", 3):
+                others_are_ahead.set()
+                assert slow_has_ended.wait(10)
+            yield turns.append(name)
+
+    threads.take_turns([slow(), quick("a"), quick("b")], 2)
+    assert turns[:8] == ["a", "b"] * 3 + ["slow"] * 2
+    assert len(turns) == 12

@@ -126,7 +126,9 @@ def has_packed_histograms(backend):
     return backend._histograms.width[0] == 1
 
 
-tracking_larger_nodes = mock.patch("plboost.backends.cpu.filled._BINS_PER_ENTRY", 3)  # as a few features have few bins
+tracking_larger_nodes = mock.patch(
+    "plboost.backends.cpu.filled._BINS_PER_ENTRY", 3
+)  # as a few features have few bins
 
 
 def tracked_slots(backend):
