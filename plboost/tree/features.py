@@ -16,7 +16,7 @@ from plboost.data.schema import Feature, find_features
 from plboost.index.gradient_index import GradientIndex
 from plboost.numerics.hashing import draw, mix
 from plboost.options.params import Params
-from plboost.runtime.jit import helper, kernel
+from plboost.runtime.jit import brief, helper
 
 _TREE, _LEVEL, _NODE = range(3, 6)  # salts; 1 and 2 make the keys of children
 
@@ -83,11 +83,11 @@ def _sample(features: np.ndarray, rate: float, key: int) -> int:
     wanted, taken = max(1, int(rate * len(features) + 1e-9)), 0
     for k in range(len(features)):
         features[taken] = features[k]
-        taken += draw(key, uint64(k)) * (len(features) - k) < wanted - taken
+        taken += int64(draw(key, uint64(k)) * (len(features) - k)) < wanted - taken
     return taken
 
 
-@kernel
+@brief
 def _sample_for_tree(features: np.ndarray, rate: float, key: int) -> int:
     return _sample(features, rate, mix(uint64(key), uint64(_TREE)))
 

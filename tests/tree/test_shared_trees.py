@@ -98,7 +98,7 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
         drawn.append(draw_projection(*arguments))
         return drawn[-1]
 
-    with mock.patch("plboost.training.boosting.draw_projection", note):
+    with mock.patch("plboost.training.member.draw_projection", note):
         model = fit(job, n_estimators=2, **options)
     before, (buckets, signs) = raw(fit(job, n_estimators=1, **options), data()), drawn[1]
     (g, h), n_outputs = derivatives(job, before), len(buckets)
@@ -116,6 +116,15 @@ def test_each_split_is_the_best_and_each_vector_is_newtons(job, l2, l1, least):
             expected = best_gain(own, g * signs @ members, h @ members, l2, l1, least * n_outputs)
             assert gain * n_outputs == pytest.approx(expected, rel=1e-3)
     assert len(rows) > 5
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.5])
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_small_nodes_that_keep_no_histogram_change_nothing(rate, n_threads):
+    options = OPTIONS[1] | {"features": ["a", "b", "kind"], "max_leaves": 60, "colsample_bynode": rate}
+    with mock.patch("plboost.backends.cpu.backend.CpuBackend.programs", return_value=None):
+        expected = fit("seven classes", **options)
+    assert fit("seven classes", **options, n_threads=n_threads).to_bytes() == expected.to_bytes()
 
 
 def test_projections_are_even_and_vary():
