@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64
 
+from plboost.runtime.baton import BATON, pick_up, put_down
 from plboost.runtime.jit import Compiled, brief, helper, kernel
 from plboost.runtime.numba_internals.binding import WORDS, call_writer
 from plboost.runtime.numba_internals.jobs import call_job
@@ -51,7 +52,7 @@ class Program:
             call[0](self.calls[at], _Arguments(call[1:]))
 
     def __call__(self, first: int, second: int = 0) -> None:
-        self._perform(self.calls, first, second)
+        self._perform(self.calls, first, second, BATON)
 
 
 @helper
@@ -62,10 +63,12 @@ def perform(calls: np.ndarray, first: int, second: int) -> None:
 
 
 @kernel
-def _perform(calls: np.ndarray, first: int, second: int) -> None:
+def _perform(calls: np.ndarray, first: int, second: int, baton: np.ndarray) -> None:
+    put_down(baton)
     perform(calls, first, second)
+    pick_up(baton)
 
 
 @brief
-def _perform_briefly(calls: np.ndarray, first: int, second: int) -> None:
+def _perform_briefly(calls: np.ndarray, first: int, second: int, _: np.ndarray) -> None:
     perform(calls, first, second)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, PriorityQueue
@@ -54,8 +54,11 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], n_th
     return shared.results()
 
 
-def take_turns(tasks: Sequence[Iterator[None]], n_threads: int) -> None:
-    """Run generators to their ends. The one that has had the fewest turns goes next, so they end together."""
+def take_turns(tasks: Sequence[Generator[None, None, None]], n_threads: int) -> None:
+    """Run generators to their ends. The one that has had the fewest turns goes next, so they end together.
+
+    A single thread has no use for that, and ends each before it begins the next.
+    """
     waiting, has_failed = PriorityQueue[tuple[int, int]](), threading.Event()
     for number in range(len(tasks)):
         waiting.put((0, number))
@@ -73,6 +76,10 @@ def take_turns(tasks: Sequence[Iterator[None]], n_threads: int) -> None:
             except BaseException:
                 has_failed.set()
                 raise
-            waiting.put((n_turns + 1, number))
+            waiting.put((n_turns + (n_threads > 1), number))
 
-    parallel_map(work, range(n_threads), n_threads)
+    try:
+        parallel_map(work, range(n_threads), n_threads)
+    finally:
+        for task in tasks:
+            task.close()

@@ -5,8 +5,7 @@ and early stopping, callbacks and checkpoints follow the mean as they would a si
 """
 
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -80,32 +79,23 @@ class Booster:
 
     def boost(self) -> None:
         context, n_members = self._context, self._params.n_members
-        is_watched = self._checkpoint or self._monitor.is_watching
-        n_at_once = 1 if is_watched else min(n_members, context.n_at_once(self._params))
         n_to_go = self._last_round - self._round if self._params.n_estimators else None
-        with ExitStack() as stack:
-            n_pools = n_members if n_at_once > 1 else 1
-            pools = [stack.enter_context(ThreadPool(max(1, context.n_threads // n_pools))) for _ in range(n_pools)]
-            report = stack.enter_context(progress_bar(context.progress, n_to_go))
-            if n_members > 1 and n_at_once == 1 and not is_watched:
-                return self._boost_one_by_one(pools[0], report)
+        with progress_bar(context.progress, n_to_go) as report, ExitStack() as stack:
+            if n_members > 1 and not (self._checkpoint or self._monitor.is_watching):
+                return self._boost_apart(report)
+            pool = stack.enter_context(ThreadPool(context.n_threads))
             self.members += map(self._member, range(1, n_members))
-            for number, member in enumerate(self.members):
-                stack.enter_context(member.on(pools[number % n_pools]))
-            if n_at_once > 1:
-                take_turns([self._boost_alone(*each, report) for each in enumerate(self.members)], n_at_once)
-                self._round = self._last_round
-            else:
-                with self._saving_on_error():
-                    self._boost_in_turn(report)
+            for member in self.members:
+                stack.enter_context(member.on(pool))
+            with self._saving_on_error():
+                self._boost_in_turn(report)
 
-    def _boost_one_by_one(self, pool: ThreadPool, report: Report) -> None:
-        """In the memory of one member."""
-        for number in range(self._params.n_members):
-            self.members = self.members or [self._member(number)]
-            with self.members[0].on(pool):
-                deque(self._boost_alone(number, self.members[0], report), 0)
-            self._finished.append(self.members.pop().forest())
+    def _boost_apart(self, report: Report) -> None:
+        """While nothing looks at their mean, members need not wait for each other. One at a time saves memory."""
+        n_members = self._params.n_members
+        n_at_once, self._finished = min(n_members, self._context.n_at_once(self._params)), [None] * n_members
+        n_threads = max(1, self._context.n_threads // n_at_once)
+        take_turns([self._boost_alone(number, n_threads, report) for number in range(n_members)], n_at_once)
         self._round = self._last_round
 
     def _boost_in_turn(self, report: Report) -> None:
@@ -126,15 +116,16 @@ class Booster:
         if checkpoint and self._round > first:
             checkpoint.save(self._state())
 
-    def _boost_alone(self, number: int, member: Member, report: Report) -> Iterator[None]:
-        """While nothing looks at their mean, members need not wait for each other."""
-        for count, round in enumerate(
-            range(self._round + number, self._last_round, self._params.n_members), start=1
-        ):
-            member.boost(round)
-            report(partial(self._monitor.describe, member.backend))
-            if count % _TURN == 0:
-                yield
+    def _boost_alone(self, number: int, n_threads: int, report: Report) -> Generator[None, None, None]:
+        member = self._member(number) if number else self.members.pop()
+        rounds = range(self._round + number, self._last_round, self._params.n_members)
+        with ThreadPool(n_threads) as pool, member.on(pool):
+            for count, round in enumerate(rounds, start=1):
+                member.boost(round)
+                report(partial(self._monitor.describe, member.backend))
+                if count % _TURN == 0:
+                    yield
+        self._finished[number] = member.forest()
 
     def _member(self, number: int) -> Member:
         params, context = self._params, self._context

@@ -27,6 +27,7 @@ from plboost.backends.protocol import (
 from plboost.collective.communicator import ALONE, Communicator
 from plboost.index.gradient_index import GradientIndex
 from plboost.options.params import Params
+from plboost.runtime.baton import BATON, pick_up, put_down
 from plboost.runtime.jit import helper, kernel, pinned
 from plboost.runtime.steps import Program, perform
 from plboost.tree.cache import Cache, count_slots, make_cache
@@ -151,7 +152,7 @@ class Grower:
             few_rows *= self._thrift
             calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
-            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, few_rows, stage, count)
+            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, few_rows, stage, count, BATON)
             if stage == _SEARCH:
                 backend.build_histograms(tree, constraints, frontier.jobs[:count])
                 backend.find_splits(tree, constraints, frontier.jobs[:count])
@@ -211,12 +212,14 @@ def _proceed(
     few_rows: int,
     stage: int,
     count: int,
+    baton: np.ndarray,
 ) -> tuple[int, int, int]:
     """Go on from a stage that is done for a batch of `count`, until one has no calls or the tree is finished.
 
     Returns that stage, the length of its batch, and the number of sets in a finished tree.
     """
     state, n_sets = frontier.state[0], int64(0)
+    put_down(baton)
     while True:
         if stage == _PLANT:
             plant(frontier, cache, tree, root.totals, root.bound, root.key)
@@ -224,7 +227,8 @@ def _proceed(
         elif stage == _PARTITION:
             stage, count = _SEARCH, plan_jobs(frontier, cache, tree, count, few_rows)
         elif state.n_nodes + 4 * count > len(tree.nodes):
-            return _MAKE_ROOM, count, n_sets
+            stage = _MAKE_ROOM
+            break
         else:
             count = advance(frontier, cache, tree, constraints.monotone, count, gains_by_batches, few_rows)
             stage = _PARTITION
@@ -235,7 +239,9 @@ def _proceed(
             n_sets = _copy_kept(tree, frontier.kept[:count], root.units, grown)
         perform(calls[stage], count, root.output)
         if stage == _ADD_TREE or not len(calls[stage]):
-            return stage, count, n_sets
+            break
+    pick_up(baton)
+    return stage, count, n_sets
 
 
 @helper

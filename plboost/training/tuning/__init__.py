@@ -7,6 +7,7 @@ All arithmetic here is exact or correctly rounded, so that every machine chooses
 """
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
 from plboost.model.ensemble import Record
@@ -21,7 +22,7 @@ from plboost.training.tuning.defaults import rounded, scale_defaults
 from plboost.training.tuning.effort import EFFORTS, Effort, most_members
 from plboost.training.tuning.members import Members, choose_members, guess_members
 from plboost.training.tuning.search import Search
-from plboost.training.tuning.shape import MOST_LEAVES, balanced, for_shape, measure
+from plboost.training.tuning.shape import MOST_LEAVES, Shape, balanced, for_shape, measure
 from plboost.training.tuning.strategy import Strategy
 from plboost.training.tuning.trials import Trials
 
@@ -69,23 +70,29 @@ def _by_trial(
         return params.replace(n_estimators=_ROUNDS_WITHOUT_TRIAL), data, []
 
     strategy = Strategy(task, shape, params, effort)
-    search = Search(task, trials, strategy.first, sample, strategy.effort)
-    for keys in time_features.switches(sample):
-        search.try_switching(keys)
-    n_members = most_members(params, n_rows)
-    if not (members := strategy.settle(search, n_members)):
-        is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
-        members = Members([{}], 1.0)
-        if effort.searches and "members" not in params.given:
-            members = choose_members(search, strategy.members, n_members, effort.n_generations)
-        elif "members" not in params.given:
-            members = guess_members(search, n_members)
-        if not is_balanced:
-            search.try_sizes()
+    with closing(trials):
+        search = Search(task, trials, strategy.first, sample, strategy.effort)
+        for keys in time_features.switches(sample):
+            search.try_switching(keys)
+        n_members = most_members(params, n_rows)
+        members = strategy.settle(search, n_members) or _settle(search, strategy, shape, params, n_members)
 
     chosen = _for_all_rows(search, members, n_rows, n_rows / sample.targets.global_count(), strategy.effort)
     history = task.history_before + search.curve.history(task.rounds_before, chosen.n_estimators)
     return chosen, replace(data, excluded=search.excluded), history
+
+
+def _settle(search: Search, strategy: Strategy, shape: Shape, params: Params, n_members: int) -> Members:
+    """Choose the members, and then the size of their trees."""
+    effort, members = strategy.effort, Members([{}], 1.0)
+    is_balanced = effort.searches and search.is_clean and search.improves(balanced(params, shape.hessian))
+    if effort.searches and "members" not in params.given:
+        members = choose_members(search, strategy.members, n_members, effort.n_generations)
+    elif "members" not in params.given:
+        members = guess_members(search, n_members)
+    if not is_balanced:
+        search.try_sizes()
+    return members
 
 
 def _is_decided(task: Task, data: BinnedData, params: Params) -> bool:

@@ -39,10 +39,14 @@ class Search:
         most_trees = effort.trees_per_trial * (_TREES_IN_TIME if "split_time" in sample.raw.roles else 1)
         most_folds = max(1, min(len(trials), round(TRIAL_FOLDS * effort.held_out_rows / n_rows)))
         first = self._candidate({})
-        (self.curve,) = trials.run([first], range(1), ahead=[(first, fold) for fold in range(1, most_folds)])
+        ahead = [(first, fold) for fold in range(1, most_folds)]
+        if task.objective.n_outputs == 1 and "split_time" not in sample.raw.roles:
+            # A long trial is followed by one of larger trees, and a short one leaves little time to waste.
+            ahead = [(self._candidate(size), 0) for size in self._larger()[:1]] + ahead
+        (self.curve,) = trials.run([first], range(1), ahead)
         n_trees = (self.curve.n_rounds / slowness + effort.patience) * task.objective.n_outputs
         self._folds = range(max(1, min(most_folds, round(most_trees / n_trees))))
-        (self.curve,) = self.curves([{}])
+        (self.curve,) = self.curves([{}], self._larger()[:1] if self._is_long else [])
         self._is_weak = self.curve.share_left > _WEAK and n_rows > _TELLING_ROWS
         self.is_clean = bool(task.target.classes) and self._is_long and self.curve.share_left < _CLEAN
 
@@ -61,16 +65,9 @@ class Search:
 
     def sizes(self) -> list[Change]:
         """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
-        found = [self.params.max_leaves]
-        if not self._effort.searches:
-            found += [min(_LEAP * found[0], MOST_LEAVES)] * (self._is_long and found[0] > 0)
-        elif self._is_weak or self.is_short:
-            while found[-1] > FEWEST_LEAVES:
-                found.append(max(round(found[-1] / _GROWTH), FEWEST_LEAVES))
-        elif self._is_long:
-            while 0 < found[-1] < MOST_LEAVES / math.sqrt(_GROWTH):
-                found.append(min(round(found[-1] * _GROWTH), MOST_LEAVES))
-        return [{"max_leaves": leaves} for leaves in found[1:]]
+        if self._effort.searches and (self._is_weak or self.is_short):
+            return self._smaller()
+        return self._larger() if self._is_long else []
 
     def try_sizes(self) -> None:
         sizes = self.sizes()
@@ -86,6 +83,20 @@ class Search:
         (curve,) = self.trials.run([self._candidate({})._replace(excluded=self.excluded ^ keys)], self._folds)
         if curve.is_clearly_below(self.curve):
             self.excluded, self.curve = self.excluded ^ keys, curve
+
+    def _smaller(self) -> list[Change]:
+        found = [self.params.max_leaves]
+        while found[-1] > FEWEST_LEAVES:
+            found.append(max(round(found[-1] / _GROWTH), FEWEST_LEAVES))
+        return [{"max_leaves": leaves} for leaves in found[1:]]
+
+    def _larger(self) -> list[Change]:
+        found = [self.params.max_leaves]
+        while self._effort.searches and 0 < found[-1] < MOST_LEAVES / math.sqrt(_GROWTH):
+            found.append(min(round(found[-1] * _GROWTH), MOST_LEAVES))
+        if found[0] and not self._effort.searches:
+            found.append(min(_LEAP * found[0], MOST_LEAVES))
+        return [{"max_leaves": leaves} for leaves in found[1:]]
 
     def _candidate(self, change: Change) -> Candidate:
         params = self.params.choose(**change).replace(n_estimators=self._limits[0], early_stopping_rounds=None)

@@ -1,9 +1,11 @@
 """Trying options on some of a fit's own rows, held out in turn."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from itertools import islice, product
+from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from plboost.objectives.targets import Targets
 from plboost.objectives.weights import truncated_weights
 from plboost.options.params import Params
 from plboost.runtime.cached import cached_property
-from plboost.runtime.threads import parallel_map
+from plboost.runtime.lookahead import Lookahead, Share
 from plboost.training.boosting import Booster
 from plboost.training.context import RunContext
 from plboost.training.data import BinnedData, EncodedData, Keys
@@ -40,8 +42,6 @@ class Candidate(NamedTuple):
 
 
 Job = tuple[Candidate, int]  # with a fold
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Run(NamedTuple):
@@ -129,8 +129,8 @@ class Trials:
         self._sign = -1 if self._metrics[-1].higher_is_better else 1
         self.objective, self.n_threads, self._params = task.objective, context.n_threads, params
         self._encoded: dict[int, EncodedData] = {}
-        self._runs: list[tuple[Job, Run]] = []
         self._folds = [fold for fold in _folds(task, data, params, context.n_threads) if self._can_judge(*fold)]
+        self._locks, self._lookahead = [Lock() for _ in self._folds], Lookahead[Job, Run](context.n_at_once(params))
 
     def __len__(self) -> int:
         return len(self._folds)
@@ -140,20 +140,14 @@ class Trials:
 
     def run(self, candidates: Sequence[Candidate], folds: range, ahead: Sequence[Job] = ()) -> list[Curve]:
         """No job is run twice. Those `ahead` only fill idle threads, so the threads change no result."""
-        n_at_once = self._context.n_at_once(self._params)
-        jobs = self._new([(candidate, fold) for candidate in candidates for fold in folds])
-        if self._data.targets.global_count() <= _FEW_ROWS:  # or else the kernels can use those threads
-            jobs = self._new([*jobs, *ahead])[: len(jobs) + -len(jobs) % n_at_once]
-        new_folds = sorted({fold for _, fold in jobs} - self._encoded.keys())
-        self._encoded |= zip(new_folds, self._side_by_side(self._encode, new_folds), strict=True)
-        self._runs += zip(jobs, self._side_by_side(self._run, jobs), strict=True)
-        names = [metric.name for metric in self._metrics]
-        return [
-            Curve(
-                names, self._sign, [next(run for job, run in self._runs if job == (each, fold)) for fold in folds]
-            )
-            for each in candidates
-        ]
+        guesses = ahead if self._data.targets.global_count() <= _FEW_ROWS else ()  # or else kernels can use those
+        jobs, names = list(product(candidates, folds)), [metric.name for metric in self._metrics]
+        runs = iter(self._lookahead.map(self._run, jobs, guesses))
+        return [Curve(names, self._sign, list(islice(runs, len(folds)))) for _ in candidates]
+
+    def close(self) -> None:
+        """Trials that are under way end at their next round."""
+        self._lookahead.close()
 
     def loss_of_mean(self, curves: Sequence[Curve]) -> float:
         """Of the mean of their raw scores."""
@@ -165,32 +159,21 @@ class Trials:
         ]
         return self._sign * math.fsum(losses) / len(losses) if all(map(math.isfinite, losses)) else math.inf
 
-    def _new(self, jobs: list[Job]) -> list[Job]:
-        done = [job for job, _ in self._runs]
-        return [job for at, job in enumerate(jobs) if job not in done and job not in jobs[:at]]
-
-    def _side_by_side(self, work: Callable[[Item, RunContext], Result], items: list[Item]) -> list[Result]:
-        """An error or Ctrl-C in one ends the others at their next round."""
-        n_at_once = max(1, min(len(items), self._context.n_at_once(self._params)))
-        context = replace(self._context, n_threads=self._context.n_threads // n_at_once)
-        context = context if n_at_once == 1 else replace(context, progress=False, n_at_work=n_at_once)
-
-        def guarded(item: Item) -> Result:
-            try:
-                return work(item, context)
-            except BaseException:
-                self._has_failed = True
-                raise
-
-        self._has_failed = False
-        return parallel_map(guarded, items, n_at_once)
-
     def _encode(self, fold: int, context: RunContext) -> EncodedData:
-        parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
-        return add_target_encodings(self._task, BinnedData.of_parts(parts), self._params, context)
+        with self._locks[fold]:
+            if fold not in self._encoded:
+                parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
+                self._encoded[fold] = add_target_encodings(
+                    self._task, BinnedData.of_parts(parts), self._params, context
+                )
+        return self._encoded[fold]
 
-    def _run(self, job: Job, context: RunContext) -> Run:
+    def _run(self, job: Job, share: Share) -> Run:
         (params, excluded, patience), fold = job
+        context = replace(self._context, n_threads=self.n_threads // share.n_at_once)
+        if share.n_at_once > 1:
+            context = replace(context, progress=False, n_at_work=share.n_at_once)
+        data = self._encode(fold, context)
         values: list[list[float]] = []
         running: list[Booster] = []
         least: list[float] = []  # the best loss up to each round
@@ -203,9 +186,8 @@ class Trials:
                 best[:] = running[0].scores.scores("valid")
             span = max(patience, len(least) // 5)  # a long descent has long pauses
             is_flat = len(least) > span and not least[-1 - span] - least[-1] > _TOLERANCE * (least[0] - least[-1])
-            return is_flat or self._has_failed
+            return is_flat or share.is_dropped.is_set()
 
-        data = self._encoded[fold]
         data = EncodedData(replace(data, excluded=data.excluded - self._data.excluded | excluded))
         running.append(Booster(self._task, data, params, context.for_trial(has_stalled)))
         running[0].boost()
