@@ -10,11 +10,11 @@ with few bins qualify, and so do those that follow or exclude each other. The su
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import transposed
-from plboost.numerics.hashing import blocks
-from plboost.runtime.threads import parallel_map
+from plboost.runtime.jit import brief
 
 CODES = 256  # in a bundle, at most
 FEWEST_ROWS = 1024  # in a node that saves more updates than folding costs
@@ -48,7 +48,7 @@ def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int)
     while lines:
         first = lines.pop(0)
         others = [line for line in lines if line // width == first // width]
-        if others and len(members := _grow(columns, first, others, codes[n_bundles], n_threads)) > 1:
+        if others and len(members := _grow(columns, first, others, codes[n_bundles])) > 1:
             for line, own in members.items():
                 carriers[line], bins[line, : len(own)] = len(columns) + n_bundles, own
             lines, n_bundles = [line for line in lines if line not in members], n_bundles + 1
@@ -80,36 +80,36 @@ def _by_row(
     return by_row, row_lines
 
 
-def _grow(
-    columns: np.ndarray, first: int, others: list[int], codes: np.ndarray, n_threads: int
-) -> dict[int, np.ndarray]:
+def _grow(columns: np.ndarray, first: int, others: list[int], codes: np.ndarray) -> dict[int, np.ndarray]:
     """Add to a feature whichever other needs the fewest codes, while they suffice. Returns the members' bins."""
-    members, so_far, sample = {first: np.arange(CODES)}, columns[first], slice(0, None, len(codes) // _SAMPLE + 1)
+    table, keys, joined = np.zeros(CODES * CODES, np.uint16), np.empty(CODES + 1, np.int64), np.empty_like(codes)
+    members, codes[:], step = {first: np.arange(CODES)}, columns[first], len(codes) // _SAMPLE + 1
     while others:
-        keys = np.sort(_keys(so_far[sample], columns[others, sample]))
-        needed = 1 + np.count_nonzero(keys[:, 1:] != keys[:, :-1], axis=1)
-        line = others[needed.argmin()]
-        if needed.min() > CODES or (seen := _join(so_far, columns[line], codes, n_threads)) is None:
+        needed = [_join(codes, columns[line], step, table, keys, joined) for line in others]
+        line = others[needed.index(min(needed))]
+        if (n_codes := _join(codes, columns[line], 1, table, keys, joined)) > CODES:
             break
         others = [other for other, count in zip(others, needed, strict=True) if count <= CODES and other != line]
-        members, so_far = {each: own[seen // CODES] for each, own in members.items()} | {line: seen % CODES}, codes
+        earlier, bins = np.divmod(keys[:n_codes], CODES)
+        members, codes[:] = {each: own[earlier] for each, own in members.items()} | {line: bins}, joined
     return members
 
 
-def _join(a: np.ndarray, b: np.ndarray, codes: np.ndarray, n_threads: int) -> np.ndarray | None:
-    """If two columns have few enough combinations, write each row's code, and return each code's key."""
+@brief
+def _join(a: np.ndarray, b: np.ndarray, step: int, table: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> int:
+    """Number the combinations in every `step`th row, until they are too many. Returns how many there were.
 
-    def mark(rows: slice) -> None:
-        table[_keys(a[rows], b[rows]).astype(np.intp)] = 1
-
-    table, parts = np.zeros(CODES * CODES, codes.dtype), list(blocks(len(codes)))
-    parallel_map(mark, parts, n_threads)
-    if len(seen := np.flatnonzero(table != 0)) > CODES:
-        return None
-    table[seen] = np.arange(len(seen))
-    parallel_map(lambda rows: table.take(_keys(a[rows], b[rows]), out=codes[rows], mode="clip"), parts, n_threads)
-    return seen
-
-
-def _keys(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a * np.uint32(CODES) + b
+    It writes each row's code and each code's key, and leaves `table` zero.
+    """
+    count = 0
+    for i in range(uint64(0), uint64(len(a)), uint64(step)):
+        key = uint64(a[i]) * uint64(CODES) + uint64(b[i])
+        if not table[key]:
+            keys[count], table[key] = key, count + 1
+            count += 1
+            if count > CODES:
+                break
+        codes[i] = table[key] - 1
+    for code in range(count):
+        table[keys[code]] = 0
+    return count
