@@ -15,17 +15,20 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.cells import prefetch
+from plboost.backends.cpu.crowded import mark_crowded
 from plboost.backends.protocol import Tree
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.groups import build_groups
 from plboost.index.pages import Page
-from plboost.runtime.intrinsics import marks_in_range, shuffle_into, tail
+from plboost.runtime.intrinsics import is_narrow, marks_in_range, shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
+from plboost.runtime.permutes import HAS_PERMUTES
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
 
 _MOST_ROWS, _FEWEST_ROWS = 32768, 2048
+_CROWDED = 20
 
 # For each byte of marks: how many are set, and the shuffle that brings those 16-bit rows to the front.
 _MARKS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -53,7 +56,7 @@ def make_shards(index: GradientIndex, n_threads: int, is_grown_on: bool) -> list
     lines, made = ~index.defaults, []
     lines[index.dense] = np.arange(len(index.dense))
     unpacked, spare = (np.empty((n_threads, _MOST_ROWS), dtype) for dtype in (index.dtype, np.uint16))
-    marks = np.empty((n_threads, _MOST_ROWS // 8 + 64), np.uint8)
+    marks = np.empty((n_threads, 2 * (_MOST_ROWS // 8 + 128)), np.uint8)
     for page in index.pages:
         per_thread = max(1, -(-page.n_rows // (_MOST_ROWS * n_threads)))
         length = max(_FEWEST_ROWS, -(-page.n_rows // (per_thread * n_threads * 64)) * 64)
@@ -194,10 +197,13 @@ def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> N
     rows, spare, marks = rows_of(shards, shard, node), shards.spare[thread], shards.marks[thread]
     split, words = tree.splits[node], tree.sets[node]
     bins, (low, width) = _bins_of(shards, shard, thread, split.feature, len(rows)), _left_range(split)
+    done = int64(0)
+    if HAS_PERMUTES and is_narrow(bins) and len(rows) >= 128 and rows[-1] - rows[0] < _CROWDED * len(rows):
+        done = mark_crowded(bins, rows, split.is_set, words, low, width, marks[len(marks) >> 1 :], marks)
     if split.is_set:
-        _mark_in_set(bins, rows, words, marks)
+        _mark_in_set(bins, rows[done:], words, marks[done >> 3 :])
     else:
-        _mark_in_range(bins, rows, low, width, marks)
+        _mark_in_range(bins, rows[done:], low, width, marks[done >> 3 :])
     marks[len(rows) >> 4 << 1] = marks[(len(rows) >> 4 << 1) + 1] = 0
     for i in range(len(rows) & ~15, len(rows)):
         bin = bins[rows[i]]
