@@ -20,9 +20,9 @@ SEARCHED = 64  # rows in a call of `search_grid`
 def _has_permutes() -> bool:
     """For the processor that Numba compiles for."""
     if config.CPU_FEATURES is not None:
-        return "+avx512f" in config.CPU_FEATURES.split(",")
+        return "+avx512bw" in config.CPU_FEATURES.split(",")
     try:
-        return bool(config.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+        return bool(config.ENABLE_AVX and binding.get_host_cpu_features().get("avx512bw"))
     except RuntimeError:  # LLVM cannot tell
         return False
 

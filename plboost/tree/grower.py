@@ -152,7 +152,9 @@ class Grower:
             few_rows *= self._thrift
             calls = search.calls, partition.calls, (_NO_PROGRAMS.add_tree if output is None else add_tree).calls
             state = frontier, self._cache, tree, constraints, self._features.node_sampling, self._grown
-            stage, count, n_sets = self._proceed(*state, root, calls, gains_by_batches, few_rows, stage, count, BATON)
+            stage, count, n_sets = self._proceed(
+                *state, root, calls, gains_by_batches, few_rows, stage, count, BATON
+            )
             if stage == _SEARCH:
                 backend.build_histograms(tree, constraints, frontier.jobs[:count])
                 backend.find_splits(tree, constraints, frontier.jobs[:count])

@@ -15,9 +15,9 @@ from plboost.runtime.intrinsics import I8, I32, I64, call, element_pointer, spre
 from plboost.runtime.jit import helper
 from plboost.runtime.simd import stay_small
 
-PICKED, _REACH = 32, 1024  # rows at a time, and the bits in two registers
+_PICKED, _REACH = 32, 1024  # rows at a time, and the bits in two registers
 _I16 = ir.IntType(16)
-_SHORTS, _BYTES = ir.VectorType(_I16, PICKED), ir.VectorType(I8, 64)
+_SHORTS, _BYTES = ir.VectorType(_I16, _PICKED), ir.VectorType(I8, 64)
 
 
 def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
@@ -26,9 +26,9 @@ def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: A
 
 def _bits_at(builder: Any, low: Any, high: Any, places: Any) -> Any:
     """The bits at 32 places in a table of two vectors."""
-    numbers = builder.lshr(places, _SHORTS([4] * PICKED))
+    numbers = builder.lshr(places, _SHORTS([4] * _PICKED))
     found = call(builder, "llvm.x86.avx512.vpermi2var.hi.512", _SHORTS, low, numbers, high)
-    bits = builder.and_(found, builder.shl(_SHORTS([1] * PICKED), builder.and_(places, _SHORTS([15] * PICKED))))
+    bits = builder.and_(found, builder.shl(_SHORTS([1] * _PICKED), builder.and_(places, _SHORTS([15] * _PICKED))))
     return builder.bitcast(builder.icmp_unsigned("!=", bits, _SHORTS(None)), I32)
 
 
@@ -46,8 +46,10 @@ def _mark_range(_: Any, bins: Any, block: Any, low: Any, width: Any, marks: Any)
 @intrinsic
 def _mark_set(_: Any, bins: Any, block: Any, words: Any, marks: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        narrow, table = ir.VectorType(I8, PICKED), ir.VectorType(I64, 8)(None)
-        own = builder.load(_at(context, builder, bins, args[0], builder.mul(args[1], I64(PICKED)), narrow), align=1)
+        narrow, table = ir.VectorType(I8, _PICKED), ir.VectorType(I64, 8)(None)
+        own = builder.load(
+            _at(context, builder, bins, args[0], builder.mul(args[1], I64(_PICKED)), narrow), align=1
+        )
         for k in range(4):
             table = builder.insert_element(table, builder.extract_value(args[2], k), I32(k))
         table = builder.bitcast(table, _SHORTS)
@@ -62,8 +64,12 @@ def _pick(_: Any, all_marks: Any, first: Any, rows: Any, block: Any, marks: Any)
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         table = _at(context, builder, all_marks, args[0], builder.lshr(args[1], I64(3)), _SHORTS)
         low, high = (builder.load(builder.gep(table, [I64(k)]), align=1) for k in range(2))
-        own = builder.load(_at(context, builder, rows, args[2], builder.mul(args[3], I64(PICKED)), _SHORTS), align=1)
-        found = _bits_at(builder, low, high, builder.sub(own, spread(builder, builder.trunc(args[1], _I16), PICKED)))
+        own = builder.load(
+            _at(context, builder, rows, args[2], builder.mul(args[3], I64(_PICKED)), _SHORTS), align=1
+        )
+        found = _bits_at(
+            builder, low, high, builder.sub(own, spread(builder, builder.trunc(args[1], _I16), _PICKED))
+        )
         builder.store(found, _at(context, builder, marks, args[4], builder.mul(args[3], I64(4)), I32), align=1)
 
     return types.void(all_marks, types.int64, rows, types.int64, marks), build
@@ -71,9 +77,16 @@ def _pick(_: Any, all_marks: Any, first: Any, rows: Any, block: Any, marks: Any)
 
 @helper
 def mark_crowded(
-    bins: np.ndarray, rows: np.ndarray, is_set: bool, words: np.ndarray, low: int, width: int, all_marks: np.ndarray, marks: np.ndarray
+    bins: np.ndarray,
+    rows: np.ndarray,
+    is_set: bool,
+    words: np.ndarray,
+    low: int,
+    width: int,
+    all_marks: np.ndarray,
+    marks: np.ndarray,
 ) -> int:
-    """Returns how many of the first rows it has marked, in whole `PICKED`s."""
+    """Returns how many of the first rows it has marked, in whole `_PICKED`s."""
     stay_small()
     first, end = int64(rows[0]) >> 6, min(int64(rows[-1]) + 64, len(bins)) >> 6
     if is_set:
@@ -84,13 +97,13 @@ def mark_crowded(
     else:
         for block in range(first, end):
             _mark_range(bins, block, low, width, all_marks)
-    for block in range(len(rows) // PICKED):
-        start, stop = int64(rows[uint64(PICKED * block)]) & ~7, int64(rows[uint64(PICKED * block + PICKED - 1)])
+    for block in range(len(rows) // _PICKED):
+        start, stop = int64(rows[uint64(_PICKED * block)]) & ~7, int64(rows[uint64(_PICKED * block + _PICKED - 1)])
         if stop >= 64 * end:
-            return PICKED * block
+            return _PICKED * block
         if stop - start < _REACH:
             _pick(all_marks, start, rows, block, marks)
             continue
-        for i in range(PICKED * block, PICKED * block + PICKED):
+        for i in range(_PICKED * block, _PICKED * block + _PICKED):
             marks[i >> 3] = marks[i >> 3] >> 1 | (all_marks[rows[i] >> 3] >> (rows[i] & 7) & 1) << 7
-    return len(rows) & -PICKED
+    return len(rows) & -_PICKED

@@ -40,7 +40,7 @@ def measure(task_queue: np.ndarray, gradients: Gradients, balance: float, thresh
 def _draw_shard(
     shard: int, thread: int, shards: Shards, gradients: Gradients, all_keys: np.ndarray, sample: Sample
 ) -> None:
-    first, marks, margins = shard * shards.length, shards.marks[thread], gradients.scratch[thread][0]
+    first, marks, margins = shard * shards.length, shards.marks[thread][0], gradients.scratch[thread][0]
     order, (key, rate, balance, threshold) = shards.order[first : first + shards.length], sample
     grad = hess = 0
     for start in range(0, len(order), TILE):

@@ -28,7 +28,7 @@ from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
 
 _MOST_ROWS, _FEWEST_ROWS = 32768, 2048
-_CROWDED = 20
+_CROWDED = 20  # a node is crowded if it has one in so many of the rows that it spans
 
 # For each byte of marks: how many are set, and the shuffle that brings those 16-bit rows to the front.
 _MARKS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -48,7 +48,7 @@ class Shards(NamedTuple):
     entries: np.ndarray  # uint32: `row << 16 | bin`
     unpacked: np.ndarray  # (threads, length): a sparse column's bins
     spare: np.ndarray  # (threads, length)
-    marks: np.ndarray  # (threads, length / 8): a bit for each row that goes left
+    marks: np.ndarray  # (threads, 2, length / 8): a bit for each row that goes left, of a node and of a shard
 
 
 def make_shards(index: GradientIndex, n_threads: int, is_grown_on: bool) -> list[Shards]:
@@ -56,7 +56,7 @@ def make_shards(index: GradientIndex, n_threads: int, is_grown_on: bool) -> list
     lines, made = ~index.defaults, []
     lines[index.dense] = np.arange(len(index.dense))
     unpacked, spare = (np.empty((n_threads, _MOST_ROWS), dtype) for dtype in (index.dtype, np.uint16))
-    marks = np.empty((n_threads, 2 * (_MOST_ROWS // 8 + 128)), np.uint8)
+    marks = np.empty((n_threads, 2, _MOST_ROWS // 8 + 128), np.uint8)
     for page in index.pages:
         per_thread = max(1, -(-page.n_rows // (_MOST_ROWS * n_threads)))
         length = max(_FEWEST_ROWS, -(-page.n_rows // (per_thread * n_threads * 64)) * 64)
@@ -194,12 +194,12 @@ def separate(rows: np.ndarray, marks: np.ndarray, spare: np.ndarray) -> int:
 @helper
 def _divide(shards: Shards, shard: int, thread: int, tree: Tree, node: int) -> None:
     """Marking comes first and apart, so that many of its cache misses are under way at once."""
-    rows, spare, marks = rows_of(shards, shard, node), shards.spare[thread], shards.marks[thread]
+    rows, spare, marks = rows_of(shards, shard, node), shards.spare[thread], shards.marks[thread][0]
     split, words = tree.splits[node], tree.sets[node]
     bins, (low, width) = _bins_of(shards, shard, thread, split.feature, len(rows)), _left_range(split)
     done = int64(0)
     if HAS_PERMUTES and is_narrow(bins) and len(rows) >= 128 and rows[-1] - rows[0] < _CROWDED * len(rows):
-        done = mark_crowded(bins, rows, split.is_set, words, low, width, marks[len(marks) >> 1 :], marks)
+        done = mark_crowded(bins, rows, split.is_set, words, low, width, shards.marks[thread][1], marks)
     if split.is_set:
         _mark_in_set(bins, rows[done:], words, marks[done >> 3 :])
     else:

@@ -162,7 +162,9 @@ class Trials:
     def _encode(self, fold: int, context: RunContext) -> EncodedData:
         with self._locks[fold]:
             if fold not in self._encoded:
-                parts = [replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]]
+                parts = [
+                    replace(self._data, targets=side.all_targets).take(side.rows) for side in self._folds[fold]
+                ]
                 self._encoded[fold] = add_target_encodings(
                     self._task, BinnedData.of_parts(parts), self._params, context
                 )
