@@ -1,4 +1,4 @@
-"""Time plboost beside XGBoost, LightGBM and, if they are installed, hessboost and bonsai: in turns, on the same work.
+"""Time plboost beside XGBoost, LightGBM and, if installed, hessboost and bonsai: in turns, on the same work.
 
 A fit runs from the input to the model, binning included. Times are the least of the repeats, after a warm-up.
 A ratio is a library's time over plboost's. Only libraries whose test loss is at most 1% above XGBoost's count,

@@ -1,4 +1,4 @@
-"""How fits use two cores: against one thread, and beside a busy process. Figures are medians. Use an idle machine."""
+"""How fits use two cores: against one thread, and beside a busy process. It gives medians. Use an idle machine."""
 
 import argparse
 import os

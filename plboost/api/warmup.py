@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 
 from plboost.api.fit import fit
+from plboost.backends.cpu.bundles import FEWEST_TREES
 from plboost.index.gradient_index import FEWEST_SPARSE
 from plboost.numerics.selection import FEWEST_VALUES
 
-_N_ROWS = 600
+_N_ROWS, _WIDTHS = 600, (256, 512)
 _DENSE = ["a", "b", "category"]
 _SPARSE = [f"rare {k}" for k in range(FEWEST_SPARSE)]
+_SHARED = {"objective": "multiclass", "multi_strategy": "multi_output_tree"}
 
 
 def warm_up() -> None:
@@ -27,22 +29,31 @@ def warm_up() -> None:
         for output in ("value", "leaf", "shap"):
             model.predict(frame, output)
         model.predict_row(frame.row(0, named=True))
-    # The cuts of long columns are found by kernels that have a form for each type of float.
+    # Only long columns are condensed, bundled, or cut by selection, which has a form for each type of float.
     values = np.random.default_rng(0).normal(size=FEWEST_VALUES)
-    fit(
-        pl.DataFrame({"a": values, "b": values.astype(np.float32), "y": values}),
-        "y",
-        n_estimators=1,
-        progress=False,
+    long = pl.DataFrame(
+        {"a": values, "b": values.astype(np.float32), "c": values > 2, "d": values > 0, "y": values}
     )
+    for max_bin in _WIDTHS:
+        fit(
+            long,
+            "y",
+            features=list("abcd"),
+            n_estimators=FEWEST_TREES,
+            max_depth=1,
+            max_bin=max_bin,
+            progress=False,
+        )
 
 
 def _fits() -> Iterator[tuple[str, dict[str, Any]]]:
     # The kernels that read bins have a form for each width of them. With a refit, they also find the rows' leaves.
-    for max_bin, features in itertools.product([256, 512], [_DENSE, _DENSE + _SPARSE]):
+    for max_bin, features in itertools.product(_WIDTHS, [_DENSE, _DENSE + _SPARSE]):
         storage = {"max_bin": max_bin, "features": features}
         yield "time", storage | {"subsample": 0.8, "sampling_method": "gradient_based"}
         yield "time", storage | {"objective": "absolute_error", "monotone_constraints": {"a": 1}}
+        yield "grade", storage | _SHARED | {"subsample": 0.8, "sampling_method": "gradient_based", "valid": 0.3}
+    yield "grade", _SHARED | {"max_depth": 0, "min_child_weight": 0, "reg_lambda": 0, "split_noise": 1000}
     yield "grade", {"objective": "multiclass", "colsample_bytree": 0.8, "colsample_bynode": 0.8, "valid": 0.3}
     yield "event", {"valid": 0.3, "crosses": [("a", "+", "b")]}
     yield "event", {"interaction_constraints": [["a", "b"]], "tree_method": "approx", "metric": "f1"}

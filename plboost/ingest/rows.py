@@ -153,7 +153,7 @@ def _flattened(value: Any, shape: _Shape) -> list[Any]:
     if callable(shape):
         return [shape(value)]
     parts = shape if isinstance(shape, list) else list(shape.values())
-    if value is None:
+    if _is_missing(value):
         values = [None] * len(parts)
     elif isinstance(shape, dict):
         if not (isinstance(value, Mapping) and shape.keys() <= value.keys()):
@@ -164,6 +164,11 @@ def _flattened(value: Any, shape: _Shape) -> list[Any]:
     if all(map(callable, parts)):
         return [read(each) for each, read in zip(values, parts, strict=True)]  # type: ignore[operator]
     return [leaf for each, part in zip(values, parts, strict=True) for leaf in _flattened(each, part)]
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN or the `NA` of pandas."""
+    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType"
 
 
 def _as_list(value: Any) -> Any:
@@ -203,7 +208,7 @@ def _value_reader(feature: Feature, thresholds: np.dtype | None) -> Callable[[An
 
 def _classified(value: Any) -> tuple[str, Any]:
     """A value's kind, and its form in a row."""
-    if value is None:
+    if _is_missing(value):
         return "empty", math.nan
     if isinstance(value, str):
         return "category", str.__str__(value)
@@ -288,7 +293,7 @@ def _as_series(name: str, value: Any, shape: _Shape | None = None) -> pl.Series:
 
 def _one_row(value: Any, shape: _Shape | None) -> pl.Series:
     """A list becomes an Array where the model reads one, and else a List."""
-    value = _as_list(value)
+    value = None if _is_missing(value) else _as_list(value)
     if isinstance(shape, dict) and isinstance(value, Mapping) and value:
         return pl.DataFrame({name: _one_row(each, shape.get(name)) for name, each in value.items()}).to_struct()
     if isinstance(shape, list) and isinstance(value, list | tuple) and value:

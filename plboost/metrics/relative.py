@@ -4,6 +4,7 @@ Early stopping follows it where no other metric can speak for the objective: wit
 may differ, and with a function, whose loss is known only by its gradient.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,8 +21,11 @@ _POINTS = (0.033765242898424, 0.169395306766868, 0.380690406958402)
 _WEIGHTS = (0.085662246189585, 0.180380786524069, 0.233956967286346)
 
 
-class RelativeLoss:
-    """It keeps the constant's loss for the last targets that it met, since each round scores the same ones."""
+class RelativeLoss(threading.local):
+    """It keeps the constant's loss for the last targets that it met, since each round scores the same ones.
+
+    Each thread keeps its own, because trials on different folds run side by side.
+    """
 
     def __init__(self, own_loss: Compute) -> None:
         self._own_loss = own_loss

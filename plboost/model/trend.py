@@ -49,5 +49,6 @@ def check_trend(trend: Trend | None, option: str | None, features: list[Feature]
 def read_positions(column: Column, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """As floats, which are the same in any unit of time, and which of them are neither missing nor vast."""
     values, present = column.view(rows)
-    positions = np.where(present, values, 0).astype(np.float64) * column.tick
+    last = min(column.tick, 1000)  # coarser units are rounded as microseconds are
+    positions = np.where(present, values, 0).astype(np.float64) * (column.tick // last) * last
     return positions, present & (np.abs(positions) <= LARGEST)

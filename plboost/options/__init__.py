@@ -420,7 +420,10 @@ def _check_member(given: Mapping[str, Any]) -> dict[str, Any]:
             f"`members` sets {stray[0]!r}, in which members cannot differ\n\n"
             f"They may set {listing(OF_ONE_MEMBER, 30)}."
         )
-    return dict(sorted(check_options(given).items()))
+    try:
+        return dict(sorted(check_options(given).items()))
+    except OptionError as error:
+        raise OptionError(f"in `members`, {str(error).splitlines()[0]}\n\nChange it in {given!r}.") from None
 
 
 def with_pairs(options: Mapping[str, Any]) -> dict[str, Any]:

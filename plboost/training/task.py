@@ -76,6 +76,7 @@ def resolve_as(
     objective = kind(target, params)
     metrics = find_metrics(params.metric, objective)
     _check_rounds(objective, params, has_valid=bool(params.valid) or raw.valid is not None)
+    _check_crosses(raw, params)
     _check_constraints(raw, params)
     if params.trend is not None:
         _check_trend(raw, params.trend, kind)
@@ -97,6 +98,12 @@ def inherit(given: Options, init: Ensemble) -> Options:
     earlier: dict[str, Any] = init.options | {role: name for role, name in init.target.roles.items() if name}
     del earlier["n_estimators"]
     asked = {name: value for name, value in given.items() if name != "objective" or value != "auto"}
+    if "n_estimators" in asked:
+        earlier.pop("effort", None)
+    if "members" in asked and not earlier.get("crosses"):
+        earlier.pop("crosses", None)
+    if "members" in earlier:  # whose own values would override those that are asked for
+        earlier["members"] = [{name: own[name] for name in own if name not in asked} for own in earlier["members"]]
     merged = earlier | asked
     if lost := [role for role in init.target.roles if role not in merged]:
         raise OptionError(f"the `{lost[0]}` of `init_model` was an expression\n\nPass it again.")
@@ -185,10 +192,20 @@ def _check_trend(raw: RawData, name: str, kind: type[Objective]) -> None:
         )
 
 
+def _check_crosses(raw: RawData, params: Params) -> None:
+    """A model's options may be used on other features, and its members then do without the crosses of those."""
+    of_members = [each for member in params.members or [] for each in member.get("crosses", [])]
+    if of_members and params.crosses == []:
+        raise OptionError(
+            "`crosses=[]` turns crosses off, but `members` has some\n\nLeave out `members`, or pass `members=[{}]`."
+        )
+    for option, crosses in (("crosses", params.crosses), ("members", [] if params.repeats_a_model else of_members)):
+        for name in (name for each in crosses or [] for name in Formula.of(each).names):
+            find_features(raw.features, name, option)
+
+
 def _check_constraints(raw: RawData, params: Params) -> None:
     features = raw.features
-    for name in (name for each in params.crosses or [] for name in Formula.of(each).names):
-        find_features(features, name, "crosses")
     for group in params.interaction_constraints or []:
         for name in group:
             find_features(features, name, "interaction_constraints")

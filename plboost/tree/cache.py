@@ -2,7 +2,8 @@
 
 Of two siblings the smaller is built, and the other takes over their parent's slot, to become the parent
 minus the smaller. When slots run out, a node that is not in the current batch loses its own, and both of
-its children will be built. So it is for a node that is too small to be worth one. Sums are exact, so none of this changes the tree.
+its children will be built. So it is for a node that is too small to be worth one. Sums are exact, so none of
+this changes the tree.
 """
 
 from typing import NamedTuple

@@ -16,7 +16,7 @@ from plboost.__main__ import main
 package, kernels = pathlib.Path(plboost.__file__).parent, []
 for path in package.rglob("*.py"):
     module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-    names = re.findall(r"^@(?:kernel|step)\ndef (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    names = re.findall(r"^@(?:kernel|brief|step)\ndef (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
     kernels += [getattr(importlib.import_module(module), name) for name in names]
 
 
@@ -51,7 +51,7 @@ def use(frame, target, **options):
     for each in (model, plboost.load(model.to_bytes())):
         for output in ("value", "raw", "leaf", "shap"):
             frame.lazy().head(50).boost.predict(each, output).collect()
-    frame.boost.evaluate(model), model.importance(), model.trees()
+    frame.boost.evaluate(model), model.importance(), model.trees(), model.predict_row(frame.row(0, named=True))
     assert forms() == warm, (target, options, forms() - warm)
     return model
 
@@ -60,6 +60,8 @@ for frame in (plain, wide, sparse):
     frame.head(400).drop("y", "grade").boost.fit("late").predict(frame, "proba")
     use(frame, "late", metric=["auc", "logloss"], valid=0.2, early_stopping_rounds=2, class_weight="balanced")
     use(frame, "grade", objective="multiclass", weight="z", subsample=0.5, min_child_samples=5)
+    use(frame, "grade", objective="multiclass", n_estimators=None, effort="fast")
+    use(frame, ["y", "grade"], multi_strategy="multi_output_tree", max_depth=0, min_child_samples=2, max_bin=300)
     use(frame, "y", objective="quantile", quantiles=[0.1, 0.9], max_bin=1000, valid=frame.head(99))
     use(frame, "y", max_depth=0, max_leaves=400, grow_policy="lossguide", min_child_weight=0, n_threads=1)
     use(frame, "y", tree_method="approx", max_cached_hist_node=4, colsample_bylevel=0.5, n_threads=3)

@@ -67,6 +67,7 @@ def test_what_they_return():
         "permutation_importance(data, metric=None, *, repeats=5, target=None, weight=None)",
         "plot",
         "predict(data, output='value', *, strict=False)",
+        "predict_row(row, output='value', *, strict=False)",
         *("save(path_or_file)", "schema", "target", "to_bytes()", "to_onnx(path)", "to_xgboost(path)"),
         "transform(stream, output='value', *, name='prediction', strict=False)",
         "trees()",

@@ -462,3 +462,27 @@ def test_a_forked_process_predicts_rows(tmp_path):
     plboost.fit(frame, "y", **FEW).save(tmp_path / "model")
     frame.write_parquet(tmp_path / "rows")
     assert python(FORKING, tmp_path / "model", tmp_path / "rows") == "0"
+
+
+@pytest.mark.parametrize("missing", [pd.NA, math.nan])
+def test_other_missing_values_are_as_none_at_any_depth(missing):
+    numbers = [None, 1, 2, 3] * 20
+    frame = pl.DataFrame({"x": numbers, "o": 0.5, "y": [9.0, 1, 2, 3] * 20}).with_columns(
+        s=pl.struct(a="x"), v=pl.concat_arr("x", "x")
+    )
+    model, row = frame.boost.fit("y", offset="o", n_estimators=3), frame.row(1, named=True)
+    for make in (
+        lambda value: {"x": value, "s": {"a": value}, "v": [value, value]},
+        lambda value: {"x": value, "s": value, "v": value},
+        lambda value: {"o": value},
+    ):
+        assert model.predict_row(row | make(missing)) == model.predict_row(row | make(None))
+        assert model.predict_row(row | make(missing)) != model.predict_row(row)
+
+
+def test_a_trend_rounds_far_times_alike_in_every_unit():
+    frame = pl.DataFrame({"t": range(0, 10**12, 10**10), "y": range(100)}).cast({"t": pl.Datetime("ms")})
+    model = frame.boost.fit("y", trend="t", n_estimators=2)
+    far = pl.DataFrame({"t": 253_402_300_799_999 - np.arange(1000)}).cast(pl.Datetime("ms"))
+    expected = [model.predict_row(row) for row in far.iter_rows(named=True)]
+    assert model.predict(far).to_list() == model.predict(far.cast(pl.Datetime("us"))).to_list() == expected

@@ -87,7 +87,7 @@ def test_a_fast_fit_of_a_weak_signal_is_one_plain_model():
 
 def test_a_fast_fit_takes_larger_trees_where_the_rounds_run_out():
     frame = rows(0, 6000).with_columns(y=(3 * pl.col("a")).sin() * (3 * pl.col("c")).sin())
-    small, large = (fit(frame, target, effort="fast").options["max_leaves"] for target in ("steps", "y"))
+    small, large = (fit(frame, target, effort="fast").options["max_leaves"] for target in ("noise", "y"))
     assert large == 4 * small
 
 
@@ -126,11 +126,51 @@ def test_many_rows_get_one_member(monkeypatch):
 
 
 def test_a_model_keeps_near_the_size_that_its_effort_allows(monkeypatch):
-    allowed = len(at("normal").to_bytes()) / 2
+    allowed = len(fit(crosses=[]).to_bytes()) / 2
     monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(n_bytes=allowed))
-    assert 0.5 * allowed < len(fit().to_bytes()) < 1.3 * allowed
+    assert 0.5 * allowed < len(fit(crosses=[]).to_bytes()) < 1.3 * allowed
 
 
 def test_an_unknown_effort_is_refused():
     with pytest.raises(OptionError, match="'fast', 'normal', 'best'"):
         fit(effort="high")
+
+
+def test_trees_are_sized_for_the_members_that_are_kept():
+    assert all("crosses" in member for member in at("normal").options["members"])
+    assert at("normal").options["max_leaves"] < fit(crosses=[]).options["max_leaves"] / 4
+
+
+def test_trials_of_several_targets_side_by_side_choose_as_one_thread_does():
+    models = {fit(rows(0, 400), ["steps", "noise"], n_threads=n_threads).to_bytes() for n_threads in (1, 2, 4, 5)}
+    assert len(models) == 1
+
+
+def test_training_goes_on_from_a_model_of_any_effort():
+    assert fit(init_model=at("fast"), n_estimators=7).n_rounds == at("fast").n_rounds + 7
+
+
+def test_the_options_of_a_call_beat_those_of_inherited_members():
+    first = fit(members=[{"crosses": [("a", "+", "c")], "max_depth": 5}] * 2, n_estimators=2)
+    added = fit(init_model=first, n_estimators=9, crosses=[], max_depth=1).trees().filter(pl.col("tree") >= 2)
+    assert added.height == 9 * 3
+    assert added["encoding"].null_count() == added.height
+    crossed = fit(init_model=fit(crosses=[], n_estimators=1), members=first.options["members"], n_estimators=2)
+    assert crosses_of(crossed)
+
+
+def test_mistakes_in_members_are_named():
+    with pytest.raises(OptionError, match=r"`crosses=\[\]` turns crosses off, but `members` has some"):
+        fit(**at("fast").options, crosses=[])
+    with pytest.raises(OptionError, match=r"`members`.*'typo'"):
+        fit(members=[{"crosses": [("a", "/", "typo")]}], n_estimators=2)
+    with pytest.raises(OptionError, match="in `members`, `max_depth` must be"):
+        fit(members=[{"max_depth": -1}], n_estimators=2)
+    assert fit(**at("fast").options, features=["b", "d"]).features == ["b", "d"]
+
+
+def test_an_export_that_needs_the_chosen_crosses_as_inputs_says_so(tmp_path):
+    frame = rows().with_columns(pl.col("a", "b", "c", "d").mul(100).round().cast(pl.Int32))
+    with pytest.warns(plboost.BoostWarning) as caught:
+        inputs = fit(frame, effort="fast").to_xgboost(tmp_path / "model.json")
+    assert any(f"has {len(inputs) - 4} more inputs" in str(each.message) for each in caught)

@@ -1,6 +1,6 @@
 """Marking the rows that go left, in a node that has a good share of its shard's rows. It needs `HAS_PERMUTES`.
 
-All rows of the shard are marked, a vector at a time. The node's own marks are then picked out of those in registers,
+All rows of the shard are marked, a vector at a time. The node's own marks are then picked out in registers,
 which saves two loads for each of its rows.
 """
 

@@ -36,8 +36,8 @@ class Histograms(NamedTuple):
     sums: np.ndarray  # (slots, 2 * bins): the gradient and the Hessian of each bin
     counts: np.ndarray  # (slots, bins), or no slots
     offsets: np.ndarray
-    # The one number of values per bin in this tree's sums. It is 1 if pairs stay packed, which halves a small node's
-    # work. They can if no sum of rows overflows a half, as is so up to 65,536 rows or somewhat more.
+    # The one number of values per bin in this tree's sums. It is 1 if pairs stay packed, which halves a small
+    # node's work. They can if no sum of rows overflows a half, as is so up to 65,536 rows or somewhat more.
     width: np.ndarray
 
 

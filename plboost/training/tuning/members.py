@@ -15,7 +15,7 @@ _LEAST_GAIN = 0.001  # of the loss; less is not worth a model that is harder to 
 
 class Members(NamedTuple):
     changes: list[Change]
-    pace: float  # their best rounds, over those of the model without crosses
+    pace: float  # their best rounds, over those of the search's curve
 
 
 def choose_members(search: Search, others: list[Change], n_members: int, n_generations: int) -> Members:
@@ -34,6 +34,9 @@ def choose_members(search: Search, others: list[Change], n_members: int, n_gener
     kept = [each for each in tried if each[1].distance <= tried[0][1].distance * (1 + _MARGIN)][:n_members]
     gain = search.trials.loss_of_mean([plain]) - search.trials.loss_of_mean([curve for _, curve in kept])
     kept = list(islice(cycle(kept if gain > _LEAST_GAIN * plain.distance else [({}, plain)]), n_members))
+    if all("crosses" in change for change, _ in kept):  # the plain model may need large trees that these do not
+        search.follow(kept[0][0])
+        plain = kept[0][1]
     pace = sum(curve.n_rounds for _, curve in kept) / n_members / plain.n_rounds
     return Members([change for change, _ in kept], pace)
 

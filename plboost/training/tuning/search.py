@@ -32,6 +32,7 @@ class Search:
         self.stride = 2 if isinstance(task.objective, Rank) else 1  # its Hessian is doubled, like the next one's
         rate = effort.trial_rate * (2 if task.objective.loss == Loss.SOFTMAX else self.stride)
         self.params, self.trials, self._effort = params.choose(learning_rate=rate), trials, effort
+        self._lead = Change()
         self._slowness = slowness = max(1.0, rate / self.params.learning_rate) * params.n_members
         patience = params.early_stopping_rounds or math.ceil(effort.patience * min(slowness, 5))
         self._limits = math.ceil(effort.trial_rounds * min(slowness, 16)), patience
@@ -62,6 +63,11 @@ class Search:
         if is_better := curve.loss < self.curve.loss - margin * self.curve.distance:
             self.params, self.curve = self.params.choose(**change), curve
         return is_better
+
+    def follow(self, change: Change) -> None:
+        """From now on, trials are of the member that has this change."""
+        self._lead = change
+        (self.curve,) = self.curves([{}])
 
     def sizes(self) -> list[Change]:
         """Trees that soon overfit or explain little may be too large, and those that go on for long too small."""
@@ -99,7 +105,9 @@ class Search:
         return [{"max_leaves": leaves} for leaves in found[1:]]
 
     def _candidate(self, change: Change) -> Candidate:
-        params = self.params.choose(**change).replace(n_estimators=self._limits[0], early_stopping_rounds=None)
+        params = self.params.choose(**self._lead | change).replace(
+            n_estimators=self._limits[0], early_stopping_rounds=None
+        )
         return Candidate(params, self.excluded, self._limits[1])
 
     @property
