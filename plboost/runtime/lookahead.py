@@ -36,7 +36,7 @@ class Lookahead(Generic[Item, Result]):
             futures = [future for item, future, _ in self._begun if item in needed]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
-            self._drop_all_but(self._unfinished(wanted)[: self._n_threads - 1])  # the caller needs a core too
+        self._drop_all_but(self._unfinished(wanted)[: self._n_threads - 1])  # the caller needs a core too
         return [next(future for own, future, _ in self._begun if own == item).result() for item in items]
 
     def close(self) -> None:

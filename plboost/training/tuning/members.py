@@ -23,7 +23,7 @@ def choose_members(search: Search, others: list[Change], n_members: int, n_gener
 
     The best of a generation proposes the next one's crosses: its slopes are smoother than the plain model's.
     """
-    (parent,) = (plain,) = search.curves([{}], share=_FOLDS)
+    (parent,) = (plain,) = search.curves([{}], search.sizes()[:1], _FOLDS)
     tried, ahead = [(Change(), plain)], search.sizes()[:2]
     for generation in range(n_generations):
         proposed = _propose(search, parent, generation) + ([] if generation else others)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from threading import Lock
@@ -176,6 +177,8 @@ class Trials:
         if share.n_at_once > 1:
             context = replace(context, progress=False, n_at_work=share.n_at_once)
         data = self._encode(fold, context)
+        if share.is_dropped.is_set():  # setting it up would keep the GIL from work that is wanted
+            raise CancelledError
         values: list[list[float]] = []
         running: list[Booster] = []
         least: list[float] = []  # the best loss up to each round
