@@ -105,14 +105,16 @@ def _for_all_rows(search: Search, members: Members, n_rows: int, more: float, ef
     """The fit has `more` times the rows that the trials had, which bear larger trees and a longer way."""
     params, rate = search.params, search.params.learning_rate
     n_leaves = min(MOST_LEAVES, round(params.max_leaves * math.sqrt(more)))
-    steps = search.curve.n_rounds / params.n_members * members.pace * _FURTHER * math.sqrt(math.sqrt(more))
+    longer = math.sqrt(math.sqrt(more))
+    steps = search.curve.n_rounds / params.n_members * members.pace * _FURTHER * longer
     round_bytes = search.curve.runs[0].bytes_per_round * (n_leaves / params.max_leaves if n_leaves else 1)
     room = max(effort.n_bytes, _BYTES_PER_ROW * n_rows) / round_bytes  # in rounds
     if (changes := members.changes[: max(1, int(room / steps))]) != [{}]:
         params = params.replace(members=changes)
     n_rounds = steps
     if "learning_rate" not in params.given:
-        haste = 2 if params.n_members == 1 and effort.searches else 1  # a mean bears larger steps
+        # A mean bears larger steps than a single member, and so do many rows.
+        haste = max(1.0, 2 / longer) if params.n_members == 1 and effort.searches else 1
         lowest, highest = (each * search.stride / haste for each in effort.rates)
         n_rounds = max(min(effort.n_rounds * haste, steps * rate / lowest), steps * rate / highest)
         n_rounds = min(n_rounds, max(steps, room / params.n_members))
