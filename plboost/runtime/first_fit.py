@@ -1,8 +1,9 @@
 """Compiling the kernels of a first fit on several cores.
 
 Numba compiles one function at a time in a process, and a fit meets its kernels one by one. So first_fit.json lists
-those of a typical fit with their argument types, the largest first; ci/write_first_fit.py writes it. This process
-and some new interpreters take kernels from one pipe, and the cache on disk brings the results together.
+those of a typical fit with their argument types, the largest first; ci/write_first_fit.py writes it. Some new
+interpreters take kernels from one pipe, and the cache on disk brings the results together. This process only waits:
+the compiler's garbage would take it longer to clear away than another worker takes to start.
 
 That only saves time. A kernel that is not listed, is listed wrongly or fails here is compiled when it is called.
 """
@@ -12,8 +13,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections import defaultdict
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import IO, Any
@@ -27,10 +28,10 @@ from plboost.runtime.signatures import parse
 
 LIST = Path(__file__).with_suffix(".json")
 
-_MOST_WORKERS = 5  # with more, the largest kernel would decide
-_KERNELS_PER_PROCESS = 3  # fewer do not make up for its start
+_MOST_WORKERS = 6  # with more, the largest kernel would decide
+_MODULES_PER_WORKER = 3  # fewer do not make up for its start
 _WORKER_BYTES = 1 << 30  # more than twice what one takes
-_PATIENCE = 30  # seconds, for a worker's last kernel
+_PATIENCE = 60  # seconds, for a worker
 # A worker runs none of the user's code. It does without two slow imports, and never tidies up its memory.
 _WORKER = """
 import gc, os, sys
@@ -51,40 +52,44 @@ def compile_ahead(n_threads: int) -> None:
     if not is_due or n_threads < 2 or not _has_interpreter():
         return
     is_due, missing = False, _missing()
-    n_processes = min(n_threads, len(missing) // _KERNELS_PER_PROCESS)
-    if n_processes < 2 or (folder := kernel_cache.writable_folder()) is None:
+    n_workers = min(n_threads, len(missing) // _MODULES_PER_WORKER)
+    if n_workers < 2 or (folder := kernel_cache.writable_folder()) is None:
         return
-    n_workers = min(n_processes - 1, default_threads() - 1, free_memory() // _WORKER_BYTES, _MOST_WORKERS)
+    n_workers = min(n_workers, default_threads(), free_memory() // _WORKER_BYTES, _MOST_WORKERS)
     # Of processes that start at once, only one has workers.
     with suppress(OSError), try_lock(folder) as is_first:
-        if is_first and n_workers:
-            with _pipe_of(bytes(missing)) as pipe, _workers(n_workers, pipe):
-                compile_from(pipe)
+        if is_first and n_workers > 1:
+            with _pipe_of(bytes(missing)) as pipe:
+                _run_workers(n_workers, pipe)
 
 
 def compile_from(pipe: IO[bytes]) -> None:
-    """Each byte is the number of a listed kernel, and goes to one reader."""
+    """Each byte is the number of a listed module, and goes to one reader. A module's kernels share helpers."""
     listed = _listed()
     while number := pipe.read(1):
-        name, *arguments = listed[number[0]]
-        with suppress(Exception):
-            resolve_name(name).compile(tuple(map(parse, arguments)))
+        for name, *arguments in listed[number[0]]:
+            with suppress(Exception):
+                resolve_name(name).compile(tuple(map(parse, arguments)))
 
 
-def _listed() -> list[list[Any]]:
+def _listed() -> list[list[list[Any]]]:
+    by_module = defaultdict(list)
     with suppress(OSError, ValueError):
-        return json.loads(LIST.read_bytes())[:256]
-    return []
+        for line in json.loads(LIST.read_bytes())[:256]:
+            by_module[line[0].partition(":")[0]].append(line)
+    return list(by_module.values())
 
 
 def _missing() -> list[int]:
     """Code for any types counts, so that a wrong line is not tried again by every process."""
-    saved, missing = kernel_cache.saved_stems(), []
-    for number, (name, *_) in enumerate(_listed()):
+    saved = kernel_cache.saved_stems()
+
+    def is_missing(name: str) -> bool:
         with suppress(ImportError, AttributeError):
-            if kernel_cache.stem_of(resolve_name(name)) not in saved:
-                missing.append(number)
-    return missing
+            return kernel_cache.stem_of(resolve_name(name)) not in saved
+        return False
+
+    return [number for number, lines in enumerate(_listed()) if any(is_missing(name) for name, *_ in lines)]
 
 
 def _has_interpreter() -> bool:
@@ -100,12 +105,11 @@ def _pipe_of(content: bytes) -> IO[bytes]:
     return open(reader, "rb", 0)
 
 
-@contextmanager
-def _workers(count: int, pipe: IO[bytes]) -> Iterator[None]:
+def _run_workers(count: int, pipe: IO[bytes]) -> None:
     # The working folder may have changed since this process imported its modules.
     root = str(Path(__file__).parents[2])
     path = [each if isinstance(each, str) and os.path.isabs(each) else root for each in sys.path]
-    command = [sys.executable, "-S", "-P", "-B", "-c", _WORKER, *path, root]
+    command = [sys.executable, "-S", "-P", *["-B"] * sys.dont_write_bytecode, "-c", _WORKER, *path, root]
     how: dict[str, Any] = {"stdin": pipe, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     how["env"] = os.environ | {"NUMBA_CACHE_DIR": str(config.CACHE_DIR), "OPENBLAS_NUM_THREADS": "1"}
     how["creationflags"] = getattr(subprocess, "CREATE_NO_WINDOW", 0)
@@ -114,7 +118,6 @@ def _workers(count: int, pipe: IO[bytes]) -> Iterator[None]:
         for _ in range(count):
             workers.append(stack.enter_context(subprocess.Popen(command, **how)))
             stack.callback(_end, workers[-1])
-        yield
         with suppress(subprocess.TimeoutExpired):
             for worker in workers:
                 worker.wait(_PATIENCE)

@@ -16,7 +16,8 @@ from plboost.runtime.files import try_lock
 from plboost.runtime.numba_internals.caching import cache_of
 from plboost.runtime.signatures import describe, parse
 
-SMALLEST = json.loads(first_fit.LIST.read_bytes())[-6:]
+POPEN = subprocess.Popen
+SMALLEST = json.loads(first_fit.LIST.read_bytes())[-9:]
 WRONG = [
     ["plboost.absent:kernel"],
     ["plboost.runtime.jit:absent"],
@@ -28,7 +29,7 @@ WRONG = [
 
 @pytest.fixture
 def started(tmp_path, monkeypatch):
-    """The processes that are started on a new machine with two cores, where only workers compile."""
+    """The processes that are started on a new machine with two cores."""
     processes, start = [], subprocess.Popen
 
     def noted(*args, **how):
@@ -42,34 +43,35 @@ def started(tmp_path, monkeypatch):
     monkeypatch.setattr(first_fit, "is_due", True)
     monkeypatch.setattr(first_fit, "default_threads", lambda: 2)
     monkeypatch.setattr(first_fit, "free_memory", lambda: 1 << 40)
-    monkeypatch.setattr(first_fit, "compile_from", lambda pipe: None)
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "kernels"))
     monkeypatch.setattr(subprocess, "Popen", noted)
     return processes
 
 
-def test_a_worker_saves_the_listed_kernels_and_passes_over_wrong_lines(started, tmp_path, monkeypatch):
+def test_workers_save_the_listed_kernels_and_pass_over_wrong_lines(started, tmp_path, monkeypatch):
     (tmp_path / "json.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend("")
     monkeypatch.chdir(tmp_path)
     first_fit.compile_ahead(8)
-    assert [process.returncode for process in started] == [0]
+    assert [process.returncode for process in started] == [0, 0]
     for name, *arguments in SMALLEST:
         assert cache_of(resolve_name(name)).load(tuple(map(parse, arguments)))
     monkeypatch.setattr(first_fit, "is_due", True)  # as in the next process
     first_fit.compile_ahead(8)
-    assert len(started) == 1
+    assert len(started) == 2
 
 
 def test_ctrl_c_leaves_no_worker_and_no_lock(started, monkeypatch):
-    def interrupted(pipe):
-        raise KeyboardInterrupt
+    def interrupted(process, timeout=None):
+        if timeout:
+            raise KeyboardInterrupt
+        return wait(process)
 
-    monkeypatch.setattr(first_fit, "compile_from", interrupted)
+    wait = POPEN.wait
+    monkeypatch.setattr(POPEN, "wait", interrupted)
     with pytest.raises(KeyboardInterrupt):
         first_fit.compile_ahead(2)
-    [worker] = started
-    assert worker.returncode not in (None, 0)
+    assert [worker.returncode not in (None, 0) for worker in started] == [True, True]
     with try_lock(kernel_cache.writable_folder()) as is_free:
         assert is_free
 
