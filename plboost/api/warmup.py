@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from plboost.api.fit import fit
-from plboost.backends.cpu.bundles import FEWEST_TREES
 from plboost.index.gradient_index import FEWEST_SPARSE
 from plboost.numerics.selection import FEWEST_VALUES
 
@@ -39,7 +38,7 @@ def warm_up() -> None:
             long,
             "y",
             features=list("abcd"),
-            n_estimators=FEWEST_TREES,
+            n_estimators=100,
             max_depth=1,
             max_bin=max_bin,
             progress=False,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.data.encoding import Cross
 from plboost.data.schema import Feature
 from plboost.errors import DataError, listing, warn
 from plboost.interop import ubjson
@@ -50,12 +49,6 @@ def to_xgboost(ensemble: Ensemble, path: str | os.PathLike[str]) -> list[pl.Expr
         warn(
             f"XGBoost's model cannot read an offset from {listing(sources)}\n\n"
             f"The returned expressions end with {listing(margins)}: pass that to XGBoost as `base_margin`."
-        )
-    encodings = [cuts.feature.encoding for cuts in ensemble.forest.cuts if cuts.feature.encoding]
-    if encodings and all(isinstance(each, Cross) for each in encodings) and "crosses" not in ensemble.options:
-        warn(
-            f"XGBoost cannot compute the crosses that the fit chose, so its model has {len(encodings)} more inputs "
-            "than there are features\n\nMake them with the returned expressions, or fit with `crosses=[]`."
         )
     if ensemble.objective.name == "quantile" and n_outputs > 1:
         warn(

@@ -125,7 +125,7 @@ class Booster:
                 report(partial(self._monitor.describe, member.backend))
                 if count % _TURN == 0:
                     yield
-        self._finished[number] = member.forest()
+        self._finished[number] = (forest := member.forest()) and compacted(forest)  # unused cuts cost much to join
 
     def _member(self, number: int) -> Member:
         params, context = self._params, self._context

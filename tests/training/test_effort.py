@@ -167,10 +167,3 @@ def test_mistakes_in_members_are_named():
     with pytest.raises(OptionError, match="in `members`, `max_depth` must be"):
         fit(members=[{"max_depth": -1}], n_estimators=2)
     assert fit(**at("fast").options, features=["b", "d"]).features == ["b", "d"]
-
-
-def test_an_export_that_needs_the_chosen_crosses_as_inputs_says_so(tmp_path):
-    frame = rows().with_columns(pl.col("a", "b", "c", "d").mul(100).round().cast(pl.Int32))
-    with pytest.warns(plboost.BoostWarning) as caught:
-        inputs = fit(frame, effort="fast").to_xgboost(tmp_path / "model.json")
-    assert any(f"has {len(inputs) - 4} more inputs" in str(each.message) for each in caught)

@@ -18,7 +18,7 @@ from plboost.runtime.jit import brief
 
 CODES = 256  # in a bundle, at most
 FEWEST_ROWS = 1024  # in a node that saves more updates than folding costs
-FEWEST_TREES = 32  # in a fit that wins back the time of finding bundles
+_FEWEST_TREES = 32  # in a fit that wins back the time of finding bundles
 _SAMPLE = 2048  # rows on which members are chosen
 
 
@@ -41,7 +41,7 @@ def find_bundles(index: GradientIndex, width: int, n_trees: int, n_threads: int)
     lines = np.argsort(-filled, kind="stable").tolist()
     lines = [line for line in lines if 1 < filled[line] < CODES - 1 and sizes[line] <= CODES]
     has_room = len(index.pages) == 1 and index.storage.has_room(len(lines) // 2 * columns[:1].nbytes)
-    if not has_room or index.n_rows < 8 * FEWEST_ROWS or n_trees < FEWEST_TREES:
+    if not has_room or index.n_rows < 8 * FEWEST_ROWS or n_trees < _FEWEST_TREES:
         lines = []
     codes, n_bundles = index.storage.zeros((len(lines) // 2, columns.shape[1]), index.dtype), 0
     carriers, bins = np.arange(len(columns)), np.zeros((len(columns), CODES), np.uint8)
