@@ -31,6 +31,10 @@ LIST = Path(__file__).with_suffix(".json")
 _MOST_WORKERS = 6  # with more, the largest kernel would decide
 _MODULES_PER_WORKER = 3  # fewer do not make up for its start
 _WORKER_BYTES = 1 << 30  # more than twice what one takes
+_SHARES_WITH = {  # modules that have large helpers in common go to one worker
+    "plboost.index.gradient_index": "plboost.model.predict.bitvector",
+    "plboost.backends.cpu.metrics": "plboost.backends.cpu.gradients",
+}
 _PATIENCE = 60  # seconds, for a worker
 # A worker runs none of the user's code. It does without two slow imports, and never tidies up its memory.
 _WORKER = """
@@ -76,7 +80,8 @@ def _listed() -> list[list[list[Any]]]:
     by_module = defaultdict(list)
     with suppress(OSError, ValueError):
         for line in json.loads(LIST.read_bytes())[:256]:
-            by_module[line[0].partition(":")[0]].append(line)
+            module = line[0].partition(":")[0]
+            by_module[_SHARES_WITH.get(module, module)].append(line)
     return list(by_module.values())
 
 

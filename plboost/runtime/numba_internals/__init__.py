@@ -2,9 +2,9 @@
 
 Three short cuts shorten the first fit, which takes 42 s of CPU time in plain Numba (`ci/benchmarks/startup.py`'s):
 
-- `compiler` leaves out passes and optimises each kernel once. That brings it to 21 s.
-- `lowering` writes less LLVM code for variables, loops and indices: 16.1 s.
-- `calls` writes less for calls and their arguments: 14.5 s. That tenth is more than the benchmark has to spare.
+- `compiler` and `passes` leave out analyses and optimise each kernel once, which halves that.
+- `lowering` writes less LLVM code for variables, loops and indices, which saves a quarter of the rest.
+- `calls` writes less for calls and their arguments. That saves a tenth, which the benchmark cannot spare.
 
 They make no measurable difference to a warm fit.
 

@@ -13,14 +13,12 @@ from typing import Any
 
 from llvmlite.binding import Linkage, parse_assembly
 from numba import types
-from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.compiler_machinery import PassManager
 from numba.extending import intrinsic
 
 from plboost.runtime.numba_internals.calls import pass_by_address
-from plboost.runtime.numba_internals.lowering import KernelLowering
+from plboost.runtime.numba_internals.passes import short_pipeline
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -89,34 +87,11 @@ class KernelCompiler(Compiler):
                 gc.enable()
 
     def define_pipelines(self) -> list[Any]:
-        return [_short_pipeline()]
+        return [short_pipeline()]
 
 
 class HelperCompiler(KernelCompiler):
     _library = _HelperLibrary
-
-
-@functools.cache
-def _short_pipeline() -> Any:
-    """Kernels have no closures, `with` blocks or array expressions, and no variable needs deleting."""
-    pipeline = PassManager("nopython")
-    for step in (
-        untyped_passes.TranslateByteCode,
-        untyped_passes.FixupArgs,
-        untyped_passes.DeadBranchPrune,
-        untyped_passes.GenericRewrites,
-        untyped_passes.InlineInlinables,
-        untyped_passes.ReconstructSSA,
-        untyped_passes.DeadBranchPrune,
-        typed_passes.NopythonTypeInference,
-        typed_passes.PreLowerStripPhis,
-        typed_passes.InlineOverloads,
-        KernelLowering,
-        typed_passes.NoPythonBackend,
-    ):
-        pipeline.add_pass(step, step.name())
-    pipeline.finalize()
-    return pipeline
 
 
 @functools.cache

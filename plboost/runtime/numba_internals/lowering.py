@@ -18,6 +18,8 @@ from numba.core.lowering import Lower
 
 from plboost.runtime.numba_internals.calls import Unboxing, call_helper, new_slot
 
+_OPERATORS: dict[Any, Any] = {}  # their implementations, by operator and types
+
 
 class _Lower(Lower):
     def _find_singly_assigned_variable(self) -> None:
@@ -48,9 +50,25 @@ class _Lower(Lower):
         super().create_cpython_wrapper(release_gil)
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
-        if op not in (operator.pow, operator.ipow):  # Numba would search for a form with constant operands
-            expr.static_lhs = expr.static_rhs = ir.UNDEFINED
-        return super().lower_binop(resty, expr, op)
+        """Numba would look up each operator anew, and first search for a form with constant operands."""
+        if op in (operator.pow, operator.ipow):
+            return super().lower_binop(resty, expr, op)
+        context, signature = self.context, self.fndesc.calltypes[expr]
+        if (key := (op, signature.args)) not in _OPERATORS:
+            kind = context.typing_context.resolve_value_type(op)
+            _OPERATORS[key] = context.get_function(kind, kind.get_call_type(context.typing_context, key[1], {}))
+        found, operands = _OPERATORS[key], tuple(map(self._as, (expr.lhs, expr.rhs), signature.args))
+        result = found._imp(context, self.builder, found._sig, operands, loc=None)
+        context.add_linking_libs(getattr(found, "libs", ()))
+        return context.cast(self.builder, result, signature.return_type, resty)
+
+    def lower_block(self, block: Any) -> None:
+        """Without a context manager for the errors of each instruction."""
+        self.pre_block(block)
+        for inst in block.body:
+            self.loc = inst.loc
+            self.lower_inst(inst)
+        self.post_block(block)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
         if expr.op == "getiter" and resty == types.range_iter64_type and self._has_no_step(expr.value):
@@ -76,6 +94,9 @@ class _Lower(Lower):
         return cgutils.pack_struct(builder, [value, builder.icmp_signed(">", left, left.type(0))])
 
     def _lower_call_normal(self, kind: Any, expr: Any, signature: Any) -> Any:
+        if getattr(kind, "typing_key", None) is len and isinstance(array := signature.args[0], types.Array):
+            shape = self.context.data_model_manager[array].get(self.builder, self._as(expr.args[0], array), "shape")
+            return self.builder.extract_value(shape, 0)
         is_range = signature.return_type == types.range_state64_type and len(signature.args) < 3
         is_range = is_range and getattr(kind, "typing_key", None) is range
         is_helper = isinstance(kind, types.Dispatcher) and not isinstance(signature.return_type, types.Optional)
