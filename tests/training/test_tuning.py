@@ -176,3 +176,22 @@ def test_two_wild_targets_do_not_harm_a_column_of_many_labels(seed):
 
 def test_a_single_positive_leaves_no_fold_to_judge_by():
     assert rows(500).boost.fit(pl.col("y") == pl.col("y").max()).history.is_empty()
+
+
+@pytest.mark.parametrize(("options", "is_kept"), [({}, True), ({"objective": "rank", "group": "query"}, False)])
+def test_a_ranking_keeps_no_size_that_one_fold_alone_prefers(monkeypatch, options, is_kept):
+    sizes = []
+
+    def run(self, job, share):
+        """Smaller trees are far better on the first fold, and a little worse on the others."""
+        (candidate, fold), own = job, real(self, job, share)
+        sizes.append(candidate.params.max_leaves)
+        loss = 0.5 if sizes[-1] == sizes[0] else 0.501 if fold else 0.1
+        return own._replace(values=[[self._sign * loss]])
+
+    real = trials.Trials._run
+    monkeypatch.setattr(trials.Trials, "_run", run)
+    frame = rows(2000).with_columns(y=(pl.col("y") > 0).cast(pl.Float64), query=pl.int_range(2000) // 10)
+    model = frame.boost.fit("y", features=["a", "b"], members=[{}], n_threads=1, **options)
+    assert min(sizes) < sizes[0]
+    assert (model.options["max_leaves"] < sizes[0]) == is_kept

@@ -58,9 +58,10 @@ class Search:
         return self.trials.run([self._candidate(change) for change in changes], folds, later)
 
     def improves(self, change: Change, ahead: Sequence[Change] = (), margin: float = 0) -> bool:
-        """Keep a change if it lowers the loss by that share."""
+        """Keep a change if it lowers the loss by that share. NDCG moves in jumps, so its folds must all agree."""
         (curve,) = self.curves([change], ahead)
-        if is_better := curve.loss < self.curve.loss - margin * self.curve.distance:
+        is_agreed = not isinstance(self.trials.objective, Rank) or curve.is_below_on_each_fold(self.curve)
+        if is_better := is_agreed and curve.loss < self.curve.loss - margin * self.curve.distance:
             self.params, self.curve = self.params.choose(**change), curve
         return is_better
 

@@ -99,6 +99,9 @@ class Curve:
         margin = min(_CLEAR * other.distance, _CLEAR_OF_GAIN * abs(first - self.loss))
         return self.loss < other.loss - margin
 
+    def is_below_on_each_fold(self, other: "Curve") -> bool:
+        return all(own < others for (own, _), (others, _) in zip(self._best, other._best, strict=True))
+
     def history(self, rounds_before: int, n_rounds: int) -> list[Record]:
         """The folds' mean, in the rounds of a fit that takes `n_rounds` steps to get as far as the best one."""
         runs = [run.values for run in self.runs]  # one that has stopped keeps its last values
