@@ -21,6 +21,7 @@ from plboost.data.raw import (
 )
 from plboost.errors import DataError, OptionError, listing
 from plboost.numerics.maths import exact_mean, integer_weights, log
+from plboost.numerics.order import union
 from plboost.runtime.cached import cached_method
 
 FOR_CLASSES = ("binary", "multiclass")  # the objectives
@@ -170,7 +171,8 @@ def labels_and_codes(raw: RawData) -> tuple[dict[int, Any], np.ndarray]:
     if comm.global_any(target.digits is not None):
         return _wide_labels_and_codes(raw)
     values = target.read(raw.rows)[0]
-    distinct = np.unique(np.concatenate(comm.allgather(np.unique(values))))
+    wide = values.astype(np.int32) if values.itemsize < 4 else values  # NumPy sorts narrower ones slowly
+    distinct = union(*comm.allgather(union(wide).astype(values.dtype)))
     _refuse_ids(raw, len(distinct), MOST_CLASSES)
     labels = distinct + 0.0 if distinct.dtype.kind == "f" else distinct
     return dict(enumerate(labels.tolist())), distinct.searchsorted(values)

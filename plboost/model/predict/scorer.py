@@ -19,8 +19,8 @@ from plboost.runtime.cached import cached_property
 from plboost.runtime.resources import default_threads
 from plboost.runtime.threads import parallel_map
 
-_LEAST_WORK = 200_000_000  # rows times nodes that pay for a thread: about a millisecond
-_PART = 6  # times that much work in each of a thread's parts
+_LEAST_WORK = 75_000_000  # rows times nodes that pay for a thread: about half a millisecond
+_PART = 16  # times that much work in each of a thread's parts
 _MOST_PARTS = 8  # per thread: with several, threads end together
 _MOST_WORK = 2_000_000_000  # in one kernel call, during which Ctrl-C is not heard
 _MOST_ROWS = 65536  # in one call, so that the link finds its scores in the cache

@@ -32,7 +32,8 @@ def apportion(keys: np.ndarray, strata: np.ndarray | None, quotas: np.ndarray, c
     leading bits, and only the cells in which a part ends are divided again, by the next bits.
     """
     n_parts, ends, sizes = quotas.shape[1], np.cumsum(quotas), quotas.sum(axis=1)
-    table_bits = min(_TABLE_BITS, int(ends[-1]).bit_length() + 2)
+    # A large table saves passes, which are dear only on a cluster.
+    table_bits = min(_TABLE_BITS, int(ends[-1]).bit_length() + (2 if comm.size > 1 else -3))
     parts = np.empty(len(keys), np.min_scalar_type(n_parts))
     cells = np.zeros(len(keys), np.uint32) if strata is None else strata.astype(np.uint32)
     rows, starts, shift = None, np.cumsum(sizes) - sizes, 64
