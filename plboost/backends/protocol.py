@@ -74,7 +74,7 @@ SPLIT_PARAMS = np.dtype(
 FLEETING = -2
 JOB = np.dtype([("built", "i4"), ("derived", "i4")])
 MOST_JOBS = 1024  # in a batch
-SQUARE_SHIFT = 24
+SQUARE_SHIFT = 16
 BUCKETS = 4  # projections of the gradients that a shared tree is split on
 _FIRST_SALT = 16  # the lower ones make the keys of children and of column samples
 

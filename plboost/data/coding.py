@@ -6,9 +6,11 @@ from numba import int64, uint64
 
 from plboost.runtime.intrinsics import pointer
 from plboost.runtime.jit import inline, kernel
+from plboost.runtime.simd import stay_small
 
 INLINE = 12  # the longest text that an Arrow view holds itself
 _MOST_TEXTS = 1 << 15  # in a table that stays in the cache, and is at most half full
+_RECENT = 1 << 11  # views that are remembered
 _ODD = 0x9E3779B97F4A7C15
 
 
@@ -43,7 +45,8 @@ def _encode_views(array: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[str]] |
     parts, found = [], list[str]()
     for chunk in filter(len, array.chunks):
         (views, buffers, present), codes = views_of(chunk), np.zeros(len(chunk), np.int32)
-        if (count := _encode(views, buffers, present, slots, texts, len(found), codes)) == most:
+        recent = np.zeros((min(most, _RECENT), 3), np.int64)
+        if (count := _encode(views, buffers, present, recent, slots, texts, len(found), codes)) == most:
             return None
         validity = pa.py_buffer(np.packbits(present, bitorder="little")) if chunk.null_count else None
         parts.append(pa.Array.from_buffers(pa.int32(), len(codes), [validity, pa.py_buffer(codes)]))
@@ -58,6 +61,7 @@ def _encode(
     views: int,
     buffers: np.ndarray,
     present: np.ndarray,
+    recent: np.ndarray,
     slots: np.ndarray,
     texts: np.ndarray,
     count: int,
@@ -66,19 +70,25 @@ def _encode(
     """Returns the new count of `texts`, and stops if they are full. `slots` is a hash table of 1 plus a code.
 
     A text has its view's two words, its *tail* and its address. The tail is the second word, or a long text's hash.
+    Rows of one text often have the very same view, as from Parquet. So `recent` has views, and 1 plus their codes.
     """
+    stay_small()
     for i in range(len(codes)):
         if not present[i]:
             continue
         words, view = pointer(views + 16 * i, np.int64), pointer(views + 16 * i, np.int32)
         head, tail, length, address = words[0], words[1], int64(view[0]), views + 16 * i + 4
+        known = recent[uint64(_stirred(head ^ _stirred(tail)) & (len(recent) - 1))]
+        if known[0] == head and known[1] == tail and known[2]:
+            codes[i] = known[2] - 1
+            continue
         if length > INLINE:
             address = buffers[view[2]] + view[3]
             tail = _hash(address, length)
         slot = _stirred(_stirred(head) ^ tail) & (len(slots) - 1)
         while slots[slot]:
-            known = texts[slots[slot] - 1]
-            if known[0] == head and known[2] == tail and (length <= INLINE or _are_same(known[3], address, length)):
+            text = texts[slots[slot] - 1]
+            if text[0] == head and text[2] == tail and (length <= INLINE or _are_same(text[3], address, length)):
                 break
             slot = (slot + 1) & (len(slots) - 1)
         if not slots[slot]:
@@ -87,7 +97,7 @@ def _encode(
             slots[slot] = count
             if count == len(texts):
                 break
-        codes[i] = slots[slot] - 1
+        codes[i], known[0], known[1], known[2] = slots[slot] - 1, head, words[1], slots[slot]
     return count
 
 

@@ -10,6 +10,7 @@ from numba import int64
 from plboost.numerics.order import Ordered, union
 from plboost.numerics.selection import around
 from plboost.runtime.jit import inline, kernel
+from plboost.runtime.simd import stay_small
 
 Edges = tuple[np.ndarray, np.ndarray]  # all but the greatest value's, and the next value after each
 
@@ -77,6 +78,7 @@ def _find_edges(is_last: np.ndarray, below: np.ndarray, spans: np.ndarray, edges
 
     Each pass reads where the heavy values start and end from one half of `spans`, and writes them to the other.
     """
+    stay_small()
     n_values, parts, n_heavy, turn = len(is_last), len(edges), 0, 0
     light = _weight(below, n_values)
     while True:

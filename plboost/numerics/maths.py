@@ -32,19 +32,35 @@ def as_float(integer: int) -> float:
 
 
 @inline
-def scalar_exp(x: float) -> float:
-    """e^x within a few units in the last place. It saturates instead of reaching 0 or infinity."""
+def rounded_bits(x: float) -> int:
+    """Their low half is the integer nearest to a float below 2^31 in magnitude. That takes one addition."""
+    return bits_of(x + _ROUNDER)
+
+
+@inline
+def start_exp(x: float) -> tuple[float, float]:
+    """A small r and a power of two, whose product with e^r is e^x."""
     x = min(max(x, -708.0), 709.0)
     shifted = x * _LOG2_E + _ROUNDER
     k = shifted - _ROUNDER
-    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    return (x - k * _LN2_HIGH) - k * _LN2_LOW, float_of((bits_of(shifted) + 1023) << 52)
+
+
+@inline
+def _small_exp(r: float) -> float:
     r2 = r * r
     r4 = r2 * r2
     low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
     middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
     high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600)
-    series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
-    return series * float_of((bits_of(shifted) + 1023) << 52)
+    return 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
+
+
+@inline
+def scalar_exp(x: float) -> float:
+    """e^x within a few units in the last place. It saturates instead of reaching 0 or infinity."""
+    r, power = start_exp(x)
+    return _small_exp(r) * power
 
 
 @inline
@@ -55,16 +71,16 @@ def scalar_log(x: float) -> float:
     m = float_of((bits & _MANTISSA) + _SQRT_HALF_BITS)
     s = (m - 1.0) / (m + 1.0)
     z = s * s
-    tail = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19))))
-    series = z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * tail))))
+    rest = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19))))
+    series = z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * rest))))
     return k * _LN2_HIGH + (2.0 * s + (2.0 * s * series + k * _LN2_LOW))
 
 
 @helper
-def scaled_exp(factor: float, values: np.ndarray, out: np.ndarray) -> None:
-    """e^(factor * value). In a loop of its own it is compiled once, and more values are under way at a time."""
+def finish_exp(values: np.ndarray, powers: np.ndarray) -> None:
+    """In place, from what `start_exp` gave. Two short loops have more values under way than a long one."""
     for i in range(len(values)):
-        out[i] = scalar_exp(factor * values[i])
+        values[i] = _small_exp(values[i]) * powers[i]
 
 
 @kernel

@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from plboost.numerics.maths import scalar_exp, scaled_exp
+from plboost.numerics.maths import finish_exp, scalar_exp, start_exp
 from plboost.runtime.jit import helper, kernel
 
 _LEAST_HESSIAN = 1e-16
@@ -18,6 +18,13 @@ class Loss(enum.IntEnum):
     POISSON = enum.auto()  # the log of a factor on the Hessian
     TWEEDIE = enum.auto()  # the variance power; 2 is the gamma distribution
     GIVEN = enum.auto()  # computed on the host: `target` holds the gradients, and `extra` the Hessians
+
+
+@helper
+def _scaled_exp(factor: float, values: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i], scratch[i] = start_exp(factor * values[i])
+    finish_exp(out[: len(values)], scratch)
 
 
 @helper
@@ -35,14 +42,14 @@ def derivatives(
         for i in range(len(raw)):
             g[i], h[i] = raw[i] - target[i], 1.0
     elif loss == Loss.LOGISTIC:
-        scaled_exp(-1.0, raw, g)
+        _scaled_exp(-1.0, raw, g, h)
         for i in range(len(raw)):
             p = 1.0 / (1.0 + g[i])
             g[i], h[i] = p - target[i], max(p * (1.0 - p), _LEAST_HESSIAN)
     elif loss == Loss.SOFTMAX:
         for i in range(len(raw)):
-            h[i] = raw[i] - extra[i]
-        scaled_exp(1.0, h[: len(raw)], g)
+            g[i], h[i] = start_exp(raw[i] - extra[i])
+        finish_exp(g[: len(raw)], h)
         for i in range(len(raw)):
             p = g[i]  # twice the diagonal bounds the full Hessian, so that all classes can step at once
             g[i], h[i] = p - (1.0 if target[i] == parameter else 0.0), max(2.0 * p * (1.0 - p), _LEAST_HESSIAN)
@@ -52,14 +59,13 @@ def derivatives(
             g[i], h[i] = above * (1.0 - parameter) - below * parameter, 1.0
     elif loss == Loss.POISSON:
         factor = scalar_exp(parameter)
-        scaled_exp(1.0, raw, g)
+        _scaled_exp(1.0, raw, g, h)
         for i in range(len(raw)):
             g[i], h[i] = g[i] - target[i], g[i] * factor
     elif loss == Loss.TWEEDIE:
-        scaled_exp(1.0 - parameter, raw, g)
-        scaled_exp(2.0 - parameter, raw, h)
+        _scaled_exp(1.0 - parameter, raw, g, h)
         for i in range(len(raw)):
-            down, up = target[i] * g[i], h[i]
+            down, up = target[i] * g[i], scalar_exp((2.0 - parameter) * raw[i])
             g[i] = up - down  # near the gamma distribution, the Hessian vanishes where the mean is far too high
             h[i] = max((2.0 - parameter) * up + (parameter - 1.0) * down, g[i] * 0.0625)
     else:

@@ -15,6 +15,11 @@ def element_pointer(context: Any, builder: Any, kind: Any, array: Any, index: An
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
+def vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
+    """A pointer to a vector that starts at an element."""
+    return builder.bitcast(element_pointer(context, builder, kind, array, index), vector.as_pointer())
+
+
 def spread(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
@@ -76,13 +81,31 @@ def two_at(_: Any, array: Any, start: Any) -> Any:
     return result(array, types.int64), build
 
 
+def copier_of(lanes: int) -> Any:
+    @intrinsic
+    def copy(_: Any, out: Any, to: Any, source: Any, number: Any) -> Any:
+        """Of arrays that are cut into vectors of `lanes` elements: `out[to] = source[number]`."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            kind = ir.VectorType(context.get_data_type(out.dtype), lanes)
+            into, own = (
+                vector_at(context, builder, signature.args[k], args[k], builder.mul(args[k + 1], I64(lanes)), kind)
+                for k in (0, 2)
+            )
+            builder.store(builder.load(own, align=1), into, align=1)
+
+        return types.void(out, types.int64, source, types.int64), build
+
+    return copy
+
+
 @intrinsic
 def add_halves(_: Any, array: Any, start: Any, word: Any) -> Any:
     """Add the signed high and low half of an int64 to two neighbouring ones, by one load and one store."""
     both = ir.VectorType(I64, 2)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(element_pointer(context, builder, array, *args[:2]), both.as_pointer())
+        at = vector_at(context, builder, array, args[0], args[1], both)
         halves = builder.bitcast(args[2], ir.VectorType(I32, 2))
         if sys.byteorder == "little":
             halves = builder.shuffle_vector(halves, halves, halves.type([1, 0]))
@@ -98,8 +121,7 @@ def shuffle_into(_: Any, out: Any, at: Any, source: Any, start: Any, patterns: A
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def address(number: int, index: Any) -> Any:
-            element = element_pointer(context, builder, signature.args[number], args[number], index)
-            return builder.bitcast(element, kind.as_pointer())
+            return vector_at(context, builder, signature.args[number], args[number], index, kind)
 
         values = builder.load(address(2, args[3]), align=1)
         places, result = builder.load(address(4, builder.mul(args[5], I64(16))), align=1), kind(None)

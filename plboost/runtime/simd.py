@@ -5,9 +5,10 @@ A vector of words is a cache line of uint64, and `as_floats` converts it. All ar
 in registers.
 """
 
+import math
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread
+from plboost.runtime.intrinsics import I8, I32, I64, element_pointer, spread, vector_at
 
 FLOATS, WORDS = 16, 8
 _FLOATS = ir.VectorType(ir.DoubleType(), FLOATS)
@@ -67,16 +68,15 @@ _define(_words, operator.lshift, "shl")
 _define(_words, operator.rshift, "lshr")
 
 
-def aligned(size: int, dtype: Any) -> np.ndarray:
-    """An empty array that starts a cache line, so that no vector straddles two."""
-    n_bytes = size * np.dtype(dtype).itemsize
-    room = np.empty(n_bytes + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:n_bytes].view(dtype)
+def aligned(shape: int | tuple[int, ...], dtype: Any, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+    """An array that starts a cache line, so that no vector straddles two."""
+    n_bytes = math.prod(shape if isinstance(shape, tuple) else [shape]) * np.dtype(dtype).itemsize
+    room = allocate(n_bytes + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
 
 
 def _address(context: Any, builder: Any, array: Any, args: Any, vector: Any) -> Any:
-    first = element_pointer(context, builder, array, args[0], I64(0))
-    return builder.gep(builder.bitcast(first, vector.as_pointer()), [args[1]])
+    return builder.gep(vector_at(context, builder, array, args[0], I64(0), vector), [args[1]])
 
 
 @intrinsic
@@ -167,14 +167,17 @@ def total(_: Any, words: Any) -> Any:
 
 
 @intrinsic
-def as_floats(_: Any, words: Any) -> Any:
-    """Signed words below 2^51 in magnitude, converted as by `as_float`."""
+def as_floats(_: Any, words: Any, integer: Any, whole: Any) -> Any:
+    """Signed words plus an integer, converted as by `as_float`, plus a whole float. That is two additions."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits, floats = _WORDS([0x4338 << 48] * WORDS), _word_floats.vector
-        return builder.fsub(builder.bitcast(builder.add(args[0], bits), floats), builder.bitcast(bits, floats))
+        rounder = ir.DoubleType()(1.5 * 2.0**52)
+        bits = builder.add(args[0], spread(builder, builder.add(builder.bitcast(rounder, I64), args[1]), WORDS))
+        return builder.fsub(
+            builder.bitcast(bits, _word_floats.vector), spread(builder, builder.fsub(rounder, args[2]), WORDS)
+        )
 
-    return _word_floats(_words), build
+    return _word_floats(_words, types.int64, types.float64), build
 
 
 @intrinsic

@@ -103,7 +103,8 @@ class Member:
     def _start_tree(self, backend: Backend, output: int, key: int) -> tuple[Scale, Totals, float]:
         """Also returns the gain by chance, in integer units."""
         params, targets = self._params, self._data.targets
-        scale, magnitudes = quantize(backend, output, self.scales[output], targets.global_copies())
+        is_shared = self._fitter is not None
+        scale, magnitudes = quantize(backend, output, self.scales[output], targets.global_copies(), is_shared)
         self.scales[output] = scale
         unit = 2.0**-scale.grad  # a product overflows to infinity, where `ldexp` would raise
         self.chance_gains[output] = magnitudes.chance_gain * unit * 2.0**scale.hess * unit

@@ -14,6 +14,7 @@ from numba import int64, uint64
 from plboost.backends.protocol import Totals, Tree, best_step, can_split
 from plboost.numerics.hashing import mix
 from plboost.runtime.jit import helper, inline
+from plboost.runtime.simd import stay_small
 from plboost.tree.cache import Cache, acquire, plan_children, release
 from plboost.tree.queue import pop, push
 
@@ -54,6 +55,7 @@ def _add_node(
 @helper
 def plant(frontier: Frontier, cache: Cache, tree: Tree, totals: Totals, bound: float, key: int) -> None:
     """Start a tree, with a job for its root."""
+    stay_small()
     state, (grad, hess, count) = frontier.state[0], totals
     for node in range(state.n_nodes):
         release(cache, tree.nodes, node)
@@ -129,6 +131,7 @@ def advance(
 
 @helper
 def _next_batch(frontier: Frontier, nodes: np.ndarray, remaining: int, looks_ahead: bool) -> int:
+    stay_small()
     state, queue = frontier.state[0], frontier.queue
     state.batch += 1
     if not looks_ahead and state.max_leaves >> min(state.max_depth, 30):

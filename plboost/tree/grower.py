@@ -29,6 +29,7 @@ from plboost.index.gradient_index import GradientIndex
 from plboost.options.params import Params
 from plboost.runtime.baton import BATON, pick_up, put_down
 from plboost.runtime.jit import helper, kernel, pinned
+from plboost.runtime.simd import stay_small
 from plboost.runtime.steps import Program, perform
 from plboost.tree.cache import Cache, count_slots, make_cache
 from plboost.tree.features import FeatureChooser, NodeSampling, sample_for_jobs
@@ -220,6 +221,7 @@ def _proceed(
 
     Returns that stage, the length of its batch, and the number of sets in a finished tree.
     """
+    stay_small()
     state, n_sets = frontier.state[0], int64(0)
     put_down(baton)
     while True:
@@ -248,6 +250,7 @@ def _proceed(
 
 @helper
 def _copy_kept(tree: Tree, kept: np.ndarray, units: tuple[float, float], grown: GrownTree) -> int:
+    stay_small()
     (grad, hess), (nodes, sets), n_sets = units, grown, 0
     for number in range(len(kept)):
         node, split, out = tree.nodes[kept[number]], tree.splits[kept[number]], nodes[number]

@@ -26,3 +26,17 @@ def test_codes_number_the_texts_as_they_first_occur(n_distinct):
 def test_short_columns_are_coded_too(texts):
     codes, found = dictionary_encode(pa.chunked_array([pa.array(texts, pa.string_view())]))
     assert [None if code is None else found[code] for code in codes.to_pylist()] == texts
+
+
+@pytest.mark.parametrize("n_distinct", [3, 5000])
+def test_equal_views_are_one_text_only_within_a_chunk(n_distinct):
+    """The long texts of the two chunks have the same starts and places."""
+    picks = np.random.default_rng(0).integers(n_distinct, size=20_000)
+    parts = [
+        pl.Series(["", *(f"a long text, number {k} of {end}" for k in range(n_distinct))])[picks] for end in "ab"
+    ]
+    codes, found = dictionary_encode(
+        pa.chunked_array([chunk for each in parts for chunk in pa.chunked_array(each).chunks])
+    )
+    assert [found[code] for code in codes.to_pylist()] == pl.concat(parts).to_list()
+    assert len(found) == len(set(found))

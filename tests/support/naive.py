@@ -99,7 +99,7 @@ class Grower:
     def __init__(self, columns, is_categorical, triples, factors, options):
         self.columns, self.is_categorical, self.triples, self.options = columns, is_categorical, triples, options
         self.units = np.array([*factors, 1.0])
-        squares = float((triples[:, 0] ** 2 >> 24).sum()) * 2**24 / factors[0] ** 2  # of rows with no counts
+        squares = float((triples[:, 0] ** 2 >> 16).sum()) * 2**16 / factors[0] ** 2  # of rows with no counts
         self.category_cost = options["label_penalty"] * squares / (triples[:, 1].sum() / factors[1])
 
     def grow(self):

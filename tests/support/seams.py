@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from plboost.backends import open_backend
+from plboost.backends.cpu import sparse_root
+from plboost.backends.cpu.shards import make_shards
 from plboost.backends.workload import Rows, Workload
 from plboost.data.column import in_name_order
 from plboost.data.schema import Cuts, Feature, match_columns
@@ -126,9 +128,32 @@ def has_packed_histograms(backend):
     return backend._histograms.width[0] == 1
 
 
-tracking_larger_nodes = mock.patch(
-    "plboost.backends.cpu.filled._BINS_PER_ENTRY", 3
-)  # as a few features have few bins
+def histograms_of_width(backend, width):
+    """While the block lasts, the CPU backend takes no sums to be small unless the width is 1."""
+    programs = backend.programs
+
+    def with_width(*args):
+        backend._has_small_sums &= width == 1
+        return programs(*args)
+
+    return mock.patch.object(backend, "programs", with_width)
+
+
+def row_lengths(backend):
+    """Of the CPU backend's row-major copies."""
+    return {backend._train.states[0].by_row.shape[2], backend._builder.bundles.by_row.shape[2]} - {0}
+
+
+def reads_sparse_columns(index):
+    """Whether the CPU backend would, for a root."""
+    return sparse_root.suits(index, make_shards(index, 2, True)[0])
+
+
+# So that a test's table takes a road that it would otherwise not.
+tracking_larger_nodes = mock.patch("plboost.backends.cpu.filled._BINS_PER_ENTRY", 3)
+reading_sparse_columns = mock.patch("plboost.backends.cpu.sparse.suits", lambda *_: True)
+without_bundles = mock.patch("plboost.backends.cpu.bundles._FEWEST_TREES", float("inf"))
+with_large_sums = mock.patch("plboost.tree.scale._MEAN_BITS", 16)
 
 
 def tracked_slots(backend):

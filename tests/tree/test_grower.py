@@ -202,6 +202,29 @@ def test_several_groups_of_features(check, policy, n_threads):
     assert trainer.trees[0].nodes["feature"].max() >= 32
 
 
+@pytest.mark.parametrize(
+    ("n_noise", "given", "options"),
+    [
+        (16, {}, {}),
+        (19, {"max_bin": 2000}, {"n_threads": 1}),
+        (21, {}, {"min_child_samples": 20, "n_threads": 5}),
+        (23, {}, BEST_FIRST),
+    ],
+    ids=str,
+)
+def test_wide_rows(check, n_noise, given, options):
+    with seams.without_bundles:
+        trainer = check(task(30_000, n_noise=n_noise, **given), 1, **{"max_depth": 5} | options)
+    assert seams.row_lengths(trainer.backend) == {32}
+
+
+@pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
+def test_wide_rows_whose_cells_fill_up(check, stress):
+    trainer = check(task(150_000, n_noise=21, stress=stress), 1, max_depth=4, n_threads=1)
+    assert seams.row_lengths(trainer.backend) == {32}
+    assert not seams.has_packed_histograms(trainer.backend)
+
+
 @pytest.mark.parametrize("n_threads", [2, 8])
 def test_merging_grows_with_the_threads_and_not_with_the_nodes(n_threads):
     merged = {}
@@ -233,6 +256,14 @@ def test_eviction_changes_nothing(check, policy, n_slots):
     assert bool(built_without_parent) == (n_slots is not None)
 
 
+@pytest.mark.parametrize(("stress", "bits"), [(None, 12), ("fractions", 12), ("outliers", 16), ("heavy rows", 16)])
+def test_uneven_gradients_get_more_bits(stress, bits):
+    given = task(300_000, stress=stress)
+    with seams.open_trainer(given, max_depth=1) as trainer:
+        ((_, factors),) = trainer.grow_round()
+    assert 2 ** (bits - 1) < abs(integer_gradients(given, given.scores, 0, factors)[:, 0]).mean() <= 2**bits
+
+
 @pytest.mark.parametrize("n_threads", [1, 2])
 @pytest.mark.parametrize("stress", ["outliers", "heavy rows"])
 def test_sums_beyond_a_packed_cell(check, stress, n_threads):
@@ -245,6 +276,7 @@ def test_sums_beyond_a_packed_cell(check, stress, n_threads):
 @pytest.mark.parametrize(
     ("n_rows", "shift", "is_packed"), [(65_000, 0, True), (66_000, 0, False), (65_000, 0.25, False)]
 )
+@seams.with_large_sums
 def test_histograms_stay_packed_while_no_sum_can_overflow(check, n_rows, shift, is_packed):
     given = task(n_rows)
     signs = np.where(given.index.bins(7) > 32, 1, -1)
@@ -253,6 +285,7 @@ def test_histograms_stay_packed_while_no_sum_can_overflow(check, n_rows, shift, 
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])
+@seams.with_large_sums
 def test_a_sparse_bin_beyond_a_packed_cell(check, n_threads):
     given = stored(200_000, 1, 200_000)
     assert given.index.hits[given.index.offsets[1] + 1 :][:5].min() << 16 > 2**31
@@ -278,7 +311,7 @@ def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
     check(stored(page_rows, threshold, 70_001), 1, max_depth=4, n_threads=n_threads, min_child_samples=100)
 
 
-@pytest.mark.parametrize(("page_rows", "threshold"), [(300, 0.2), (130, 1)])
+@pytest.mark.parametrize(("page_rows", "threshold"), [(3001, 0.2), (3001, 1), (300, 0.2), (130, 1)])
 @pytest.mark.parametrize(
     "option", [{}, {"min_child_samples": 3, "max_cached_hist_node": 5}], ids=["plain", "counts"]
 )
@@ -286,6 +319,49 @@ def test_pages_of_several_shards(check, page_rows, n_threads, threshold):
 def test_small_nodes_of_sparse_columns(check, page_rows, threshold, option):
     trainer = check(stored(page_rows, threshold, 300, max_bin=256), max_depth=0, max_leaves=30, **option)
     assert seams.tracked_slots(trainer.backend).any() == (len(trainer.task.index.pages) == 1)
+    assert seams.has_packed_histograms(trainer.backend) == (page_rows == 3001)  # the held-out rows have pages too
+
+
+@pytest.mark.parametrize("n_threads", [1, 5])
+@pytest.mark.parametrize(("n_rows", "threshold"), [(3001, 0.2), (70_001, 0.2), (70_001, 1)])
+@seams.reading_sparse_columns
+def test_a_sparse_root_is_built_from_columns(check, n_rows, threshold, n_threads):
+    trainer = check(stored(n_rows, threshold, n_rows), max_depth=3, n_threads=n_threads)
+    assert seams.has_packed_histograms(trainer.backend)
+    assert set(np.concatenate([tree.nodes["feature"] for tree in trainer.trees])) & set(trainer.task.index.sparse)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"subsample": 0.7}, {"min_child_samples": 9}, {"max_depth": 0, "max_leaves": 60}, {"weight": "heavy"}],
+    ids=str,
+)
+def test_columns_give_the_model_that_rows_give(options):
+    rng, n_rows = np.random.default_rng(0), 140_000
+    values = np.where(rng.random((280, n_rows)) < 0.01, rng.random((280, n_rows)), 0)
+    heavy = np.where(rng.random(n_rows) < 0.01, 1e4, 0.5)
+    frame = pl.DataFrame(dict(zip(map("x{}".format, range(280)), values, strict=True)))
+    assert seams.reads_sparse_columns(seams.index_of(frame, sparse_threshold=0.2))
+    assert not seams.reads_sparse_columns(seams.index_of(frame[:, :100], sparse_threshold=0.2))
+    features, frame = frame.columns, frame.with_columns(y=values[:99].sum(axis=0) + rng.random(n_rows), heavy=heavy)
+    options = {"features": features, "n_estimators": 3, "max_cached_hist_node": 4} | options
+    with mock.patch("plboost.backends.cpu.sparse.suits", lambda *_: False):
+        expected = frame.boost.fit("y", **options).to_bytes()
+    assert frame.boost.fit("y", **options).to_bytes() == expected
+
+
+@seams.tracking_larger_nodes
+def test_sparse_histograms_change_their_width_between_trees():
+    given, trees = stored(3001, 1, 300, max_bin=256), []
+    for widths in ([2, 2, 2, 2], [1, 2, 1, 2]):
+        with seams.open_trainer(given, max_depth=0, max_leaves=30, n_threads=1) as trainer:
+            for width in widths:
+                with seams.histograms_of_width(trainer.backend, width):
+                    list(trainer.grow_round())
+                assert seams.has_packed_histograms(trainer.backend) == (width == 1)
+                assert seams.tracked_slots(trainer.backend).any()
+            trees.append([tree.nodes.tolist() for tree in trainer.trees])
+    assert trees[0] == trees[1]
 
 
 @pytest.mark.parametrize("stress", ["outliers", "heavy rows"])

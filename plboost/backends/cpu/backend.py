@@ -25,6 +25,7 @@ from plboost.metrics.pointwise import RowLoss
 from plboost.objectives.elementwise import Loss
 from plboost.runtime.cached import cached_property
 from plboost.runtime.jit import Compiled, pinned
+from plboost.runtime.simd import aligned
 from plboost.runtime.steps import Call, Program
 from plboost.runtime.thread_pool import ThreadPool
 
@@ -54,7 +55,9 @@ class CpuBackend:
         bundles = bundles or find_bundles(index, train[0].by_row.shape[2], workload.n_trees, pool.size)
         self._builder = histogram.make_builder(index, bundles, min(MOST_JOBS, workload.n_slots), pool.size)
         self._sparse_builder = (
-            sparse.make_sparse_builder(index, self._histograms, MOST_JOBS, pool.size) if len(index.sparse) else None
+            sparse.make_sparse_builder(index, train[0].shards, self._histograms, MOST_JOBS, pool.size)
+            if len(index.sparse)
+            else None
         )
         self._filled = self._sparse_builder.filled if self._sparse_builder else None
         self._chosen = self._chosen_lines = np.empty(0, np.int64)
@@ -66,7 +69,7 @@ class CpuBackend:
             self._targets.has_count_weights(),
             max(state.shards.length for state in train),
             np.zeros((sum(len(state.shards.spans) for state in train), 8), np.int64),
-            np.empty((pool.size, 3, gradients.TILE)),
+            aligned((pool.size, 3, gradients.TILE), np.float64),
         )
         # What the loss reads of each row: a row per output, or one for all.
         self._target = self._targets.values
@@ -149,7 +152,10 @@ class CpuBackend:
         if self._is_paged:  # reading ahead needs Python
             return None
         self._pool.wake()
-        self._histograms.width[0] = 1 if self._has_small_sums and not self._sparse_builder else 2
+        width = 1 if self._has_small_sums else 2
+        if self._filled and width != self._histograms.width[0]:
+            self._filled.is_tracked[:] = False
+        self._histograms.width[0] = width
         if not self._bound or self._bound[0] is not tree or self._bound[1] is not constraints:
             (state,) = self._train.with_room(tree)
             search = self._builds(state, tree, constraints, jobs) + self._searches(tree, constraints, jobs)

@@ -2,19 +2,20 @@
 
 An update is one 64-bit addition, for both the gradient and the Hessian. Neither half may overflow, so a pair
 takes its magnitudes out of the cells' *room*, and they are flushed when that runs out. An outlier only brings a
-flush forward. Loads limit these loops, so neighbouring bins are read two at a time.
+flush forward. Stores limit these loops, and loads nearly do, so neighbouring bins are read two at a time.
 """
 
 import numpy as np
 from numba import int32, int64, uint32, uint64
 
-from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import is_narrow, prefetch_at, tail, two_at
 from plboost.runtime.jit import helper, inline
 from plboost.runtime.simd import halves, load, stay_small, store
 
 ROOM = 2**31 - 1  # of empty cells
+ENDLESS = -1  # in its place, where no sum of rows can overflow
 _AHEAD = 48  # rows between a prefetch and its use
+NARROW_ROW = 24  # the most features for `add_rows`; a row of more has a whole `GROUP`
 NARROW_STRIDE = 264  # cells per column; 256 would put equal bins of all columns in one cache set
 
 
@@ -55,6 +56,8 @@ def unpack(cells: np.ndarray, out: np.ndarray, width: int, keep: int) -> None:
 def fitting(pairs: np.ndarray, room: int) -> tuple[int, int]:
     """How many pairs to add before a flush, and the room that they leave. Only empty cells take part of them."""
     count = len(pairs)
+    if room == ENDLESS:
+        return count, room
     while True:
         needed = 0
         for i in range(count):
@@ -92,6 +95,17 @@ def add_columns(
 
 
 @inline
+def add_bins(row: np.ndarray, pair: int, width: int, most: int, cells: np.ndarray, step: int) -> None:
+    """An even `width` of a row's. The loop is unrolled to a constant `most`, which fixes each one's place."""
+    for k in range(0, most, 2):
+        a, b = two_at(row, k)
+        cells[uint64(k) * step + a] += pair
+        cells[uint64(k + 1) * step + b] += pair
+        if k + 2 >= width:
+            break
+
+
+@inline
 def _prefetch_row(start: int, length: int, pairs: int, row: int, mask: int) -> None:
     prefetch_at(start + row * length)
     prefetch_at(start + row * length + length - 1)
@@ -115,23 +129,16 @@ def add_rows(
     """
     step = uint64(NARROW_STRIDE if is_narrow(by_row) else stride)
     start, length = int64(by_row.ctypes.data), by_row.strides[0]
-    pairs, ahead, last = int64(packed.ctypes.data), tail(rows, _AHEAD), tail(cells, (width - 2) * int64(step))
+    pairs, ahead = int64(packed.ctypes.data), tail(rows, _AHEAD)
     for i in range(min(_AHEAD, len(rows))):
         _prefetch_row(start, length, pairs, rows[i], mask)
     for i in range(len(rows)):
         if i < len(ahead):
             _prefetch_row(start, length, pairs, ahead[i], mask)
         row, pair = by_row[rows[i]], packed[uint64(rows[i] & mask)]
-        if magnitudes(pair) > room:
-            return i, room
-        room -= magnitudes(pair)
-        for k in range(0, GROUP, 4):  # unrolled, which makes each feature's place a constant
-            if k + 4 > width:
-                break
-            (a, b), (c, d) = two_at(row, k), two_at(row, k + 2)
-            _add(tail(cells, k * int64(step)), step, pair, a, b, c, d)
-        if width & 2:
-            a, b = two_at(row, width - 2)
-            last[a] += pair
-            last[step + b] += pair
+        if room != ENDLESS:
+            if magnitudes(pair) > room:
+                return i, room
+            room -= magnitudes(pair)
+        add_bins(row, pair, width, NARROW_ROW, cells, step)
     return len(rows), room

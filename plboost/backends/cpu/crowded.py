@@ -11,17 +11,13 @@ from llvmlite import ir
 from numba import int64, types, uint64
 from numba.extending import intrinsic
 
-from plboost.runtime.intrinsics import I8, I32, I64, call, element_pointer, spread
+from plboost.runtime.intrinsics import I8, I32, I64, call, spread, vector_at
 from plboost.runtime.jit import helper
 from plboost.runtime.simd import stay_small
 
 _PICKED, _REACH = 32, 1024  # rows at a time, and the bits in two registers
 _I16 = ir.IntType(16)
 _SHORTS, _BYTES = ir.VectorType(_I16, _PICKED), ir.VectorType(I8, 64)
-
-
-def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any, vector: Any) -> Any:
-    return builder.bitcast(element_pointer(context, builder, kind, array, index), vector.as_pointer())
 
 
 def _bits_at(builder: Any, low: Any, high: Any, places: Any) -> Any:
@@ -35,10 +31,14 @@ def _bits_at(builder: Any, low: Any, high: Any, places: Any) -> Any:
 @intrinsic
 def _mark_range(_: Any, bins: Any, block: Any, low: Any, width: Any, marks: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        own = builder.load(_at(context, builder, bins, args[0], builder.mul(args[1], I64(64)), _BYTES), align=1)
+        own = builder.load(
+            vector_at(context, builder, bins, args[0], builder.mul(args[1], I64(64)), _BYTES), align=1
+        )
         lows, widths = (spread(builder, builder.trunc(each, I8), 64) for each in args[2:4])
         inside = builder.bitcast(builder.icmp_unsigned("<", builder.sub(own, lows), widths), I64)
-        builder.store(inside, _at(context, builder, marks, args[4], builder.mul(args[1], I64(8)), I64), align=1)
+        builder.store(
+            inside, vector_at(context, builder, marks, args[4], builder.mul(args[1], I64(8)), I64), align=1
+        )
 
     return types.void(bins, types.int64, types.uint64, types.uint64, marks), build
 
@@ -48,13 +48,15 @@ def _mark_set(_: Any, bins: Any, block: Any, words: Any, marks: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         narrow, table = ir.VectorType(I8, _PICKED), ir.VectorType(I64, 8)(None)
         own = builder.load(
-            _at(context, builder, bins, args[0], builder.mul(args[1], I64(_PICKED)), narrow), align=1
+            vector_at(context, builder, bins, args[0], builder.mul(args[1], I64(_PICKED)), narrow), align=1
         )
         for k in range(4):
             table = builder.insert_element(table, builder.extract_value(args[2], k), I32(k))
         table = builder.bitcast(table, _SHORTS)
         inside = _bits_at(builder, table, table, builder.zext(own, _SHORTS))
-        builder.store(inside, _at(context, builder, marks, args[3], builder.mul(args[1], I64(4)), I32), align=1)
+        builder.store(
+            inside, vector_at(context, builder, marks, args[3], builder.mul(args[1], I64(4)), I32), align=1
+        )
 
     return types.void(bins, types.int64, words, marks), build
 
@@ -62,15 +64,17 @@ def _mark_set(_: Any, bins: Any, block: Any, words: Any, marks: Any) -> Any:
 @intrinsic
 def _pick(_: Any, all_marks: Any, first: Any, rows: Any, block: Any, marks: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        table = _at(context, builder, all_marks, args[0], builder.lshr(args[1], I64(3)), _SHORTS)
+        table = vector_at(context, builder, all_marks, args[0], builder.lshr(args[1], I64(3)), _SHORTS)
         low, high = (builder.load(builder.gep(table, [I64(k)]), align=1) for k in range(2))
         own = builder.load(
-            _at(context, builder, rows, args[2], builder.mul(args[3], I64(_PICKED)), _SHORTS), align=1
+            vector_at(context, builder, rows, args[2], builder.mul(args[3], I64(_PICKED)), _SHORTS), align=1
         )
         found = _bits_at(
             builder, low, high, builder.sub(own, spread(builder, builder.trunc(args[1], _I16), _PICKED))
         )
-        builder.store(found, _at(context, builder, marks, args[4], builder.mul(args[3], I64(4)), I32), align=1)
+        builder.store(
+            found, vector_at(context, builder, marks, args[4], builder.mul(args[3], I64(4)), I32), align=1
+        )
 
     return types.void(all_marks, types.int64, rows, types.int64, marks), build
 

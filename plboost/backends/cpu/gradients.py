@@ -7,21 +7,22 @@ from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
-from numba import int32, int64
+from numba import int32, int64, uint32
 
 from plboost.backends.cpu.cells import prefetch
 from plboost.backends.protocol import SQUARE_SHIFT
-from plboost.numerics.maths import scalar_log, scaled_exp
+from plboost.numerics.maths import finish_exp, rounded_bits, scalar_log, start_exp
 from plboost.objectives.elementwise import derivatives
 from plboost.runtime.intrinsics import bits_of
 from plboost.runtime.jit import helper, inline
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
 
-TILE = 512  # rows whose float derivatives exist at a time
+TILE = 256  # rows whose float derivatives exist at a time
 _LIMIT = 2.0**30 - 1  # so that a row's two magnitudes together stay below 2^31
 # The sums of the gradients, the Hessians, the gradients' magnitudes and their squares; the two largest magnitudes.
 STATS = Struct("4q2d")
+_Sums = tuple[int, int, int, int]
 
 
 class Gradients(NamedTuple):
@@ -35,25 +36,50 @@ class Gradients(NamedTuple):
 
 @inline
 def pack(grad: float, hess: float) -> int:
-    # NaN fails both comparisons and becomes a bound: it is reported through the maxima.
+    """Rounds both. NaN fails the comparisons and becomes a bound: it is reported through the maxima."""
     grad = grad if grad > -_LIMIT else -_LIMIT
     grad = grad if grad < _LIMIT else _LIMIT
     hess = hess if hess < _LIMIT else _LIMIT
-    return (int64(int32(grad)) << 32) + int32(hess)
+    return rounded_bits(grad) << 32 | rounded_bits(hess) & 0xFFFFFFFF
 
 
 @helper
-def _sum_squares(packed: np.ndarray, counts: np.ndarray) -> int:
-    total = 0
-    if len(counts):
-        for i in range(len(packed)):
-            grad = int64(int32(int32(packed[i] >> 32) / counts[i]))
-            total += (grad * grad >> SQUARE_SHIFT) * int32(counts[i])
-    else:
-        for i in range(len(packed)):
-            grad = int64(int32(packed[i] >> 32))
-            total += grad * grad >> SQUARE_SHIFT
-    return total
+def _round(g: np.ndarray, h: np.ndarray, grad_scale: float, hess_scale: float, packed: np.ndarray) -> _Sums:
+    grad = hess = magnitude = squares = 0
+    for i in range(len(packed)):
+        packed[i] = pair = pack(g[i] * grad_scale, max(h[i] * hess_scale, 1.0))
+        own = int64(int32(pair >> 32))
+        grad, hess, magnitude = grad + own, hess + (pair & 0xFFFFFFFF), magnitude + uint32(abs(int32(own)))
+        squares += own * own >> SQUARE_SHIFT
+    return grad, hess, magnitude, squares
+
+
+@helper
+def _repeat(packed: np.ndarray, counts: np.ndarray) -> _Sums:
+    """Rounding before a count is applied makes weight k exactly k copies."""
+    grad = hess = magnitude = squares = 0
+    for i in range(len(packed)):
+        packed[i] = pack(int32(packed[i] >> 32) * counts[i], int32(packed[i]) * counts[i])
+        own = int32(packed[i] >> 32)
+        grad, hess, magnitude = grad + own, hess + (packed[i] & 0xFFFFFFFF), magnitude + abs(int64(own))
+        single = int64(int32(own / counts[i]))
+        squares += (single * single >> SQUARE_SHIFT) * int32(counts[i])
+    return grad, hess, magnitude, squares
+
+
+@helper
+def _weigh(weights: np.ndarray, g: np.ndarray, h: np.ndarray) -> None:
+    for i in range(len(weights)):
+        g[i], h[i] = g[i] * weights[i], h[i] * weights[i]
+
+
+@helper
+def _largest_bits(values: np.ndarray) -> int:
+    """Those of the largest magnitude, or of a NaN."""
+    largest = 0
+    for i in range(len(values)):
+        largest = max(largest, bits_of(abs(values[i])))
+    return largest
 
 
 @task
@@ -69,34 +95,26 @@ def _quantize_shard(
     grad_scale: float,
     hess_scale: float,
 ) -> None:
-    g, h = gradients.scratch[thread][0], gradients.scratch[thread][1]
-    grad = hess = magnitude = squares = grad_max = hess_max = 0
-    end = min(len(raw), (shard + 1) * gradients.length)
+    stats, end = gradients.stats[shard], min(len(raw), (shard + 1) * gradients.length)
+    stats[0] = stats[1] = stats[2] = stats[3] = stats[4] = stats[5] = 0
     for start in range(shard * gradients.length, end, TILE):
-        packed, weights = gradients.packed[start : min(start + TILE, end)], gradients.weights[start:]
-        coming = slice(min(start + TILE, end), min(start + 2 * TILE, end))
+        stop = min(start + TILE, end)
+        packed, weights = gradients.packed[start:stop], gradients.weights[start:stop]
+        coming = slice(stop, min(stop + TILE, end))
+        g, h = gradients.scratch[thread][0][: len(packed)], gradients.scratch[thread][1][: len(packed)]
         prefetch(raw[coming])  # a tile is too short for the processor to see what comes next
         prefetch(target[coming])
-        derivatives(loss, parameter, target[start:], raw[start : start + len(packed)], extra[start:], g, h)
+        derivatives(loss, parameter, target[start:], raw[start:stop], extra[start:], g, h)
         prefetch(gradients.packed[coming])
-        if not len(weights):
-            for i in range(len(packed)):
-                packed[i] = pack(np.rint(g[i] * grad_scale), max(np.rint(h[i] * hess_scale), 1.0))
-        else:
-            for i in range(len(packed)):
-                # Rounding before a count is applied makes weight k exactly k copies.
-                before, after = (1.0, weights[i]) if gradients.weights_are_counts else (weights[i], 1.0)
-                rounded = np.rint(g[i] * before * grad_scale), max(np.rint(h[i] * before * hess_scale), 1.0)
-                packed[i] = pack(rounded[0] * after, rounded[1] * after)
-                g[i] *= weights[i]
-                h[i] *= weights[i]
-        for i in range(len(packed)):
-            row_grad = int64(int32(packed[i] >> 32))
-            grad, hess, magnitude = grad + row_grad, hess + (packed[i] & 0xFFFFFFFF), magnitude + abs(row_grad)
-            grad_max, hess_max = max(grad_max, bits_of(abs(g[i]))), max(hess_max, bits_of(abs(h[i])))
-        squares += _sum_squares(packed, weights if gradients.weights_are_counts else weights[:0])
-    stats = gradients.stats[shard]
-    stats[0], stats[1], stats[2], stats[3], stats[4], stats[5] = grad, hess, magnitude, squares, grad_max, hess_max
+        if not gradients.weights_are_counts:
+            _weigh(weights, g, h)
+        sums = _round(g, h, grad_scale, hess_scale, packed)
+        if gradients.weights_are_counts:
+            sums = _repeat(packed, weights)
+            _weigh(weights, g, h)
+        for k in range(4):
+            stats[k] += sums[k]
+        stats[4], stats[5] = max(stats[4], _largest_bits(g)), max(stats[5], _largest_bits(h))
 
 
 @step
@@ -125,7 +143,7 @@ def quantize(
 @helper
 def sum_exponentials(scores: np.ndarray, start: int, scratch: np.ndarray, out: np.ndarray) -> None:
     """For as many rows as `out` has room for: their top scores in `scratch[0]`, and sums relative to those in 1."""
-    top, total, terms = scratch[0], scratch[1], scratch[2][: len(out)]
+    top, total, powers = scratch[0], scratch[1], scratch[2]
     for i in range(len(out)):
         top[i], total[i] = -np.inf, 0.0
     for output in range(len(scores)):
@@ -135,10 +153,10 @@ def sum_exponentials(scores: np.ndarray, start: int, scratch: np.ndarray, out: n
     for output in range(len(scores)):
         raw = scores[output][start:]
         for i in range(len(out)):
-            terms[i] = raw[i] - top[i]
-        scaled_exp(1.0, terms, out)
+            out[i], powers[i] = start_exp(raw[i] - top[i])
+        finish_exp(out, powers)
         for i in range(len(out)):
-            total[i] += out[i] + 0 * terms[i]  # NaN unless the scores are finite
+            total[i] += out[i] + 0 * raw[i]  # NaN unless the scores are finite
 
 
 @task

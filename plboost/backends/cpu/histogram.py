@@ -12,22 +12,30 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.bundles import FEWEST_ROWS, Bundles
-from plboost.backends.cpu.cells import NARROW_STRIDE, ROOM, add_columns, add_rows, fitting, unpack
+from plboost.backends.cpu.cells import (
+    ENDLESS,
+    NARROW_ROW,
+    NARROW_STRIDE,
+    ROOM,
+    add_columns,
+    add_rows,
+    fitting,
+    unpack,
+)
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
+from plboost.backends.cpu.wide_rows import RING, Ring, add_wide_rows
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import GROUP
 from plboost.runtime.intrinsics import atomic_swap, tail, window
-from plboost.runtime.jit import helper, view
+from plboost.runtime.jit import helper, inline, view
+from plboost.runtime.simd import aligned, stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task, wait
 from plboost.storage.arrays import HISTOGRAM_SHARE
 
-_TILE = 4096  # rows gathered at a time
+_TILE = 8192  # rows gathered at a time
 _SKIPPED = 1 / 6  # what passing over a row of a column costs, in updates
-_ROOMY, _CROWDING = (
-    16,
-    1 / 64,
-)  # lines whose cells fit any first-level cache; what each further one adds to an update
+_BY_ROW = 1.1  # the same for an update from the row-major copy
 _GRAIN = 2048  # the fewest rows in a task that shares its node with others
 EMPTY, _BUSY, FILLED = range(3)
 
@@ -37,7 +45,7 @@ class Histograms(NamedTuple):
     counts: np.ndarray  # (slots, bins), or no slots
     offsets: np.ndarray
     # The one number of values per bin in this tree's sums. It is 1 if pairs stay packed, which halves a small
-    # node's work. They can if no sum of rows overflows a half, as is so up to 65,536 rows or somewhat more.
+    # node's work. They can if no sum of rows overflows a half, as is usual up to half a million rows.
     width: np.ndarray
 
 
@@ -50,6 +58,7 @@ class Builder(NamedTuple):
     lines: np.ndarray  # (threads, GROUP)
     rows: np.ndarray  # (threads, tile)
     pairs: np.ndarray  # (threads, tile)
+    bins: np.ndarray  # (threads, RING * GROUP)
     sizes: np.ndarray  # per job: the built node's rows in this page
     first_task: np.ndarray  # per job
     locks: np.ndarray  # (jobs, features): the state of a histogram that several tasks fill
@@ -79,24 +88,34 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool) -> Hi
 
 
 def make_builder(index: GradientIndex, bundles: Bundles, n_jobs: int, n_threads: int) -> Builder:
+    lengths = index.by_row(n_threads)[0].shape[2], bundles.by_row.shape[2]
+    assert all(each <= NARROW_ROW or each == GROUP for each in lengths)  # a wide row is copied as a whole group
     stride = max(NARROW_STRIDE, int(bundles.sizes.max(initial=0)) + 8)
     return Builder(
         bundles,
         index.offsets[index.dense],
         stride,
         np.ones(1, np.int64),
-        np.zeros((n_threads, (GROUP + 1) * stride), np.int64),
+        aligned((n_threads, (GROUP + 1) * stride), np.int64, np.zeros),
         np.empty((n_threads, GROUP), np.int64),
         np.empty((n_threads, _TILE), np.uint32),
-        np.empty((n_threads, _TILE), np.int64),
+        aligned((n_threads, _TILE), np.int64),
+        aligned((n_threads, RING * GROUP), index.dtype),
         np.empty(n_jobs, np.int64),
         np.empty(n_jobs + 1, np.int64),
         np.empty((n_jobs, len(index.dense)), np.int64),
     )
 
 
+@inline
+def pair_at(sums: np.ndarray, width: int, bin: int) -> tuple[int, int]:
+    at = uint64(width * bin)
+    return (sums[at] >> 32, sums[at] & 0xFFFFFFFF) if width == 1 else (sums[at], sums[at + uint64(1)])
+
+
 @helper
 def _find(lines: np.ndarray, line: int) -> int:
+    stay_small()
     at = 0
     while at < len(lines) and lines[at] != line:
         at += 1
@@ -106,6 +125,7 @@ def _find(lines: np.ndarray, line: int) -> int:
 @helper
 def _list_carriers(carriers: np.ndarray, features: np.ndarray, lines: np.ndarray) -> int:
     """The lines that these features need, filled up to a multiple of four with the last. Returns their number."""
+    stay_small()
     count = int64(0)
     for k in range(len(features)):
         lines[count] = carriers[features[k]]
@@ -129,6 +149,7 @@ def _gather_pairs(packed: np.ndarray, rows: np.ndarray, mask: int, pairs: np.nda
 
 @helper
 def _add_lines(builder: Builder, part: _Part, columns: np.ndarray, rows: np.ndarray, pairs: np.ndarray) -> None:
+    stay_small()
     codes, cells, lines = builder.bundles.codes, builder.cells[part.thread], part.lines
     for k in range(0, len(lines) if len(pairs) else 0, 4):
         a, b = _line(columns, codes, lines[k]), _line(columns, codes, lines[k + 1])
@@ -161,6 +182,7 @@ def lock(locks: np.ndarray, at: int) -> int:
 @helper
 def _flush(builder: Builder, part: _Part, state: int) -> None:
     """Move the cells into the histogram. The first to come overwrites it, so it is never cleared."""
+    stay_small()
     thread, features, lines, _, is_bundled, _, histogram, width, locks = part
     bundles, cells, stride = builder.bundles, builder.cells[thread], builder.stride
     skipped = 5 * thread % len(features) if len(locks) else 0  # threads start apart
@@ -195,6 +217,7 @@ def _add_tile(
     state: int,
 ) -> tuple[int, int]:
     """Add some rows, and flush whenever the cells are full. Returns the room and the state that follow."""
+    stay_small()
     packed, mask = (builder.one, int64(0)) if part.is_counting else (packed, int64(-1))
     cells, pairs = builder.cells[part.thread], builder.pairs[part.thread][: len(rows)]
     if mask and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
@@ -205,8 +228,11 @@ def _add_tile(
         if part.by_column:
             count, room = fitting(pairs, room)
             _add_lines(builder, part, columns, rows, pairs[:count])
-        else:
+        elif len(part.lines) <= NARROW_ROW:
             count, room = add_rows(by_row, len(part.lines), rows, packed, mask, cells, builder.stride, room)
+        else:
+            ring = Ring(by_row, packed, mask, builder.bins[part.thread], builder.pairs[part.thread])
+            count, room = add_wide_rows(ring, len(part.lines), rows, cells, builder.stride, room)
         if count == len(rows):
             return room, state
         _flush(builder, part, state)
@@ -218,6 +244,7 @@ def _choose_lines(
     builder: Builder, features: np.ndarray, group: int, width: int, density: float, size: int, lines: np.ndarray
 ) -> tuple[int, bool, bool]:
     """List the cheapest lines to read. Returns their number, and a `_Part`'s `by_column` and `is_bundled`."""
+    stay_small()
     bundles, first = builder.bundles, group * width
     is_bundled = size >= FEWEST_ROWS and len(bundles.by_row) > 0
     count = min(width, len(builder.starts) - first)
@@ -227,7 +254,7 @@ def _choose_lines(
     count += count & 1
     if size >= FEWEST_ROWS:
         n_columns = _list_carriers(bundles.carriers, features, lines)
-        if n_columns * (1 + _SKIPPED * (1 / density - 1)) <= count * (1 + _CROWDING * max(count - _ROOMY, 0)):
+        if n_columns * (1 + _SKIPPED * (1 / density - 1)) <= count * _BY_ROW:
             return n_columns, True, True
     for at in range(count):
         lines[at] = bundles.row_lines[group, at] if is_bundled else first + at
@@ -249,6 +276,7 @@ def _build_part(
     is_counting: bool,
     state: int,
 ) -> None:
+    stay_small()
     job = 0
     while builder.first_task[job + 1] <= number:
         job += 1
@@ -270,7 +298,7 @@ def _build_part(
     )
 
     shard, end = len(shards.spans) * share // n_parts, len(shards.spans) * (share + 1) // n_parts
-    done, room, tile = int64(0), int64(ROOM), builder.rows[thread]
+    done, room, tile = int64(0), int64(ENDLESS if per_bin == 1 else ROOM), builder.rows[thread]
     while shard < end:
         count, shard, done = gather_rows(shards, node, shard, end, done, tile)
         room, state = _add_tile(builder, part, shards.columns, by_row[group], packed, tile[:count], room, state)

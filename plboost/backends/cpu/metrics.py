@@ -8,12 +8,13 @@ from numba import int64
 from plboost.backends.cpu.gradients import TILE, sum_exponentials
 from plboost.metrics.pointwise import RowLoss, finish
 from plboost.metrics.sums import N_DIGITS, add_digits, rounded_digits
-from plboost.numerics.maths import exact_sum, scalar_log, scaled_exp
+from plboost.numerics.maths import exact_sum, finish_exp, scalar_log, start_exp
 from plboost.objectives.elementwise import Loss
 from plboost.objectives.objective import Objective
 from plboost.objectives.targets import Targets
 from plboost.runtime.cached import cached_property
 from plboost.runtime.jit import helper
+from plboost.runtime.simd import aligned
 from plboost.runtime.steps import Call, Program, step
 from plboost.runtime.thread_pool import ThreadPool, run, task
 
@@ -30,7 +31,7 @@ class Metrics:
     def __init__(self, objective: Objective, targets: Targets, scores: np.ndarray, pool: ThreadPool) -> None:
         self._loss, self._pool, weights = _OWN_LOSSES.get(objective.loss), pool, targets.weights
         self._total_weight = len(targets) if weights is None else exact_sum(weights)
-        digits, scratch = np.zeros((pool.size, N_DIGITS + 8), np.int64), np.empty((pool.size, 4, TILE))
+        digits, scratch = np.zeros((pool.size, N_DIGITS + 8), np.int64), aligned((pool.size, 4, TILE), np.float64)
         self._sums = _Sums(np.empty(0) if weights is None else weights, digits, scratch)
         shared, is_logistic = (pool.task_queue, self._sums), objective.loss == Loss.LOGISTIC
         self._calls: list[Call] = (
@@ -75,13 +76,16 @@ def _tile_of_output(
     number: int, thread: int, sums: _Sums, target: np.ndarray, raw: np.ndarray, is_logistic: bool
 ) -> None:
     target, raw = target[number * TILE :][:TILE], raw[number * TILE :]
-    losses, terms = sums.scratch[thread][0][: len(target)], sums.scratch[thread][1][: len(target)]
-    for i in range(len(losses)):
-        losses[i], terms[i] = (raw[i] - target[i]) * (raw[i] - target[i]), abs(raw[i])
+    losses, powers = sums.scratch[thread][0][: len(target)], sums.scratch[thread][1]
     if is_logistic:
-        scaled_exp(-1.0, terms, losses)
+        for i in range(len(losses)):
+            losses[i], powers[i] = start_exp(-abs(raw[i]))
+        finish_exp(losses, powers)
         for i in range(len(losses)):  # a score that is not finite makes the last term NaN
             losses[i] = max(-raw[i] if target[i] == 1 else raw[i], 0.0) + scalar_log(1 + losses[i]) + 0 * raw[i]
+    else:
+        for i in range(len(losses)):
+            losses[i] = (raw[i] - target[i]) * (raw[i] - target[i])
     _add_up(sums, thread, number * TILE, losses)
 
 

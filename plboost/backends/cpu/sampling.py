@@ -49,7 +49,7 @@ def _draw_shard(
             for i in range(len(packed)):
                 chance = min(_magnitude(packed[i], balance) / threshold, 1.0)
                 margins[i], factor = chance - quick_draw(keys[i], uint64(key)), 1.0 / chance
-                packed[i] = pack(np.rint(int32(packed[i] >> 32) * factor), np.rint(int32(packed[i]) * factor))
+                packed[i] = pack(int32(packed[i] >> 32) * factor, int32(packed[i]) * factor)
         else:
             for i in range(len(packed)):
                 margins[i] = rate - quick_draw(keys[i], uint64(key))

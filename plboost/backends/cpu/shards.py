@@ -23,6 +23,7 @@ from plboost.index.pages import Page
 from plboost.runtime.intrinsics import is_narrow, marks_in_range, shuffle_into, tail
 from plboost.runtime.jit import helper, inline, kernel, view
 from plboost.runtime.permutes import HAS_PERMUTES
+from plboost.runtime.simd import stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import ThreadPool, run, task
 from plboost.runtime.threads import parallel_map
@@ -106,6 +107,7 @@ def rows_of(shards: Shards, shard: int, node: int) -> np.ndarray:
 
 @helper
 def size_of(shards: Shards, node: int) -> int:
+    stay_small()
     size = 0
     for shard in range(len(shards.spans)):
         size += shards.spans[shard, node, 1] - shards.spans[shard, node, 0]

@@ -15,13 +15,14 @@ from numba import int64, uint64
 
 from plboost.backends.cpu.cells import magnitudes, unpack
 from plboost.backends.cpu.filled import Filled, list_filled, make_filled
-from plboost.backends.cpu.histogram import EMPTY, FILLED, Histograms, lock, zero
+from plboost.backends.cpu.histogram import EMPTY, FILLED, Histograms, lock, pair_at, zero
 from plboost.backends.cpu.shards import Shards, gather_rows, size_of
+from plboost.backends.cpu.sparse_root import add_run, suits
 from plboost.backends.protocol import Totals
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE, Page
 from plboost.runtime.intrinsics import add_halves, atomic_swap, prefetch_at, tail
-from plboost.runtime.jit import helper
+from plboost.runtime.jit import helper, inline
 from plboost.runtime.simd import stay_small
 from plboost.runtime.steps import step
 from plboost.runtime.thread_pool import run, task
@@ -36,6 +37,7 @@ _FEWEST_STEPS = 8192  # rows, entries or bins, in a task that shares its node wi
 class SparseBuilder(NamedTuple):
     features: np.ndarray  # all sparse ones
     filled: Filled
+    reads_columns: bool  # for a root
     most_unchecked: int  # the magnitudes of a pair that all rows of any bin could have within a `_QUARTER`
     cells: np.ndarray  # (threads, 1 or 2, bins): pairs and any counts, zero between tasks
     rows: np.ndarray  # (threads, tile)
@@ -43,12 +45,15 @@ class SparseBuilder(NamedTuple):
     locks: np.ndarray  # (jobs, threads): the state of each run of features in the node's histogram
 
 
-def make_sparse_builder(index: GradientIndex, histograms: Histograms, n_jobs: int, n_threads: int) -> SparseBuilder:
+def make_sparse_builder(
+    index: GradientIndex, shards: Shards, histograms: Histograms, n_jobs: int, n_threads: int
+) -> SparseBuilder:
     is_entry = np.repeat(index.defaults != DENSE, np.diff(index.offsets))
     is_entry[index.default_bins] = False
     return SparseBuilder(
         index.sparse,
         make_filled(index, len(histograms.sums), n_threads),
+        suits(index, shards),
         _QUARTER // int(index.hits.max(initial=1, where=is_entry)),
         index.storage.table((n_threads, 1 + (len(histograms.counts) > 0), index.offsets[-1]), np.int64),
         np.empty((n_threads, _TILE), np.uint32),
@@ -59,21 +64,21 @@ def make_sparse_builder(index: GradientIndex, histograms: Histograms, n_jobs: in
 
 @helper
 def _clear(histograms: Histograms, slot: int, features: np.ndarray) -> None:
-    offsets = histograms.offsets
+    offsets, width = histograms.offsets, histograms.width[0]
     for k in range(len(features)):
         start, stop = offsets[features[k]], offsets[features[k] + 1]
-        zero(histograms.sums[slot][2 * start : 2 * stop])
+        zero(histograms.sums[slot][width * start : width * stop])
         if len(histograms.counts):
             zero(histograms.counts[slot][start:stop])
 
 
 @helper
 def _clear_filled(histograms: Histograms, slot: int, bits: np.ndarray, bins: np.ndarray) -> None:
-    n_bins, sums = histograms.offsets[-1], histograms.sums[slot]
+    n_bins, sums, width = histograms.offsets[-1], histograms.sums[slot], uint64(histograms.width[0])
     for start in range(0, n_bins, len(bins)):
         for k in range(list_filled(bits, start, min(start + len(bins), n_bins), bins)):
             at = uint64(start + bins[k])
-            sums[at + at] = sums[at + at + uint64(1)] = 0
+            sums[width * at] = sums[width * at + width - uint64(1)] = 0
             if len(histograms.counts):
                 histograms.counts[slot, at] = 0
 
@@ -135,17 +140,25 @@ def _track_rows(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, bits:
             bits[entries[k] >> uint64(6)] |= uint64(1) << (entries[k] & uint64(63))
 
 
+@inline
+def _add_pair(sums: np.ndarray, width: int, bin: int, grad: int, hess: int) -> None:
+    sums[width * bin] += grad << 32 if width == 1 else grad
+    sums[width * bin + width - 1] += hess
+
+
 @helper
 def _recover_filled(builder: SparseBuilder, thread: int, histograms: Histograms, slot: int, totals: Totals) -> None:
     filled, offsets, bins = builder.filled, histograms.offsets, builder.filled.lists[thread]
+    width = histograms.width[0]
     stay_small()
     for k in range(len(builder.features)):
         feature, (grad, hess, count) = builder.features[k], totals
-        sums, default = tail(histograms.sums[slot], 2 * offsets[feature]), filled.defaults[feature]
+        sums, default = tail(histograms.sums[slot], width * offsets[feature]), filled.defaults[feature]
         n_filled = list_filled(filled.bits[slot], offsets[feature], offsets[feature + 1], bins)
         for i in range(n_filled):
-            grad, hess = grad - sums[uint64(2) * bins[i]], hess - sums[uint64(2) * bins[i] + uint64(1)]
-        sums[2 * default], sums[2 * default + 1] = grad, hess
+            own_grad, own_hess = pair_at(sums, width, int64(bins[i]))
+            grad, hess = grad - own_grad, hess - own_hess
+        _add_pair(sums, width, default, grad, hess)
         if len(histograms.counts):
             counts = tail(histograms.counts[slot], offsets[feature])
             for i in range(n_filled):
@@ -171,24 +184,16 @@ def _flush(
         at = (turn + thread) % len(locks)  # threads start apart
         keep = int64(0 if lock(locks, at) == EMPTY else -1)
         for k in range(len(features) * at // len(locks), len(features) * (at + 1) // len(locks)):
-            start, stop, default = (
-                offsets[features[k]],
-                offsets[features[k] + 1],
-                builder.filled.defaults[features[k]],
-            )
+            feature = features[k]
+            start, stop, default = offsets[feature], offsets[feature + 1], builder.filled.defaults[feature]
             for is_counting in range(len(cells)):
-                own = cells[is_counting][start:stop]
-                out = (
-                    tail(histograms.counts[slot], start) if is_counting else tail(histograms.sums[slot], 2 * start)
-                )
+                own, width = cells[is_counting][start:stop], int64(1) if is_counting else histograms.width[0]
+                out = tail(histograms.counts[slot] if is_counting else histograms.sums[slot], width * start)
                 high, low = _sum_halves(own)
-                unpack(own, out, 2 - is_counting, keep)
+                unpack(own, out, width, keep)
                 zero(own)
-                if is_counting:
-                    out[default] += totals.rows - low
-                else:
-                    out[2 * default] += totals.grad - high
-                    out[2 * default + 1] += totals.hess - low
+                grad, hess = (int64(0), totals.rows) if is_counting else (totals.grad, totals.hess)
+                _add_pair(out, width, default, grad - high, hess - low)
         atomic_swap(locks, at, FILLED)
 
 
@@ -221,6 +226,8 @@ def _add_part(
     filled.is_tracked[slot] = is_tracked
     sums = histograms.sums[slot] if is_tracked else builder.cells[thread][0]
     shard, end, done = len(shards.spans) * part // n_parts, len(shards.spans) * (part + 1) // n_parts, int64(0)
+    is_safe = histograms.width[0] == 1  # from overflow, whichever rows are added
+    is_packed, most_unchecked = is_safe or not is_tracked, 2**62 if is_safe else builder.most_unchecked
     totals = nothing = Totals(int64(0), int64(0), int64(0))
     while shard < end:
         count, shard, done = gather_rows(shards, node, shard, end, done, tile)
@@ -228,7 +235,7 @@ def _add_part(
         if is_tracked:
             _track_rows(page.starts, page.entries, rows, filled.bits[slot])
         while len(rows):
-            grad, hess, count, is_full = _add_rows(page, packed, rows, sums, not is_tracked, builder.most_unchecked)
+            grad, hess, count, is_full = _add_rows(page, packed, rows, sums, is_packed, most_unchecked)
             if len(histograms.counts):
                 counts = histograms.counts[slot] if is_tracked else builder.cells[thread][1]
                 _count_rows(page.starts, page.entries, rows[:count], counts)
@@ -260,6 +267,13 @@ def build_sparse(
     jobs, n_threads, n_bins, work = jobs[:n_jobs], len(builder.rows), histograms.offsets[-1], 0
     for job in range(len(jobs)):
         work += size_of(shards, int64(jobs[job].built))
+    is_plain = histograms.width[0] == 1 and not len(histograms.counts)
+    if builder.reads_columns and is_plain and jobs[0].built == 0 and work == len(packed):
+        root, n_runs = nodes[0], 2 * n_threads
+        builder.filled.is_tracked[root.slot] = False
+        total, sums = (root.grad << 32) + root.hess, histograms.sums[root.slot]
+        run(task_queue, n_runs, add_run(n_runs, builder.features, shards, packed, total, histograms.offsets, sums))
+        return
     # A task must be worth its flush.
     steps_per_row = 1 + len(page.entries) // len(page.starts)
     grain = max((work + n_threads - 1) // n_threads, 1 + max(_FEWEST_STEPS, n_bins) // steps_per_row)

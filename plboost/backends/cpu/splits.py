@@ -17,7 +17,8 @@ import numpy as np
 from numba import int64, uint64
 
 from plboost.backends.cpu.filled import Filled, list_filled
-from plboost.backends.cpu.histogram import Histograms
+from plboost.backends.cpu.histogram import Histograms, pair_at
+from plboost.backends.cpu.runs import count_runs, count_splits, keep_best
 from plboost.backends.protocol import SPLIT, SplitConstraints, Tree, best_step, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
 from plboost.index.pages import DENSE
@@ -66,13 +67,22 @@ class SplitEvaluator(NamedTuple):
     scratch: np.ndarray  # (threads, the six rows named above, bins)
 
 
+class _Whole(NamedTuple):
+    """What all cuts of a node have in common."""
+
+    score: float  # without a split
+    least_gain: float
+    l2: float  # rounded down, so that sums with it are exact
+    hess: float  # with that for each child
+    inverse: float  # of that
+
+
 def make_evaluator(index: GradientIndex, n_jobs: int, n_threads: int) -> SplitEvaluator:
     is_categorical = np.array([cuts.feature.kind == "category" for cuts in index.cuts])
-    n_splits = 2 * (n_jobs + 4 * n_threads)
+    n_splits = count_splits(n_jobs, n_threads)
     sets = np.zeros((n_splits, index.set_words), np.uint64)
     length = (np.diff(index.offsets).max() + PADDING + 2 * WORDS) // WORDS * WORDS
-    scratch = aligned(n_threads * 6 * length, np.int64).reshape(n_threads, 6, length)
-    scratch.fill(0)
+    scratch = aligned((n_threads, 6, length), np.int64, np.zeros)
     return SplitEvaluator(is_categorical, np.zeros(n_splits, SPLIT), sets, np.zeros((n_threads, 4), SPLIT), scratch)
 
 
@@ -80,6 +90,13 @@ def make_evaluator(index: GradientIndex, n_jobs: int, n_threads: int) -> SplitEv
 def _score(grad: float, hess: float, step: float, params: Any) -> float:
     """Twice the loss that a step saves."""
     return -(2.0 * (grad * step + params.l1 * abs(step)) + (hess + params.l2) * step * step)
+
+
+@helper
+def _whole(node: Any, params: Any) -> _Whole:
+    grad, hess, l2 = float(node.grad), float(node.hess), np.floor(params.l2)
+    score = _score(grad, hess, best_step(grad, hess, params, node.lower, node.upper), params)
+    return _Whole(score, max(params.min_gain, _NOISE * abs(score), _TINY), l2, hess + 2 * l2, 1 / (hess + 2 * l2))
 
 
 @inline
@@ -108,21 +125,22 @@ def _promising(
     count: int,
     extra: tuple[int, int, int],
     node: Any,
-    l2: float,
+    whole: _Whole,
     bar: float,
 ) -> tuple[int, int]:
-    """A range with all cuts that score above `bar`, without the penalties and bounds that only lower a score."""
-    grad, hess, start, stop = float(node.grad), float(node.hess), count, int64(0)
+    """A range with all cuts that score above `bar`, without the penalties and bounds that only lower a score.
+
+    With Hessians a and b that include `l2`, and g on the left of a whole G, the score is
+    G^2 / (a + b) + (g - a G / (a + b))^2 (a + b) / (a b).
+    """
+    mean, start, stop = node.grad * whole.inverse, count, int64(0)
+    factor = (bar - mean * node.grad) * whole.inverse
     for k in range((count + 7) >> 3):
-        left_grad = as_floats(load(grads, k) + uint64(extra[0]))
-        left_hess = as_floats(load(hessians, k) + uint64(extra[1]))
-        right_grad, left, right = grad - left_grad, left_hess + l2, (hess - left_hess) + l2
-        above = lanes_above(left_grad * left_grad * right + right_grad * right_grad * left, left * right * bar)
-        end = min(WORDS * k + WORDS, count)
-        found = -int64(
-            WORDS * k + trailing_zeros(above) < end
-        )  # a mask, because a branch would often be mispredicted
-        start, stop = min(start, WORDS * k + (count & ~found)), max(stop, end & found)
+        left = as_floats(load(hessians, k), extra[1], whole.l2)
+        excess = as_floats(load(grads, k), extra[0], 0.0) - left * mean
+        above = lanes_above(excess * excess, left * factor * (whole.hess - left))
+        if above and WORDS * k + trailing_zeros(above) < count:
+            start, stop = min(start, WORDS * k), min(WORDS * k + WORDS, count)
     return start, stop
 
 
@@ -166,6 +184,7 @@ def _scan(
     count: int,
     extra: tuple[int, int, int],
     node: Any,
+    whole: _Whole,
     params: Any,
     feature: int,
     sign: int,
@@ -185,16 +204,14 @@ def _scan(
     if not count:
         return -1
     grads, hessians, gains = tail(scratch[_GRADS], first), tail(scratch[_HESSIANS], first), scratch[_GAINS]
-    grad, hess = float(node.grad), float(node.hess)
-    own = _score(grad, hess, best_step(grad, hess, params, node.lower, node.upper), params)
-    least_gain, at, gain, merit = max(params.min_gain, _NOISE * abs(own), _TINY), int64(-1), 0.0, 0.0
+    own, least_gain, at, gain, merit = whole.score, whole.least_gain, int64(-1), 0.0, 0.0
     if params.luck > 1:
         at = lucky_cut(node, feature, count)
         _rate_cuts(tail(grads, at), tail(hessians, at), int64(1), extra, node, params, sign, own + cost, gains)
         gain = float_of(gains[0])
         merit = gain * params.luck if gain >= least_gain else 0.0
     bar = max(best.merit, merit, least_gain) * (1 - _SLACK) + (own + cost) - _SLACK * (abs(own) + abs(cost))
-    start, stop = _promising(grads, hessians, count, extra, node, params.l2, bar)
+    start, stop = _promising(grads, hessians, count, extra, node, whole, bar)
     if stop:
         sums = tail(grads, start), tail(hessians, start)
         top = _rate_cuts(sums[0], sums[1], stop - start, extra, node, params, sign, own + cost, gains)
@@ -214,12 +231,6 @@ def _scan(
     while end + 1 < count and hessians[end + 1] == hessians[at]:
         end += 1
     return first + (at + end) // 2 if hessians[at] else 0
-
-
-@inline
-def _pair(sums: np.ndarray, width: int, bin: int) -> tuple[int, int]:
-    at = uint64(width * bin)
-    return (sums[at] >> 32, sums[at] & 0xFFFFFFFF) if width == 1 else (sums[at], sums[at + uint64(1)])
 
 
 @helper
@@ -247,7 +258,7 @@ def _accumulate(sums: np.ndarray, width: int, counts: np.ndarray, scratch: np.nd
             store(hessians, k, own_hessians)
     count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
     for i in range(max(1, n_bins & ~7), n_bins):
-        own_grad, own_hess = _pair(sums, width, i)
+        own_grad, own_hess = pair_at(sums, width, i)
         grads[i], hessians[i] = grads[i - 1] + own_grad, hessians[i - 1] + own_hess
     for i in range(1, len(counts)):
         count += counts[i]
@@ -255,13 +266,15 @@ def _accumulate(sums: np.ndarray, width: int, counts: np.ndarray, scratch: np.nd
 
 
 @helper
-def _accumulate_filled(sums: np.ndarray, counts: np.ndarray, bins: np.ndarray, scratch: np.ndarray) -> None:
+def _accumulate_filled(
+    sums: np.ndarray, width: int, counts: np.ndarray, bins: np.ndarray, scratch: np.ndarray
+) -> None:
     """The same as if there were only these bins, which include the first and the last."""
     grads, hessians = scratch[_GRADS], scratch[_HESSIANS]
     grad = hess = count = grads[0] = hessians[0] = scratch[_COUNTS, 0] = 0
     for k in range(1, len(bins)):
-        at = uint64(2) * bins[k]
-        grad, hess = grad + sums[at], hess + sums[at + uint64(1)]
+        own_grad, own_hess = pair_at(sums, width, int64(bins[k]))
+        grad, hess = grad + own_grad, hess + own_hess
         grads[k], hessians[k] = grad, hess
     for k in range(1, len(bins) if len(counts) else 0):
         count += counts[bins[k]]
@@ -274,6 +287,7 @@ def _search_numbers(
     n_bins: int,
     scratch: np.ndarray,
     node: Any,
+    whole: _Whole,
     params: Any,
     feature: int,
     sign: int,
@@ -282,11 +296,11 @@ def _search_numbers(
     """Among so many bins that have been accumulated."""
     found = False
     if missing[1]:
-        cut = _scan(scratch, int64(0), n_bins - 1, missing, node, params, feature, sign, 0.0, best)
+        cut = _scan(scratch, int64(0), n_bins - 1, missing, node, whole, params, feature, sign, 0.0, best)
         if cut >= 0:
             best.bin, best.missing_left, found = cut, True, True
     nothing = (int64(0), int64(0), int64(0))
-    cut = _scan(scratch, int64(1), max(n_bins - 2, 0), nothing, node, params, feature, sign, 0.0, best)
+    cut = _scan(scratch, int64(1), max(n_bins - 2, 0), nothing, node, whole, params, feature, sign, 0.0, best)
     if cut >= 0:
         # With no missing values to learn from, they follow the heavier child.
         best.bin, best.missing_left, found = cut, missing[1] == 0 and 2 * best.left_hess >= node.hess, True
@@ -300,14 +314,16 @@ def _search_categories(
     counts: np.ndarray,
     scratch: np.ndarray,
     node: Any,
+    whole: _Whole,
     params: Any,
     feature: int,
     best: Any,
     words: np.ndarray,
 ) -> bool:
+    stay_small()
     n_seen = 0
     for i in range(len(sums) >> (width - 1)):
-        own_grad, own_hess = _pair(sums, width, i)
+        own_grad, own_hess = pair_at(sums, width, i)
         scratch[_ORDER, n_seen] = sort_key(own_grad / (own_hess + params.l2), i, 0xFFFF)
         n_seen += own_hess > 0
     order = scratch[_ORDER][:n_seen]
@@ -316,13 +332,13 @@ def _search_categories(
     missing_at = -1
     for k in range(n_seen):
         i = order[k] & 0xFFFF
-        own_grad, own_hess = _pair(sums, width, i)
+        own_grad, own_hess = pair_at(sums, width, i)
         grad, hess, count = grad + own_grad, hess + own_hess, count + (counts[i] if len(counts) else 0)
         scratch[_GRADS, k], scratch[_HESSIANS, k], scratch[_COUNTS, k] = grad, hess, count
         missing_at = k if i == 0 else missing_at
     nothing = (int64(0), int64(0), int64(0))
     cost = params.category_cost * (n_seen - 2)
-    cut = _scan(scratch, int64(0), max(n_seen - 1, 0), nothing, node, params, feature, int64(0), cost, best)
+    cut = _scan(scratch, int64(0), max(n_seen - 1, 0), nothing, node, whole, params, feature, int64(0), cost, best)
     if cut < 0:
         return False
     # The right child takes missing values and the categories that this node has not seen. If there are no
@@ -388,6 +404,7 @@ def _search(
     built, derived = tree.nodes[jobs[job].built], tree.nodes[jobs[job].derived if n_sides == 2 else jobs[job].built]
     all_sums = histograms.sums[built.slot], histograms.sums[derived.slot]
     all_counts = (histograms.counts[built.slot], histograms.counts[derived.slot]) if has_counts else all_sums
+    wholes = _whole(built, params), _whole(derived, params)
     for side in range(2):
         evaluator.splits[2 * number + side].feature, evaluator.splits[2 * number + side].merit = -1, 0.0
     for k in range(n_features * part // n_runs, n_features * (part + 1) // n_runs):
@@ -396,12 +413,13 @@ def _search(
         sign, n_filled = int64(constraints.monotone[uint64(feature)]), 0
         for side in range(n_sides):
             node, best = derived if side else built, evaluator.splits[uint64(2 * number + side)]
+            whole = wholes[1] if side else wholes[0]
             sums = window(all_sums[1] if side else all_sums[0], width * start, width * (stop - start))
             counts = window(all_counts[1] if side else all_counts[0], start, has_counts * (stop - start))
             if side:
                 sibling, sibling_counts = tail(all_sums[0], width * start), tail(all_counts[0], start)
                 if filled is not None and n_filled:  # still the built node's
-                    _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], int64(2))
+                    _subtract_filled(sums, sibling, filled.lists[thread][:n_filled], width)
                     _subtract_filled(counts, sibling_counts, filled.lists[thread][:n_filled], int64(1))
                 else:
                     _subtract(sums, sibling)
@@ -415,19 +433,28 @@ def _search(
                 continue
             if evaluator.is_categorical[uint64(feature)]:
                 found = _search_categories(
-                    sums, width, counts, scratch, node, params, feature, best, evaluator.sets[2 * number + side]
+                    sums,
+                    width,
+                    counts,
+                    scratch,
+                    node,
+                    whole,
+                    params,
+                    feature,
+                    best,
+                    evaluator.sets[2 * number + side],
                 )
             else:
-                grad, hess = _pair(sums, width, int64(0))
+                grad, hess = pair_at(sums, width, int64(0))
                 missing = grad, hess, counts[0] if len(counts) else 0
                 if filled is not None and n_filled:
                     # Which cut is lucky depends on the empty bins too, so any may be.
                     trial.merit = best.merit if params.luck == 1 else best.merit / params.luck * (1 - _NOISE)
-                    _accumulate_filled(sums, counts, filled.lists[thread][:n_filled], scratch)
-                    if not _search_numbers(missing, n_filled, scratch, node, params, feature, sign, trial):
+                    _accumulate_filled(sums, width, counts, filled.lists[thread][:n_filled], scratch)
+                    if not _search_numbers(missing, n_filled, scratch, node, whole, params, feature, sign, trial):
                         continue
                 _accumulate(sums, width, counts, scratch)
-                found = _search_numbers(missing, stop - start, scratch, node, params, feature, sign, best)
+                found = _search_numbers(missing, stop - start, scratch, node, whole, params, feature, sign, best)
             if found:
                 best.feature, best.is_set = feature, evaluator.is_categorical[feature]
 
@@ -446,15 +473,8 @@ def find_splits(
 ) -> None:
     """Without sparse features `filled` is None, and the code for it is not compiled."""
     jobs = jobs[:n_jobs]
-    wanted = (4 * len(evaluator.scratch) + len(jobs) - 1) // len(jobs)
-    n_runs = max(1, min(wanted, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS))
+    n_runs = count_runs(
+        len(evaluator.scratch), n_jobs, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS
+    )
     run(task_queue, len(jobs) * n_runs, _search(evaluator, histograms, filled, tree, constraints, jobs, n_runs))
-    for job in range(len(jobs)):
-        for side in range(2 if jobs[job].derived >= 0 else 1):
-            best = 2 * job * n_runs + side
-            for other in range(best + 2, 2 * (job + 1) * n_runs, 2):
-                best = other if evaluator.splits[other].merit > evaluator.splits[best].merit else best
-            node = jobs[job].derived if side else jobs[job].built
-            tree.splits[node] = evaluator.splits[best]
-            for word in range(tree.sets.shape[1]):
-                tree.sets[node, word] = evaluator.sets[best, word]
+    keep_best(evaluator.splits, evaluator.sets, tree, jobs, n_runs)

@@ -2,7 +2,7 @@
 #include "maths.cuh"
 
 constexpr f64 LEAST_HESSIAN = 1e-16;
-constexpr i32 SQUARE_SHIFT = 24;
+constexpr i32 SQUARE_SHIFT = 16;
 
 struct Derivatives {
   f64 grad, hess;

@@ -19,7 +19,7 @@ INLINE f64 scalar_log(f64 x) {
   const i64 bits = u64(bits_of(greater(x, 1e-300))) - SQRT_HALF_BITS;
   const f64 k = f64(bits >> 52), m = float_of((bits & MANTISSA) + SQRT_HALF_BITS);
   const f64 s = (m - 1.0) / (m + 1.0), z = s * s;
-  const f64 tail = 1.0 / 11 + z * (1.0 / 13 + z * (1.0 / 15 + z * (1.0 / 17 + z * (1.0 / 19))));
-  const f64 series = z * (1.0 / 3 + z * (1.0 / 5 + z * (1.0 / 7 + z * (1.0 / 9 + z * tail))));
+  const f64 rest = 1.0 / 11 + z * (1.0 / 13 + z * (1.0 / 15 + z * (1.0 / 17 + z * (1.0 / 19))));
+  const f64 series = z * (1.0 / 3 + z * (1.0 / 5 + z * (1.0 / 7 + z * (1.0 / 9 + z * rest))));
   return k * LN2_HIGH + (2.0 * s + (2.0 * s * series + k * LN2_LOW));
 }

@@ -2,6 +2,7 @@
 
 import pytest
 from cuda_cases import WRAPPING, assert_same_model, cramped, emulated, on_linux
+from seams import with_large_sums
 
 from plboost.backends.cuda.gpu import Gpu
 
@@ -35,6 +36,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.filterwarnings("ignore:training diverged", "ignore:no tree made a split")  # as a fault may cause
+@with_large_sums
 def test_a_planted_fault_is_caught(fault):
     sound, faulty, report = FAULTS[fault]
     case = WRAPPING if "carry" in fault else {"n_rows": 400, "metric": "rmse"}

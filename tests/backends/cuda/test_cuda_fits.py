@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from cuda_cases import POINTWISE, WRAPPING, assert_same_model, columns, cramped, emulated, fit, on_linux
+from seams import with_large_sums
 
 from plboost import BoostWarning, DataError, DeviceError
 from plboost.backends import list_gpus, open_backend
@@ -224,6 +225,7 @@ def test_nodes_of_many_blocks(check, case):
     assert len(check(n_rows=100_000, n_estimators=1, max_depth=3, **case))
 
 
+@with_large_sums
 def test_cells_that_wrap_around(check):
     assert len(check(n_estimators=1, **WRAPPING))
 
@@ -372,6 +374,7 @@ def test_sparse_nodes_of_many_blocks(check_layout, case):
     check_layout(0, None, slice_bytes=300_000, n_estimators=1, max_depth=2, **case)
 
 
+@with_large_sums
 def test_hot_cells_that_wrap_around(check_layout):
     one_processor = emulator.SMALL | {"MultiProcessorCount": 1}
     check_layout(

@@ -42,13 +42,9 @@ def make_histograms(index: GradientIndex, n_slots: int, counts_rows: bool, n_thr
     """Slots cost memory only once they are used. Where even two exceed their share, they are stored like pages."""
     width, storage = (3 if counts_rows else 2) * QUAD, index.storage
     size = width * int(index.offsets[-1])
-    allocate: Callable[..., np.ndarray] = storage.table if 16 * size > HISTOGRAM_SHARE * storage.limit else _empty
+    allocate: Callable[..., np.ndarray] = storage.table if 16 * size > HISTOGRAM_SHARE * storage.limit else aligned
     scratch = np.empty((n_threads, _TILE), np.uint32), np.empty((n_threads, 2, GROUP), np.int64)
     return Histograms(allocate((n_slots, size), np.float64), width, index.offsets, index.defaults, *scratch)
-
-
-def _empty(shape: tuple[int, int], dtype: type) -> np.ndarray:
-    return aligned(shape[0] * shape[1], dtype).reshape(shape)
 
 
 @inline

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from plboost.backends.cpu.runs import count_runs, count_splits, keep_best
 from plboost.backends.cpu.shared.histogram import COUNTS, GRADS, HESSIANS, Histograms
 from plboost.backends.protocol import SPLIT, SplitConstraints, Tree, can_split, lucky_cut
 from plboost.index.gradient_index import GradientIndex
@@ -46,7 +47,7 @@ class _Cuts(NamedTuple):
 
 def make_evaluator(index: GradientIndex, n_jobs: int, n_threads: int) -> SplitEvaluator:
     is_categorical = np.array([cuts.feature.kind == "category" for cuts in index.cuts])
-    n_splits, n_cuts = 2 * (n_jobs + 4 * n_threads), np.diff(index.offsets).max() + PADDING + 16
+    n_splits, n_cuts = count_splits(n_jobs, n_threads), np.diff(index.offsets).max() + PADDING + 16
     found = np.zeros(n_splits, SPLIT), np.zeros((n_splits, index.set_words), np.uint64)
     floats = np.zeros((n_threads, _WIDTH * n_cuts)), np.empty((n_threads, n_cuts))
     return SplitEvaluator(is_categorical, *found, *floats, *np.empty((2, n_threads, n_cuts), np.int64))
@@ -299,15 +300,8 @@ def find_splits(
     jobs: np.ndarray,
 ) -> None:
     jobs = jobs[:n_jobs]
-    wanted = (4 * len(evaluator.sums) + len(jobs) - 1) // len(jobs)
-    n_runs = max(1, min(wanted, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS))
+    n_runs = count_runs(
+        len(evaluator.sums), n_jobs, len(constraints.features), histograms.offsets[-1] // _FEWEST_BINS
+    )
     run(task_queue, len(jobs) * n_runs, _search(evaluator, histograms, tree, constraints, jobs, n_runs))
-    for job in range(len(jobs)):
-        for side in range(2 if jobs[job].derived >= 0 else 1):
-            best = 2 * job * n_runs + side
-            for other in range(best + 2, 2 * (job + 1) * n_runs, 2):
-                best = other if evaluator.splits[other].merit > evaluator.splits[best].merit else best
-            node = jobs[job].derived if side else jobs[job].built
-            tree.splits[node] = evaluator.splits[best]
-            for word in range(tree.sets.shape[1]):
-                tree.sets[node, word] = evaluator.sets[best, word]
+    keep_best(evaluator.splits, evaluator.sets, tree, jobs, n_runs)
